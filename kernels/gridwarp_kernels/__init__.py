@@ -1,0 +1,1 @@
+"""Warping and resizing as PyTorch operators."""
