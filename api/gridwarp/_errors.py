@@ -1,0 +1,88 @@
+"""The exceptions that the service raises, its transports carry and the SDK raises again."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+PROBLEM_MEDIA_TYPE = "application/problem+json"
+
+
+class GridwarpError(Exception):
+    """The root of every error that gridwarp raises.
+
+    Attributes:
+        status: The HTTP status that stands for the error.
+        code: A stable name for programs to match on.
+        detail: A sentence for people, naming the part or option at fault and the cure.
+    """
+
+    status: int = 500
+    code: str = "internal_error"
+
+    def __init__(self, detail: str, *, code: str | None = None, status: int | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.code = code or self.code
+        self.status = status or self.status
+
+    def to_problem(self) -> dict[str, Any]:
+        """Describe the error as an RFC 9457 problem."""
+        return {
+            "type": "about:blank",
+            "title": HTTPStatus(self.status).phrase,
+            "status": self.status,
+            "code": self.code,
+            "detail": self.detail,
+        }
+
+    @staticmethod
+    def from_problem(problem: Mapping[str, Any]) -> "GridwarpError":
+        """Rebuild the error that `to_problem` described, as the class its status stands for."""
+        status = int(problem.get("status", 500))
+        kind = _BY_STATUS.get(status, RequestError if status < 500 else ServerError)
+        return kind(str(problem.get("detail", "")), code=problem.get("code"), status=status)
+
+
+class RequestError(GridwarpError):
+    """The request is at fault, and sending it again will not help."""
+
+    status = 400
+    code = "bad_request"
+
+
+class TooLargeError(RequestError):
+    """The request, one of its inputs or its result is past a limit."""
+
+    status = 413
+    code = "too_large"
+
+
+class UnsupportedFormatError(RequestError):
+    """The body or one of its parts is in a format that the service does not read."""
+
+    status = 415
+    code = "unsupported_format"
+
+
+class InvalidInputError(RequestError):
+    """A part or an option is damaged, missing, or does not fit the others."""
+
+    status = 422
+    code = "invalid_input"
+
+
+class ServerError(GridwarpError):
+    """The service failed on a request that it had accepted."""
+
+
+class UnavailableError(ServerError):
+    """The service cannot take the request now; a later try may succeed."""
+
+    status = 503
+    code = "unavailable"
+
+
+_BY_STATUS: dict[int, type[GridwarpError]] = {
+    kind.status: kind
+    for kind in (TooLargeError, UnsupportedFormatError, InvalidInputError, UnavailableError)
+}
