@@ -1,0 +1,20 @@
+"""Middlebury .flo: a tag, width and height, then rows of little-endian float32 (u, v) pairs."""
+
+import struct
+
+import numpy as np
+
+from gridwarp_service._formats import raw
+from gridwarp_service._formats.stored import Stored, damaged
+
+SIGNATURE = b"PIEH"
+_HEADER = struct.Struct("<4xii")
+
+
+def probe(data: memoryview, part: str) -> Stored:
+    if len(data) < _HEADER.size:
+        raise damaged(part, ".flo", "it ends inside its header")
+    width, height = _HEADER.unpack_from(data)
+    header = raw.Header(np.dtype("<f4"), (height, width, 2), "C", _HEADER.size)
+    header.check(len(data), part, ".flo")
+    return raw.describe(data, header, "flo", layout="HWC")

@@ -1,0 +1,52 @@
+"""NumPy's .npy. Only the header goes through NumPy's reader, so nothing is ever unpickled."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+from numpy.typing import NDArray
+
+from gridwarp_service._formats import raw
+from gridwarp_service._formats.stored import Stored, damaged, unsupported
+
+SIGNATURE = b"\x93NUMPY"
+MAX_HEADER_BYTES = 16_384
+_MAX_EXTENT = 2**63
+
+
+def probe(data: memoryview, part: str) -> Stored:
+    return raw.describe(data, read_header(bytes(data[:MAX_HEADER_BYTES]), len(data), part), "npy")
+
+
+def read_header(start: bytes, file_length: int, part: str) -> raw.Header:
+    """Parse and check the header of a file of `file_length` bytes that begins with `start`."""
+    stream = io.BytesIO(start)
+    try:
+        if npy_format.read_magic(stream) == (1, 0):
+            shape, fortran_order, dtype = npy_format.read_array_header_1_0(stream)
+        else:
+            shape, fortran_order, dtype = npy_format.read_array_header_2_0(stream)
+    except Exception:  # The header is a Python literal, and a bad one can raise almost anything.
+        raise damaged(part, "npy", "its header cannot be read") from None
+    if any(abs(extent) >= _MAX_EXTENT for extent in shape):
+        raise damaged(part, "npy", "its header gives an impossible shape")
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        cure = "Send bool, integers or floats of up to 64 bits (bf16 as float32)"
+        raise unsupported(part, f"an array of {dtype.name}", cure)
+    shape = tuple(map(int, shape))
+    header = raw.Header(dtype, shape, "F" if fortran_order else "C", stream.tell())
+    header.check(file_length, part, "npy")
+    return header
+
+
+def pieces(array: NDArray[Any]) -> tuple[bytes, memoryview]:
+    """An array's npy file as header and values; dense values are not copied."""
+    array = np.ascontiguousarray(array)
+    header = io.BytesIO()
+    npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(array))
+    return header.getvalue(), array.reshape(-1).view(np.uint8).data
+
+
+def encode(array: NDArray[Any]) -> bytes:
+    return b"".join(pieces(array))
