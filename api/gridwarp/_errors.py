@@ -82,7 +82,20 @@ class UnavailableError(ServerError):
     code = "unavailable"
 
 
+class OverloadedError(UnavailableError):
+    """The service is full; a later try may succeed."""
+
+    status = 429
+    code = "overloaded"
+
+
 _BY_STATUS: dict[int, type[GridwarpError]] = {
     kind.status: kind
-    for kind in (TooLargeError, UnsupportedFormatError, InvalidInputError, UnavailableError)
+    for kind in (
+        TooLargeError,
+        UnsupportedFormatError,
+        InvalidInputError,
+        OverloadedError,
+        UnavailableError,
+    )
 }
