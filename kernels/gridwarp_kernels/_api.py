@@ -1,0 +1,204 @@
+"""The public functions. Each checks its arguments into a plan and runs that plan's op."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridwarp_kernels import _plans
+from gridwarp_kernels._matrices import Matrix
+from gridwarp_kernels._ops import gather as _gather
+from gridwarp_kernels._ops import resize as _resize
+from gridwarp_kernels._options import Backend, Disparity, Mode, Padding, ResizeMode
+
+# An image, or (image, mask) when `mask=True`. Any spares callers from narrowing a union.
+Sampled = Tensor | Any
+
+
+@torch.compiler.allow_in_graph
+def warp(
+    image: Tensor,
+    flow: Tensor,
+    *,
+    mode: Mode = "bilinear",
+    padding: Padding | Sequence[Padding] = "zeros",
+    fill: float | Sequence[float] = 0.0,
+    mask: bool = False,
+    flow_scale: float = 1.0,
+    disparity: Disparity | None = None,
+    out_dtype: torch.dtype | None = None,
+    backend: Backend = "auto",
+) -> Sampled:
+    """Warp backward along a flow in pixels: `out[y, x] = image[y + v, x + u]`.
+
+    So `warp(frame2, flow_1_to_2)` resembles frame 1. A vector that is NaN, infinite or beyond
+    ±1e9 is unknown, and gives `fill`.
+
+    Args:
+        image: N×C×H×W, with any strides. The result is interleaved if the image is.
+        flow: N×H×W×2, as (u, v). Either tensor may have N = 1 to serve the other's batch.
+        mode: The filter.
+        padding: What lies beyond the edge: one value, or one per axis with x first.
+        fill: The value for unknown coordinates, and beyond the edge under "constant": one
+            value, or one per channel.
+        mask: Return `(image, mask)`. The mask, a bool N×H×W, is true where the coordinate is
+            known and inside the image on every axis that does not wrap.
+        flow_scale: Multiplies the vectors.
+        disparity: Read `flow` as an N×H×W or N×H×W×1 disparity d: u = -d for "left" and
+            u = d for "right".
+        out_dtype: By default the image's, or under autocast the autocast dtype for fp32, fp16
+            and bf16 images. Coordinates and sums are fp32 or wider in any case.
+        backend: By default Triton on CUDA and Numba on the CPU.
+
+    Example:
+        >>> image = torch.tensor([[[[0.0, 10.0, 20.0]]]])
+        >>> warp(image, torch.tensor([0.5, 0.0]).expand(1, 1, 3, 2), padding="border")
+        tensor([[[[ 5., 15., 20.]]]])
+    """
+    plan = _plans.warp(
+        image,
+        flow,
+        mode=mode,
+        padding=padding,
+        fill=fill,
+        flow_scale=flow_scale,
+        disparity=disparity,
+        out_dtype=out_dtype,
+    )
+    return _gather.run(plan, mask, backend)
+
+
+@torch.compiler.allow_in_graph
+def remap(
+    image: Tensor,
+    map: Tensor,
+    *,
+    mode: Mode = "bilinear",
+    padding: Padding | Sequence[Padding] = "zeros",
+    fill: float | Sequence[float] = 0.0,
+    mask: bool = False,
+    out_dtype: torch.dtype | None = None,
+    backend: Backend = "auto",
+) -> Sampled:
+    """Sample at pixel coordinates: `out[i, j] = image[y, x]` where `map[i, j] = (x, y)`.
+
+    `map` is N×H×W×2 and sets the result's size. The options are those of `warp`.
+
+    Example:
+        >>> image = torch.tensor([[[[0.0, 10.0, 20.0]]]])
+        >>> remap(image, torch.tensor([[[[2.0, 0.0], [0.25, 0.0]]]]))
+        tensor([[[[20.0000,  2.5000]]]])
+    """
+    plan = _plans.remap(image, map, mode=mode, padding=padding, fill=fill, out_dtype=out_dtype)
+    return _gather.run(plan, mask, backend)
+
+
+@torch.compiler.allow_in_graph
+def grid_sample(
+    image: Tensor,
+    grid: Tensor,
+    *,
+    mode: Mode = "bilinear",
+    padding: Padding | Sequence[Padding] = "zeros",
+    fill: float | Sequence[float] = 0.0,
+    mask: bool = False,
+    align_corners: bool = False,
+    out_dtype: torch.dtype | None = None,
+    backend: Backend = "auto",
+) -> Sampled:
+    """Sample at (x, y) coordinates that run from -1 to 1 across the image.
+
+    `grid` is N×H×W×2 and sets the result's size. With `align_corners`, ±1 are the centres of
+    the edge pixels; without it, their outer edges. As in torch, "reflection" mirrors about ±1.
+    The other options are those of `warp`.
+
+    Example:
+        >>> image = torch.tensor([[[[0.0, 10.0, 20.0]]]])
+        >>> grid_sample(image, torch.tensor([[[[1.0, 0.0], [-0.5, 0.0]]]]), align_corners=True)
+        tensor([[[[20.,  5.]]]])
+    """
+    plan = _plans.grid_sample(
+        image,
+        grid,
+        mode=mode,
+        padding=padding,
+        fill=fill,
+        align_corners=align_corners,
+        out_dtype=out_dtype,
+    )
+    return _gather.run(plan, mask, backend)
+
+
+@torch.compiler.allow_in_graph
+def transform(
+    image: Tensor,
+    matrix: Matrix,
+    *,
+    inverse: bool = False,
+    width: int | None = None,
+    height: int | None = None,
+    mode: Mode = "bilinear",
+    padding: Padding | Sequence[Padding] = "zeros",
+    fill: float | Sequence[float] = 0.0,
+    mask: bool = False,
+    out_dtype: torch.dtype | None = None,
+    backend: Backend = "auto",
+) -> Sampled:
+    """Apply an affine or perspective matrix that takes source (x, y, 1) to the destination.
+
+    `matrix` is 2×3 or 3×3, N of those, or their 6 or 9 numbers row by row. With `inverse` it
+    takes destination to source instead. The result has the image's size unless `width` or
+    `height` says otherwise. The other options are those of `warp`.
+
+    Example:
+        >>> image = torch.tensor([[[[5.0, 10.0, 20.0]]]])
+        >>> transform(image, [[1, 0, 1], [0, 1, 0]])  # one pixel to the right
+        tensor([[[[ 0.,  5., 10.]]]])
+    """
+    plan = _plans.transform(
+        image,
+        matrix,
+        inverse=inverse,
+        width=width,
+        height=height,
+        mode=mode,
+        padding=padding,
+        fill=fill,
+        out_dtype=out_dtype,
+    )
+    return _gather.run(plan, mask, backend)
+
+
+@torch.compiler.allow_in_graph
+def resize(
+    image: Tensor,
+    size: int | Sequence[int] | None = None,
+    *,
+    scale: float | Sequence[float] | None = None,
+    mode: ResizeMode = "bilinear",
+    antialias: bool = True,
+    align_corners: bool = False,
+    out_dtype: torch.dtype | None = None,
+    backend: Backend = "auto",
+) -> Tensor:
+    """Resize to `size=(h, w)`, or by `scale` (one factor, or one per axis in the same order).
+
+    A scale gives `max(1, floor(side · scale + 0.5))` pixels. With `antialias` the filters are
+    Pillow's; "nearest" and "area" ignore it. `align_corners` lines up the centres of the corner
+    pixels in place of their outer edges. `out_dtype` and `backend` are as in `warp`.
+
+    Example:
+        >>> resize(torch.tensor([[[[0.0, 10.0, 20.0, 30.0]]]]), (1, 2), mode="area")
+        tensor([[[[ 5., 25.]]]])
+    """
+    plan = _plans.resize(
+        image,
+        size,
+        scale=scale,
+        mode=mode,
+        antialias=antialias,
+        align_corners=align_corners,
+        out_dtype=out_dtype,
+    )
+    return _resize.run(plan, backend)

@@ -1,0 +1,92 @@
+"""Picks a backend and hands it work. The backends differ in speed, not in meaning."""
+
+import importlib.util
+from collections.abc import Sequence
+from functools import cache
+from typing import Protocol, cast
+
+import torch
+from torch import Tensor
+
+from gridwarp_kernels._dtypes import SUPPORTED
+from gridwarp_kernels._options import Backend, one_of
+from gridwarp_kernels._resampling import Resampling, Resize, lay_out
+from gridwarp_kernels._sampling import Gather, Sampling
+
+
+class Kernels(Protocol):
+    """What each backend package exports.
+
+    Tasks are never empty, have no bool images, and share a device. They may differ in
+    everything else, and a task's result never depends on the others.
+    """
+
+    def gather(self, sampling: Sampling, tasks: Sequence[Gather]) -> None: ...
+
+    def resize(self, tasks: Sequence[Resize]) -> None: ...
+
+
+def choose(backend: Backend, device: torch.device) -> Backend:
+    """Settle "auto", and refuse a backend that cannot run on `device`."""
+    if one_of("backend", backend, Backend) == "auto":
+        if device.type == "cuda" and _has_triton():
+            return "triton"
+        return "cpu" if device.type == "cpu" else "reference"
+    if backend == "cpu" and device.type != "cpu":
+        raise ValueError(f'backend="cpu" cannot run on {device}; leave it out or move the tensors')
+    if backend == "triton" and not _has_triton():
+        raise ValueError('backend="triton" needs the triton package, which exists on Linux only')
+    if backend == "triton" and device.type != "cuda" and not _interprets():
+        raise ValueError(
+            f'backend="triton" needs CUDA tensors, or TRITON_INTERPRET=1 to run on {device}'
+        )
+    return backend
+
+
+def gather(backend: Backend, sampling: Sampling, tasks: Sequence[Gather]) -> None:
+    tasks = [task for task in tasks if task.out.numel()]
+    if work := [
+        Gather(_bytes(task.image), _readable(task.field), _bytes(task.out), task.mask)
+        for task in tasks
+    ]:
+        _load(backend).gather(sampling, work)
+    for task in tasks:
+        _saturate_bool(task.out)
+
+
+def resize(
+    backend: Backend, resampling: Resampling, pairs: Sequence[tuple[Tensor, Tensor]]
+) -> None:
+    pairs = [(image, out) for image, out in pairs if out.numel()]
+    if work := [lay_out(resampling, _bytes(image), _bytes(out)) for image, out in pairs]:
+        _load(backend).resize(work)
+    for _, out in pairs:
+        _saturate_bool(out)
+
+
+@cache
+def _load(backend: Backend) -> Kernels:
+    # On first use, so that a GPU host never imports Numba, nor a CPU host Triton.
+    return cast(Kernels, importlib.import_module(f"{__name__}.{backend}"))
+
+
+@cache
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _interprets() -> bool:
+    return bool(importlib.import_module("triton").knobs.runtime.interpret)
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+
+
+def _readable(field: Tensor) -> Tensor:
+    return field if field.dtype in SUPPORTED else field.double()
+
+
+def _saturate_bool(out: Tensor) -> None:
+    if out.dtype == torch.bool:
+        out.view(torch.uint8).clamp_(max=1)

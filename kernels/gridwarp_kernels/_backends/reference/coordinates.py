@@ -1,0 +1,66 @@
+"""From a field to the place in the image that each result pixel reads."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gridwarp_kernels._sampling import FAR, MARGIN, UNKNOWN_FLOW, Sampling
+
+
+class Places(NamedTuple):
+    """Positions as `whole + fraction`, N×H×W×2, so that their accuracy is the same everywhere."""
+
+    whole: Tensor
+    fraction: Tensor
+    known: Tensor
+    """N×H×W. Unknown positions hold harmless numbers."""
+
+
+def pixels(size: Sequence[int], device: torch.device) -> Tensor:
+    """Every pixel's own (x, y), as H×W×2."""
+    axes = torch.meshgrid([torch.arange(side, device=device) for side in size], indexing="ij")
+    return torch.stack(axes[::-1], dim=-1)
+
+
+def project(matrix: Tensor, size: Sequence[int]) -> Tensor:
+    """The map that N matrices stand for."""
+    points = torch.nn.functional.pad(pixels(size, matrix.device), (0, 1), value=1).double()
+    moved = torch.einsum("nij,...j->n...i", matrix, points)
+    # On the horizon itself the position is unknown, and must not send NaN into a gradient.
+    horizon = moved[..., -1:] == 0
+    return torch.where(horizon, torch.nan, moved[..., :-1] / moved[..., -1:].where(~horizon, 1))
+
+
+def locate(
+    sampling: Sampling, field: Tensor, image_size: Sequence[int], size: Sequence[int]
+) -> Places:
+    vectors = project(field, size) if sampling.source == "matrix" else field.double()
+    usable = vectors.abs() <= UNKNOWN_FLOW if sampling.source == "flow" else vectors.isfinite()
+    known = usable.all(dim=-1)
+    vectors = vectors.where(known[..., None], 0)
+    if sampling.source == "flow":
+        vectors = vectors * vectors.new_tensor(sampling.scale)
+    elif sampling.source == "grid":
+        sides = vectors.new_tensor(image_size[::-1])
+        if sampling.align_corners:
+            vectors = (vectors + 1) * ((sides - 1) / 2)
+        else:
+            vectors = (vectors + 1) * (sides / 2) - 0.5
+    vectors = vectors.clamp(-FAR, FAR)
+    floor = vectors.detach().floor()
+    origin = pixels(size, field.device) if sampling.source == "flow" else 0
+    return Places(floor.long() + origin, vectors - floor, known)
+
+
+def validity(sampling: Sampling, places: Places, image_size: Sequence[int]) -> Tensor:
+    """Where the position is known, and inside the image on every axis that does not wrap."""
+    valid = places.known
+    for axis, side in enumerate(image_size[::-1]):
+        if sampling.padding[axis] != "wrap":
+            whole, fraction = places.whole[..., axis], places.fraction[..., axis]
+            margin = side * MARGIN if sampling.source in ("grid", "matrix") else 0
+            above = (whole >= 0) | ((whole + fraction >= -margin) & (margin > 0))
+            valid = valid & above & (whole - (side - 1) + fraction <= margin)
+    return valid

@@ -1,0 +1,120 @@
+"""Per-axis weight tables: all that differs between one kind of resize and another."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp_kernels._options import ResizeMode
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`out[i] = Σ weights[i, k] · line[start[i] + k]`, where a zero weight skips its tap.
+
+    Every window lies inside the line, and `start` never falls. Tables are cached and hash by
+    identity, so a backend can keep its own form of one beside it.
+    """
+
+    start: NDArray[np.int32]
+    weights: Floats
+    size_in: int
+
+    @property
+    def size_out(self) -> int:
+        return len(self.start)
+
+    @property
+    def taps(self) -> int:
+        return int(self.weights.shape[1])
+
+
+def _tent(d: Floats) -> Floats:
+    return np.maximum(1 - np.abs(d), 0)
+
+
+def _cubic(d: Floats, a: float) -> Floats:
+    d = np.abs(d)
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = a * (d - 1) * (d - 2) ** 2
+    return np.where(d < 1, near, np.where(d < 2, far, 0))
+
+
+def _lanczos(d: Floats) -> Floats:
+    # np.sinc misses its zeros by an ulp, which would let a NaN neighbour into a plain copy.
+    vanishes = (np.abs(d) >= 3) | ((d == np.round(d)) & (d != 0))
+    return np.where(vanishes, 0, np.sinc(d) * np.sinc(d / 3))
+
+
+def _filter(mode: ResizeMode, antialias: bool) -> tuple[Callable[[Floats], Floats], int]:
+    """A filter and its radius."""
+    if mode == "bicubic":
+        return partial(_cubic, a=-0.5 if antialias else -0.75), 2
+    return (_lanczos, 3) if mode == "lanczos" else (_tent, 1)
+
+
+def tabulate(index: Indices, weights: Floats, size_in: int) -> Table:
+    """Normalise rows of consecutive taps. Those beyond the line fall on its end pixels."""
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    index = index.clip(0, size_in - 1)
+    used = weights != 0
+    last = np.where(used, index, 0).max(axis=1)
+    first = np.where(used, index, size_in).min(axis=1)
+    first = np.minimum.accumulate(first[::-1])[::-1]
+    taps = int((last - first).max()) + 1
+    start = np.minimum(first, size_in - taps)
+    cells = (np.arange(len(start)) * taps - start)[:, None] + index
+    dense = np.bincount(cells[used], weights[used], minlength=len(start) * taps)
+    return Table(start.astype(np.int32), dense.reshape(-1, taps).astype(np.float64), size_in)
+
+
+def picks(index: Indices, size_in: int) -> Table:
+    """A table that copies one pixel to each place."""
+    return tabulate(index[:, None], np.ones((len(index), 1)), size_in)
+
+
+def filtered(mode: ResizeMode, antialias: bool, centres: Floats, step: float, size: int) -> Table:
+    """A table that filters a line of `size` pixels at `centres`, which lie `step` apart."""
+    kernel, radius = _filter(mode, antialias)
+    stretch = max(step, 1.0) if antialias else 1.0
+    reach = radius * stretch
+    index = np.floor(centres - reach).astype(np.int64)[:, None] + 1
+    index = index + np.arange(math.ceil(2 * reach))
+    weights = kernel((index - centres[:, None]) / stretch)
+    if antialias:
+        weights = weights * ((index >= 0) & (index < size))
+    return tabulate(index, weights, size)
+
+
+def _overlaps(size_in: int, size_out: int) -> Table:
+    """Weights by overlap, counted in whole 1/size_out-ths of a source pixel to be exact."""
+    left = np.arange(size_out)[:, None] * size_in
+    index = left // size_out + np.arange(-(-size_in // size_out) + 1)
+    overlap = np.minimum((index + 1) * size_out, left + size_in) - np.maximum(
+        index * size_out, left
+    )
+    return tabulate(index, overlap.clip(min=0).astype(np.float64), size_in)
+
+
+@lru_cache(maxsize=256)
+def table(
+    mode: ResizeMode, antialias: bool, align_corners: bool, size_in: int, size_out: int
+) -> Table:
+    """The table that resizes one axis."""
+    i = np.arange(size_out)
+    if mode == "nearest":
+        return picks((2 * i + 1) * size_in // (2 * size_out), size_in)
+    if mode == "area":
+        return _overlaps(size_in, size_out)
+    # Dividing last keeps a centre exact wherever it falls on a source pixel.
+    if align_corners:
+        gaps = max(size_out - 1, 1)
+        return filtered(mode, antialias, i * (size_in - 1) / gaps, (size_in - 1) / gaps, size_in)
+    centres = ((2 * i + 1) * size_in - size_out) / (2 * size_out)
+    return filtered(mode, antialias, centres, size_in / size_out, size_in)
