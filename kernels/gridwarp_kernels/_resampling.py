@@ -12,8 +12,6 @@ from gridwarp_kernels._tables import Table, table
 
 # Longer sums than this gather too much rounding error in fp32.
 _FP32_TAPS = 512
-# An image between two passes may always be this large; see `_order`.
-_SMALL_PIXELS = 2**24
 
 
 class Resampling(NamedTuple):
@@ -63,15 +61,13 @@ def lay_out(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
 
 
 def _order(image: Tensor, out: Tensor) -> list[int]:
-    """x first, as in Pillow, unless that would blow a thin column up to a huge square."""
-    dims = list(range(-1, 1 - image.ndim, -1))
-    before, after = image.shape[2:].numel(), out.shape[2:].numel()
-    pixels = before
-    for dim in dims:
-        pixels = pixels // image.shape[dim] * out.shape[dim]
-        if pixels > max(2 * before, 2 * after, _SMALL_PIXELS):
-            return sorted(dims, key=lambda dim: out.shape[dim] / image.shape[dim])
-    return dims
+    """x first, unless the image loses over twice as many rows as columns.
+
+    That is Pillow 13's order, which shows in uint8 results. It also keeps the image between
+    the passes from outgrowing both the source and the result.
+    """
+    rows, columns = (image.shape[dim] - out.shape[dim] for dim in (-2, -1))
+    return [-2, -1] if rows > max(0, 2 * columns) else [-1, -2]
 
 
 def _is_identity(table: Table) -> bool:

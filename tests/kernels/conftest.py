@@ -1,0 +1,49 @@
+import os
+from typing import NamedTuple
+
+import pytest
+import torch
+
+CUDA = torch.cuda.is_available()
+if not CUDA:
+    # Triton reads this as it is imported, so it cannot wait for a fixture.
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+class Target(NamedTuple):
+    """A backend and the device it runs on. Takes and returns CPU tensors."""
+
+    backend: str
+    device: str
+
+    def __call__(self, op, *inputs, **options):
+        result = op(*map(self.move, inputs), backend=self.backend, **options)
+        return tuple(t.cpu() for t in result) if isinstance(result, tuple) else result.cpu()
+
+    def move(self, value):
+        """Copy a tensor to the device with its strides, gaps and overlaps included."""
+        if not isinstance(value, torch.Tensor) or self.device == "cpu":
+            return value
+        if value.requires_grad:
+            return value.to(self.device)
+        count = value.untyped_storage().nbytes() // value.element_size()
+        whole = value.as_strided((count,), (1,), 0).to(self.device)
+        return whole.as_strided(value.shape, value.stride(), value.storage_offset())
+
+
+TARGETS = [
+    pytest.param(Target("reference", "cpu"), id="reference"),
+    pytest.param(Target("cpu", "cpu"), id="cpu"),
+]
+if CUDA:
+    TARGETS += [
+        pytest.param(Target(name, "cuda"), id=f"{name}-cuda", marks=pytest.mark.cuda)
+        for name in ("triton", "reference")
+    ]
+else:
+    TARGETS.append(pytest.param(Target("triton", "cpu"), id="triton"))
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    return request.param
