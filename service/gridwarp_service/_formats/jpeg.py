@@ -39,4 +39,4 @@ def encode(pixels: NDArray[Any], quality: int) -> bytes:
     """Write H×W×1 or H×W×3 pixels of 8 bits; colour is subsampled 4:2:0, as most writers do."""
     colourspace, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
     pixels = np.ascontiguousarray(pixels)
-    return simplejpeg.encode_jpeg(pixels, quality, colourspace, subsampling, fastdct=False)
+    return bytes(simplejpeg.encode_jpeg(pixels, quality, colourspace, subsampling, fastdct=False))

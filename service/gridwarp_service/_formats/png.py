@@ -6,7 +6,7 @@ transparent colour (tRNS) to an alpha channel.
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import imagecodecs
 import numpy as np
@@ -48,7 +48,8 @@ def probe(data: memoryview, part: str) -> Stored:
 
     def decode(out: memoryview) -> None:
         try:
-            imagecodecs.png_decode(data, out=np.ndarray(shape, dtype, out))
+            # It takes any buffer, though its stub does not say so.
+            imagecodecs.png_decode(cast(bytes, data), out=np.ndarray(shape, dtype, out))
         except (imagecodecs.PngError, ValueError) as error:
             raise damaged(part, "PNG", error) from None
 

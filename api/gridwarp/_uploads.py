@@ -1,0 +1,97 @@
+"""Turn whatever the caller holds into the bytes of a file, losing nothing on the way."""
+
+import io
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp._errors import UnsupportedFormatError
+
+if TYPE_CHECKING:
+    import PIL.Image
+    import torch
+
+Source: TypeAlias = Union[
+    str, os.PathLike[str], bytes, NDArray[Any], "PIL.Image.Image", "torch.Tensor"
+]
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_DEPTH = slice(24, 25)
+_JPEG_SIGNATURE = b"\xff\xd8\xff"
+_PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_PIL_ARRAY_MODES = ("F", "I", "I;16B", "I;16L")
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One file of a request, with what the result should remember about its source."""
+
+    content: bytes
+    picture_dtype: type[np.uint8 | np.uint16] | None = None
+    """The depth of a PNG or JPEG, which tells what is white in a float result."""
+    shape: tuple[int, ...] | None = None
+    """The shape of an array or tensor."""
+    bfloat16: bool = False
+    """Whether the values were bf16, which npy carries as float32."""
+
+
+def to_upload(source: Source, part: str) -> Upload:
+    if isinstance(source, str | os.PathLike):
+        return _from_file(Path(source).read_bytes())
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_file(bytes(source))
+    if isinstance(source, np.ndarray):
+        return _from_array(source, part)
+    if _is_instance(source, "torch", "Tensor"):
+        return _from_tensor(source, part)
+    if _is_instance(source, "PIL.Image", "Image"):
+        return _from_pil(source, part)
+    raise TypeError(
+        f"`{part}` must be a path, bytes, a PIL image, a NumPy array or a torch tensor, "
+        f"not {type(source).__name__}."
+    )
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    # Whoever holds such a value has imported its module, so we never have to.
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_file(content: bytes) -> Upload:
+    if content.startswith(_PNG_SIGNATURE):
+        return Upload(content, np.uint16 if content[_PNG_DEPTH] == b"\x10" else np.uint8)
+    return Upload(content, np.uint8 if content.startswith(_JPEG_SIGNATURE) else None)
+
+
+def _from_array(array: NDArray[Any], part: str, *, bfloat16: bool = False) -> Upload:
+    if array.dtype.name == "bfloat16":
+        array, bfloat16 = array.astype(np.float32), True
+    if array.dtype.hasobject:
+        raise UnsupportedFormatError(f"`{part}` is an array of objects. Send one of numbers.")
+    file = io.BytesIO()
+    np.save(file, array, allow_pickle=False)
+    return Upload(file.getvalue(), shape=array.shape, bfloat16=bfloat16)
+
+
+def _from_tensor(tensor: Any, part: str) -> Upload:
+    bfloat16 = str(tensor.dtype) == "torch.bfloat16"
+    array = (tensor.float() if bfloat16 else tensor).numpy(force=True)
+    return _from_array(array, part, bfloat16=bfloat16)
+
+
+def _from_pil(image: Any, part: str) -> Upload:
+    if image.mode in _PIL_ARRAY_MODES:
+        return _from_array(np.asarray(image), part)
+    if image.mode not in _PIL_PICTURE_MODES:
+        raise UnsupportedFormatError(
+            f"`{part}` is a PIL image in mode {image.mode}. Convert it to RGB or RGBA."
+        )
+    # PNG, unlike npy, keeps palette and transparency. Compressing would take longer than sending.
+    file = io.BytesIO()
+    image.save(file, "PNG", compress_level=0)
+    return _from_file(file.getvalue())
