@@ -6,6 +6,7 @@ is the binding that turns those warnings into errors.
 
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
@@ -37,6 +38,5 @@ def probe(data: memoryview, part: str) -> Stored:
 
 def encode(pixels: NDArray[Any], quality: int) -> bytes:
     """Write H×W×1 or H×W×3 pixels of 8 bits; colour is subsampled 4:2:0, as most writers do."""
-    colourspace, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
-    pixels = np.ascontiguousarray(pixels)
-    return bytes(simplejpeg.encode_jpeg(pixels, quality, colourspace, subsampling, fastdct=False))
+    # simplejpeg's encoder gives other pixels than Pillow's at the same quality; this one does not.
+    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), quality))

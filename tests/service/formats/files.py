@@ -1,0 +1,81 @@
+"""Make files with other people's writers, and read them the way that the service does."""
+
+import io
+import struct
+
+import numpy as np
+import png
+from PIL import Image
+
+from gridwarp_service._formats import probe_field, probe_image
+
+
+def noise(shape, dtype=np.uint8):
+    rng = np.random.default_rng(0)
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return rng.integers(limits.min, limits.max, shape, dtype.name, endpoint=True).astype(dtype)
+    return rng.random(shape) < 0.5 if dtype.kind == "b" else rng.random(shape).astype(dtype)
+
+
+def npy_file(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def npz_file(save=np.savez, **arrays):
+    file = io.BytesIO()
+    save(file, **arrays)
+    return file.getvalue()
+
+
+def flo_file(flow):
+    height, width, _ = flow.shape
+    return b"PIEH" + struct.pack("<ii", width, height) + flow.astype("<f4").tobytes()
+
+
+def pil_file(image, format, **options):
+    file = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(
+        file, format, **options
+    )
+    return file.getvalue()
+
+
+def png_file(pixels, **options):
+    height, width, channels = pixels.shape
+    options = {"bitdepth": 8 * pixels.itemsize, "greyscale": channels < 3} | options
+    file = io.BytesIO()
+    writer = png.Writer(width, height, alpha=channels in (2, 4), **options)
+    writer.write(file, pixels.reshape(height, -1).tolist())
+    return file.getvalue()
+
+
+def png_pixels(content):
+    """H×W×C by pypng, which shares no code with libpng."""
+    width, height, rows, info = png.Reader(bytes=content).read()
+    dtype = np.uint16 if info["bitdepth"] == 16 else np.uint8
+    return np.array([list(row) for row in rows], dtype).reshape(height, width, -1)
+
+
+def decode(probed):
+    buffer = memoryview(bytearray(probed.nbytes))
+    probed.decode_into(buffer)
+    return probed.view(buffer)
+
+
+def read_image(content, **options):
+    """N×C×H×W."""
+    return decode(probe_image(memoryview(content), **options))
+
+
+def read_pixels(content):
+    """H×W×C."""
+    return read_image(content)[0].transpose(1, 2, 0)
+
+
+def read_field(content, image_size):
+    """N×H×W×V."""
+    return decode(probe_field(memoryview(content), "flow", image_size=image_size))
