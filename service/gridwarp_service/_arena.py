@@ -1,0 +1,129 @@
+"""The shared memory that holds every upload, input and result.
+
+It is one sparse anonymous file that the front and each worker map once, so an array crosses
+between processes as an offset, a shape and strides.
+"""
+
+import bisect
+import math
+import mmap
+import os
+import tempfile
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gridwarp._errors import OverloadedError, TooLargeError
+from gridwarp_service._protocol import ArrayRef
+
+_PAGE = mmap.PAGESIZE
+
+
+class Arena:
+    """Hands out arrays in shared memory, and takes each back when its last view is gone.
+
+    There is no `free`. Whoever might still touch an array (a decoding thread, a job that a worker
+    is running, a socket sending the reply) holds a reference to it, so its memory cannot pass to
+    another request too early, however the request ends.
+
+    The lowest free address is used first, and the first `resident` bytes keep their pages between
+    requests: steady traffic takes no page faults, and GPU workers pin that range once. Pages above
+    it go back to the system as soon as they are free.
+    """
+
+    def __init__(self, size: int, resident: int) -> None:
+        self.size = size // _PAGE * _PAGE
+        self.resident = min(resident, self.size // 4) // _PAGE * _PAGE
+        self.fd = _anonymous_file()
+        weakref.finalize(self, os.close, self.fd)
+        os.ftruncate(self.fd, self.size + _PAGE)
+        self._memory = mmap.mmap(self.fd, 0)
+        self._address = _address_of(np.frombuffer(self._memory, np.uint8))
+        # The unused page between the two keeps any array from being half pinned, which CUDA's
+        # copies do not accept.
+        self._free = [(0, self.resident), (self.resident + _PAGE, self.size + _PAGE)]
+        self._lock = threading.Lock()
+        # Finalizers run on any thread, even one that holds the lock, so they only append here.
+        self._returned: deque[tuple[int, int]] = deque()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
+        """Like `numpy.empty`. The array holds old bytes: write all of it before sending it.
+
+        Raises:
+            TooLargeError: The array would not fit even in an idle arena.
+            OverloadedError: It does not fit now.
+        """
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        self.check_fits(nbytes)
+        start, stop = self._take(-(-max(nbytes, 1) // _PAGE) * _PAGE)
+        # NumPy makes this array the base of every view that derives from it.
+        root = np.frombuffer(self._memory, np.uint8, nbytes, start)
+        weakref.finalize(root, self._give_back, start, stop).atexit = False
+        return root.view(dtype).reshape(shape)
+
+    def check_fits(self, nbytes: int) -> None:
+        """Refuse for good what no amount of waiting would make room for."""
+        if nbytes > (largest := self.size - self.resident):
+            raise TooLargeError(
+                f"The request needs {nbytes:,} bytes of memory, and `memory_bytes` leaves one "
+                f"request {largest:,}. Send less at a time."
+            )
+
+    def holds(self, data: memoryview) -> bool:
+        """Whether the bytes lie in this arena."""
+        return 0 <= _address_of(np.asarray(data)) - self._address < len(self._memory)
+
+    def locate(self, array: NDArray[Any]) -> ArrayRef:
+        """Describe an array of this arena so that a worker can find it."""
+        offset = _address_of(array) - self._address
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return ArrayRef(offset, array.shape, strides, array.dtype.name)
+
+    @property
+    def in_use(self) -> int:
+        """The bytes that live arrays hold."""
+        with self._lock:
+            self._merge_returned()
+            return self.size - sum(stop - start for start, stop in self._free)
+
+    def _take(self, nbytes: int) -> tuple[int, int]:
+        with self._lock:
+            self._merge_returned()
+            for index, (start, stop) in enumerate(self._free):
+                if stop - start >= nbytes:
+                    rest = start + nbytes
+                    self._free[index : index + 1] = [(rest, stop)] if rest < stop else []
+                    return start, rest
+        raise OverloadedError("Requests in flight fill `memory_bytes`. Try again shortly.")
+
+    def _give_back(self, start: int, stop: int) -> None:
+        if start > self.resident and hasattr(mmap, "MADV_REMOVE"):
+            self._memory.madvise(mmap.MADV_REMOVE, start, stop - start)
+        self._returned.append((start, stop))
+
+    def _merge_returned(self) -> None:
+        while self._returned:
+            start, stop = self._returned.popleft()
+            index = bisect.bisect(self._free, (start, stop))
+            if index < len(self._free) and self._free[index][0] == stop:
+                stop = self._free.pop(index)[1]
+            if index > 0 and self._free[index - 1][1] == start:
+                index -= 1
+                start = self._free.pop(index)[0]
+            self._free.insert(index, (start, stop))
+
+
+def _anonymous_file() -> int:
+    # Unlike /dev/shm, which Docker caps at 64 MB, a memfd is bounded only by memory.
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("gridwarp")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _address_of(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])

@@ -1,0 +1,78 @@
+"""What the front and its workers say to each other. Pixels are not part of it.
+
+    front → worker   WorkerConfig, once, on the first lane
+    worker → front   Ready, or the StartupError that it then exits with
+    front → worker   a batch: one list of Tasks for each job    ┐ in turn,
+    worker → front   one Outcome for each job                   ┘ on every lane
+
+A lane is a private socket between parent and child, which is why pickle is safe here.
+"""
+
+import asyncio
+import pickle
+import struct
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+from gridwarp._errors import GridwarpError
+
+Backend = Literal["auto", "triton", "cpu", "reference"]
+_LENGTH = struct.Struct("<Q")
+
+
+class ArrayRef(NamedTuple):
+    """Where a dense array lies in the arena. The offset counts bytes, and the strides elements."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+
+
+class Task(NamedTuple):
+    """One call of a function of the kernel library."""
+
+    op: str
+    inputs: tuple[ArrayRef, ...]
+    options: dict[str, Any]
+    outputs: dict[str, ArrayRef]
+
+
+class WorkerConfig(NamedTuple):
+    device: str
+    backend: Backend
+    threads: int
+    self_check: bool
+    arena_fd: int
+    resident_bytes: int
+
+
+class Ready(NamedTuple):
+    backend: Backend
+    device_name: str
+    fallback_reason: str | None
+    """Why the backend is not the one that suits the device."""
+
+
+class Outcome(NamedTuple):
+    batch_size: int
+    error: GridwarpError | None = None
+
+
+def pack(message: object) -> bytes:
+    """Frame a message for `receive` or `receive_async`."""
+    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(payload)) + payload
+
+
+def receive(stream: BinaryIO) -> Any:
+    """Read one message, or raise `EOFError` if the other side is gone."""
+    header = stream.read(_LENGTH.size)
+    if len(header) < _LENGTH.size:
+        raise EOFError
+    return pickle.loads(stream.read(*_LENGTH.unpack(header)))
+
+
+async def receive_async(stream: asyncio.StreamReader) -> Any:
+    """Read one message, or raise `EOFError` if the other side is gone."""
+    header = await stream.readexactly(_LENGTH.size)
+    return pickle.loads(await stream.readexactly(*_LENGTH.unpack(header)))

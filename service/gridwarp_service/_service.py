@@ -1,0 +1,87 @@
+"""The service without a transport: shared memory, a scheduler, workers and the pipeline."""
+
+import asyncio
+import contextlib
+import platform
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
+from typing import Any
+
+from gridwarp_service._arena import Arena
+from gridwarp_service._ops import OPS
+from gridwarp_service._pipeline import Pipeline
+from gridwarp_service._protocol import WorkerConfig
+from gridwarp_service._scheduler import Scheduler
+from gridwarp_service._settings import Settings
+from gridwarp_service._supervisor import Supervisor
+
+
+class Service:
+    """Everything that the transports share."""
+
+    def __init__(self, settings: Settings, devices: list[str], *, self_check: bool = True) -> None:
+        self.settings = settings
+        self.arena = Arena(settings.memory_bytes, settings.resident_bytes)
+        self._scheduler = Scheduler(settings.max_batch_bytes)
+        self._codecs = ThreadPoolExecutor(settings.threads, thread_name_prefix="codec")
+        self.pipeline = Pipeline(settings, self.arena, self._scheduler, self._codecs)
+        self._versions = _installed_versions()
+        self._supervisors = [
+            Supervisor(self._configure(device, self_check), self._scheduler, self._follow_workers)
+            for device in devices
+        ]
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Keep the workers alive for the length of the block. Jobs may queue while they start."""
+        try:
+            for supervisor in self._supervisors:
+                supervisor.start()
+            yield
+        finally:
+            await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors))
+            self._scheduler.close()
+            self._codecs.shutdown(wait=False, cancel_futures=True)
+
+    async def wait_until_started(self) -> None:
+        """Return once every device has had a worker, or raise the first `StartupError`."""
+        await asyncio.gather(*(supervisor.started() for supervisor in self._supervisors))
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether every device has passed its start-up check, and some worker is serving now."""
+        all_checked = all(supervisor.report for supervisor in self._supervisors)
+        return all_checked and any(supervisor.state == "ready" for supervisor in self._supervisors)
+
+    def describe(self) -> dict[str, Any]:
+        """Devices, backends, load, limits and versions."""
+        limits = {name for name in Settings.model_fields if name.startswith(("max_", "memory_"))}
+        return {
+            "ops": list(OPS),
+            "workers": [supervisor.describe() for supervisor in self._supervisors],
+            "queued_jobs": self._scheduler.queued,
+            "bytes_in_flight": self.arena.in_use,
+            "limits": self.settings.model_dump(include=limits),
+            "versions": self._versions,
+        }
+
+    def _configure(self, device: str, self_check: bool) -> WorkerConfig:
+        backend, threads = self.settings.backend, self.settings.threads
+        return WorkerConfig(
+            device, backend, threads, self_check, self.arena.fd, self.arena.resident
+        )
+
+    def _follow_workers(self) -> None:
+        if all(supervisor.state == "failed" for supervisor in self._supervisors):
+            self._scheduler.close()
+        else:
+            self._scheduler.open()
+
+
+def _installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in ("gridwarp", "torch", "triton", "numba"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions

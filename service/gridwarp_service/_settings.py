@@ -1,0 +1,73 @@
+"""What an operator can set, by argument or by `GRIDWARP_*` variable."""
+
+import os
+import re
+from typing import Any, Self
+
+from pydantic import ByteSize, Field, PositiveInt, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from gridwarp._errors import ServerError
+from gridwarp_service._protocol import Backend
+
+_MIB, _GIB = 2**20, 2**30
+
+
+class StartupError(ServerError):
+    """The service cannot start. Its detail is one line for the operator."""
+
+    code = "startup_failed"
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _half_of_memory() -> ByteSize:
+    return ByteSize(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2)
+
+
+class Settings(BaseSettings):
+    """The service's settings; docs/server.md describes each."""
+
+    model_config = SettingsConfigDict(env_prefix="GRIDWARP_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    device: str = "auto"
+    backend: Backend = "auto"
+    threads: PositiveInt = Field(default_factory=_usable_cores)
+
+    max_body_bytes: ByteSize = Field(ByteSize(_GIB), gt=0)
+    max_parts: PositiveInt = 256
+    max_pixels: PositiveInt = 256_000_000
+    max_array_bytes: ByteSize = Field(ByteSize(4 * _GIB), gt=0)
+    max_batch_bytes: ByteSize = Field(ByteSize(256 * _MIB), gt=0)
+    memory_bytes: ByteSize = Field(default_factory=_half_of_memory, ge=_MIB)
+    resident_bytes: ByteSize = ByteSize(512 * _MIB)
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, value: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+(,\d+)*)?", value):
+            raise ValueError("give auto, cpu, cuda, or GPU numbers as in cuda:0,1")
+        return value
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _skip_service_link(cls, value: Any) -> Any:
+        # Kubernetes sets GRIDWARP_PORT=tcp://... in every pod beside a Service named gridwarp.
+        is_link = isinstance(value, str) and value.startswith("tcp://")
+        return cls.model_fields["port"].default if is_link else value
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the environment, then apply the overrides that are not `None`."""
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            reason = fault["msg"].removeprefix("Value error, ")
+            raise StartupError(f"Setting `{fault['loc'][0]}`: {reason}.") from None

@@ -1,0 +1,1 @@
+"""The worker process: the only part of the service that imports torch."""

@@ -1,0 +1,57 @@
+"""Runs tasks on the CPU, reading and writing shared memory in place."""
+
+import math
+import mmap
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+
+from gridwarp_kernels._batch import Call, run_batch
+from gridwarp_service._protocol import ArrayRef, Backend, Task
+
+Tensors = dict[ArrayRef, torch.Tensor]
+
+
+class Executor:
+    """Turns tasks into calls of the kernel library."""
+
+    def __init__(self, memory: mmap.mmap, device: str, backend: Backend) -> None:
+        self._memory = memory
+        self._device = torch.device(device)
+        self._backend = backend
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        """Return once every task's outputs are in shared memory."""
+        inputs, outputs = self._view(tasks)
+        self._launch(tasks, inputs | outputs)
+
+    def wait(self) -> None:
+        """Return once nothing that `run` began is still going, even if it raised."""
+
+    def _view(self, tasks: Sequence[Task]) -> tuple[Tensors, Tensors]:
+        """The tasks' inputs and outputs as tensors over shared memory, each once."""
+        inputs = {ref for task in tasks for ref in task.inputs}
+        outputs = {ref for task in tasks for ref in task.outputs.values()}
+        return {r: self._tensor(r) for r in inputs}, {r: self._tensor(r) for r in outputs}
+
+    def _tensor(self, ref: ArrayRef) -> torch.Tensor:
+        dtype, count = getattr(torch, ref.dtype), math.prod(ref.shape)
+        flat = torch.frombuffer(self._memory, dtype=dtype, count=count, offset=ref.offset)
+        return flat.as_strided(ref.shape, ref.strides)
+
+    def _launch(self, tasks: Sequence[Task], tensors: Tensors) -> None:
+        by_precision: dict[torch.dtype | None, list[Call]] = defaultdict(list)
+        for task in tasks:
+            call = _as_call(task, tensors)
+            is_half = call.out.dtype in (torch.float16, torch.bfloat16)
+            by_precision[call.out.dtype if is_half else None].append(call)
+        for half, calls in by_precision.items():
+            with torch.autocast(self._device.type, half, enabled=half is not None):
+                run_batch(calls, backend=self._backend)
+
+
+def _as_call(task: Task, tensors: Tensors) -> Call:
+    inputs = tuple(tensors[ref] for ref in task.inputs)
+    outputs = {name: tensors[ref] for name, ref in task.outputs.items()}
+    return Call(task.op, inputs, task.options | {"out_dtype": outputs["out"].dtype}, **outputs)

@@ -1,0 +1,106 @@
+"""A server in a process of its own, as an operator would run it."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+
+# Only a hung test waits this long. A first start compiles kernels, perhaps on a busy machine.
+PATIENCE_SECONDS = 300
+
+
+def wait_for(condition):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def is_running(pid):
+    """An orphan may stay a zombie in a container, and that counts as gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Server:
+    """Keyword arguments are settings; `env` adds other variables."""
+
+    def __init__(self, directory, env=None, **settings):
+        settings = {"device": "cpu", "port": 0} | settings
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GRIDWARP_") and name != "TRITON_INTERPRET"
+        }
+        own = {f"GRIDWARP_{name.upper()}": str(value) for name, value in settings.items()}
+        self._log = directory / "server.log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", "from gridwarp_service._serve import serve; serve()"],
+                env=inherited | own | (env or {}),
+                stderr=log,
+            )
+        self.http = httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False)
+        self.url = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_until_listening(self):
+        self.url = self._wait_alive(lambda: re.search(r"Listening on (\S+)\n", self.log))[1]
+        self.http.base_url = self.url
+
+    def wait_until_ready(self):
+        self.wait_until_listening()
+        self._wait_alive(lambda: "Ready." in self.log and self.http.get("/readyz").is_success)
+
+    def is_listening(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.http.base_url.port)) == 0
+
+    def wait_for_exit(self):
+        return self.process.wait(PATIENCE_SECONDS)
+
+    def info(self):
+        return self.http.get("/v1/info").json()
+
+    def worker(self):
+        return self.info()["workers"][0]
+
+    @contextlib.contextmanager
+    def worker_paused(self):
+        """Hold the worker still, so that a test decides what queues up behind it."""
+        pid = self.worker()["pid"]
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield pid
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+    def _wait_alive(self, condition):
+        def check():
+            assert self.process.poll() is None, f"the server exited:\n{self.log}"
+            return condition()
+
+        return wait_for(check)
