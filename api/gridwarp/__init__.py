@@ -10,6 +10,7 @@ from gridwarp._client import Client
 from gridwarp._errors import (
     GridwarpError,
     InvalidInputError,
+    OverloadedError,
     RequestError,
     ServerError,
     TooLargeError,
@@ -22,6 +23,7 @@ __all__ = [
     "Client",
     "GridwarpError",
     "InvalidInputError",
+    "OverloadedError",
     "RequestError",
     "Result",
     "ServerError",
