@@ -73,6 +73,11 @@ class Arena:
                 f"request {largest:,}. Send less at a time."
             )
 
+    def lend(self, array: NDArray[Any]) -> memoryview:
+        """A dense array's bytes, as a view that does not keep them from being reused."""
+        start = self.locate(array).offset
+        return memoryview(self._memory)[start : start + array.nbytes]
+
     def holds(self, data: memoryview) -> bool:
         """Whether the bytes lie in this arena."""
         return 0 <= _address_of(np.asarray(data)) - self._address < len(self._memory)

@@ -106,9 +106,10 @@ class Pipeline:
     def _decode(self, source: Source) -> NDArray[Any]:
         if self._is_ready(source):
             return source.input.view(source.data[source.input.offset :])
-        buffer = self._arena.empty((source.input.nbytes,)).data
-        source.input.decode_into(buffer)
-        return source.input.view(buffer)
+        buffer = self._arena.empty((source.input.nbytes,))
+        # Only lent: when libpng gives up on a file, imagecodecs never lets go of its output.
+        source.input.decode_into(self._arena.lend(buffer))
+        return source.input.view(buffer.data)
 
     def _is_ready(self, source: Source) -> bool:
         """Whether a worker can read the values where the upload left them."""
