@@ -47,4 +47,5 @@ class LocalService:
         for name, content in parts:
             files[name].append(memoryview(content))
         request = Request(known, files, options)
-        return self._portal.start_task_soon(self._service.pipeline.run, request).result()
+        reply: Reply = self._portal.call(self._service.pipeline.run, request)
+        return reply

@@ -49,8 +49,6 @@ class WorkerConfig(NamedTuple):
 class Ready(NamedTuple):
     backend: Backend
     device_name: str
-    fallback_reason: str | None
-    """Why the backend is not the one that suits the device."""
 
 
 class Outcome(NamedTuple):

@@ -51,6 +51,7 @@ class Supervisor:
         self._lanes: list[_Lane] = []
         self._task: asyncio.Task[None] | None = None
         self._first_outcome = asyncio.Event()
+        self._fallback_reason: str | None = None
         self._startup_error: StartupError | None = None
 
     def start(self) -> None:
@@ -73,6 +74,7 @@ class Supervisor:
             "device": self.device,
             "state": self.state,
             **(self.report._asdict() if self.report else dict.fromkeys(Ready._fields)),
+            "fallback_reason": self._fallback_reason,
             "pid": self._pid,
             "restarts": self._restarts,
             "running_jobs": sum(len(lane.batch) for lane in self._lanes),
@@ -85,6 +87,9 @@ class Supervisor:
                 await self._run_one_worker()
                 backoff = _FIRST_BACKOFF_SECONDS
             except StartupError as error:
+                if self.report is None and self._config.backend == "auto":
+                    self._fall_back(error.detail)
+                    continue
                 self._enter("failed")
                 if self.report is None:  # It never worked, so waiting will not mend it.
                     self._startup_error = error
@@ -93,6 +98,12 @@ class Supervisor:
                 await asyncio.sleep(backoff)
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
             self._restarts += 1
+
+    def _fall_back(self, reason: str) -> None:
+        # The next try is a new process, since a bad kernel may have crashed or poisoned this one.
+        logger.warning("%s Trying the reference backend.", reason)
+        self._fallback_reason = reason
+        self._config = self._config._replace(backend="reference")
 
     async def _run_one_worker(self) -> None:
         async with self._spawn() as process:

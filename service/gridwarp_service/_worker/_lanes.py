@@ -56,8 +56,7 @@ def _start(config: WorkerConfig, memory: mmap.mmap) -> Ready:
         torch.cuda.set_device(device)
         name = torch.cuda.get_device_name(device)
         pin(memory, config.resident_bytes)
-    backend, fallback_reason = choose_backend(device, config.backend, check=config.self_check)
-    return Ready(backend, name, fallback_reason)
+    return Ready(choose_backend(device, config.backend, check=config.self_check), name)
 
 
 def _answer_batches(lane: socket.socket, reader: BinaryIO, executor: Executor) -> NoReturn:

@@ -26,27 +26,19 @@ class _Case(NamedTuple):
     tolerance: float
 
 
-def choose_backend(
-    device: torch.device, wanted: Backend, *, check: bool
-) -> tuple[Backend, str | None]:
-    """Return the backend to serve with and, if that is a fallback, the reason.
-
-    Raises:
-        StartupError: A backend that was asked for by name failed, or the reference did.
-    """
+def choose_backend(device: torch.device, wanted: Backend, *, check: bool) -> Backend:
+    """Settle "auto", and raise `StartupError` if the backend fails its check."""
     suited: Backend = "triton" if device.type == "cuda" else "cpu"
     backend = suited if wanted == "auto" else wanted
-    if not check:
-        return backend, None
     try:
-        _check(backend, device)
+        if check:
+            _check(backend, device)
     except Exception as error:
-        reason = f"The {backend} backend failed its start-up check on {device}: {_summary(error)}"
-        if wanted != "auto":
-            raise StartupError(reason) from None
-        logger.exception("%s Serving with the reference backend instead.", reason)
-        return choose_backend(device, "reference", check=True)[0], reason
-    return backend, None
+        failure = f"The {backend} backend failed its start-up check on {device}"
+        if wanted == "auto":  # The server will carry on, so the log must tell the whole story.
+            logger.exception("%s.", failure)
+        raise StartupError(f"{failure}: {_summary(error)}") from None
+    return backend
 
 
 def _check(backend: str, device: torch.device) -> None:
