@@ -58,11 +58,14 @@ def probe(data: memoryview, part: str) -> Stored:
 
 def encode(pixels: NDArray[Any]) -> bytes:
     """Write H×W×C pixels of 8 or 16 bits, trading some size for several times the speed."""
+    # The library's own estimate falls short on narrow images, where rows' filter bytes add up.
+    filtered_bytes = pixels.nbytes + len(pixels)
     encoded = imagecodecs.png_encode(
         np.ascontiguousarray(pixels),
         level=imagecodecs.PNG.COMPRESSION.SPEED,
         strategy=imagecodecs.PNG.STRATEGY.RLE,
         filter=imagecodecs.PNG.FILTER.SUB,
+        out=filtered_bytes + filtered_bytes // 4 + 1024,
     )
     return bytes(encoded)
 

@@ -43,6 +43,11 @@ def test_narrow_grey_png_is_not_taken_for_colour(shape):
     assert_array_equal(png_pixels(rewrite(png_file(pixels))), pixels, strict=True)
 
 
+def test_tall_png_that_does_not_compress():
+    pixels = noise((200_000, 1, 1))
+    assert_array_equal(png_pixels(rewrite(png_file(pixels))), pixels)
+
+
 @pytest.mark.parametrize("shape", [(32, 48), (32, 48, 3)])
 def test_jpeg_is_written_as_pillow_writes_it(shape):
     pixels = noise(shape)

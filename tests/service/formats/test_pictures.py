@@ -1,6 +1,7 @@
 import io
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import png
 import pytest
@@ -89,6 +90,20 @@ def test_jpeg_that_is_cut_short_but_properly_closed_is_refused():
     content = pil_file(noise((64, 64, 3)), "JPEG")
     with pytest.raises(InvalidInputError, match="damaged JPEG"):
         read_pixels(content[: len(content) // 2] + b"\xff\xd9")
+
+
+def test_jpeg_may_be_padded_with_zeros_only():
+    content = pil_file(noise((16, 16, 3)), "JPEG")
+    scan, end = content[:-2], content[-2:]
+    assert_array_equal(read_pixels(scan + bytes(40) + end), read_pixels(content))
+    with pytest.raises(InvalidInputError, match="damaged JPEG"):
+        read_pixels(scan + b"?" * 40 + end)
+
+
+def test_deep_jpeg_is_refused():
+    content = imagecodecs.jpeg8_encode(noise((16, 16), np.uint16) >> 4, bitspersample=12)
+    with pytest.raises(UnsupportedFormatError, match="8-bit JPEG"):
+        read_pixels(content)
 
 
 def test_cmyk_jpeg_is_refused():
