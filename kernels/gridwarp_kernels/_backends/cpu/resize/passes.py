@@ -1,0 +1,209 @@
+"""The two kernels that apply a table along one axis.
+
+Both see a tensor as lines of evenly spaced numbers. In both, the lanes of a vector share their
+weights, and taps are summed in the table's order, so the choice between them changes no bit.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import islice
+from typing import Generic, NamedTuple, TypeVar
+
+import torch
+
+from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, unravel, when
+from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
+from gridwarp_kernels._backends.cpu.simd.memory import Array, Pixels, job_words, load, store
+from gridwarp_kernels._backends.cpu.simd.numbers import convert, empty_sum
+from gridwarp_kernels._backends.cpu.simd.runs import RUN_BYTES, read_each, read_runs, write_runs
+from gridwarp_kernels._backends.cpu.simd.values import Value, constant, fma, minimum, where
+
+# An int in the launcher, and a Value in a kernel.
+T = TypeVar("T")
+
+MAX_DIMS = 5
+# Independent sums to keep in flight, so that each need not wait for the last one's latency.
+_CHAINS = 4
+
+
+class Job(NamedTuple, Generic[T]):
+    """`MAX_DIMS` of `Dim` follow it, fastest first. They index the lines."""
+
+    source: T
+    target: T
+    source_step: T
+    target_step: T
+    lines: T
+    length: T
+    """Of a target line: in numbers for `across`, and in pixels for `along`."""
+    starts: T
+    weights: T
+    taps: T
+    tile: T
+    """How many target pixels `along` makes at a time."""
+
+
+class Dim(NamedTuple, Generic[T]):
+    size: T
+    source_step: T
+    target_step: T
+
+
+class Passing(NamedTuple):
+    source: torch.dtype
+    sums: torch.dtype | None
+    """None copies the single tap."""
+    target: torch.dtype
+    channels: int = 1
+    """How many lie together in each pixel. Only `along` needs to know."""
+
+
+@kernel
+def across(variant: Passing, address: Value, scratch: Value) -> None:
+    """Each target line is a weighted sum of source lines, which the first `Dim` counts."""
+    job, dims = _read_job(address)
+    source, target = (
+        Pixels(variant.source, job.source_step),
+        Pixels(variant.target, job.target_step),
+    )
+    dense = (job.source_step == variant.source.itemsize) & (job.length >= _CHAINS * LANES)
+    bulk = where(dense, job.length - job.length % (_CHAINS * LANES), 0)
+
+    for line in loop(0, job.lines):
+        i, *others = unravel(line, [dim.size for dim in dims[:-1]])
+        first, out = _addresses(job, dims[1:], others)
+        first += _start(job, i) * dims[0].source_step
+        out += i * dims[0].target_step
+
+        for x in loop(0, bulk, _CHAINS * LANES):
+            places = [x + chain * LANES for chain in range(_CHAINS)]
+            sums = _Sums(variant, job, i, _CHAINS)
+            for k in sums.taps():
+                row = Array(first + k * dims[0].source_step, variant.source)
+                sums.add([row[place] for place in places])
+            for place, value in zip(places, sums.results(), strict=True):
+                target.write(out + place * job.target_step, constant(LANES), [value])
+
+        for x in loop(bulk, job.length, LANES):
+            sums = _Sums(variant, job, i, 1)
+            for k in sums.taps():
+                at = first + k * dims[0].source_step + x * job.source_step
+                sums.add(source.read(at, job.length - x))
+            target.write(out + x * job.target_step, job.length - x, sums.results())
+
+
+@kernel
+def along(variant: Passing, address: Value, scratch: Value) -> None:
+    """Filters within lines. A tile of `LANES` lines is transposed, so that each has a lane."""
+    job, dims = _read_job(address)
+    channels = variant.channels
+    sources, targets = Array.on_stack(torch.int64, 1), Array.on_stack(torch.int64, 1)
+    results = Array(scratch, variant.target)
+    window = Array(scratch + job.tile * (channels * LANES * 8), variant.sums or variant.source)
+
+    for group in loop(0, job.lines, LANES):
+        for lane in loop(0, LANES):
+            # Spare lanes repeat the last line.
+            index = unravel(minimum(group + lane, job.lines - 1), [dim.size for dim in dims[:-1]])
+            sources[lane], targets[lane] = _addresses(job, dims, index)
+
+        for left in loop(0, job.length, job.tile):
+            right = minimum(left + job.tile, job.length)
+            begin, end = _start(job, left), _start(job, right - 1) + job.taps
+            span = begin * channels, (end - begin) * channels
+            _transpose_in(sources, variant.source, job.source_step, *span, window)
+
+            for i in loop(left, right):
+                sums = _Sums(variant, job, i, channels)
+                first = (_start(job, i) - begin) * channels
+                for k in sums.taps():
+                    sums.add([window[(first + k * channels + c) * LANES] for c in range(channels)])
+                for c, value in enumerate(sums.results()):
+                    results[((i - left) * channels + c) * LANES] = value
+
+            span = left * channels, (right - left) * channels
+            _transpose_out(results, targets, job.target_step, *span)
+
+
+class _Sums:
+    """Several vectors' sums over the taps of one row of the table."""
+
+    def __init__(self, variant: Passing, job: Job[Value], row: Value, count: int) -> None:
+        self._variant, self._job, self._row = variant, job, row
+        self._dtype = variant.sums or variant.source
+        self._totals = [Variable(empty_sum(self._dtype, LANES)) for _ in range(count)]
+
+    def taps(self) -> Iterator[Value]:
+        """Loop over the taps that count. Call `add` for each."""
+        if self._variant.sums is None:
+            yield constant(0)
+            return
+        weights = Array(self._job.weights, self._dtype)
+        for k in loop(0, self._job.taps):
+            self._weight = weights.scalar(self._row * self._job.taps + k)
+            # A tap of zero weight must not let a NaN in, and integers have none.
+            skips = self._variant.source.is_floating_point
+            with when(self._weight != 0) if skips else nullcontext():
+                yield k
+
+    def add(self, values: Sequence[Value]) -> None:
+        for total, value in zip(self._totals, values, strict=True):
+            if self._variant.sums is None:
+                total.value = value
+            else:
+                total.value = fma(self._weight, convert(value, self._dtype), total.value)
+
+    def results(self) -> list[Value]:
+        return [convert(total.value, self._variant.target) for total in self._totals]
+
+
+def _transpose_in(
+    lines: Array, dtype: torch.dtype, step: Value, first: Value, count: Value, tile: Array
+) -> None:
+    """Fill `tile` with one vector for each of `count` numbers of the lines, from `first` on."""
+    run, bulk = _in_runs(dtype, step, count)
+    for k in loop(0, bulk, run):
+        values = read_runs(_lanes(lines, (first + k) * step), dtype, run)
+        for j, value in enumerate(values):
+            tile[(k + j) * LANES] = convert(value, tile.dtype)
+    for k in loop(bulk, count):
+        tile[k * LANES] = convert(read_each(_lanes(lines, (first + k) * step), dtype), tile.dtype)
+
+
+def _transpose_out(tile: Array, lines: Array, step: Value, first: Value, count: Value) -> None:
+    run, bulk = _in_runs(tile.dtype, step, count)
+    for k in loop(0, bulk, run):
+        write_runs(_lanes(lines, (first + k) * step), [tile[(k + j) * LANES] for j in range(run)])
+    for k in loop(bulk, count):
+        for lane in loop(0, LANES):
+            store(lines.scalar(lane) + (first + k) * step, tile.scalar(k * LANES + lane))
+
+
+def _in_runs(dtype: torch.dtype, step: Value, count: Value) -> tuple[int, Value]:
+    """The length of a run, and how many of `count` numbers can move in whole runs."""
+    run = RUN_BYTES // dtype.itemsize
+    return run, where(step == dtype.itemsize, count - count % run, 0)
+
+
+def _lanes(lines: Array, offset: Value) -> list[Value]:
+    return [lines.scalar(lane) + offset for lane in range(LANES)]
+
+
+def _read_job(address: Value) -> tuple[Job[Value], list[Dim[Value]]]:
+    words = job_words(address)
+    job = Job(*islice(words, len(Job._fields)))
+    return job, [Dim(*islice(words, len(Dim._fields))) for _ in range(MAX_DIMS)]
+
+
+def _addresses(
+    job: Job[Value], dims: Sequence[Dim[Value]], index: Sequence[Value]
+) -> tuple[Value, Value]:
+    source, target = job.source, job.target
+    for dim, position in zip(dims, index, strict=True):
+        source += position * dim.source_step
+        target += position * dim.target_step
+    return source, target
+
+
+def _start(job: Job[Value], i: Value) -> Value:
+    return load(job.starts + 4 * i, torch.int32).to(torch.int64)

@@ -1,0 +1,77 @@
+"""Loops, branches and variables that exist at run time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import cast
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, alike, emit
+
+Block = AbstractContextManager[None]
+
+
+class Variable:
+    """Carries a value out of a branch, or round a loop."""
+
+    def __init__(self, initial: Value) -> None:
+        self._dtype = initial.dtype
+        self._slot = cgutils.alloca_once(emit(), initial.ir.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return Value(emit().load(self._slot), self._dtype)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        emit().store(value.ir, self._slot)
+
+
+def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+    """`range` at run time. Python runs the body once, to emit it."""
+    first, end = alike(start, stop)
+    counter = Variable(first)
+    test, body, done = (emit().append_basic_block() for _ in range(3))
+    emit().branch(test)
+    emit().position_at_end(test)
+    index = counter.value
+    emit().cbranch((index < end).ir, body, done)
+    emit().position_at_end(body)
+    yield index
+    counter.value = index + step
+    _keep_rolled(emit().branch(test))
+    emit().position_at_end(done)
+
+
+def when(condition: Value) -> Block:
+    """`with when(condition):` is `if` at run time."""
+    return cast(Block, emit().if_then(condition.ir))
+
+
+def either(condition: Value) -> AbstractContextManager[tuple[Block, Block]]:
+    """Gives a block for `condition` and one for its opposite."""
+    return cast(AbstractContextManager[tuple[Block, Block]], emit().if_else(condition.ir))
+
+
+def unravel(index: Value, sizes: Sequence[Value]) -> list[Value]:
+    """Split a flat index, fastest axis first. What is left over comes last."""
+    digits = []
+    for size in sizes:
+        digits.append(index % size)
+        index = index // size
+    return [*digits, index]
+
+
+def _keep_rolled(back_edge: ir.Instruction) -> None:
+    """Kernels unroll and vectorise for themselves; LLVM doing it again only slows compilation."""
+    module = emit().module
+    hints = [
+        module.add_metadata(["llvm.loop.unroll.disable"]),
+        module.add_metadata(["llvm.loop.isvectorized", ir.IntType(32)(1)]),
+    ]
+    # A loop's node must begin with itself, which `add_metadata` cannot express.
+    node = ir.MDValue(module, [], name=str(len(module.metadata)))
+    node.operands = (node, *hints)
+    back_edge.set_metadata("llvm.loop", node)

@@ -1,0 +1,94 @@
+"""Compiles each variant of a kernel with Numba, once, and keeps it on disk."""
+
+import ctypes
+import hashlib
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import torch
+from llvmlite import ir
+from numba.core import codegen
+from numba.extending import intrinsic
+
+from gridwarp_kernels._backends.cpu.simd.values import BUILDER, Value, emit
+
+Variant = TypeVar("Variant", bound=Hashable)
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = codegen.get_host_cpu_features()
+# Pixels per vector. LLVM splits vectors that are too wide for a CPU, so this only affects speed.
+LANES = 16 if "+avx512bw" in _FEATURES else 8
+
+_BODIES: dict[str, Callable[[Value, Value], None]] = {}
+
+
+class Compiled:
+    """Machine code for `void (job, scratch)`. A call releases the GIL."""
+
+    def __init__(self, function: Any) -> None:
+        self._owner = function
+        self.address: int = function.address
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)(self.address)
+
+
+def kernel(body: Callable[[Variant, Value, Value], None]) -> Callable[[Variant], Compiled]:
+    """Turn `body(variant, job, scratch)` into a function from a variant to its machine code.
+
+    The variant holds what is known at compile time, and its `repr` must identify it. `job` and
+    `scratch` are addresses.
+    """
+
+    @cache
+    def specialise(variant: Variant) -> Compiled:
+        identity = f"{body.__module__} {variant!r} {LANES} {_FEATURES} {_sources()}"
+        name = f"{body.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+        _BODIES[name] = partial(body, variant)
+        return Compiled(_compile(name))
+
+    return specialise
+
+
+def call(address: Value, job: Value, scratch: Value) -> None:
+    """Call one kernel from another, so that each is compiled apart from the other's variants."""
+    signature = ir.FunctionType(ir.VoidType(), [job.ir.type, scratch.ir.type])
+    emit().call(emit().inttoptr(address.ir, signature.as_pointer()), [job.ir, scratch.ir])
+
+
+def _compile(name: str) -> Any:
+    def entry(job: int, scratch: int) -> None:
+        _expand(name, job, scratch)
+
+    # Numba names cache files after the function. With a file each, processes that compile
+    # different variants at once cannot overwrite each other's.
+    entry.__name__ = entry.__qualname__ = name
+    signature = numba.void(numba.int64, numba.int64)
+    try:
+        return numba.cfunc(signature, cache=True)(entry)
+    except (RuntimeError, OSError):  # no cache directory can be written, or the disk is full
+        return numba.cfunc(signature)(entry)
+
+
+@intrinsic(prefer_literal=True)
+def _expand(typing_context: Any, name: Any, job: Any = None, scratch: Any = None) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        token = BUILDER.set(builder)
+        try:
+            _BODIES[name.literal_value](*(Value(each, torch.int64) for each in arguments[1:]))
+        finally:
+            BUILDER.reset(token)
+        return context.get_dummy_value()
+
+    return numba.void(name, job, scratch), generate
+
+
+@cache
+def _sources() -> str:
+    """A digest of all that kernels are made from, since Numba watches only this file."""
+    backend = Path(__file__).parents[1]
+    shared = [backend.parents[1] / name for name in ("_dtypes.py", "_sampling.py")]
+    files = [*sorted(backend.rglob("*.py")), *shared]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,0 +1,152 @@
+"""Loads and stores. Addresses are int64 values, strides count bytes, and nothing need align."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
+
+import torch
+from llvmlite import ir
+from numba.core import cgutils
+from torch import Tensor
+
+from gridwarp_kernels._backends.cpu.simd.control import Variable, either, loop, when
+from gridwarp_kernels._backends.cpu.simd.jit import LANES
+from gridwarp_kernels._backends.cpu.simd.values import (
+    Operand,
+    Value,
+    concatenate,
+    constant,
+    emit,
+    llvm_type,
+    minimum,
+    shuffle,
+)
+
+
+def load(address: Value, dtype: torch.dtype, lanes: int = 0) -> Value:
+    return Value(emit().load(_pointer(address, llvm_type(dtype, lanes)), align=1), dtype)
+
+
+def store(address: Value, value: Value) -> None:
+    emit().store(value.ir, _pointer(address, value.ir.type), align=1)
+
+
+def prefetch(address: Value) -> None:
+    """Ask for a cache line ahead of its use. Any address is safe."""
+    pointer, word = _pointer(address, ir.IntType(8)), ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+    function = cgutils.get_or_insert_function(emit().module, signature, "llvm.prefetch.p0")
+    for_reading, all_levels, data = word(0), word(3), word(1)
+    emit().call(function, [pointer, for_reading, all_levels, data])
+
+
+def pack_job(*numbers: int) -> bytes:
+    """Lay out a kernel's run-time arguments for `job_words`."""
+    return struct.pack(f"{len(numbers)}q", *numbers)
+
+
+def job_words(address: Value) -> Iterator[Value]:
+    return (load(address + 8 * index, torch.int64) for index in count())
+
+
+def byte_strides(tensor: Tensor) -> list[int]:
+    size = tensor.element_size()
+    return [stride * size for stride in tensor.stride()]
+
+
+class Array:
+    """Numbers in memory, indexed by element and moved a vector at a time."""
+
+    def __init__(self, address: Value, dtype: torch.dtype) -> None:
+        self.address = address
+        self.dtype = dtype
+
+    @classmethod
+    def on_stack(cls, dtype: torch.dtype, vectors: int) -> "Array":
+        slot = cgutils.alloca_once(emit(), llvm_type(dtype, LANES), size=vectors)
+        return cls(Value(emit().ptrtoint(slot, ir.IntType(64)), torch.int64), dtype)
+
+    def __getitem__(self, index: Operand) -> Value:
+        return load(self.at(index), self.dtype, LANES)
+
+    def __setitem__(self, index: Operand, value: Value) -> None:
+        store(self.at(index), value)
+
+    def scalar(self, index: Operand) -> Value:
+        return load(self.at(index), self.dtype)
+
+    def at(self, index: Operand) -> Value:
+        return self.address + index * self.dtype.itemsize
+
+
+class Pixels:
+    """Consecutive pixels of a tensor with any strides, moved as one vector for each channel.
+
+    Whole vectors of planar or interleaved pixels move at once. The rest go one number at a
+    time, so no byte outside the tensor is touched.
+    """
+
+    def __init__(
+        self, dtype: torch.dtype, step: Value, channels: int = 1, channel_step: Operand = 0
+    ) -> None:
+        self._dtype = dtype
+        self._step = step
+        self._channels = range(channels)
+        self._channel_step = channel_step
+        self._planar = step == dtype.itemsize
+        self._interleaved = step == channels * dtype.itemsize
+        if channels > 1:
+            self._interleaved &= constant(dtype.itemsize) == channel_step
+
+    def read(self, address: Value, remaining: Value) -> list[Value]:
+        """Lanes from `remaining` on hold arbitrary numbers."""
+        dtype, count = self._dtype, len(self._channels)
+        results = [Variable(constant(0, dtype, LANES)) for _ in self._channels]
+        with either(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
+            with dense:
+                mixed = load(address, dtype, count * LANES)
+                for c, result in enumerate(results):
+                    result.value = shuffle(mixed, range(c, count * LANES, count))
+            with otherwise:
+                for c, result in enumerate(results):
+                    result.value = self._read_plane(address + c * self._channel_step, remaining)
+        return [result.value for result in results]
+
+    def write(self, address: Value, remaining: Value, values: Sequence[Value]) -> None:
+        with either(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
+            with dense:
+                store(address, _interleave(values))
+            with otherwise:
+                staged = Array.on_stack(self._dtype, len(values))
+                for c, value in enumerate(values):
+                    staged[c * LANES] = value
+                for lane in loop(0, minimum(remaining, LANES)):
+                    for c in self._channels:
+                        target = address + lane * self._step + c * self._channel_step
+                        store(target, staged.scalar(lane + c * LANES))
+
+    def _read_plane(self, address: Value, remaining: Value) -> Value:
+        source = Variable(address)
+        with when(~self._planar | (remaining < LANES)):
+            staged = Array.on_stack(self._dtype, 1)
+            for lane in loop(0, minimum(remaining, LANES)):
+                staged[lane] = load(address + lane * self._step, self._dtype)
+            source.value = staged.address
+        return load(source.value, self._dtype, LANES)
+
+
+def _interleave(values: Sequence[Value]) -> Value:
+    count, dtype = len(values), values[0].dtype
+    if count > 1 and dtype.itemsize == 1:
+        # Bytes come from 32-bit lanes, where shifts join them more cheaply than shuffles would.
+        word = constant(0, torch.int32)
+        for c, value in enumerate(values):
+            word |= value.view(torch.uint8).to(torch.int32) << 8 * c
+        return shuffle(word.view(dtype), (4 * i + c for i in range(LANES) for c in range(count)))
+    order = (c * LANES + i for i in range(LANES) for c in range(count))
+    return shuffle(concatenate(list(values)), order)
+
+
+def _pointer(address: Value, pointee: Any) -> Any:
+    return emit().inttoptr(address.ir, pointee.as_pointer())
