@@ -10,6 +10,8 @@ from functools import cache
 import numpy as np
 import torch
 
+from gridwarp_kernels._backends.cpu.simd.memory import CACHE_LINE
+
 Piece = Callable[[], None]
 
 # Costs count taps × channels. Waking a thread takes about as long as this much work.
@@ -18,7 +20,6 @@ GRAIN = 2**19
 _PIECES_PER_THREAD = 4
 # A thread keeps this much scratch memory between calls, to spare the page faults of fresh memory.
 _KEPT_BYTES = 2**24
-_CACHE_LINE = 64
 
 
 def shares(cost: int) -> int:
@@ -57,14 +58,14 @@ def scratch(size: int) -> int:
 
 def aligned(size: int) -> int:
     """Round up to whole cache lines."""
-    return size + -size % _CACHE_LINE
+    return size + -size % CACHE_LINE
 
 
 class _Memory(threading.local):
     size = 0
 
     def allocate(self, size: int) -> None:
-        self._buffer = np.empty(size + _CACHE_LINE, np.uint8)
+        self._buffer = np.empty(size + CACHE_LINE, np.uint8)
         self.address = aligned(self._buffer.ctypes.data)
         self.size = size
 

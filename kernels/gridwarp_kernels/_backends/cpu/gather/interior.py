@@ -15,10 +15,13 @@ from gridwarp_kernels._backends.cpu.gather.job import UNKNOWN, Buffers, Span, re
 from gridwarp_kernels._backends.cpu.gather.taps import Filter, Filtering
 from gridwarp_kernels._backends.cpu.simd.control import loop, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Array
+from gridwarp_kernels._backends.cpu.simd.memory import CACHE_LINE, Array, prefetch
 from gridwarp_kernels._backends.cpu.simd.numbers import convert
 from gridwarp_kernels._backends.cpu.simd.runs import bytes_read, read_runs
 from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, constant, where
+
+# How many rows below a filter's last to prefetch.
+_ROWS_AHEAD = 2
 
 
 class Packing(NamedTuple):
@@ -75,12 +78,19 @@ def interior(variant: Packing, address: Value, scratch: Value) -> None:
 
         return filter_.blend(0, together, tap, unroll=True)
 
+    def prefetch_below(i: Value, start: Value) -> None:
+        """Later rows will read there, along a curve that the CPU's own prefetcher cannot follow."""
+        below = start + steps[1] * (filtering.taps - 1 + _ROWS_AHEAD)
+        for lane in range(0, LANES, CACHE_LINE // (together * filtering.image.itemsize)):
+            prefetch(below + offsets.scalar(i + lane).to(torch.int64))
+
     for i in span.vectors():
         with when(buffers.pending.scalar(i) == 0):
             filter_ = Filter(filtering, buffers, i, finite=not filtering.image.is_floating_point)
             known = buffers.whole[0][i] != UNKNOWN
             for plane in loop(0, job.channels) if together == 1 else [constant(0)]:
                 start = span.image + plane * job.image_channel
+                prefetch_below(i, start)
                 for c, value in enumerate(blend(filter_, i, filtering.axes - 1, start)):
                     result = where(known, value, fill.scalar(plane + c))
                     buffers.values[buffers.place(i, plane + c)] = result

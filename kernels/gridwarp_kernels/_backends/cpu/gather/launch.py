@@ -112,7 +112,7 @@ def _axes(sampling: Sampling, task: Gather) -> list[Axis[int]]:
         strict=True,
     )
     return [
-        Axis(*column, *_edge(padding, column[0]))
+        Axis._make(column + _edge(padding, column[0]))
         for column, padding in zip(columns, sampling.padding, strict=True)
     ]
 

@@ -67,6 +67,7 @@ def _stored(variant: Locating, job: Job[Value], axes: Sequence[Axis[Value]], spa
     field = Pixels(variant.field, step, variant.axes, job.field_component)
 
     def read(i: Value) -> list[Value]:
+        field.prefetch(span.field + (i + job.span) * step)
         components = field.read(span.field + i * step, span.length - i)
         return [convert(component, variant.coordinates) for component in components]
 

@@ -28,4 +28,5 @@ def write(variant: Writing, address: Value, scratch: Value) -> None:
         for i in span.vectors():
             values = (buffers.values[buffers.place(i, plane + c)] for c in range(variant.channels))
             target = span.out + plane * job.out_channel + i * x.out_step
+            out.prefetch(target + job.span * x.out_step)
             out.write(target, span.length - i, [convert(value, variant.out) for value in values])

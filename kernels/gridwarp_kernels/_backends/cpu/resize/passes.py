@@ -13,7 +13,15 @@ import torch
 
 from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, unravel, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Array, Pixels, job_words, load, store
+from gridwarp_kernels._backends.cpu.simd.memory import (
+    CACHE_LINE,
+    Array,
+    Pixels,
+    job_words,
+    load,
+    prefetch,
+    store,
+)
 from gridwarp_kernels._backends.cpu.simd.numbers import convert, empty_sum
 from gridwarp_kernels._backends.cpu.simd.runs import RUN_BYTES, read_each, read_runs, write_runs
 from gridwarp_kernels._backends.cpu.simd.values import Value, constant, fma, minimum, where
@@ -162,7 +170,11 @@ def _transpose_in(
 ) -> None:
     """Fill `tile` with one vector for each of `count` numbers of the lines, from `first` on."""
     run, bulk = _in_runs(dtype, step, count)
+    turns = CACHE_LINE // RUN_BYTES
     for k in loop(0, bulk, run):
+        # The lines take turns to ask for the next tile, each once for each cache line.
+        for lane in range(0, LANES, turns):
+            prefetch(lines.scalar(k // run % turns + lane) + (first + count + k) * step)
         values = read_runs(_lanes(lines, (first + k) * step), dtype, run)
         for j, value in enumerate(values):
             tile[(k + j) * LANES] = convert(value, tile.dtype)

@@ -23,6 +23,8 @@ from gridwarp_kernels._backends.cpu.simd.values import (
     shuffle,
 )
 
+CACHE_LINE = 64
+
 
 def load(address: Value, dtype: torch.dtype, lanes: int = 0) -> Value:
     return Value(emit().load(_pointer(address, llvm_type(dtype, lanes)), align=1), dtype)
@@ -125,6 +127,11 @@ class Pixels:
                     for c in self._channels:
                         target = address + lane * self._step + c * self._channel_step
                         store(target, staged.scalar(lane + c * LANES))
+
+    def prefetch(self, address: Value) -> None:
+        """Ask for the vector of pixels at `address`, if it is dense."""
+        for offset in range(0, LANES * len(self._channels) * self._dtype.itemsize, CACHE_LINE):
+            prefetch(address + offset)
 
     def _read_plane(self, address: Value, remaining: Value) -> Value:
         source = Variable(address)
