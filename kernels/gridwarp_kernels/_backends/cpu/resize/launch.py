@@ -26,8 +26,8 @@ _OUTER, _X = 2, -2
 _BAND_BYTES = 2**21
 # Neighbouring bands both filter the rows that they share, so a band is many windows high.
 _MIN_WINDOWS = 6
-# `along` transposes about this many numbers of each line at a time, to stay in the first cache.
-_TILE_NUMBERS = 2**12 // LANES
+# `along` transposes about this many numbers of each line at a time, which a small cache holds.
+_TILE_NUMBERS = 2**13 // LANES
 # Beyond these, transposing would take too many registers or too much memory.
 _MAX_CHANNELS, _MAX_TAPS = 4, 2**14
 

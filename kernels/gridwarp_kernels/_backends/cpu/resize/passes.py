@@ -4,14 +4,13 @@ Both see a tensor as lines of evenly spaced numbers. In both, the lanes of a vec
 weights, and taps are summed in the table's order, so the choice between them changes no bit.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from itertools import islice, product
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, unravel, when
+from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, unravel
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
 from gridwarp_kernels._backends.cpu.simd.memory import (
     CACHE_LINE,
@@ -22,16 +21,16 @@ from gridwarp_kernels._backends.cpu.simd.memory import (
     prefetch,
     store,
 )
-from gridwarp_kernels._backends.cpu.simd.numbers import convert, empty_sum
+from gridwarp_kernels._backends.cpu.simd.numbers import add_tap, convert, empty_sum
 from gridwarp_kernels._backends.cpu.simd.runs import RUN_BYTES, read_each, read_runs, write_runs
-from gridwarp_kernels._backends.cpu.simd.values import Value, constant, fma, minimum, where
+from gridwarp_kernels._backends.cpu.simd.values import Value, constant, minimum, where
 
 # An int in the launcher, and a Value in a kernel.
 T = TypeVar("T")
 
 MAX_DIMS = 5
 # Independent sums to keep in flight, so that each need not wait for the last one's latency.
-_CHAINS = 4
+_CHAINS = 8
 
 
 class Job(NamedTuple, Generic[T]):
@@ -74,7 +73,9 @@ def across(variant: Passing, address: Value, scratch: Value) -> None:
         Pixels(variant.source, job.source_step),
         Pixels(variant.target, job.target_step),
     )
-    dense = (job.source_step == variant.source.itemsize) & (job.length >= _CHAINS * LANES)
+    dense = (job.source_step == variant.source.itemsize) & (
+        job.target_step == variant.target.itemsize
+    )
     bulk = where(dense, job.length - job.length % (_CHAINS * LANES), 0)
 
     for line in loop(0, job.lines):
@@ -85,26 +86,27 @@ def across(variant: Passing, address: Value, scratch: Value) -> None:
 
         for x in loop(0, bulk, _CHAINS * LANES):
             places = [x + chain * LANES for chain in range(_CHAINS)]
-            sums = _Sums(variant, job, i, _CHAINS)
-            for k in sums.taps():
+            sums = [_Sum(variant, job, i) for _ in places]
+            for k in _taps(variant, job):
                 row = Array(first + k * dims[0].source_step, variant.source)
-                sums.add([row[place] for place in places])
-            for place, value in zip(places, sums.results(), strict=True):
-                target.write(out + place * job.target_step, constant(LANES), [value])
+                for place, total in zip(places, sums, strict=True):
+                    total.add(k, row[place])
+            for place, total in zip(places, sums, strict=True):
+                Array(out, variant.target)[place] = total.result()
 
         for x in loop(bulk, job.length, LANES):
-            sums = _Sums(variant, job, i, 1)
-            for k in sums.taps():
+            total = _Sum(variant, job, i)
+            for k in _taps(variant, job):
                 at = first + k * dims[0].source_step + x * job.source_step
-                sums.add(source.read(at, job.length - x))
-            target.write(out + x * job.target_step, job.length - x, sums.results())
+                total.add(k, *source.read(at, job.length - x))
+            target.write(out + x * job.target_step, job.length - x, [total.result()])
 
 
 @kernel
 def along(variant: Passing, address: Value, scratch: Value) -> None:
     """Filters within lines. A tile of `LANES` lines is transposed, so that each has a lane."""
     job, dims = _read_job(address)
-    channels = variant.channels
+    channels, together = variant.channels, _CHAINS // variant.channels
     sources, targets = Array.on_stack(torch.int64, 1), Array.on_stack(torch.int64, 1)
     results = Array(scratch, variant.target)
     window = Array(scratch + job.tile * (channels * LANES * 8), variant.sums or variant.source)
@@ -121,48 +123,44 @@ def along(variant: Passing, address: Value, scratch: Value) -> None:
             span = begin * channels, (end - begin) * channels
             _transpose_in(sources, variant.source, job.source_step, *span, window)
 
-            for i in loop(left, right):
-                sums = _Sums(variant, job, i, channels)
-                first = (_start(job, i) - begin) * channels
-                for k in sums.taps():
-                    sums.add([window[(first + k * channels + c) * LANES] for c in range(channels)])
-                for c, value in enumerate(sums.results()):
-                    results[((i - left) * channels + c) * LANES] = value
+            for i in loop(left, right, together):
+                # Spare sums repeat the last pixel.
+                pixels = [minimum(i + j, right - 1) for j in range(together)]
+                cells = list(product(pixels, range(channels)))
+                firsts = [(_start(job, pixel) - begin) * channels + c for pixel, c in cells]
+                sums = [_Sum(variant, job, pixel) for pixel, _ in cells]
+                for k in _taps(variant, job):
+                    for first, total in zip(firsts, sums, strict=True):
+                        total.add(k, window[(first + k * channels) * LANES])
+                for (pixel, c), total in zip(cells, sums, strict=True):
+                    results[((pixel - left) * channels + c) * LANES] = total.result()
 
             span = left * channels, (right - left) * channels
             _transpose_out(results, targets, job.target_step, *span)
 
 
-class _Sums:
-    """Several vectors' sums over the taps of one row of the table."""
+class _Sum:
+    """A vector's sum over the taps of one row of the table."""
 
-    def __init__(self, variant: Passing, job: Job[Value], row: Value, count: int) -> None:
-        self._variant, self._job, self._row = variant, job, row
-        self._dtype = variant.sums or variant.source
-        self._totals = [Variable(empty_sum(self._dtype, LANES)) for _ in range(count)]
+    def __init__(self, variant: Passing, job: Job[Value], row: Value) -> None:
+        self._variant = variant
+        self._dtype = dtype = variant.sums or variant.source
+        self._weights = Array(Array(job.weights, dtype).at(row * job.taps), dtype)
+        self._total = Variable(empty_sum(dtype, LANES))
 
-    def taps(self) -> Iterator[Value]:
-        """Loop over the taps that count. Call `add` for each."""
-        if self._variant.sums is None:
-            yield constant(0)
-            return
-        weights = Array(self._job.weights, self._dtype)
-        for k in loop(0, self._job.taps):
-            self._weight = weights.scalar(self._row * self._job.taps + k)
-            # A tap of zero weight must not let a NaN in, and integers have none.
-            skips = self._variant.source.is_floating_point
-            with when(self._weight != 0) if skips else nullcontext():
-                yield k
+    def add(self, k: Value, value: Value) -> None:
+        if self._variant.sums:
+            finite = not self._variant.source.is_floating_point
+            weight = self._weights.scalar(k).broadcast(LANES)
+            value = add_tap(self._total.value, weight, convert(value, self._dtype), finite)
+        self._total.value = value
 
-    def add(self, values: Sequence[Value]) -> None:
-        for total, value in zip(self._totals, values, strict=True):
-            if self._variant.sums is None:
-                total.value = value
-            else:
-                total.value = fma(self._weight, convert(value, self._dtype), total.value)
+    def result(self) -> Value:
+        return convert(self._total.value, self._variant.target)
 
-    def results(self) -> list[Value]:
-        return [convert(total.value, self._variant.target) for total in self._totals]
+
+def _taps(variant: Passing, job: Job[Value]) -> Iterable[Value]:
+    return loop(0, job.taps) if variant.sums else [constant(0)]
 
 
 def _transpose_in(

@@ -23,6 +23,13 @@ if _FEATURES is None:
 # Pixels per vector. LLVM splits vectors that are too wide for a CPU, so this only affects speed.
 LANES = 16 if "+avx512bw" in _FEATURES else 8
 
+# Numba's cache watches only this file, so variants are named after all that they are made from.
+# It is read on import, since an upgrade may replace the files under a running process.
+_BACKEND = Path(__file__).parents[1]
+_SHARED = [_BACKEND.parents[1] / name for name in ("_dtypes.py", "_sampling.py")]
+_FILES = [*sorted(_BACKEND.rglob("*.py")), *_SHARED]
+_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
+
 _BODIES: dict[str, Callable[[Value, Value], None]] = {}
 
 
@@ -44,7 +51,7 @@ def kernel(body: Callable[[Variant, Value, Value], None]) -> Callable[[Variant],
 
     @cache
     def specialise(variant: Variant) -> Compiled:
-        identity = f"{body.__module__} {variant!r} {LANES} {_FEATURES} {_sources()}"
+        identity = f"{body.__module__} {variant!r} {LANES} {_FEATURES} {_SOURCES}"
         name = f"{body.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
         _BODIES[name] = partial(body, variant)
         return Compiled(_compile(name))
@@ -83,12 +90,3 @@ def _expand(typing_context: Any, name: Any, job: Any = None, scratch: Any = None
         return context.get_dummy_value()
 
     return numba.void(name, job, scratch), generate
-
-
-@cache
-def _sources() -> str:
-    """A digest of all that kernels are made from, since Numba watches only this file."""
-    backend = Path(__file__).parents[1]
-    shared = [backend.parents[1] / name for name in ("_dtypes.py", "_sampling.py")]
-    files = [*sorted(backend.rglob("*.py")), *shared]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
