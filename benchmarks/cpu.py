@@ -20,6 +20,7 @@ import torch
 from benchmarks.cpu_cases import CASES, Race
 
 MIN_ROUNDS = 5
+WARM_UPS = 2
 
 
 def medians(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
@@ -28,9 +29,9 @@ def medians(calls: Sequence[Callable[[], object]], seconds: float) -> list[float
     deadline = time.perf_counter() + seconds
     while len(times[0]) < MIN_ROUNDS or time.perf_counter() < deadline:
         for call, taken in zip(calls, times, strict=True):
-            if torch.get_num_threads() > 1:
-                # Some pools spin when idle, which would take cores from the next contender.
-                time.sleep(0.01)
+            # Untimed: the last contender's threads may still spin, and its heap needs regrowing.
+            for _ in range(WARM_UPS):
+                call()
             start = time.perf_counter()
             call()
             taken.append(time.perf_counter() - start)
