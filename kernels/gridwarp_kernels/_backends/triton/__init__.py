@@ -1,0 +1,10 @@
+"""Triton kernels, for CUDA devices or, under TRITON_INTERPRET=1, for CPU tensors.
+
+Only dtypes, the coordinate source, the filter and the number of axes are compile-time options.
+Sizes, strides, padding and fill are read at run time, so a new image size never recompiles.
+"""
+
+from gridwarp_kernels._backends.triton.gather import gather
+from gridwarp_kernels._backends.triton.resize import resize
+
+__all__ = ["gather", "resize"]

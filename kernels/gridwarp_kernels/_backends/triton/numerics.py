@@ -1,0 +1,55 @@
+"""Arithmetic whose exact result matters, written to mean the same compiled and interpreted."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def minus_zero(DTYPE: tl.constexpr) -> tl.tensor:
+    """The one number whose addition changes no bit of any other. Triton's literal is +0.0."""
+    return tl.full((), 0, DTYPE) * -1.0
+
+
+@triton.jit
+def add_tap(totals: tl.tuple, planes: tl.tuple, at: tl.tensor, weight: tl.tensor) -> tl.tuple:
+    """Add `weight · plane[at]` to each channel's total. A zero weight adds nothing, even to NaN.
+
+    `at` must be readable everywhere: masked loads cost a GPU more than the pixels they skip.
+    """
+    sums = ()
+    for c in tl.static_range(len(planes)):
+        value = tl.load(planes[c] + at)
+        total = totals[c] + weight * value.to(weight.dtype)
+        sums += (tl.where(weight != 0, total, totals[c]) if value.dtype.is_floating() else total,)
+    return sums
+
+
+@triton.jit
+def clamp(x: tl.tensor, LOW: tl.constexpr, HIGH: tl.constexpr) -> tl.tensor:
+    # Bare literals would be rounded to fp32 first.
+    return tl.minimum(tl.maximum(x, tl.full((), LOW, x.dtype)), tl.full((), HIGH, x.dtype))
+
+
+@triton.jit
+def is_finite(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x) < float("inf")
+
+
+@triton.jit
+def convert(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Round once to DTYPE. Integers round half to even and saturate; NaN gives 0."""
+    if x.dtype == DTYPE:
+        return x
+    elif DTYPE.is_floating():
+        return x if DTYPE == tl.float64 else x.to(tl.float32).to(DTYPE)
+    elif DTYPE == tl.int64:
+        x = clamp(tl.where(x == x, x, 0.0), -(2.0**63), 2.0**63 - 1024)
+        shift = tl.where(x < 0, -(2.0**52), 2.0**52).to(tl.float64)
+        return tl.where(tl.abs(x) < 2.0**52, x + shift - shift, x).to(tl.int64)
+    else:
+        x = clamp(tl.where(x == x, x, 0.0), DTYPE.get_int_min_value(), DTYPE.get_int_max_value())
+        # Adding 1.5·2^(mantissa bits) rounds, and leaves the integer in the lowest bits.
+        if x.dtype == tl.float64:
+            return (x + 1.5 * 2.0**52).to(tl.int64, bitcast=True).to(DTYPE)
+        else:
+            return (x + 1.5 * 2.0**23).to(tl.int32, bitcast=True).to(DTYPE)

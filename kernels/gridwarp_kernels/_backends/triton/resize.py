@@ -1,0 +1,119 @@
+"""Resize: each pass is `out[i] = Σ weights[i, k] · line[start[i] + k]` along one axis."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from gridwarp_kernels._backends.triton.descriptors import (
+    Task,
+    channel_planes,
+    find_tile,
+    offset,
+    open_view,
+)
+from gridwarp_kernels._backends.triton.gather import store_channels
+from gridwarp_kernels._backends.triton.launch import Shape, channel_groups, groups, kernel, launch
+from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
+from gridwarp_kernels._backends.triton.uploads import uploaded
+from gridwarp_kernels._resampling import Pass, Resize
+from gridwarp_kernels._tables import Table
+
+
+@kernel
+def _resize_kernel(
+    table_ptr: tl.tensor,
+    tasks: tl.tensor,
+    out_ptr: tl.tensor,
+    image_ptr: tl.tensor,
+    start_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    AXIS: tl.constexpr,
+    COPY: tl.constexpr,
+    GROUP: tl.constexpr,
+    MORE: tl.constexpr,
+    AXES: tl.constexpr,
+    INDEX: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """The weights' view has one row for each tap, and the sums' dtype."""
+    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
+    out = open_view(tile, 0, out_ptr, INDEX)
+    image = open_view(tile, 1, image_ptr, INDEX)
+    starts = open_view(tile, 2, start_ptr, INDEX)
+    weights = open_view(tile, 3, weight_ptr, INDEX)
+
+    # Lanes past the edge redo its pixels, so that no load in the loop needs a mask.
+    pixel = ()
+    for axis in tl.static_range(AXES):
+        pixel += (tl.minimum(tile.pixel[axis], out.sizes[axis] - 1),)
+    i = pixel[AXIS]
+    first = offset(image, pixel[:AXIS] + (tl.load(starts.ptr + i),) + pixel[AXIS + 1 :])
+
+    SUMS: tl.constexpr = weight_ptr.dtype.element_ty
+    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+        planes = channel_planes(image, channel, GROUP)
+        if COPY:
+            totals = [tl.load(plane + first) for plane in planes]
+        else:
+            totals = [tl.zeros((BLOCK,), SUMS) * minus_zero(SUMS) for _ in planes]
+            for k in range(weights.sizes[1]):
+                weight = tl.load(weights.ptr + (k * weights.strides[1] + i))
+                totals = add_tap(totals, planes, first + k * image.strides[AXIS], weight)
+        store_channels(out, tile, channel, totals)
+
+
+class _Step(NamedTuple):
+    """One pass of one task."""
+
+    image: Tensor
+    out: Tensor
+    along: Pass
+    sums: torch.dtype | None
+
+
+def resize(tasks: Sequence[Resize]) -> None:
+    chains = [_steps(task) for task in tasks]
+    for number in range(max(map(len, chains))):
+        for group in groups((chain[number] for chain in chains if number < len(chain)), _variant):
+            launch(
+                _resize_kernel,
+                [_task(step) for step in group],
+                Shape(2),
+                AXIS=-1 - group[0].along.dim,
+                COPY=group[0].sums is None,
+            )
+
+
+def _steps(task: Resize) -> list[_Step]:
+    steps, image = [], task.image
+    for along in task.passes[:-1]:
+        shape = list(image.shape)
+        shape[along.dim] = along.table.size_out
+        steps.append(_Step(image, image.new_empty(shape, dtype=task.between), along, task.sums))
+        image = steps[-1].out
+    return [*steps, _Step(image, task.out, task.passes[-1], task.sums)]
+
+
+def _variant(step: _Step) -> tuple[object, ...]:
+    image, out, along, sums = step
+    return image.dtype, out.dtype, sums, along.dim, channel_groups(image.shape[1])
+
+
+def _task(step: _Step) -> Task:
+    image, out, (_, table), sums = step
+    starts = uploaded(image.device, _starts, table)
+    weights = uploaded(image.device, _weights, table, sums or torch.float32)
+    # A stride of 0 over N lets every image share the tables.
+    tables = (t.expand(len(image) + 1, 1, -1, -1) for t in (starts, weights))
+    return Task((out, image, *tables), image.shape[1])
+
+
+def _starts(table: Table) -> Tensor:
+    return torch.from_numpy(table.start)[None]
+
+
+def _weights(table: Table, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(table.weights.T.copy()).to(dtype)

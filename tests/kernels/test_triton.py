@@ -1,0 +1,76 @@
+"""What is special to the Triton backend: its compiled forms, launches and index width."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import gridwarp_kernels as gk
+from gridwarp_kernels._batch import Call, run_batch
+from tests.kernels.cases import Draw, assert_same_bits
+from tests.kernels.conftest import CUDA, Target
+
+triton = pytest.importorskip("triton", reason="Triton exists on Linux only")
+
+from gridwarp_kernels._backends.triton import descriptors  # noqa: E402
+
+ROOT = Path(__file__).parents[2]
+TRITON = Target("triton", "cuda" if CUDA else "cpu")
+on_the_gpu_too = pytest.mark.cuda if CUDA else lambda test: test
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_kernel_compiles_and_the_common_ones_do_not_spill(capability):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-m", "tests.kernels.offline", str(capability)]
+    output = subprocess.check_output(command, env=environment, cwd=ROOT, text=True)
+    reports = [json.loads(line) for line in output.splitlines()]
+
+    sources = Path(descriptors.__file__).parent.glob("*.py")
+    kernels = {k for path in sources for k in re.findall(r"@kernel\ndef (\w+)", path.read_text())}
+    assert {report["kernel"] for report in reports} == kernels
+    assert [report for report in reports if report["common"] and report["spilled"]] == []
+
+
+@on_the_gpu_too
+def test_a_ragged_batch_is_one_launch_for_each_pass(monkeypatch):
+    launches, describe = [], descriptors.describe
+    monkeypatch.setattr(
+        descriptors,
+        "describe",
+        lambda tasks, *rest: launches.append(len(tasks)) or describe(tasks, *rest),
+    )
+    calls = []
+    for height, width in [(5, 9), (40, 300), (17, 33)]:
+        image = torch.ones(1, 3, height, width, device=TRITON.device)
+        flow = image.new_zeros(1, height, width, 2)
+        size = (height + 1, width + 2)
+        calls.append(Call("warp", (image, flow), {}, torch.zeros_like(image)))
+        calls.append(Call("resize", (image,), {"size": size}, image.new_zeros(1, 3, *size)))
+    run_batch(calls, "triton")
+    assert launches == [3, 3, 3]
+    assert all(call.out.allclose(torch.ones_like(call.out)) for call in calls)
+
+
+@on_the_gpu_too
+def test_64_bit_indices_give_the_same_bits(monkeypatch):
+    draw = Draw("64")
+    image = draw.image(torch.float32, (17, 31), channels=3)
+    flow, _ = draw.field("flow", image)
+    narrow = TRITON(gk.warp, image, flow), TRITON(gk.resize, image, (5, 40))
+    monkeypatch.setattr(descriptors, "needs_64_bits", lambda task: True)
+    assert_same_bits(TRITON(gk.warp, image, flow), narrow[0])
+    assert_same_bits(TRITON(gk.resize, image, (5, 40)), narrow[1])
+
+
+def test_64_bit_indices_are_chosen_by_reach():
+    def wide(*shape):
+        return descriptors.needs_64_bits(descriptors.Task([torch.empty(shape, device="meta")], 1))
+
+    assert wide(1, 1, 2**16, 2**15 + 1)
+    assert not wide(2**20, 2**10, 2**10, 2**10)
