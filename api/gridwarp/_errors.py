@@ -14,16 +14,25 @@ class GridwarpError(Exception):
         status: The HTTP status that stands for the error.
         code: A stable name for programs to match on.
         detail: A sentence for people, naming the part or option at fault and the cure.
+        retry_after: The seconds that the server asked to be left alone for, if it did.
     """
 
     status: int = 500
     code: str = "internal_error"
 
-    def __init__(self, detail: str, *, code: str | None = None, status: int | None = None) -> None:
+    def __init__(
+        self,
+        detail: str,
+        *,
+        code: str | None = None,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(detail)
         self.detail = detail
         self.code = code or self.code
         self.status = status or self.status
+        self.retry_after = retry_after
 
     def to_problem(self) -> dict[str, Any]:
         """Describe the error as an RFC 9457 problem."""
@@ -36,11 +45,16 @@ class GridwarpError(Exception):
         }
 
     @staticmethod
-    def from_problem(problem: Mapping[str, Any]) -> "GridwarpError":
+    def from_problem(
+        problem: Mapping[str, Any], *, retry_after: float | None = None
+    ) -> "GridwarpError":
         """Rebuild the error that `to_problem` described, as the class its status stands for."""
         status = int(problem.get("status", 500))
         kind = _BY_STATUS.get(status, RequestError if status < 500 else ServerError)
-        return kind(str(problem.get("detail", "")), code=problem.get("code"), status=status)
+        if problem.get("code") == FieldNotStoredError.code:  # A wrong URL gives 404 too.
+            kind = FieldNotStoredError
+        detail = str(problem.get("detail", ""))
+        return kind(detail, code=problem.get("code"), status=status, retry_after=retry_after)
 
 
 class RequestError(GridwarpError):
@@ -48,6 +62,20 @@ class RequestError(GridwarpError):
 
     status = 400
     code = "bad_request"
+
+
+class AuthenticationError(RequestError):
+    """The server wants an API key, and got none or a wrong one."""
+
+    status = 401
+    code = "unauthorized"
+
+
+class FieldNotStoredError(RequestError):
+    """The server does not hold the field that `field_id` names, or no longer does."""
+
+    status = 404
+    code = "field_not_stored"
 
 
 class TooLargeError(RequestError):
@@ -90,12 +118,11 @@ class OverloadedError(UnavailableError):
 
 
 _BY_STATUS: dict[int, type[GridwarpError]] = {
-    kind.status: kind
-    for kind in (
-        TooLargeError,
-        UnsupportedFormatError,
-        InvalidInputError,
-        OverloadedError,
-        UnavailableError,
-    )
+    401: AuthenticationError,
+    413: TooLargeError,
+    415: UnsupportedFormatError,
+    422: InvalidInputError,
+    429: OverloadedError,
+    503: UnavailableError,
+    504: UnavailableError,
 }

@@ -1,0 +1,101 @@
+"""What the SDK asks of a way to reach a service, and which one a URL names.
+
+A transport makes one attempt and raises a `GridwarpError` for anything but success. Validation,
+retries and uploading an evicted field again are the clients' work.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from gridwarp._errors import InvalidInputError, UnavailableError
+
+Parts: TypeAlias = Sequence[tuple[str, bytes]]
+"""Each file of a request under its part's name, which may repeat."""
+Form: TypeAlias = Mapping[str, str]
+"""The options that were given, spelled as REST's form fields."""
+
+_SCHEMES = ("http", "https", "grpc", "grpcs")
+_CONNECT_TIMEOUT = 5.0
+
+
+class Reply(Protocol):
+    """A successful reply, as REST gives it: a file, or a ZIP of them for repeated images."""
+
+    @property
+    def content(self) -> bytes: ...
+
+    @property
+    def headers(self) -> Mapping[str, str]: ...
+
+
+class Transport(Protocol):
+    """Runs ops, here or on a server. `op` is spelled as in its route. Threads may share it."""
+
+    def run(self, op: str, parts: Parts, options: Form) -> Reply: ...
+
+
+class Connection(Transport, Protocol):
+    """A transport to a remote server."""
+
+    def backward(self, op: str, parts: Parts, options: Form) -> Reply: ...
+
+    def store_field(self, content: bytes) -> str: ...
+
+    def close(self) -> None: ...
+
+
+class AsyncConnection(Protocol):
+    """`Connection` for asyncio. It may be built before the loop that will use it is running."""
+
+    async def run(self, op: str, parts: Parts, options: Form) -> Reply: ...
+
+    async def backward(self, op: str, parts: Parts, options: Form) -> Reply: ...
+
+    async def store_field(self, content: bytes) -> str: ...
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where a server is, and how to talk to it."""
+
+    url: str
+    timeout: float | None = None
+    """Seconds that one attempt may wait for the server; None waits for ever."""
+    api_key: str | None = field(default=None, repr=False)
+    """Sent as `Authorization: Bearer KEY`."""
+    ca_file: Path | None = None
+    """PEM certificates to trust, in place of the usual authorities."""
+    cert_file: Path | None = None
+    """The client's own PEM certificate, for a server that asks for one."""
+    key_file: Path | None = None
+    """That certificate's key; None where `cert_file` holds both."""
+
+    def __post_init__(self) -> None:
+        if self.scheme not in _SCHEMES:
+            starts = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
+            detail = f"The URL {self.url!r} must start with one of {starts}."
+            raise InvalidInputError(detail, code="invalid_url")
+
+    @property
+    def scheme(self) -> str:
+        return self.url.partition("://")[0].lower()
+
+    @property
+    def is_secure(self) -> bool:
+        return self.scheme in ("https", "grpcs")
+
+    @property
+    def connect_timeout(self) -> float:
+        return min(self.timeout or _CONNECT_TIMEOUT, _CONNECT_TIMEOUT)
+
+    def timed_out(self) -> UnavailableError:
+        detail = f"The server at {self.url} did not answer in time. Try again, or raise `timeout`."
+        return UnavailableError(detail, code="timeout", status=504)
+
+    def unreachable(self, cause: object) -> UnavailableError:
+        detail = f"Cannot reach {self.url} ({cause}). Check that `gridwarp serve` is running there."
+        return UnavailableError(detail, code="unreachable")
