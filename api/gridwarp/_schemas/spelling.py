@@ -1,0 +1,116 @@
+"""Options as people type them: in any case, with stray spaces, in other libraries' words."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator
+from typing import Any, Literal, get_args, get_origin
+
+_OTHER_NAMES = {
+    "padding_mode": "padding",
+    "border_mode": "padding",
+    "interpolation": "mode",
+    "fill_value": "fill",
+}
+_OTHER_WORDS = {
+    "linear": "bilinear",
+    "trilinear": "bilinear",
+    "cubic": "bicubic",
+    "tricubic": "bicubic",
+    "nearest_exact": "nearest",
+    "lanczos3": "lanczos",
+    "zero": "zeros",
+    "replicate": "border",
+    "edge": "border",
+    "clamp": "border",
+    "reflect_101": "reflection",
+    "reflect101": "reflection",
+    "circular": "wrap",
+    "float16": "fp16",
+    "half": "fp16",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "float64": "fp64",
+    "double": "fp64",
+    "jpg": "jpeg",
+    "tif": "tiff",
+    "mean": "average",
+}
+_REFLECT = (
+    "`reflect` means one thing in NumPy and another in OpenCV. Say `reflection` to mirror about "
+    "the edge pixel's centre (cb|abc, NumPy's `reflect`), or `symmetric` to repeat the edge pixel "
+    "(ba|abc, OpenCV's BORDER_REFLECT)"
+)
+_MAX_QUOTED = 80
+_BETWEEN_ITEMS = re.compile(r"\s*,\s*|\s+")
+_BETWEEN_ROWS = re.compile(r"[\])][\s,]*[\[(]|;")
+
+
+def spell(value: object) -> str:
+    """Write an option's value as a form field holds it."""
+    if isinstance(value, tuple):
+        return ",".join(map(spell, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def read_name(name: str) -> str:
+    """The name of the option that `name` stands for, if it stands for any."""
+    return _OTHER_NAMES.get(_fold(name), _fold(name))
+
+
+def suggest(word: str, valid: Collection[str]) -> str:
+    """A question, with a space before it, that offers the valid word nearest to a misspelt one."""
+    others = {other: own for other, own in (_OTHER_NAMES | _OTHER_WORDS).items() if own in valid}
+    known = others | {_fold(own): own for own in valid}
+    nearest = difflib.get_close_matches(_fold(word[:_MAX_QUOTED]), known, n=1)
+    return f" Did you mean `{known[nearest[0]]}`?" if nearest else ""
+
+
+def choices_of(annotation: object) -> Iterator[str]:
+    """The words that a type admits, however deep its `Literal` lies."""
+    if get_origin(annotation) is Literal:
+        yield from get_args(annotation)
+    else:
+        for argument in get_args(annotation):
+            yield from choices_of(argument)
+
+
+def read_choice(word: Any, choices: Collection[str]) -> Any:
+    """The choice that `word` stands for. What is not text is left for the schema to refuse."""
+    if not isinstance(word, str):
+        return word
+    by_fold = {_fold(choice): choice for choice in choices}
+    folded = _fold(word)
+    if choice := by_fold.get(folded) or by_fold.get(_OTHER_WORDS.get(folded, folded)):
+        return choice
+    if folded == "reflect" and "reflection" in choices:
+        raise ValueError(_REFLECT)
+    raise ValueError(
+        f"{word[:_MAX_QUOTED]!r} is unknown.{suggest(word, choices)} "
+        f"The choices are {', '.join(choices)}"
+    )
+
+
+def read_list(value: Any) -> list[Any]:
+    """Flatten a lone value, a list, an array or a matrix's rows, given as such or as text."""
+    if isinstance(value, str):
+        value = [_read_row(row) for row in _BETWEEN_ROWS.split(value.strip())]
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if not isinstance(value, list | tuple):
+        return [value]
+    if not value or not all(isinstance(row, list | tuple) for row in value):
+        return list(value)
+    lengths = sorted({len(row) for row in value})
+    # Flattened, a transposed or ragged matrix would pass for a sound one.
+    if len(lengths) > 1 or 1 < lengths[0] < len(value):
+        found = " or ".join(map(str, lengths))
+        raise ValueError(f"{len(value)} rows of {found} numbers are no matrix such as 2×3 or 3×3")
+    return [item for row in value for item in row]
+
+
+def _read_row(text: str) -> list[str]:
+    return [item.strip("'\"") for item in _BETWEEN_ITEMS.split(text.strip("[]() \t\r\n"))]
+
+
+def _fold(word: str) -> str:
+    return word.strip().lower().replace("-", "_")
