@@ -4,7 +4,7 @@ import os
 import re
 from typing import Any, Self
 
-from pydantic import ByteSize, Field, PositiveInt, ValidationError, field_validator
+from pydantic import ByteSize, Field, PositiveInt, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gridwarp._errors import ServerError
@@ -36,6 +36,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    grpc_port: int = Field(50051, ge=0, le=65535)
     device: str = "auto"
     backend: Backend = "auto"
     threads: PositiveInt = Field(default_factory=_usable_cores)
@@ -47,6 +48,8 @@ class Settings(BaseSettings):
     max_batch_bytes: ByteSize = Field(ByteSize(256 * _MIB), gt=0)
     memory_bytes: ByteSize = Field(default_factory=_half_of_memory, ge=_MIB)
     resident_bytes: ByteSize = ByteSize(512 * _MIB)
+    max_field_store_bytes: ByteSize = ByteSize(_GIB)
+    max_field_device_bytes: ByteSize = ByteSize(512 * _MIB)
 
     @field_validator("device")
     @classmethod
@@ -55,12 +58,12 @@ class Settings(BaseSettings):
             raise ValueError("give auto, cpu, cuda, or GPU numbers as in cuda:0,1")
         return value
 
-    @field_validator("port", mode="before")
+    @field_validator("port", "grpc_port", mode="before")
     @classmethod
-    def _skip_service_link(cls, value: Any) -> Any:
+    def _skip_service_link(cls, value: Any, info: ValidationInfo) -> Any:
         # Kubernetes sets GRIDWARP_PORT=tcp://... in every pod beside a Service named gridwarp.
         is_link = isinstance(value, str) and value.startswith("tcp://")
-        return cls.model_fields["port"].default if is_link else value
+        return cls.model_fields[str(info.field_name)].default if is_link else value
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:

@@ -1,6 +1,6 @@
-"""Each op's own options."""
+"""Each op's own options. An op's backward takes the same ones."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, field_validator, model_validator
 
@@ -17,41 +17,77 @@ from gridwarp._schemas.common import (
 )
 
 __all__ = [
+    "FlowOptions",
+    "FlowResize",
     "GridSampleOptions",
+    "PaddedOptions",
+    "Reduce",
     "RemapOptions",
     "ResizeOptions",
     "SamplingOptions",
+    "SplatMode",
+    "SplatOptions",
     "TransformOptions",
     "WarpOptions",
 ]
 
+FlowResize = Literal["scale", "keep"]
+Reduce = Literal["average", "sum", "linear", "softmax"]
+SplatMode = Literal["bilinear", "nearest"]
 
-class SamplingOptions(Options):
+
+class PaddedOptions(Options):
+    """What the ops whose coordinates may leave the image have in common."""
+
+    padding: Annotated[Paddings, Field(min_length=1, max_length=3)] = ("zeros",)
+    """What lies beyond the edge: one value, or one per axis with x first."""
+    fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
+    """The value at unknown coordinates and under `constant` padding: one, or one per channel."""
+    deterministic: bool = False
+    """Makes splats and gradients repeat bit for bit, at some cost in speed."""
+
+
+class SamplingOptions(PaddedOptions):
     """What the ops that sample the image at computed coordinates have in common."""
 
     mode: Mode = "bilinear"
     """The interpolation filter."""
-    padding: Annotated[Paddings, Field(min_length=1, max_length=2)] = ("zeros",)
-    """What lies beyond the edge: one value, or one per axis with x first."""
-    fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
-    """The value at unknown coordinates and under `constant` padding: one, or one per channel."""
+    antialias: bool = False
+    """Filters each pixel over its footprint where the warp shrinks the image. Not for volumes."""
 
 
-class WarpOptions(SamplingOptions):
-    """Options of `warp`: `out[y, x] = image[y + v, x + u]`."""
+class FlowOptions(PaddedOptions):
+    """How the ops that take a flow read it."""
 
     flow_scale: FiniteFloat = 1.0
     """Multiplies every vector of the flow."""
+    flow_resize: FlowResize | None = None
+    """For a flow of another size: `scale` if its vectors count its own pixels, else `keep`."""
     disparity: Disparity | None = None
     """Reads a one-channel field as disparity: `left` is u = -d, `right` is u = d."""
 
 
+class WarpOptions(FlowOptions, SamplingOptions):
+    """Options of `warp`: `out[y, x] = image[y + v, x + u]`."""
+
+
+class SplatOptions(FlowOptions):
+    """Options of `splat`: `image[y, x]` moves to `out[y + v, x + u]`."""
+
+    fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
+    """The value where nothing landed: one, or one per channel."""
+    mode: SplatMode = "bilinear"
+    """How a pixel is shared among those around the place where it lands."""
+    reduce: Reduce = "average"
+    """How pixels that land together combine. `linear` and `softmax` need a `weight`."""
+
+
 class RemapOptions(SamplingOptions):
-    """Options of `remap`: the map holds each output pixel's (x, y) in the image."""
+    """Options of `remap`: the map holds each output pixel's (x, y[, z]) in the image."""
 
 
 class GridSampleOptions(SamplingOptions):
-    """Options of `grid_sample`: the grid holds (x, y) from -1 to 1, as in PyTorch."""
+    """Options of `grid_sample`: the grid holds (x, y[, z]) from -1 to 1, as in PyTorch."""
 
     align_corners: bool = False
     """Whether -1 and 1 are the centres of the edge pixels rather than their outer edges."""
@@ -61,40 +97,50 @@ class TransformOptions(SamplingOptions):
     """Options of `transform`: an affine or perspective warp."""
 
     matrix: FiniteNumbers
-    """6 or 9 numbers, row-major, from source to destination as in OpenCV."""
+    """6 or 9 numbers, or 12 for a volume: row-major, from source to destination as in OpenCV."""
     inverse: bool = False
     """Whether the matrix leads from destination to source instead."""
     width: Side | None = None
     """The result's width. Left out, it is the image's."""
     height: Side | None = None
     """The result's height. Left out, it is the image's."""
+    depth: Side | None = None
+    """The result's depth, for a volume. Left out, it is the volume's."""
 
     @field_validator("matrix")
     @classmethod
     def _check_matrix(cls, value: tuple[float, ...]) -> tuple[float, ...]:
-        if len(value) not in (6, 9):
-            raise ValueError(f"give 6 numbers (affine) or 9 (perspective), not {len(value)}")
+        if len(value) not in (6, 9, 12):
+            raise ValueError(
+                f"give 6 numbers (affine), 9 (perspective) or 12 (a volume), not {len(value)}"
+            )
         return value
 
 
 class ResizeOptions(Options):
-    """Options of `resize`: give `width`, `height` or both, or else `scale`."""
+    """Options of `resize`: give any of `width`, `height` and `depth`, or else `scale`."""
 
     width: Side | None = None
-    """The result's width. Without `height`, the aspect is kept."""
+    """The result's width. Given alone, it keeps the aspect."""
     height: Side | None = None
-    """The result's height. Without `width`, the aspect is kept."""
+    """The result's height. Given alone, it keeps the aspect."""
+    depth: Side | None = None
+    """The result's depth, for a volume. Given alone, it keeps the aspect."""
     scale: Annotated[FiniteFloat, Field(gt=0, le=MAX_SIDE)] | None = None
-    """Multiplies both sides, in place of `width` and `height`."""
+    """Multiplies every side, in place of `width`, `height` and `depth`."""
     mode: ResizeMode = "bilinear"
     """The interpolation filter."""
     antialias: bool = True
     """Widens the filter when shrinking, as Pillow does."""
     align_corners: bool = False
     """Whether the centres of the corner pixels stay put rather than their outer edges."""
+    deterministic: bool = False
+    """Accepted as for the other ops. A resize and its gradient always repeat bit for bit."""
 
     @model_validator(mode="after")
-    def _check_size(self) -> Self:
-        if (self.scale is None) == (self.width is None and self.height is None):
-            raise ValueError("Give `width`, `height` or both, or else `scale`")
+    def _check_together(self) -> Self:
+        if (self.scale is not None) == any((self.width, self.height, self.depth)):
+            raise ValueError("Give `width`, `height`, `depth` or several of them, or else `scale`")
+        if self.align_corners and self.mode in ("nearest", "area"):
+            raise ValueError(f"`align_corners` needs bilinear, bicubic or lanczos, not {self.mode}")
         return self
