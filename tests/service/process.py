@@ -37,7 +37,7 @@ class Server:
     """Keyword arguments are settings; `env` adds other variables."""
 
     def __init__(self, directory, env=None, **settings):
-        settings = {"device": "cpu", "port": 0} | settings
+        settings = {"device": "cpu", "port": 0, "grpc_port": 0} | settings
         inherited = {
             name: value
             for name, value in os.environ.items()

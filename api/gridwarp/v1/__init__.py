@@ -1,0 +1,1 @@
+"""The gRPC API: `gridwarp.proto`, and the stubs generated from it. `Client` needs neither."""

@@ -1,0 +1,523 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    MODE_UNSPECIFIED: _ClassVar[Mode]
+    MODE_BILINEAR: _ClassVar[Mode]
+    MODE_NEAREST: _ClassVar[Mode]
+    MODE_BICUBIC: _ClassVar[Mode]
+    MODE_LANCZOS: _ClassVar[Mode]
+    MODE_AREA: _ClassVar[Mode]
+
+class Padding(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PADDING_UNSPECIFIED: _ClassVar[Padding]
+    PADDING_ZEROS: _ClassVar[Padding]
+    PADDING_BORDER: _ClassVar[Padding]
+    PADDING_REFLECTION: _ClassVar[Padding]
+    PADDING_SYMMETRIC: _ClassVar[Padding]
+    PADDING_WRAP: _ClassVar[Padding]
+    PADDING_CONSTANT: _ClassVar[Padding]
+
+class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PRECISION_UNSPECIFIED: _ClassVar[Precision]
+    PRECISION_AUTO: _ClassVar[Precision]
+    PRECISION_FP32: _ClassVar[Precision]
+    PRECISION_FP16: _ClassVar[Precision]
+    PRECISION_BF16: _ClassVar[Precision]
+    PRECISION_FP64: _ClassVar[Precision]
+
+class Format(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FORMAT_UNSPECIFIED: _ClassVar[Format]
+    FORMAT_TENSOR: _ClassVar[Format]
+    FORMAT_PNG: _ClassVar[Format]
+    FORMAT_JPEG: _ClassVar[Format]
+    FORMAT_WEBP: _ClassVar[Format]
+    FORMAT_TIFF: _ClassVar[Format]
+    FORMAT_NPY: _ClassVar[Format]
+    FORMAT_NPZ: _ClassVar[Format]
+    FORMAT_SAFETENSORS: _ClassVar[Format]
+
+class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LAYOUT_UNSPECIFIED: _ClassVar[Layout]
+    LAYOUT_HW: _ClassVar[Layout]
+    LAYOUT_HWC: _ClassVar[Layout]
+    LAYOUT_CHW: _ClassVar[Layout]
+    LAYOUT_NHWC: _ClassVar[Layout]
+    LAYOUT_NCHW: _ClassVar[Layout]
+    LAYOUT_DHW: _ClassVar[Layout]
+    LAYOUT_DHWC: _ClassVar[Layout]
+    LAYOUT_CDHW: _ClassVar[Layout]
+    LAYOUT_NDHWC: _ClassVar[Layout]
+    LAYOUT_NCDHW: _ClassVar[Layout]
+
+class VectorAxis(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VECTOR_AXIS_UNSPECIFIED: _ClassVar[VectorAxis]
+    VECTOR_AXIS_FIRST: _ClassVar[VectorAxis]
+    VECTOR_AXIS_LAST: _ClassVar[VectorAxis]
+
+class Dtype(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DTYPE_UNSPECIFIED: _ClassVar[Dtype]
+    DTYPE_BOOL: _ClassVar[Dtype]
+    DTYPE_UINT8: _ClassVar[Dtype]
+    DTYPE_INT8: _ClassVar[Dtype]
+    DTYPE_UINT16: _ClassVar[Dtype]
+    DTYPE_INT16: _ClassVar[Dtype]
+    DTYPE_INT32: _ClassVar[Dtype]
+    DTYPE_INT64: _ClassVar[Dtype]
+    DTYPE_FLOAT16: _ClassVar[Dtype]
+    DTYPE_BFLOAT16: _ClassVar[Dtype]
+    DTYPE_FLOAT32: _ClassVar[Dtype]
+    DTYPE_FLOAT64: _ClassVar[Dtype]
+
+class FlowResize(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FLOW_RESIZE_UNSPECIFIED: _ClassVar[FlowResize]
+    FLOW_RESIZE_SCALE: _ClassVar[FlowResize]
+    FLOW_RESIZE_KEEP: _ClassVar[FlowResize]
+
+class Disparity(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DISPARITY_UNSPECIFIED: _ClassVar[Disparity]
+    DISPARITY_LEFT: _ClassVar[Disparity]
+    DISPARITY_RIGHT: _ClassVar[Disparity]
+
+class Reduce(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REDUCE_UNSPECIFIED: _ClassVar[Reduce]
+    REDUCE_SUM: _ClassVar[Reduce]
+    REDUCE_AVERAGE: _ClassVar[Reduce]
+    REDUCE_LINEAR: _ClassVar[Reduce]
+    REDUCE_SOFTMAX: _ClassVar[Reduce]
+MODE_UNSPECIFIED: Mode
+MODE_BILINEAR: Mode
+MODE_NEAREST: Mode
+MODE_BICUBIC: Mode
+MODE_LANCZOS: Mode
+MODE_AREA: Mode
+PADDING_UNSPECIFIED: Padding
+PADDING_ZEROS: Padding
+PADDING_BORDER: Padding
+PADDING_REFLECTION: Padding
+PADDING_SYMMETRIC: Padding
+PADDING_WRAP: Padding
+PADDING_CONSTANT: Padding
+PRECISION_UNSPECIFIED: Precision
+PRECISION_AUTO: Precision
+PRECISION_FP32: Precision
+PRECISION_FP16: Precision
+PRECISION_BF16: Precision
+PRECISION_FP64: Precision
+FORMAT_UNSPECIFIED: Format
+FORMAT_TENSOR: Format
+FORMAT_PNG: Format
+FORMAT_JPEG: Format
+FORMAT_WEBP: Format
+FORMAT_TIFF: Format
+FORMAT_NPY: Format
+FORMAT_NPZ: Format
+FORMAT_SAFETENSORS: Format
+LAYOUT_UNSPECIFIED: Layout
+LAYOUT_HW: Layout
+LAYOUT_HWC: Layout
+LAYOUT_CHW: Layout
+LAYOUT_NHWC: Layout
+LAYOUT_NCHW: Layout
+LAYOUT_DHW: Layout
+LAYOUT_DHWC: Layout
+LAYOUT_CDHW: Layout
+LAYOUT_NDHWC: Layout
+LAYOUT_NCDHW: Layout
+VECTOR_AXIS_UNSPECIFIED: VectorAxis
+VECTOR_AXIS_FIRST: VectorAxis
+VECTOR_AXIS_LAST: VectorAxis
+DTYPE_UNSPECIFIED: Dtype
+DTYPE_BOOL: Dtype
+DTYPE_UINT8: Dtype
+DTYPE_INT8: Dtype
+DTYPE_UINT16: Dtype
+DTYPE_INT16: Dtype
+DTYPE_INT32: Dtype
+DTYPE_INT64: Dtype
+DTYPE_FLOAT16: Dtype
+DTYPE_BFLOAT16: Dtype
+DTYPE_FLOAT32: Dtype
+DTYPE_FLOAT64: Dtype
+FLOW_RESIZE_UNSPECIFIED: FlowResize
+FLOW_RESIZE_SCALE: FlowResize
+FLOW_RESIZE_KEEP: FlowResize
+DISPARITY_UNSPECIFIED: Disparity
+DISPARITY_LEFT: Disparity
+DISPARITY_RIGHT: Disparity
+REDUCE_UNSPECIFIED: Reduce
+REDUCE_SUM: Reduce
+REDUCE_AVERAGE: Reduce
+REDUCE_LINEAR: Reduce
+REDUCE_SOFTMAX: Reduce
+
+class WarpRequest(_message.Message):
+    __slots__ = ("image", "flow", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "flow_scale", "flow_resize", "disparity")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    FLOW_SCALE_FIELD_NUMBER: _ClassVar[int]
+    FLOW_RESIZE_FIELD_NUMBER: _ClassVar[int]
+    DISPARITY_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    flow: _containers.RepeatedCompositeFieldContainer[Input]
+    field_id: str
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    antialias: bool
+    padding: _containers.RepeatedScalarFieldContainer[Padding]
+    fill: _containers.RepeatedScalarFieldContainer[float]
+    deterministic: bool
+    flow_scale: float
+    flow_resize: FlowResize
+    disparity: Disparity
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., flow_scale: _Optional[float] = ..., flow_resize: _Optional[_Union[FlowResize, str]] = ..., disparity: _Optional[_Union[Disparity, str]] = ...) -> None: ...
+
+class RemapRequest(_message.Message):
+    __slots__ = ("image", "map", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    map: _containers.RepeatedCompositeFieldContainer[Input]
+    field_id: str
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    antialias: bool
+    padding: _containers.RepeatedScalarFieldContainer[Padding]
+    fill: _containers.RepeatedScalarFieldContainer[float]
+    deterministic: bool
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ...) -> None: ...
+
+class GridSampleRequest(_message.Message):
+    __slots__ = ("image", "grid", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "align_corners")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    ALIGN_CORNERS_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    grid: _containers.RepeatedCompositeFieldContainer[Input]
+    field_id: str
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    antialias: bool
+    padding: _containers.RepeatedScalarFieldContainer[Padding]
+    fill: _containers.RepeatedScalarFieldContainer[float]
+    deterministic: bool
+    align_corners: bool
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., grid: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., align_corners: _Optional[bool] = ...) -> None: ...
+
+class TransformRequest(_message.Message):
+    __slots__ = ("image", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "matrix", "inverse", "width", "height", "depth")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    MATRIX_FIELD_NUMBER: _ClassVar[int]
+    INVERSE_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    antialias: bool
+    padding: _containers.RepeatedScalarFieldContainer[Padding]
+    fill: _containers.RepeatedScalarFieldContainer[float]
+    deterministic: bool
+    matrix: _containers.RepeatedScalarFieldContainer[float]
+    inverse: bool
+    width: int
+    height: int
+    depth: int
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., matrix: _Optional[_Iterable[float]] = ..., inverse: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ...) -> None: ...
+
+class ResizeRequest(_message.Message):
+    __slots__ = ("image", "input", "output", "mode", "antialias", "deterministic", "width", "height", "depth", "scale", "align_corners")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    ALIGN_CORNERS_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    antialias: bool
+    deterministic: bool
+    width: int
+    height: int
+    depth: int
+    scale: float
+    align_corners: bool
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., deterministic: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., align_corners: _Optional[bool] = ...) -> None: ...
+
+class SplatRequest(_message.Message):
+    __slots__ = ("image", "flow", "field_id", "input", "output", "mode", "padding", "fill", "deterministic", "flow_scale", "flow_resize", "disparity", "weight", "reduce")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    FLOW_SCALE_FIELD_NUMBER: _ClassVar[int]
+    FLOW_RESIZE_FIELD_NUMBER: _ClassVar[int]
+    DISPARITY_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    REDUCE_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    flow: _containers.RepeatedCompositeFieldContainer[Input]
+    field_id: str
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    padding: _containers.RepeatedScalarFieldContainer[Padding]
+    fill: _containers.RepeatedScalarFieldContainer[float]
+    deterministic: bool
+    flow_scale: float
+    flow_resize: FlowResize
+    disparity: Disparity
+    weight: _containers.RepeatedCompositeFieldContainer[Input]
+    reduce: Reduce
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., flow_scale: _Optional[float] = ..., flow_resize: _Optional[_Union[FlowResize, str]] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., weight: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., reduce: _Optional[_Union[Reduce, str]] = ...) -> None: ...
+
+class BackwardRequest(_message.Message):
+    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "grad")
+    WARP_FIELD_NUMBER: _ClassVar[int]
+    REMAP_FIELD_NUMBER: _ClassVar[int]
+    GRID_SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORM_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    SPLAT_FIELD_NUMBER: _ClassVar[int]
+    GRAD_FIELD_NUMBER: _ClassVar[int]
+    warp: WarpRequest
+    remap: RemapRequest
+    grid_sample: GridSampleRequest
+    transform: TransformRequest
+    resize: ResizeRequest
+    splat: SplatRequest
+    grad: _containers.RepeatedCompositeFieldContainer[Input]
+    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., grad: _Optional[_Iterable[_Union[Input, _Mapping]]] = ...) -> None: ...
+
+class Frame(_message.Message):
+    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "backward")
+    WARP_FIELD_NUMBER: _ClassVar[int]
+    REMAP_FIELD_NUMBER: _ClassVar[int]
+    GRID_SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORM_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    SPLAT_FIELD_NUMBER: _ClassVar[int]
+    BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    warp: WarpRequest
+    remap: RemapRequest
+    grid_sample: GridSampleRequest
+    transform: TransformRequest
+    resize: ResizeRequest
+    splat: SplatRequest
+    backward: BackwardRequest
+    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., backward: _Optional[_Union[BackwardRequest, _Mapping]] = ...) -> None: ...
+
+class FrameReply(_message.Message):
+    __slots__ = ("index", "reply", "error")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    reply: Reply
+    error: Error
+    def __init__(self, index: _Optional[int] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class StoreFieldRequest(_message.Message):
+    __slots__ = ("field", "field_key", "vector_axis")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    field: Input
+    field_key: str
+    vector_axis: VectorAxis
+    def __init__(self, field: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ...) -> None: ...
+
+class StoreFieldReply(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class FlowViewRequest(_message.Message):
+    __slots__ = ("flow", "field_key", "vector_axis", "max_flow", "disparity")
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    MAX_FLOW_FIELD_NUMBER: _ClassVar[int]
+    DISPARITY_FIELD_NUMBER: _ClassVar[int]
+    flow: Input
+    field_key: str
+    vector_axis: VectorAxis
+    max_flow: float
+    disparity: Disparity
+    def __init__(self, flow: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., max_flow: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ...) -> None: ...
+
+class FlowViewReply(_message.Message):
+    __slots__ = ("png",)
+    PNG_FIELD_NUMBER: _ClassVar[int]
+    png: bytes
+    def __init__(self, png: _Optional[bytes] = ...) -> None: ...
+
+class Input(_message.Message):
+    __slots__ = ("file", "tensor")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    file: bytes
+    tensor: Tensor
+    def __init__(self, file: _Optional[bytes] = ..., tensor: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: Dtype
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class InputOptions(_message.Message):
+    __slots__ = ("layout", "exif_orientation", "premultiply", "image_key", "field_key", "vector_axis")
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
+    PREMULTIPLY_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_KEY_FIELD_NUMBER: _ClassVar[int]
+    FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    layout: Layout
+    exif_orientation: bool
+    premultiply: bool
+    image_key: str
+    field_key: str
+    vector_axis: VectorAxis
+    def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ...) -> None: ...
+
+class OutputOptions(_message.Message):
+    __slots__ = ("format", "precision", "mask", "quality", "range")
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    QUALITY_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    format: Format
+    precision: Precision
+    mask: bool
+    quality: int
+    range: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., mask: _Optional[bool] = ..., quality: _Optional[int] = ..., range: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("results", "timing", "batch_size", "backend", "request_id")
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    TIMING_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    results: _containers.RepeatedCompositeFieldContainer[Result]
+    timing: Timing
+    batch_size: int
+    backend: str
+    request_id: str
+    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., batch_size: _Optional[int] = ..., backend: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ("file", "media_type", "tensors", "exif_orientation")
+    class TensorsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tensor
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    MEDIA_TYPE_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
+    file: bytes
+    media_type: str
+    tensors: _containers.MessageMap[str, Tensor]
+    exif_orientation: int
+    def __init__(self, file: _Optional[bytes] = ..., media_type: _Optional[str] = ..., tensors: _Optional[_Mapping[str, Tensor]] = ..., exif_orientation: _Optional[int] = ...) -> None: ...
+
+class Timing(_message.Message):
+    __slots__ = ("decode_ms", "queue_ms", "compute_ms", "encode_ms")
+    DECODE_MS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_MS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_MS_FIELD_NUMBER: _ClassVar[int]
+    ENCODE_MS_FIELD_NUMBER: _ClassVar[int]
+    decode_ms: float
+    queue_ms: float
+    compute_ms: float
+    encode_ms: float
+    def __init__(self, decode_ms: _Optional[float] = ..., queue_ms: _Optional[float] = ..., compute_ms: _Optional[float] = ..., encode_ms: _Optional[float] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("code", "detail", "http_status", "retry_after_seconds")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    HTTP_STATUS_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AFTER_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    detail: str
+    http_status: int
+    retry_after_seconds: float
+    def __init__(self, code: _Optional[str] = ..., detail: _Optional[str] = ..., http_status: _Optional[int] = ..., retry_after_seconds: _Optional[float] = ...) -> None: ...
