@@ -6,8 +6,10 @@ Example::
         client.warp("frame2.png", "flow.flo", mode="bicubic").save("out.png")
 """
 
-from gridwarp._client import Client
+from gridwarp._client import AsyncClient, Client
 from gridwarp._errors import (
+    AuthenticationError,
+    FieldNotStoredError,
     GridwarpError,
     InvalidInputError,
     OverloadedError,
@@ -17,16 +19,22 @@ from gridwarp._errors import (
     UnavailableError,
     UnsupportedFormatError,
 )
-from gridwarp._result import Result
+from gridwarp._result import Gradients, Result
+from gridwarp._uploads import StoredField
 
 __all__ = [
+    "AsyncClient",
+    "AuthenticationError",
     "Client",
+    "FieldNotStoredError",
+    "Gradients",
     "GridwarpError",
     "InvalidInputError",
     "OverloadedError",
     "RequestError",
     "Result",
     "ServerError",
+    "StoredField",
     "TooLargeError",
     "UnavailableError",
     "UnsupportedFormatError",

@@ -2,8 +2,9 @@
 
 import io
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,23 +13,45 @@ from gridwarp._errors import InvalidInputError
 from gridwarp._pictures import to_pil
 from gridwarp._schemas import Format
 
-_SUFFIXES: dict[str, Format] = {
-    ".png": "png",
-    ".jpg": "jpeg",
-    ".jpeg": "jpeg",
-    ".npy": "npy",
-    ".npz": "npz",
+if TYPE_CHECKING:
+    import PIL.Image
+
+SUFFIXES: dict[Format, str] = {
+    "png": ".png",
+    "jpeg": ".jpg",
+    "webp": ".webp",
+    "tiff": ".tiff",
+    "npy": ".npy",
+    "npz": ".npz",
+    "safetensors": ".safetensors",
 }
+_FORMATS: dict[str, Format] = {suffix: format for format, suffix in SUFFIXES.items()}
+_FORMATS |= {".jpeg": "jpeg", ".tif": "tiff"}
+_SIGNATURES: dict[Format, tuple[bytes, ...]] = {
+    "png": (b"\x89PNG",),
+    "jpeg": (b"\xff\xd8\xff",),
+    "webp": (b"RIFF",),
+    "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    "npy": (b"\x93NUMPY",),
+    "npz": (b"PK\x03\x04",),
+}
+_SAFETENSORS_KINDS = {"F": "f", "I": "i", "U": "u"}
 _PNG_DEPTH = 24
+_WEBP_MAX_SIDE = 16383
 
 
 def format_of(path: Path) -> Format:
     """The format that a file's name asks for."""
     try:
-        return _SUFFIXES[path.suffix.lower()]
+        return _FORMATS[path.suffix.lower()]
     except KeyError:
-        detail = f"{path.name!r} names no format. End it in one of {', '.join(_SUFFIXES)}."
+        detail = f"{path.name!r} names no format. End it in one of {', '.join(SUFFIXES.values())}."
         raise InvalidInputError(detail, code="unwritable_result") from None
+
+
+def format_in(content: bytes) -> Format:
+    """The format of a server's reply. Only safetensors has no signature."""
+    return next((f for f, start in _SIGNATURES.items() if content.startswith(start)), "safetensors")
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -43,49 +66,100 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read_tensor(content: bytes, entry: str = "image") -> NDArray[Any]:
-    """Read an npy file, or one entry of an npz file."""
-    loaded = np.load(io.BytesIO(content), allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
-        return loaded
-    with loaded:
-        return np.asarray(loaded[entry])
+def read_entries(content: bytes) -> dict[str, NDArray[Any]]:
+    """Read the arrays of an npz or safetensors file."""
+    if format_in(content) == "npz":
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            return dict(archive)
+    import safetensors
+
+    entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
+    return {name: _from_safetensors(**entry) for name, entry in entries}
 
 
-def read_picture(content: bytes) -> NDArray[Any]:
-    """Read a PNG or a JPEG as H×W or H×W×C."""
-    from PIL import JpegImagePlugin, PngImagePlugin
+def read_image(content: bytes) -> NDArray[Any]:
+    """Read a tensor in its own layout, or a picture as [D×]H×W[×C]."""
+    match format_in(content):
+        case "npy":
+            return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
+        case "npz" | "safetensors":
+            return read_entries(content)["image"]
+        case "tiff":
+            import tifffile
+
+            return tifffile.imread(io.BytesIO(content))
+    image = open_picture(content)
+    return _read_deep_png(content) if image is None else np.array(image)
+
+
+def open_picture(content: bytes) -> "PIL.Image.Image | None":
+    """Open a PNG, JPEG or WebP with its palette and profile, unless it is too deep for Pillow."""
+    from PIL import JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     # Not `Image.open`, which takes a result of 180 megapixels for a decompression bomb.
-    if not content.startswith(b"\x89PNG"):
-        return np.array(JpegImagePlugin.JpegImageFile(io.BytesIO(content)))
+    match format_in(content):
+        case "jpeg":
+            return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
+        case "webp":
+            return WebPImagePlugin.WebPImageFile(io.BytesIO(content))
     image = PngImagePlugin.PngImageFile(io.BytesIO(content))
-    if content[_PNG_DEPTH] == 16 and len(image.getbands()) > 1:
-        return _read_deep_png(content)
-    return np.array(image)
+    return None if content[_PNG_DEPTH] == 16 and len(image.getbands()) > 1 else image
 
 
-def encode_tensor(format: Format, image: NDArray[Any], mask: NDArray[Any] | None) -> bytes:
+def encode_tensor(format: Format, entries: Mapping[str, NDArray[Any]]) -> bytes:
+    if format == "safetensors":
+        import safetensors.numpy
+
+        return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in entries.items()})
     file = io.BytesIO()
     if format == "npy":
-        np.save(file, image)
-    elif mask is None:
-        np.savez(file, image=image)
+        np.save(file, entries["image"])
     else:
-        np.savez(file, image=image, mask=mask)
+        np.savez(file, **entries)  # type: ignore[arg-type]
     return file.getvalue()
 
 
-def encode_picture(format: Format, pixels: NDArray[Any], quality: int) -> bytes:
-    """Write H×W×C pixels of 8 bits, or of 16 as a PNG."""
+def encode_tiff(pixels: NDArray[Any], profile: bytes | None) -> bytes:
+    """Write [D×]H×W×C values of any dtype, a page for each step in depth."""
+    import tifffile
+
+    channels = pixels.shape[-1]
+    file = io.BytesIO()
+    tifffile.imwrite(
+        file,
+        pixels[..., 0] if channels == 1 else pixels,
+        photometric="rgb" if channels > 2 else "minisblack",
+        planarconfig="contig" if channels > 1 else None,
+        extrasamples=["unassalpha"] if channels in (2, 4) else None,
+        iccprofile=profile,
+    )
+    return file.getvalue()
+
+
+def encode_picture(
+    format: Format, pixels: NDArray[Any], quality: int | None = None, profile: bytes | None = None
+) -> bytes:
+    """Write H×W×C pixels of 8 bits, or of 16 as a PNG. WebP is lossless without a `quality`."""
     if pixels.dtype == np.uint16:
         return _encode_deep_png(pixels)
     if format == "jpeg" and pixels.shape[2] not in (1, 3):
         detail = f"JPEG cannot hold {pixels.shape[2]} channels. Save the result as .png."
         raise InvalidInputError(detail, code="unwritable_result")
+    if format == "webp" and max(pixels.shape[:2]) > _WEBP_MAX_SIDE:
+        detail = f"WebP cannot hold a side above {_WEBP_MAX_SIDE:,}. Save the result as .png."
+        raise InvalidInputError(detail, code="unwritable_result")
+    settings: dict[str, Any] = {"compress_level": 1, "lossless": quality is None, "exact": True}
     file = io.BytesIO()
-    to_pil(pixels).save(file, format, quality=quality, compress_level=1)
+    to_pil(pixels).save(file, format, quality=quality or 95, icc_profile=profile, **settings)
     return file.getvalue()
+
+
+def _from_safetensors(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:
+    """safetensors' own NumPy reader refuses bf16, which is the upper half of a float32."""
+    if dtype == "BF16":
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    code = "?" if dtype == "BOOL" else f"<{_SAFETENSORS_KINDS[dtype[0]]}{int(dtype[1:]) // 8}"
+    return np.frombuffer(data, code).reshape(shape).copy()
 
 
 # Pillow cuts colour PNGs of 16 bits down to 8, so pypng handles those.

@@ -1,56 +1,128 @@
-"""The HTTP transport."""
+"""The HTTP transports."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import ssl
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
 
 import httpx
 
-from gridwarp._errors import PROBLEM_MEDIA_TYPE, GridwarpError, UnavailableError
-
-_CONNECT_TIMEOUT = 5.0
+from gridwarp._errors import PROBLEM_MEDIA_TYPE, GridwarpError, InvalidInputError
+from gridwarp._transport import Endpoint, Form, Parts
 
 
 class HttpTransport:
     """Posts forms to a server over connections that it keeps open."""
 
-    def __init__(self, url: str, timeout: float | None) -> None:
-        self._url = url
-        connect = min(timeout or _CONNECT_TIMEOUT, _CONNECT_TIMEOUT)
-        self._http = httpx.Client(base_url=url, timeout=httpx.Timeout(timeout, connect=connect))
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._http = httpx.Client(**_settings(endpoint))
 
-    def run(
-        self, op: str, parts: Sequence[tuple[str, bytes]], options: Mapping[str, str]
-    ) -> httpx.Response:
-        files = [(part, (part, content)) for part, content in parts]
-        with _network_errors(self._url):
-            response = self._http.post(f"/v1/{op}", data=options, files=files)
-        if response.status_code != httpx.codes.OK:
-            raise _to_error(response)
-        return response
+    def run(self, op: str, parts: Parts, options: Form) -> httpx.Response:
+        with _network_errors(self._endpoint):
+            return _checked(self._http.post(f"/v1/{op}", data=options, files=_files(parts)))
+
+    def backward(self, op: str, parts: Parts, options: Form) -> httpx.Response:
+        return self.run(f"{op}/backward", parts, options)
+
+    def store_field(self, content: bytes, options: Form) -> str:
+        return _field_id(self.run("fields", [("field", content)], options))
 
     def close(self) -> None:
         self._http.close()
 
 
+class AsyncHttpTransport:
+    """`HttpTransport` for asyncio."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._http = httpx.AsyncClient(**_settings(endpoint))
+
+    async def run(self, op: str, parts: Parts, options: Form) -> httpx.Response:
+        with _network_errors(self._endpoint):
+            return _checked(await self._http.post(f"/v1/{op}", data=options, files=_files(parts)))
+
+    async def backward(self, op: str, parts: Parts, options: Form) -> httpx.Response:
+        return await self.run(f"{op}/backward", parts, options)
+
+    async def store_field(self, content: bytes, options: Form) -> str:
+        return _field_id(await self.run("fields", [("field", content)], options))
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+
+def _settings(endpoint: Endpoint) -> dict[str, Any]:
+    return {
+        "base_url": endpoint.url,
+        "timeout": httpx.Timeout(endpoint.timeout, connect=endpoint.connect_timeout),
+        "headers": {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {},
+        "verify": _tls(endpoint),
+        "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
+    }
+
+
+def _tls(endpoint: Endpoint) -> ssl.SSLContext:
+    try:
+        if endpoint.ca_file:
+            context = ssl.create_default_context(cafile=endpoint.ca_file)
+        else:
+            context = httpx.create_ssl_context()
+        if endpoint.cert_file:
+            context.load_cert_chain(endpoint.cert_file, endpoint.key_file)
+    except ssl.SSLError as error:
+        detail = f"`ca_file`, `cert_file` and `key_file` must be PEM files that match ({error})."
+        raise InvalidInputError(detail, code="invalid_option") from None
+    return context
+
+
+def _files(parts: Parts) -> list[tuple[str, tuple[str, bytes]]]:
+    return [(part, (part, content)) for part, content in parts]
+
+
 @contextmanager
-def _network_errors(url: str) -> Iterator[None]:
+def _network_errors(endpoint: Endpoint) -> Iterator[None]:
     try:
         yield
     except (httpx.ReadTimeout, httpx.WriteTimeout, httpx.PoolTimeout) as error:
-        detail = f"The server at {url} did not answer in time. Try again, or raise `timeout`."
-        raise UnavailableError(detail, code="timeout", status=504) from error
-    except httpx.RequestError as error:
-        detail = f"Cannot reach {url} ({error}). Check that `gridwarp serve` is running there."
-        raise UnavailableError(detail, code="unreachable") from error
+        raise endpoint.timed_out() from error
+    except (httpx.RequestError, ssl.SSLError) as error:
+        raise endpoint.unreachable(str(error) or type(error).__name__) from error
 
 
-def _to_error(response: httpx.Response) -> GridwarpError:
+def _checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success and not response.headers.get("content-type", "").startswith("text/"):
+        return response
     if response.headers.get("content-type", "").startswith(PROBLEM_MEDIA_TYPE):
         with suppress(ValueError):
-            return GridwarpError.from_problem(response.json())
+            raise GridwarpError.from_problem(response.json(), retry_after=_retry_after(response))
+    raise _unexpected(response)
+
+
+def _field_id(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["id"])
+    except (ValueError, LookupError, TypeError):
+        raise _unexpected(response) from None
+
+
+def _unexpected(response: httpx.Response) -> GridwarpError:
     detail = (
         f"{response.url} answered {response.status_code} {response.reason_phrase}, and not as "
         "gridwarp does. Check the URL and any proxy in between."
     )
     problem = {"status": response.status_code, "code": "unexpected_reply", "detail": detail}
-    return GridwarpError.from_problem(problem)
+    return GridwarpError.from_problem(problem, retry_after=_retry_after(response))
+
+
+def _retry_after(response: httpx.Response) -> float | None:
+    """The header holds seconds, or from some proxies a date."""
+    value = response.headers.get("retry-after", "")
+    with suppress(ValueError):
+        return max(0.0, float(value))
+    with suppress(ValueError):
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    return None

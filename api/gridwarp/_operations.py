@@ -1,83 +1,91 @@
 """The ops as methods, written once for every kind of client."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeAlias, TypeVar, Unpack, overload
+from collections.abc import AsyncIterable, Iterable
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from numpy.typing import ArrayLike
 
-from gridwarp import _schemas as schemas
-from gridwarp._calls import Call
+from gridwarp._calls import Op, OpName
 from gridwarp._keywords import (
+    AnyOpKeywords,
     GridSampleKeywords,
     ResizeKeywords,
     SamplingKeywords,
+    SplatKeywords,
     TransformKeywords,
     WarpKeywords,
 )
-from gridwarp._uploads import Source
+from gridwarp._pipelining import DEFAULT_CONCURRENCY
+from gridwarp._series import Series
+from gridwarp._uploads import Source, StoredField
 
 One = TypeVar("One")
 Many = TypeVar("Many")
+Grads = TypeVar("Grads")
+Results = TypeVar("Results")
+Outcomes = TypeVar("Outcomes")
 
+Field: TypeAlias = Source | StoredField
 # `Sequence[Source]` would match a path too, and `list[Source]` would not match a list of paths.
 Sources: TypeAlias = list[Any] | tuple[Source, ...]
+Stream: TypeAlias = Iterable[Source] | AsyncIterable[Source]
 
 
-class Operations(ABC, Generic[One, Many]):
+class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     """A method for each op. A client says how a call is sent, and so what comes back.
 
-    `One` is what a single image gives and `Many` what a list of images gives.
+    The type parameters are what a single image gives, what a list gives, what `backward` gives,
+    and what `map` gives without and with `return_exceptions`.
     """
 
     @abstractmethod
-    def _send(self, call: Call) -> One | Many: ...
+    def _call(self, op: Op, arguments: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def _map(self, series: Series) -> Any: ...
 
     @overload
-    def warp(self, image: Source, flow: Source, **options: Unpack[WarpKeywords]) -> One: ...
+    def warp(self, image: Source, flow: Field, **options: Unpack[WarpKeywords]) -> One: ...
     @overload
     def warp(
-        self, image: Sources, flow: Source | Sources, **options: Unpack[WarpKeywords]
+        self, image: Sources, flow: Field | Sources, **options: Unpack[WarpKeywords]
     ) -> Many: ...
-    def warp(self, image: Any, flow: Any, **options: Any) -> One | Many:
+    def warp(self, image: Any, flow: Any, **options: Any) -> Any:
         """Warp an image by an optical flow: `out[y, x] = image[y + v, x + u]`.
 
         `warp(frame2, flow_1_to_2)` resembles frame 1. The flow holds (u, v) in pixels, x right and
         y down, shaped H×W×2 or 2×H×W. A list of images takes one flow for all, or one each.
         """
-        call = Call.prepare("warp", schemas.WarpOptions, options, image=image, flow=flow)
-        return self._send(call)
+        return self._call(Op.named("warp"), dict(options, image=image, flow=flow))
 
     @overload
-    def remap(self, image: Source, map: Source, **options: Unpack[SamplingKeywords]) -> One: ...
+    def remap(self, image: Source, map: Field, **options: Unpack[SamplingKeywords]) -> One: ...
     @overload
     def remap(
-        self, image: Sources, map: Source | Sources, **options: Unpack[SamplingKeywords]
+        self, image: Sources, map: Field | Sources, **options: Unpack[SamplingKeywords]
     ) -> Many: ...
-    def remap(self, image: Any, map: Any, **options: Any) -> One | Many:
+    def remap(self, image: Any, map: Any, **options: Any) -> Any:
         """Sample an image at the (x, y) that `map` holds for each pixel of the result.
 
         Pixel centres are at integers, as in `cv2.remap`. The result has the map's size.
         """
-        call = Call.prepare("remap", schemas.RemapOptions, options, image=image, map=map)
-        return self._send(call)
+        return self._call(Op.named("remap"), dict(options, image=image, map=map))
 
     @overload
     def grid_sample(
-        self, image: Source, grid: Source, **options: Unpack[GridSampleKeywords]
+        self, image: Source, grid: Field, **options: Unpack[GridSampleKeywords]
     ) -> One: ...
     @overload
     def grid_sample(
-        self, image: Sources, grid: Source | Sources, **options: Unpack[GridSampleKeywords]
+        self, image: Sources, grid: Field | Sources, **options: Unpack[GridSampleKeywords]
     ) -> Many: ...
-    def grid_sample(self, image: Any, grid: Any, **options: Any) -> One | Many:
+    def grid_sample(self, image: Any, grid: Any, **options: Any) -> Any:
         """Sample an image at the (x, y), from -1 to 1, that `grid` holds for each result pixel.
 
         The coordinates are those of `torch.nn.functional.grid_sample`.
         """
-        call = Call.prepare(
-            "grid-sample", schemas.GridSampleOptions, options, image=image, grid=grid
-        )
-        return self._send(call)
+        return self._call(Op.named("grid_sample"), dict(options, image=image, grid=grid))
 
     @overload
     def transform(
@@ -87,23 +95,127 @@ class Operations(ABC, Generic[One, Many]):
     def transform(
         self, image: Sources, matrix: ArrayLike, **options: Unpack[TransformKeywords]
     ) -> Many: ...
-    def transform(self, image: Any, matrix: Any, **options: Any) -> One | Many:
+    def transform(self, image: Any, matrix: Any, **options: Any) -> Any:
         """Warp an image by a 2×3 or 3×3 matrix from source to destination, as OpenCV does.
 
-        The result has the image's size unless `width` or `height` says otherwise.
+        A volume takes 3×4. The result has the image's size unless the options give another.
         """
-        options["matrix"] = matrix
-        call = Call.prepare("transform", schemas.TransformOptions, options, image=image)
-        return self._send(call)
+        return self._call(Op.named("transform"), dict(options, image=image, matrix=matrix))
 
     @overload
     def resize(self, image: Source, **options: Unpack[ResizeKeywords]) -> One: ...
     @overload
     def resize(self, image: Sources, **options: Unpack[ResizeKeywords]) -> Many: ...
-    def resize(self, image: Any, **options: Any) -> One | Many:
+    def resize(self, image: Any, **options: Any) -> Any:
         """Resize an image to `width` and `height`, or by `scale`, antialiased as Pillow does.
 
-        Given only one of `width` and `height`, the aspect is kept.
+        Given only one side, the aspect is kept. A volume also has a `depth`.
         """
-        call = Call.prepare("resize", schemas.ResizeOptions, options, image=image)
-        return self._send(call)
+        return self._call(Op.named("resize"), dict(options, image=image))
+
+    @overload
+    def splat(
+        self,
+        image: Source,
+        flow: Field,
+        weight: Source | None = None,
+        **options: Unpack[SplatKeywords],
+    ) -> One: ...
+    @overload
+    def splat(
+        self,
+        image: Sources,
+        flow: Field | Sources,
+        weight: Source | Sources | None = None,
+        **options: Unpack[SplatKeywords],
+    ) -> Many: ...
+    def splat(self, image: Any, flow: Any, weight: Any = None, **options: Any) -> Any:
+        """Push each pixel along its flow: `image[y, x]` moves to `out[y + v, x + u]`.
+
+        `splat(frame1, flow_1_to_2)` resembles frame 2. `reduce` says how pixels that land together
+        combine; `linear` and `softmax` rank them by `weight`, which is H×W.
+        """
+        return self._call(Op.named("splat"), dict(options, image=image, flow=flow, weight=weight))
+
+    def backward(
+        self,
+        op: OpName,
+        image: Source,
+        field: Field | ArrayLike | None = None,
+        /,
+        *,
+        grad: Source,
+        weight: Source | None = None,
+        **options: Unpack[AnyOpKeywords],
+    ) -> Grads:
+        """The gradients of an op's inputs, given the gradient of its result.
+
+        Args:
+            op: The name of the op's method.
+            image: One image, or a batch along a leading axis.
+            field: The op's flow, map, grid or matrix; nothing for `resize`.
+            grad: The gradient of the loss with respect to the result, shaped as the result is.
+            weight: For `splat`.
+            options: Those of the forward call.
+        """
+        if isinstance(image, list | tuple):
+            raise TypeError("`backward` takes one image. Stack a batch along a leading axis.")
+        known = Op.named(op)
+        arguments = dict(options, image=image, grad=grad, weight=weight)
+        gradients: Grads = self._call(known, arguments | known.place(field))
+        return gradients
+
+    @overload
+    def map(
+        self,
+        op: OpName,
+        images: Stream,
+        field: Field | Stream | ArrayLike | None = None,
+        /,
+        *,
+        weight: Source | Stream | None = None,
+        concurrency: int = ...,
+        return_exceptions: Literal[False] = False,
+        **options: Unpack[AnyOpKeywords],
+    ) -> Results: ...
+    @overload
+    def map(
+        self,
+        op: OpName,
+        images: Stream,
+        field: Field | Stream | ArrayLike | None = None,
+        /,
+        *,
+        weight: Source | Stream | None = None,
+        concurrency: int = ...,
+        return_exceptions: bool,
+        **options: Unpack[AnyOpKeywords],
+    ) -> Outcomes: ...
+    def map(
+        self,
+        op: OpName,
+        images: Any,
+        field: Any = None,
+        /,
+        *,
+        weight: Any = None,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        return_exceptions: bool = False,
+        **options: Any,
+    ) -> Any:
+        """Run an op over any number of images, a few at a time, and give the results in order.
+
+        Each image is copied as it is taken, so a source may reuse one buffer.
+
+        Args:
+            op: The name of the op's method.
+            images: Any iterable, even an endless one; for `AsyncClient` also an asynchronous one.
+            field: One flow, map, grid or matrix for all, or an iterable with a field for each.
+            weight: For `splat`: one for all, or an iterable.
+            concurrency: How many images may have been taken whose results have not.
+            return_exceptions: Give a failed image's error in place of its result, and go on.
+            options: The op's own.
+        """
+        known = Op.named(op)
+        arguments = dict(options, image=images, weight=weight) | known.place(field)
+        return self._map(Series(known, arguments, concurrency, return_exceptions))

@@ -1,13 +1,15 @@
-"""What the SDK asks of a way to reach a service, and which one a URL names.
+"""What the SDK asks of a way to reach a service.
 
 A transport makes one attempt and raises a `GridwarpError` for anything but success. Validation,
 retries and uploading an evicted field again are the clients' work.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeAlias
+from urllib.parse import urlsplit
 
 from gridwarp._errors import InvalidInputError, UnavailableError
 
@@ -35,13 +37,13 @@ class Transport(Protocol):
 
     def run(self, op: str, parts: Parts, options: Form) -> Reply: ...
 
+    def backward(self, op: str, parts: Parts, options: Form) -> Reply: ...
+
+    def store_field(self, content: bytes, options: Form) -> str: ...
+
 
 class Connection(Transport, Protocol):
     """A transport to a remote server."""
-
-    def backward(self, op: str, parts: Parts, options: Form) -> Reply: ...
-
-    def store_field(self, content: bytes) -> str: ...
 
     def close(self) -> None: ...
 
@@ -53,7 +55,7 @@ class AsyncConnection(Protocol):
 
     async def backward(self, op: str, parts: Parts, options: Form) -> Reply: ...
 
-    async def store_field(self, content: bytes) -> str: ...
+    async def store_field(self, content: bytes, options: Form) -> str: ...
 
     async def close(self) -> None: ...
 
@@ -79,6 +81,25 @@ class Endpoint:
             starts = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
             detail = f"The URL {self.url!r} must start with one of {starts}."
             raise InvalidInputError(detail, code="invalid_url")
+        try:
+            address = urlsplit(self.url)
+            host, _ = address.hostname, address.port
+        except ValueError:
+            host = None
+        if not host:
+            detail = f"The URL {self.url!r} needs a host and perhaps a port, as in localhost:8000."
+            raise InvalidInputError(detail, code="invalid_url")
+        if self.timeout is not None and not self.timeout > 0:
+            raise _invalid("`timeout` must be above 0, or None for no limit.")
+        # The libraries would refuse such a header too, and quote the key in doing so.
+        if self.api_key and not re.fullmatch(r"[!-~]+", self.api_key):
+            raise _invalid("`api_key` holds a space, a line break or a character beyond ASCII.")
+        if self.key_file and not self.cert_file:
+            raise _invalid("`key_file` is the key to `cert_file`. Give that too.")
+        for file in filter(None, (self.ca_file, self.cert_file, self.key_file)):
+            if not self.is_secure:
+                raise _invalid(f"{file} is for TLS, so the URL must be https:// or grpcs://.")
+            file.stat()  # ssl's own error leaves out the name.
 
     @property
     def scheme(self) -> str:
@@ -99,3 +120,7 @@ class Endpoint:
     def unreachable(self, cause: object) -> UnavailableError:
         detail = f"Cannot reach {self.url} ({cause}). Check that `gridwarp serve` is running there."
         return UnavailableError(detail, code="unreachable")
+
+
+def _invalid(detail: str) -> InvalidInputError:
+    return InvalidInputError(detail, code="invalid_option")

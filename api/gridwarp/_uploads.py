@@ -2,7 +2,9 @@
 
 import io
 import os
+import re
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
@@ -22,7 +24,7 @@ Source: TypeAlias = Union[
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_DEPTH = slice(24, 25)
-_JPEG_SIGNATURE = b"\xff\xd8\xff"
+_JPEG_WEBP_GIF_OR_BMP = re.compile(rb"\xff\xd8\xff|RIFF....WEBP|GIF8|BM", re.DOTALL)
 _PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _PIL_ARRAY_MODES = ("F", "I", "I;16B", "I;16L")
 
@@ -33,14 +35,44 @@ class Upload:
 
     content: bytes
     picture_dtype: type[np.uint8 | np.uint16] | None = None
-    """The depth of a PNG or JPEG, which tells what is white in a float result."""
+    """The depth of a picture, which tells what is white in a float result."""
     shape: tuple[int, ...] | None = None
     """The shape of an array or tensor."""
     bfloat16: bool = False
     """Whether the values were bf16, which npy carries as float32."""
 
 
-def to_upload(source: Source, part: str) -> Upload:
+class StoredField:
+    """A flow, map or grid that a server holds, so that calls need not carry it.
+
+    `store_field` creates these. The handle keeps a copy of the field, which any client uploads
+    again when its server turns out not to have it.
+
+    Attributes:
+        id: The server's name for the field, a hash of its content: REST's `field_id`.
+    """
+
+    def __init__(self, id: str, upload: Upload, options: Mapping[str, str]) -> None:
+        self.id = id
+        self._upload = upload
+        self._options = options
+
+    def __repr__(self) -> str:
+        return f"<gridwarp.StoredField: {self.id}, {len(self._upload.content):,} bytes>"
+
+
+def is_source(value: object) -> bool:
+    """Whether this is one image or field, although it may well be iterable."""
+    return (
+        isinstance(value, str | os.PathLike | bytes | bytearray | memoryview | np.ndarray)
+        or _is_instance(value, "torch", "Tensor")
+        or _is_instance(value, "PIL.Image", "Image")
+    )
+
+
+def to_upload(source: Source | Upload, part: str) -> Upload:
+    if isinstance(source, Upload):
+        return source
     if isinstance(source, str | os.PathLike):
         return _from_file(Path(source).read_bytes())
     if isinstance(source, bytes | bytearray | memoryview):
@@ -65,7 +97,7 @@ def _is_instance(value: object, module: str, name: str) -> bool:
 def _from_file(content: bytes) -> Upload:
     if content.startswith(_PNG_SIGNATURE):
         return Upload(content, np.uint16 if content[_PNG_DEPTH] == b"\x10" else np.uint8)
-    return Upload(content, np.uint8 if content.startswith(_JPEG_SIGNATURE) else None)
+    return Upload(content, np.uint8 if _JPEG_WEBP_GIF_OR_BMP.match(content) else None)
 
 
 def _from_array(array: NDArray[Any], part: str, *, bfloat16: bool = False) -> Upload:

@@ -1,16 +1,13 @@
 """The commands and their arguments."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from gridwarp import _files
-from gridwarp._calls import Call, Transport
-from gridwarp._cli import services
-from gridwarp._cli.flags import flags_from
-from gridwarp._schemas import ResizeOptions, WarpOptions
+from gridwarp._cli import jobs, services
+from gridwarp._cli.flags import flags_of
+from gridwarp._cli.services import Backend, Device, Threads
 
 app = typer.Typer(
     help="Warp and resize images on GPUs and CPUs.",
@@ -20,72 +17,69 @@ app = typer.Typer(
     rich_markup_mode=None,  # Loading rich would double the time that --help takes.
 )
 
-Image = Annotated[Path, typer.Argument(help="The image: PNG, JPEG, npy or npz.")]
-Flow = Annotated[Path, typer.Argument(help="The flow: .flo, npy or npz.")]
-Output = Annotated[
-    Path, typer.Option("--output", "-o", help="The file to write: .png, .jpg, .npy or .npz.")
-]
-Url = Annotated[
-    str | None, typer.Option(help="A server to send the job to. Left out, the job runs here.")
+Image = Annotated[Path, typer.Argument(help="An image or a volume, or a folder of them.")]
+Field = Annotated[Path, typer.Argument(help="One file for all images, or a folder with one each.")]
+Weight = Annotated[
+    Path | None, typer.Option(help="Each pixel's importance, H×W: a file, or a folder.")
 ]
 Host = Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")]
-Port = Annotated[int | None, typer.Option(help="The port to listen on. Default: 8000.")]
-Device = Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda or cuda:N,...")]
-Backend = Annotated[str | None, typer.Option(help="auto (the default), triton, cpu or reference.")]
-Threads = Annotated[int | None, typer.Option(help="Threads for the CPU kernels.")]
+Port = Annotated[int | None, typer.Option(help="The port for REST. Default: 8000.")]
+GrpcPort = Annotated[int | None, typer.Option(help="The port for gRPC. Default: 50051.")]
 
 
 @app.command()
 def serve(
     host: Host = None,
     port: Port = None,
+    grpc_port: GrpcPort = None,
     device: Device = None,
     backend: Backend = None,
     threads: Threads = None,
 ) -> None:
     """Run the server. Each setting is also a GRIDWARP_* variable, such as GRIDWARP_PORT."""
-    services.serve(host=host, port=port, device=device, backend=backend, threads=threads)
+    services.serve(
+        host=host, port=port, grpc_port=grpc_port, device=device, backend=backend, threads=threads
+    )
 
 
 @app.command()
-@flags_from(WarpOptions)
-def warp(
-    image: Image,
-    flow: Flow,
-    output: Output,
-    url: Url = None,
-    device: Device = None,
-    backend: Backend = None,
-    threads: Threads = None,
-    **options: Any,
-) -> None:
-    """Warp an image by an optical flow: out[y, x] = image[y + v, x + u]."""
-    call = Call.prepare("warp", WarpOptions, _for(output, options), image=image, flow=flow)
-    _run(call, output, services.open_service(url, device=device, backend=backend, threads=threads))
+@flags_of(jobs.run)
+def warp(image: Image, flow: Field, **flags: Any) -> None:
+    """Warp an image by an optical flow. The result is out[y, x] = image[y + v, x + u]."""
+    jobs.run("warp", {"image": image, "flow": flow}, **flags)
 
 
 @app.command()
-@flags_from(ResizeOptions)
-def resize(
-    image: Image,
-    output: Output,
-    url: Url = None,
-    device: Device = None,
-    backend: Backend = None,
-    threads: Threads = None,
-    **options: Any,
-) -> None:
+@flags_of(jobs.run)
+def remap(image: Image, map: Field, **flags: Any) -> None:
+    """Sample an image at a map's pixel coordinates. The result has the map's size."""
+    jobs.run("remap", {"image": image, "map": map}, **flags)
+
+
+@app.command()
+@flags_of(jobs.run)
+def grid_sample(image: Image, grid: Field, **flags: Any) -> None:
+    """Sample an image at a grid's coordinates. They run from -1 to 1, as in PyTorch."""
+    jobs.run("grid_sample", {"image": image, "grid": grid}, **flags)
+
+
+@app.command()
+@flags_of(jobs.run)
+def transform(image: Image, **flags: Any) -> None:
+    """Warp an image by an affine or perspective --matrix."""
+    jobs.run("transform", {"image": image}, **flags)
+
+
+@app.command()
+@flags_of(jobs.run)
+def resize(image: Image, **flags: Any) -> None:
     """Resize an image to --width and --height, or by --scale."""
-    call = Call.prepare("resize", ResizeOptions, _for(output, options), image=image)
-    _run(call, output, services.open_service(url, device=device, backend=backend, threads=threads))
+    jobs.run("resize", {"image": image}, **flags)
 
 
-def _for(output: Path, options: dict[str, Any]) -> dict[str, Any]:
-    """Have the service write the output's own format, so that the result is encoded once."""
-    return options | {"format": options["format"] or _files.format_of(output)}
-
-
-def _run(call: Call, output: Path, service: AbstractContextManager[Transport]) -> None:
-    with service as transport:
-        reply = transport.run(call.op, call.parts, call.options.to_form())
-    _files.write_whole(output, reply.content)
+@app.command()
+@flags_of(jobs.run)
+def splat(image: Image, flow: Field, weight: Weight = None, **flags: Any) -> None:
+    """Push each pixel along a flow. It moves from image[y, x] to out[y + v, x + u]."""
+    weights = {"weight": weight} if weight else {}
+    jobs.run("splat", {"image": image, "flow": flow, **weights}, **flags)

@@ -1,31 +1,39 @@
 """Give a command a flag for each option in its op's schema, so that the two cannot drift apart."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from typing import Annotated, Any, Literal, get_args, get_origin
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 from pydantic.fields import FieldInfo
 
+from gridwarp._calls import Op
 from gridwarp._schemas import Options, spell
+from gridwarp._schemas.spelling import choices_of
 
 Command = Callable[..., None]
 
-_CLI_DESCRIPTIONS = {"format": "The result's format. Left out, the output's name tells."}
+_CLI_DESCRIPTIONS = {
+    "format": "The result's format. Left out, the output's name tells, or in a folder the image's."
+}
 
 
-def flags_from(schema: type[Options]) -> Callable[[Command], Command]:
-    """Show typer the command's `**options` as one keyword for each field of `schema`.
+def flags_of(runner: Command) -> Callable[[Command], Command]:
+    """Show typer a command's `**flags` as the options of the op it is named after, and `runner`'s.
 
-    Values arrive as a form would carry them, or as None, and the schema validates them.
+    Options arrive as a form would carry them, or as None, and the schema validates them.
     """
+    shared = inspect.signature(runner).parameters.values()
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        flags = [_flag(name, field) for name, field in schema.model_fields.items()]
+        fields = Op.named(command.__name__).schema.model_fields
         # The op's own options come before those that every op has.
-        flags.sort(key=lambda flag: flag.name in Options.model_fields)
+        names = sorted(fields, key=lambda name: name in Options.model_fields)
+        flags = [_flag(name, fields[name]) for name in names]
+        flags += [p for p in shared if p.kind is p.KEYWORD_ONLY]
+        flags.sort(key=lambda flag: flag.default is not flag.empty)
         vars(command)["__signature__"] = signature.replace(parameters=own + flags)
         return command
 
@@ -35,20 +43,13 @@ def flags_from(schema: type[Options]) -> Callable[[Command], Command]:
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     is_switch = field.annotation is bool
     description = _CLI_DESCRIPTIONS.get(name, field.description or "")
-    if choices := ", ".join(_choices(field.annotation)):
+    if choices := ", ".join(choices_of(field.annotation)):
         description += f" Choices: {choices}."
     if not field.is_required() and field.default is not None:
         description += f" Default: {spell(field.default)}."
     option = typer.Option(help=description)
     annotation: Any = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+    default = inspect.Parameter.empty if field.is_required() else None
     return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
     )
-
-
-def _choices(annotation: object) -> Iterator[str]:
-    if get_origin(annotation) is Literal:
-        yield from get_args(annotation)
-    else:
-        for argument in get_args(annotation):
-            yield from _choices(argument)

@@ -1,35 +1,63 @@
 """Reach a service: a remote one, or the server's own code, which is loaded only when needed."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
-from gridwarp._calls import Transport
-from gridwarp._client import connect
+import typer
+
 from gridwarp._errors import GridwarpError, InvalidInputError
+from gridwarp._sending import DEFAULT_RETRIES, Sender, connect
+from gridwarp._transport import Endpoint
+
+Url = Annotated[
+    str | None,
+    typer.Option(help="A server to send the work to: http(s):// or grpc(s)://. Default: run here."),
+]
+ApiKey = Annotated[str | None, typer.Option(envvar="GRIDWARP_API_KEY", help="The server's key.")]
+CaFile = Annotated[Path | None, typer.Option(help="PEM certificates to trust for the server.")]
+Timeout = Annotated[
+    float | None, typer.Option(help="Seconds to wait for the server's answer. Default: no limit.")
+]
+Device = Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda or cuda:N,...")]
+Backend = Annotated[str | None, typer.Option(help="auto (the default), triton, cpu or reference.")]
+Threads = Annotated[int | None, typer.Option(help="Threads for the CPU kernels.")]
 
 # Only worker processes import these, so their absence would otherwise surface late and obscurely.
 _WORKER_PACKAGES = ("torch", "numba")
 
 
 def serve(**settings: Any) -> None:
-    with _server_extra("serving"):
+    with server_extra("serving"):
         from gridwarp_service._serve import serve
     serve(**_given(settings))
 
 
-def open_service(url: str | None, **settings: Any) -> AbstractContextManager[Transport]:
+@contextmanager
+def open_service(
+    url: str | None,
+    api_key: str | None,
+    ca_file: Path | None,
+    timeout: float | None,
+    **settings: Any,
+) -> Iterator[Sender]:
     """The server at `url`, or without one a service of our own with these settings."""
     settings = _given(settings)
     if url is None:
-        with _server_extra("running without --url"):
+        if ca_file or timeout is not None:
+            raise InvalidInputError("--ca-file and --timeout are for a server. Give its --url.")
+        with server_extra("running without --url"):
             from gridwarp_service._local import LocalService
-        return LocalService(**settings)
-    if settings:
+        with LocalService(**settings) as service:
+            yield Sender(service, DEFAULT_RETRIES)
+    elif settings:
         name = next(iter(settings))
         raise InvalidInputError(f"--{name} is the server's to choose. Leave it out with --url.")
-    return closing(connect(url, timeout=None))
+    else:
+        with closing(connect(Endpoint(url, timeout, api_key, ca_file))) as connection:
+            yield Sender(connection, DEFAULT_RETRIES)
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
@@ -38,7 +66,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
-def _server_extra(purpose: str) -> Iterator[None]:
+def server_extra(purpose: str) -> Iterator[None]:
     detail = f"{purpose} needs the `server` extra: pip install 'gridwarp[server]'"
     if not all(map(find_spec, _WORKER_PACKAGES)):
         raise GridwarpError(detail, code="missing_extra")
