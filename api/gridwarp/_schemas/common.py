@@ -20,6 +20,8 @@ from gridwarp._schemas.spelling import choices_of, read_choice, read_list, read_
 __all__ = [
     "MAX_SIDE",
     "Disparity",
+    "FieldOptions",
+    "FlowViewOptions",
     "Format",
     "Layout",
     "Mode",
@@ -102,7 +104,25 @@ class Schema(BaseModel):
         return value.strip() if isinstance(value, str) else value
 
 
-class Options(Schema):
+class FieldOptions(Schema):
+    """What settles how a flow, map or grid is read, where its file leaves doubt."""
+
+    field_key: str | None = None
+    """Which array of an npz, safetensors or HDF5 file is the flow, map or grid."""
+    vector_axis: VectorAxis | None = None
+    """Where a flow, map or grid has its vectors, needed where its shape leaves doubt."""
+
+
+class FlowViewOptions(FieldOptions):
+    """Options of `flow-view`: hue shows a vector's direction, and saturation its length."""
+
+    max_flow: Annotated[FiniteFloat, Field(gt=0)] | None = None
+    """The length, in pixels, that is drawn fully saturated. Left out, it is the longest."""
+    disparity: Disparity | None = None
+    """Reads a one-channel field as disparity: `left` is u = -d, `right` is u = d."""
+
+
+class Options(FieldOptions):
     """What every op takes: how to read its files and how to write the result."""
 
     precision: Precision = "auto"
@@ -123,10 +143,6 @@ class Options(Schema):
     """Weigh a picture's colours by its alpha while filtering, so hidden colour leaves no halo."""
     image_key: str | None = None
     """Which array of an npz or safetensors file is the image, where it holds several."""
-    field_key: str | None = None
-    """Which array of an npz, safetensors or HDF5 file is the flow, map or grid."""
-    vector_axis: VectorAxis | None = None
-    """Where a flow, map or grid has its vectors, needed where its shape leaves doubt."""
 
     @field_validator("range")
     @classmethod
