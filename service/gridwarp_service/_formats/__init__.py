@@ -1,9 +1,9 @@
-"""Files in and files out: PNG, JPEG, npy, npz and .flo, recognised by content.
+"""Files in and files out: pictures, tensors and flows, recognised by content.
 
 Reading and writing each take two steps, so that a request is refused before it costs anything::
 
-    image = probe_image(data, layout=options.layout)    # headers only; check limits on .nbytes
-    flow = probe_field(data, "flow", image_size=image.size)
+    image = probe_image(data, "image", options)         # headers only; check limits on .nbytes
+    flow = probe_field(data, "flow", options, image_size=image.size)
     output = plan_output(image, options, size=image.size, batch=max(image.batch, flow.batch))
 
     if image.offset is None:                            # else the values lie at data[offset:]
@@ -17,11 +17,39 @@ kernels' order, N×C×[D×]H×W for images and N×[D×]H×W×V for fields. They 
 caller decides where memory comes from. bf16 is `ml_dtypes.bfloat16`, which makes every dtype's
 `name` the name of the same dtype in torch.
 
+A picture with alpha is decoded to premultiplied floats, and `encode` undoes that. So a kernel
+takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
+
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.
 """
 
-from gridwarp_service._formats.inputs import Input, probe_field, probe_image
+from gridwarp_service._formats.inputs import (
+    Input,
+    check_orientation,
+    probe_field,
+    probe_image,
+    probe_weight,
+)
 from gridwarp_service._formats.layouts import Strided
-from gridwarp_service._formats.outputs import Output, plan_output
+from gridwarp_service._formats.outputs import Output, encode_arrays, plan_output, reply_headers
+from gridwarp_service._formats.stored import Stored
+from gridwarp_service._formats.summary import summarise
+from gridwarp_service._formats.wheel import flow_view
+from gridwarp_service._formats.writable import media_type
 
-__all__ = ["Input", "Output", "Strided", "plan_output", "probe_field", "probe_image"]
+__all__ = [
+    "Input",
+    "Output",
+    "Stored",
+    "Strided",
+    "check_orientation",
+    "encode_arrays",
+    "flow_view",
+    "media_type",
+    "plan_output",
+    "probe_field",
+    "probe_image",
+    "probe_weight",
+    "reply_headers",
+    "summarise",
+]

@@ -7,7 +7,6 @@ import numpy as np
 from gridwarp_service._formats import raw
 from gridwarp_service._formats.stored import Stored, damaged
 
-SIGNATURE = b"PIEH"
 _HEADER = struct.Struct("<4xii")
 
 

@@ -1,25 +1,19 @@
-"""Recognise an uploaded file and describe it as an image or a field."""
+"""Describe an uploaded file as an image or a field."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gridwarp._errors import InvalidInputError
-from gridwarp_service._formats import flo, jpeg, layouts, npy, npz, png
+from gridwarp._schemas import FieldOptions, Options
+from gridwarp_service._formats import alpha, exif, kitti, layouts, pfm, recognition
 from gridwarp_service._formats.stored import Stored, unsupported
 
-_Reader = Callable[[memoryview, str], Stored]
-
-_READERS: dict[bytes, _Reader] = {
-    png.SIGNATURE: png.probe,
-    jpeg.SIGNATURE: jpeg.probe,
-    npy.SIGNATURE: npy.probe,
-    npz.SIGNATURE: npz.probe,
-    flo.SIGNATURE: flo.probe,
-}
-_IMAGE_CURE = "Send an image as PNG, JPEG, npy or npz"
-_FIELD_CURE = "Send a field as .flo, npy or npz"
+_DEFAULTS = Options()
+_IMAGE_CURE = "Send an image as PNG, JPEG, WebP, AVIF, TIFF, BMP, GIF, PFM, npy, npz or safetensors"
+_FIELD_CURE = "Send a field as .flo, .flo5, KITTI PNG, PFM, float TIFF, npy, npz or safetensors"
 _WIDER_DTYPES = {"uint32": "int64", "uint64": "int64 or float64"}
 
 
@@ -33,7 +27,13 @@ class Input(layouts.Strided):
     part: str
     layout: str
     """The axes as the file has them, such as `HWC`. In a field, C is the vector."""
+    axes: str
+    """The axes as `view` presents them."""
     stored: Stored
+    file_dtype: np.dtype[Any]
+    """The dtype that the caller sent. A premultiplied picture's `dtype` is a float instead."""
+    turned_by: int = 1
+    """The EXIF orientation that was applied."""
 
     @property
     def format(self) -> str:
@@ -46,67 +46,201 @@ class Input(layouts.Strided):
     @property
     def channels(self) -> int:
         """An image's channels, or the components of a field's vectors."""
-        return self._extent("C")
+        return self.shape[self.axes.index("C")]
 
     @property
     def size(self) -> tuple[int, ...]:
         """([depth,] height, width)."""
-        return tuple(map(self._extent, layouts.spatial_axes(self.layout)))
+        return tuple(self.shape[self.axes.index(a)] for a in layouts.spatial_axes(self.layout))
 
     @property
     def offset(self) -> int | None:
         """Where the values lie ready and aligned in the probed buffer; None if they do not."""
         return self.stored.offset
 
+    @property
+    def is_premultiplied(self) -> bool:
+        return self.dtype != self.file_dtype
+
     def decode_into(self, buffer: memoryview) -> None:
         """Write the values to the first `nbytes` of `buffer`, where `view` finds them."""
         self.stored.decode(buffer[: self.nbytes])
 
-    def _extent(self, axis: str) -> int:
-        return self.stored.shape[self.layout.index(axis)] if axis in self.layout else 1
+    def load(self) -> NDArray[Any]:
+        """Decode into a new array."""
+        buffer = np.empty(self.nbytes, np.uint8).data
+        self.decode_into(buffer)
+        return self.view(buffer)
+
+    def fill(self, values: tuple[float, ...]) -> tuple[float, ...]:
+        """The `fill` option in the terms of the decoded image."""
+        if not (self.is_premultiplied and any(values)):
+            return values
+        pixel = np.full((1, self.channels), values, np.float64)
+        alpha.weigh(pixel)
+        return tuple(pixel[0].tolist())
+
+    def as_stored(self, array: NDArray[Any]) -> NDArray[Any]:
+        """View an array of this input's shape, such as its gradient, in the file's layout."""
+        return layouts.to_layout(array, self.axes, self.layout)
 
 
-def probe_image(data: memoryview, part: str = "image", *, layout: str | None = None) -> Input:
-    """Describe an image from its headers. `layout` names a tensor's axes; pictures ignore it."""
-    stored = _probe(data, part, _IMAGE_CURE)
+def probe_image(
+    data: memoryview,
+    part: str = "image",
+    options: Options = _DEFAULTS,
+    *,
+    plain: bool = False,
+    layout: str | None = None,
+) -> Input:
+    """Describe an image from its headers.
+
+    Args:
+        data: The file.
+        part: What refusals call it.
+        options: How to read it. `mode` and the result's format decide about alpha and palettes.
+        plain: Takes a picture's channels as plain data: not premultiplied, and never indices.
+        layout: Names the axes in place of `options.layout`.
+    """
+    copies = getattr(options, "mode", None) == "nearest"
+    is_main = part.startswith("image")
+    stored = recognition.probe(
+        data,
+        part,
+        _IMAGE_CURE,
+        key=options.image_key if is_main else None,
+        key_option="image_key" if is_main else None,
+        indices=copies and not plain and _can_return_indices(options),
+    )
     if stored.format == "flo":
         raise unsupported(part, "a .flo file, which holds a flow", _IMAGE_CURE)
-    if wider := _WIDER_DTYPES.get(stored.dtype.name):
-        raise unsupported(part, f"an array of {stored.dtype}", f"Convert it to {wider}")
-    layout = stored.layout or layouts.resolve_image_layout(stored.shape, layout, part)
-    return _arrange(stored, part, layout, layouts.image_axes(layout))
+    _check_dtype(stored, part)
+
+    stored = _with_layout(stored, layout or options.layout, part)
+    file_dtype, turned_by = stored.dtype, 1
+    if picture := stored.picture:
+        turned_by = picture.orientation if options.exif_orientation else 1
+        stored = exif.upright(stored, turned_by)
+        if picture.alpha and options.premultiply and not (copies or plain):
+            stored = alpha.premultiplied(stored, wide=options.precision == "fp64")
+    assert stored.layout
+    image = _arrange(stored, part, stored.layout, layouts.image_axes(stored.layout))
+    return replace(image, file_dtype=file_dtype, turned_by=turned_by)
 
 
-def probe_field(data: memoryview, part: str, *, image_size: tuple[int, ...]) -> Input:
+def probe_field(
+    data: memoryview | Stored,
+    part: str,
+    options: FieldOptions = _DEFAULTS,
+    *,
+    image_size: tuple[int, ...] | None,
+) -> Input:
     """Describe a flow, map or grid from its headers.
 
     `image_size` tells how many components a vector has, and settles which axis is the vector's.
-    The field may have another size, or a single component: those are the op's to judge.
+    The field may have another size, or a single component: those are the op's to judge. With no
+    image yet the axes are provisional: probe the result's `stored` again when there is one.
     """
-    stored = _probe(data, part, _FIELD_CURE)
-    if stored.format in ("png", "jpeg"):
-        raise unsupported(part, f"a {stored.format.upper()} picture, not vectors", _FIELD_CURE)
-    if stored.dtype == np.bool_:
-        raise unsupported(part, "an array of bool", "Send vectors as floats or integers")
-    if stored.layout and len(image_size) != 2:
+    if isinstance(data, Stored):
+        stored = data
+    else:
+        key = options.field_key
+        stored = recognition.probe(data, part, _FIELD_CURE, key=key, key_option="field_key")
+    is_flat = image_size is None or len(image_size) == 2
+    stored = _as_vectors(stored, part, is_flat)
+    layout = stored.layout or layouts.resolve_field_layout(
+        stored.shape, image_size, options.vector_axis, part, provisional=image_size is None
+    )
+    if options.vector_axis:
+        stored = replace(stored, layout=layout)
+    if image_size is not None and len(layouts.spatial_axes(layout)) != len(image_size):
+        if is_flat:
+            raise unsupported(part, "a 3-D field, but the image is no volume", "Send H×W×2")
         raise unsupported(part, "a 2-D flow, but the image is a volume", "Send D×H×W×3 as npy")
-    layout = stored.layout or layouts.resolve_field_layout(stored.shape, image_size, part)
     return _arrange(stored, part, layout, layouts.field_axes(layout))
 
 
-def _probe(data: memoryview, part: str, cure: str) -> Stored:
-    for signature, read in _READERS.items():
-        if data[: len(signature)] == signature:
-            stored = read(data, part)
-            if stored.nbytes == 0:
-                raise InvalidInputError(
-                    f"`{part}` has shape {stored.shape}. Every axis needs at least one element.",
-                    code="empty_input",
-                )
-            return stored
-    raise unsupported(part, "in no format that gridwarp reads" if data else "empty", cure)
+def probe_weight(
+    data: memoryview, part: str, image_size: tuple[int, ...], options: Options = _DEFAULTS
+) -> Input:
+    """Describe one value for each pixel, N×[D×]H×W×1, from an array or a grey picture."""
+    stored = recognition.probe(data, part, _IMAGE_CURE)
+    _check_dtype(stored, part)
+    if stored.picture and stored.layout and options.exif_orientation:
+        stored = exif.upright(stored, stored.picture.orientation)
+    layout = layouts.resolve_weight_layout(stored.shape, image_size, part)
+    return _arrange(stored, part, layout, layouts.field_axes(layout))
+
+
+def check_orientation(image: Input, flow: Input, options: Options) -> None:
+    """Refuse a flow that has the size of the picture in its other orientation only."""
+    picture = image.stored.picture
+    if picture is None or not exif.swaps_sides(picture.orientation):
+        return
+    *depth, height, width = image.size
+    if height == width or flow.size != (*depth, width, height):
+        return
+    if options.exif_orientation:
+        fits, now, cure = "as stored", "once upright", "Set `exif_orientation=false`"
+    else:
+        fits, now, cure = "once upright", "as stored", "Leave `exif_orientation` on"
+    raise InvalidInputError(
+        f"`{flow.part}` is {height}×{width}, which fits `{image.part}` only {fits}: its EXIF "
+        f"orientation is {picture.orientation}, and it is {width}×{height} {now}. "
+        f"{cure}, or compute the flow on the image {now}.",
+        code="size_mismatch",
+    )
+
+
+def _check_dtype(stored: Stored, part: str) -> None:
+    if wider := _WIDER_DTYPES.get(stored.dtype.name):
+        raise unsupported(part, f"an array of {stored.dtype}", f"Convert it to {wider}")
+
+
+def _can_return_indices(options: Options) -> bool:
+    masks_into_alpha = options.mask and options.format in (None, "png", "tiff")
+    return not (options.format in ("jpeg", "webp") or options.range or masks_into_alpha)
+
+
+def _with_layout(stored: Stored, named: str | None, part: str) -> Stored:
+    """Settle the axes. A format that fixes them overrules `named`; a TIFF only suggests them."""
+    if stored.format == "tiff" and named not in (None, stored.layout):
+        is_one_page = stored.layout in ("HW", "HWC", "CHW")
+        if not is_one_page or len(named) == len(stored.shape):
+            stored = replace(stored, layout=None)
+    if stored.layout:
+        return stored
+    if stored.format == "tiff" and named is None:
+        raise InvalidInputError(
+            f"`{part}` is a TIFF of shape {stored.shape} that does not say which axis is which. "
+            "Set `layout`, such as HWC for channels or DHW for a volume.",
+            code="ambiguous_layout",
+        )
+    layout = layouts.resolve_image_layout(stored.shape, named, part)
+    return replace(stored, layout=layout, picture=None)
+
+
+def _as_vectors(stored: Stored, part: str, is_flat: bool) -> Stored:
+    """Decode the formats that dress vectors up as pictures, and refuse real pictures."""
+    if stored.format == "pfm":
+        return pfm.as_field(stored, part)
+    if stored.format == "png" and stored.dtype == np.uint16:
+        return kitti.as_field(stored, part)
+    is_rgb_array = is_flat and len(stored.shape) == 3 and stored.shape[0] > 2 < stored.shape[2] <= 4
+    if stored.dtype == np.uint8 and (stored.picture or is_rgb_array):
+        raise unsupported(
+            part,
+            f"an 8-bit {stored.format.upper()} picture: a visualisation, from which the vectors "
+            "cannot be recovered",
+            _FIELD_CURE,
+        )
+    if stored.dtype == np.bool_ or (stored.picture and stored.dtype.kind == "u"):
+        what = f"{'a picture' if stored.picture else 'an array'} of {stored.dtype}"
+        raise unsupported(part, what, "Send vectors as floats or signed integers")
+    # TIFF writers spread a vector over samples or pages as they please, so the shape must tell.
+    return replace(stored, layout=None, picture=None) if stored.picture else stored
 
 
 def _arrange(stored: Stored, part: str, layout: str, axes: str) -> Input:
     shape, strides = layouts.rearrange(stored.shape, layout, axes, stored.order)
-    return Input(stored.dtype, shape, strides, part, layout, stored)
+    return Input(stored.dtype, shape, strides, part, layout, axes, stored, stored.dtype)

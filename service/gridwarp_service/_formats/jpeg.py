@@ -1,10 +1,12 @@
-"""8-bit grey and colour JPEG, through libjpeg-turbo.
+"""8-bit grey, colour and CMYK JPEG, through libjpeg-turbo.
 
 libjpeg only warns about data that is cut short or corrupt, and fills the gap with grey. simplejpeg
-is the binding that turns those warnings into errors.
+is the binding that turns those warnings into errors; a warning stands only if pixels are missing.
 """
 
-import re
+import struct
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import imagecodecs
@@ -12,54 +14,107 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from gridwarp._errors import RequestError
-from gridwarp_service._formats.stored import Stored, damaged, unsupported
+from gridwarp_service._formats import cmyk, exif
+from gridwarp_service._formats import jpeg_segments as segments
+from gridwarp_service._formats.jpeg_segments import Segment
+from gridwarp_service._formats.stored import (
+    Picture,
+    Stored,
+    blaming_the_file,
+    damaged,
+    filled_by,
+    picture_axes,
+    unsupported,
+)
 
-SIGNATURE = b"\xff\xd8\xff"
 MAX_SIDE = 65_500
 
-_END_MARKER = b"\xff\xd9"
-_SPARE_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+_FRAME = struct.Struct(">BHHB")
+_COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
+_FIRST_ARITHMETIC_FRAME = 0xC9
+_MAX_PIXELS_PER_BYTE = 8 * 64  # Huffman coding spends at least a bit on each block.
+_PROFILE_PREFIX = b"ICC_PROFILE\0"
+_PROFILE_PIECE_BYTES = 65_519
+_MAX_PROFILE_PIECES = 255
 
 
 def probe(data: memoryview, part: str) -> Stored:
-    try:
-        height, width, colourspace, _ = simplejpeg.decode_jpeg_header(data)
-    except (ValueError, KeyError) as error:
-        raise _refusal(part, error) from None
-    if colourspace in ("CMYK", "YCCK"):
-        raise unsupported(part, "a CMYK JPEG", "Convert it to RGB")
-    grey = colourspace == "Gray"
-    shape = (height, width) if grey else (height, width, 3)
+    header = list(takewhile(lambda segment: segment.marker != segments.SCAN, segments.read(data)))
+    frame = next((segment for segment in header if segment.marker in segments.FRAMES), None)
+    if frame is None or len(frame.content) < _FRAME.size:
+        raise damaged(part, "JPEG", "it has no frame header")
+    bits, height, width, components = _FRAME.unpack_from(frame.content)
+    if bits != 8 or components not in _COLOURSPACES:
+        what = f"a JPEG with {components} channels of {bits} bits"
+        raise unsupported(part, what, "Send it as PNG or as 8-bit JPEG")
+    if frame.marker < _FIRST_ARITHMETIC_FRAME and height * width > len(data) * _MAX_PIXELS_PER_BYTE:
+        raise damaged(part, "JPEG", f"it is too short to hold {width}×{height} pixels")
 
-    def decode(out: memoryview) -> None:
-        try:
-            _decode(data, "GRAY" if grey else "RGB", out)
-        except ValueError as error:
-            raise _refusal(part, error) from None
+    colourspace = _COLOURSPACES[components]
+    pieces = sorted(_find(header, segments.PROFILE, _PROFILE_PREFIX))
+    profile = b"".join(piece[2:] for piece in pieces) or None
+    orientation = exif.read_orientation(next(iter(_find(header, segments.EXIF, exif.PREFIX)), b""))
 
-    return Stored("jpeg", np.dtype(np.uint8), shape, decode, layout="HWC"[: len(shape)])
+    def fill(out: NDArray[Any]) -> None:
+        with blaming_the_file(part, "JPEG"):
+            if colourspace == "CMYK":
+                # Adobe's files, and so everyone's, hold inks inverted.
+                inverted = _decode(data, colourspace, np.empty((height, width, 4), np.uint8))
+                out[...] = cmyk.to_rgb(~inverted, profile)
+            else:
+                _decode(data, colourspace, out)
+
+    picture = Picture(orientation=orientation, profile=None if colourspace == "CMYK" else profile)
+    shape, layout = picture_axes(height, width, min(components, 3))
+    return filled_by(fill, "jpeg", np.uint8, shape, layout, picture)
 
 
-def encode(pixels: NDArray[Any], quality: int) -> bytes:
+def encode(pixels: NDArray[Any], quality: int, profile: bytes | None) -> bytes:
     """Write H×W×1 or H×W×3 pixels of 8 bits; colour is subsampled 4:2:0, as most writers do."""
     # simplejpeg's encoder gives other pixels than Pillow's at the same quality; this one does not.
-    return bytes(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), quality))
+    file = memoryview(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), quality))
+    after_jfif = next(segments.read(file)).end
+    return b"".join((file[:after_jfif], *_profile_segments(profile or b""), file[after_jfif:]))
 
 
-def _decode(data: memoryview, colourspace: str, out: memoryview) -> None:
+def _decode(data: memoryview, colourspace: str, out: NDArray[Any]) -> NDArray[Any]:
+    def run(file: bytes | memoryview, into: NDArray[Any], strict: bool) -> NDArray[Any]:
+        decoded = simplejpeg.decode_jpeg(file, colourspace, buffer=into, strict=strict)
+        if decoded.size != into.size:
+            raise ValueError("its frame headers disagree")
+        return into
+
     try:
-        simplejpeg.decode_jpeg(data, colourspace, buffer=out)
+        return run(data, out, strict=True)
+    except ValueError:
+        tidied = segments.tidy(data)
+    try:
+        return run(tidied, out, strict=True)
     except ValueError as warning:
-        # Some cameras pad a frame with zeros. Other spare bytes mean that the decoder lost its way.
-        spare = _SPARE_BYTES.search(str(warning))
-        ending = bytes(int(spare[1])) + _END_MARKER if spare else None
-        if ending is None or data[-len(ending) :] != ending:
+        if "extraneous bytes" not in str(warning):
             raise
-        simplejpeg.decode_jpeg(data, colourspace, buffer=out, strict=False)
+    # Cameras pad their scans. That warning hides any later one, so ask in another way whether the
+    # data runs out: then, and only then, more of it changes the picture.
+    extended = tidied.removesuffix(segments.END) + b"\x5a" * 64 + segments.END
+    if (run(tidied, out, strict=False) != run(extended, np.empty_like(out), strict=False)).any():
+        raise ValueError("it ends before its last pixels")
+    return out
 
 
-def _refusal(part: str, error: Exception) -> RequestError:
-    if "Unsupported" in str(error):
-        return unsupported(part, f"an unusual JPEG ({error})", "Send it as PNG or as 8-bit JPEG")
-    return damaged(part, "JPEG", error)
+def _find(header: Sequence[Segment], marker: int, prefix: bytes) -> list[bytes]:
+    return [
+        segment.content.removeprefix(prefix)
+        for segment in header
+        if segment.marker == marker and segment.content.startswith(prefix)
+    ]
+
+
+def _profile_segments(profile: bytes) -> list[bytes]:
+    starts = range(0, len(profile), _PROFILE_PIECE_BYTES)
+    if len(starts) > _MAX_PROFILE_PIECES:
+        return []
+    contents = (
+        _PROFILE_PREFIX + bytes((number, len(starts))) + profile[at : at + _PROFILE_PIECE_BYTES]
+        for number, at in enumerate(starts, 1)
+    )
+    return [segments.write(segments.PROFILE, content) for content in contents]

@@ -63,12 +63,11 @@ def rearrange(
     return tuple(extents.get(axis, 1) for axis in axes), tuple(strides[axis] for axis in axes)
 
 
-def to_layout(image: NDArray[Any], layout: str) -> NDArray[Any]:
-    """View an N×C×[D×]H×W image in `layout`. The axes that it lacks must have one element."""
-    axes = image_axes(layout)
+def to_layout(array: NDArray[Any], axes: str, layout: str) -> NDArray[Any]:
+    """View an array with these axes in `layout`. The axes that it lacks must have one element."""
     kept = [axis for axis in axes if axis in layout]
-    image = image.squeeze(tuple(i for i, axis in enumerate(axes) if axis not in layout))
-    return image.transpose([kept.index(axis) for axis in layout])
+    array = array.squeeze(tuple(i for i, axis in enumerate(axes) if axis not in layout))
+    return array.transpose([kept.index(axis) for axis in layout])
 
 
 def resolve_image_layout(shape: tuple[int, ...], named: str | None, part: str) -> str:
@@ -91,38 +90,78 @@ def resolve_image_layout(shape: tuple[int, ...], named: str | None, part: str) -
     if len(fitting) != 1:
         raise InvalidInputError(
             f"`{part}` has shape {shape}, which does not tell where its channels are. "
-            f"Set `layout` to {' or '.join(candidates)}.",
+            f"Set `layout` to {' or '.join(candidates)}, or for a volume to one with a D.",
             code="ambiguous_layout",
         )
     return fitting[0]
 
 
-def resolve_field_layout(shape: tuple[int, ...], image_size: tuple[int, ...], part: str) -> str:
+def resolve_field_layout(
+    shape: tuple[int, ...],
+    image_size: tuple[int, ...] | None,
+    vector_axis: str | None,
+    part: str,
+    *,
+    provisional: bool = False,
+) -> str:
     """Find a field's vector axis, which holds one value for each image axis, or a disparity.
 
-    Where it could be first or last, the reading that has the image's size wins; then a whole
-    vector beats a disparity, and last beats first.
+    Where it could be first or last and `vector_axis` does not say, the reading that has the
+    image's size wins, and then a whole vector beats a disparity. With no image, 2-D beats 3-D.
+    A tie is refused, unless the answer is `provisional`.
     """
-    rank = len(image_size)
-    space = "DHW"[-rank:]
-    fitting = [
-        layout
-        for layout in (space, f"{space}C", f"C{space}", f"N{space}C", f"NC{space}")
-        if len(layout) == len(shape) and _channels(shape, layout) in (1, rank)
-    ]
+    ranks = (2, 3) if image_size is None else (len(image_size),)
+    fitting = [layout for rank in ranks for layout in _field_layouts(shape, rank, vector_axis)]
     if not fitting:
-        sides = "×".join(space)
+        rank = ranks[0]
+        sides = "×".join("DHW"[-rank:])
+        where = f" where `vector_axis={vector_axis}` says" if vector_axis else ""
         raise InvalidInputError(
-            f"`{part}` has shape {shape}, which has no axis of {rank}-component vectors. "
+            f"`{part}` has shape {shape}, which has no axis of {rank}-component vectors{where}. "
             f"Send {sides}×{rank} or {rank}×{sides}, with or without a leading batch axis.",
             code="invalid_field",
         )
 
-    def merit(layout: str) -> tuple[bool, int]:
-        size = tuple(shape[layout.index(axis)] for axis in space)
-        return size == image_size, _channels(shape, layout)
+    def merit(layout: str) -> tuple[bool, bool, bool]:
+        size = tuple(shape[layout.index(axis)] for axis in spatial_axes(layout))
+        return size == image_size, _channels(shape, layout) > 1, "D" not in layout
 
-    return max(fitting, key=merit)
+    best = max(map(merit, fitting))
+    chosen = [layout for layout in fitting if merit(layout) == best]
+    # Both readings of a disparity that has the image's size are the same array.
+    if len(chosen) > 1 and best[:2] != (True, False) and not provisional:
+        raise InvalidInputError(
+            f"`{part}` has shape {shape}, which does not tell where its vectors are. "
+            "Set `vector_axis` to first or last.",
+            code="ambiguous_layout",
+        )
+    return chosen[0]
+
+
+def resolve_weight_layout(shape: tuple[int, ...], image_size: tuple[int, ...], part: str) -> str:
+    """Find the axes of one value for each pixel, with or without a batch and an axis of 1."""
+    space = "DHW"[-len(image_size) :]
+    for layout in (space, f"{space}C", f"N{space}", f"N{space}C", f"NC{space}"):
+        if len(layout) == len(shape) and _channels(shape, layout) == 1:
+            size = tuple(shape[layout.index(axis)] for axis in space)
+            if size == image_size:
+                return layout
+    raise InvalidInputError(
+        f"`{part}` has shape {shape}. Send one value for each pixel, in shape {image_size}.",
+        code="size_mismatch",
+    )
+
+
+def _field_layouts(shape: tuple[int, ...], rank: int, vector_axis: str | None) -> list[str]:
+    space = "DHW"[-rank:]
+    first = () if vector_axis == "last" else (f"C{space}", f"NC{space}")
+    last = () if vector_axis == "first" else (f"{space}C", f"N{space}C")
+    components = (1, 2) if rank == 2 else (3,)
+    return [
+        layout
+        for layout in (space, *last, *first)
+        if len(layout) == len(shape) and _channels(shape, layout) in components
+    ]
 
 
 def _channels(shape: tuple[int, ...], layout: str) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gridwarp_service._formats import raw
 from gridwarp_service._formats.stored import Stored, damaged, unsupported
 
-SIGNATURE = b"\x93NUMPY"
+PICKLE_CURE = "Nothing is unpickled here: send the tensor as safetensors or npy"
 MAX_HEADER_BYTES = 16_384
 _MAX_EXTENT = 2**63
 
@@ -32,7 +32,7 @@ def read_header(start: bytes, file_length: int, part: str) -> raw.Header:
     if any(abs(extent) >= _MAX_EXTENT for extent in shape):
         raise damaged(part, "npy", "its header gives an impossible shape")
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        cure = "Send bool, integers or floats of up to 64 bits (bf16 as float32)"
+        cure = "Send bool, integers or floats of up to 64 bits (bf16 as safetensors)"
         raise unsupported(part, f"an array of {dtype.name}", cure)
     shape = tuple(map(int, shape))
     header = raw.Header(dtype, shape, "F" if fortran_order else "C", stream.tell())
@@ -42,11 +42,7 @@ def read_header(start: bytes, file_length: int, part: str) -> raw.Header:
 
 def pieces(array: NDArray[Any]) -> tuple[bytes, memoryview]:
     """An array's npy file as header and values; dense values are not copied."""
-    array = np.ascontiguousarray(array)
+    array = np.asarray(raw.without_bfloat16(array), order="C")
     header = io.BytesIO()
     npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(array))
-    return header.getvalue(), array.reshape(-1).view(np.uint8).data
-
-
-def encode(array: NDArray[Any]) -> bytes:
-    return b"".join(pieces(array))
+    return header.getvalue(), raw.bytes_of(array)

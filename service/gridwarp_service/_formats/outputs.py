@@ -1,55 +1,39 @@
 """Decide what a result will be before it is computed, then encode it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp._errors import InvalidInputError
 from gridwarp._schemas import Options
-from gridwarp_service._formats import jpeg, layouts, npy, npz, png
+from gridwarp_service._formats import (
+    alpha,
+    bitmaps,
+    jpeg,
+    layouts,
+    npy,
+    npz,
+    png,
+    raw,
+    safetensors,
+    tiff,
+    writable,
+)
 from gridwarp_service._formats.inputs import Input
+from gridwarp_service._formats.stored import Picture
+from gridwarp_service._formats.writable import WRITABLE
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _PRECISIONS: dict[str, np.dtype[Any]] = {
     "fp16": np.dtype(np.float16),
-    "bf16": _BFLOAT16,
+    "bf16": raw.BFLOAT16,
     "fp32": np.dtype(np.float32),
     "fp64": np.dtype(np.float64),
 }
 _FP16_MAX = 65_504
-
-
-@dataclass(frozen=True)
-class _Picture:
-    """What a picture format can hold."""
-
-    dtypes: tuple[str, ...]
-    channels: tuple[int, ...]
-    max_side: int
-
-
-@dataclass(frozen=True)
-class _Writable:
-    media_type: str
-    extension: str
-    holds_mask: bool
-    picture: _Picture | None = None
-
-
-_WRITABLE: Mapping[str, _Writable] = {
-    "png": _Writable(
-        "image/png", ".png", True, _Picture(("bool", "uint8", "uint16"), (1, 2, 3, 4), png.MAX_SIDE)
-    ),
-    "jpeg": _Writable(
-        "image/jpeg", ".jpg", False, _Picture(("bool", "uint8"), (1, 3), jpeg.MAX_SIDE)
-    ),
-    "npy": _Writable("application/x-npy", ".npy", False),
-    "npz": _Writable("application/x-npz", ".npz", True),
-}
+_PROFILE_SPACE = slice(16, 20)
 
 
 @dataclass(frozen=True)
@@ -62,20 +46,30 @@ class Output(layouts.Strided):
     format: str
     layout: str
     options: Options
+    source_dtype: np.dtype[Any]
+    """The image's, as it was sent."""
+    final_dtype: np.dtype[Any]
+    """What a premultiplied result becomes once it is straight; otherwise `dtype`."""
+    is_premultiplied: bool
+    picture: Picture
+    turned_by: int
 
     @property
     def media_type(self) -> str:
-        return _WRITABLE[self.format].media_type
+        return WRITABLE[self.format].media_type
 
     @property
     def extension(self) -> str:
         """The usual ending of a file's name, with its dot."""
-        return _WRITABLE[self.format].extension
+        return WRITABLE[self.format].extension
 
     def check_values(self, image: NDArray[Any]) -> None:
         """Refuse a decoded image whose integers the result's dtype would turn into infinities."""
-        if self.dtype != np.float16 or image.dtype.name not in ("uint16", "int32", "int64"):
+        is_wide = self.source_dtype.name in ("uint16", "int32", "int64")
+        if self.final_dtype != np.float16 or not is_wide:
             return
+        if self.is_premultiplied:
+            image = alpha.straight(np.moveaxis(image, 1, -1), _white(self.source_dtype))
         if image.max() > _FP16_MAX or image.min() < -_FP16_MAX:
             raise InvalidInputError(
                 f"`precision=fp16` cannot hold the image's values beyond {_FP16_MAX:,}. Use fp32.",
@@ -84,24 +78,53 @@ class Output(layouts.Strided):
 
     def encode(self, result: NDArray[Any], mask: NDArray[np.bool_] | None = None) -> bytes:
         """Write the result, and its N×[D×]H×W mask if one was asked for, as one file."""
-        if _WRITABLE[self.format].picture:
-            pixels = _to_pixels(layouts.to_layout(result, "HWC"), self.options.range)
-            if self.format == "jpeg":
-                return jpeg.encode(pixels, self.options.quality)
-            return png.encode(pixels if mask is None else _mask_into_alpha(pixels, mask[0]))
+        return b"".join(self.pieces(result, mask))
 
-        image = layouts.to_layout(result, self.layout)
-        if image.dtype == _BFLOAT16:
-            image = image.astype(np.float32)
+    def pieces(
+        self, result: NDArray[Any], mask: NDArray[np.bool_] | None = None
+    ) -> Sequence[bytes | memoryview]:
+        """The same file in consecutive pieces, which may be views of `result` and `mask`."""
+        image = layouts.to_layout(result, layouts.image_axes(self.layout), self.layout)
+        if self.is_premultiplied:
+            image = _cast(alpha.straight(image, _white(self.source_dtype)), self.final_dtype)
+        if mask is not None and "N" not in self.layout:
+            mask = mask[0]
+        if WRITABLE[self.format].pixels:
+            return [self._encode_pixels(image, mask)]
         if self.format == "npy":
-            return npy.encode(image)
-        if mask is None:
-            return npz.encode({"image": image})
-        return npz.encode({"image": image, "mask": mask if "N" in self.layout else mask[0]})
+            return npy.pieces(image)
+        arrays = {"image": image} if mask is None else {"image": image, "mask": mask}
+        return _archive(self.format, arrays)
+
+    def _encode_pixels(self, pixels: NDArray[Any], mask: NDArray[np.bool_] | None) -> bytes:
+        options, scale = self.options, self.source_dtype
+        if options.range:
+            pixels, scale = _stretch(pixels, *options.range), np.dtype(np.uint8)
+        elif pixels.dtype == np.bool_ and (self.format != "tiff" or mask is not None):
+            pixels, scale = pixels * np.uint8(255), np.dtype(np.uint8)
+
+        # A TIFF can hold two or four channels of plain data; in the others the last is alpha.
+        has_alpha = pixels.shape[-1] in (2, 4) and scale in (np.uint8, np.uint16)
+        if mask is not None:
+            pixels = alpha.with_mask(pixels, mask, None if has_alpha else _white(scale))
+        picture = replace(self.picture, alpha=has_alpha or mask is not None)
+        picture = replace(picture, profile=_profile_for(picture, pixels.shape[-1], self.format))
+
+        if self.format == "jpeg":
+            return jpeg.encode(pixels, options.quality, picture.profile)
+        if self.format == "webp":
+            quality = options.quality if "quality" in options.model_fields_set else None
+            return bitmaps.encode_webp(pixels, quality, picture.profile)
+        return (png.encode if self.format == "png" else tiff.encode)(pixels, picture)
 
 
 def plan_output(
-    image: Input, options: Options, *, size: tuple[int, ...], batch: int | None = None
+    image: Input,
+    options: Options,
+    *,
+    size: tuple[int, ...],
+    batch: int | None = None,
+    dtype: np.dtype[Any] | None = None,
 ) -> Output:
     """Choose the result's format, dtype and strides, or refuse what the format cannot hold.
 
@@ -110,82 +133,80 @@ def plan_output(
         options: `format`, `precision`, `mask`, `range` and `quality` are read.
         size: The result's ([depth,] height, width).
         batch: The result's N, where a field's makes it larger than the image's.
+        dtype: What `precision=auto` stands for, where that is not the image's dtype.
     """
-    format = options.format or (image.format if image.format in _WRITABLE else "png")
-    writable = _WRITABLE[format]
+    format = options.format or (image.format if image.format in WRITABLE else "png")
     batch = batch or image.batch
-    if options.mask and not writable.holds_mask:
-        other = "png" if writable.picture else "npz"
-        raise _refusal(format, "a mask", f"Use `format={other}`, or leave `mask` out")
+    writable.check(format, image, options, size, batch)
+    pixels = WRITABLE[format].pixels
 
-    if writable.picture:
-        _check_picture(format, writable.picture, image, options, size, batch)
-        layout = "HWC"
+    if options.range:
         # Values that `range` will stretch must not be rounded on their way there.
-        dtype = np.promote_types(image.dtype, np.float32) if options.range else image.dtype
+        final = np.promote_types(image.file_dtype, np.float32)
+    elif pixels and pixels.dtypes:
+        final = image.file_dtype
+    elif options.precision != "auto":
+        final = _PRECISIONS[options.precision]
     else:
-        if options.range:
-            raise InvalidInputError(
-                f"`range` scales values into a picture, and {format} keeps them as they are. "
-                "Leave it out, or use `format=png`.",
-                code="invalid_option",
-            )
-        layout = image.layout if batch == 1 else f"N{image.layout.removeprefix('N')}"
-        dtype = _PRECISIONS.get(options.precision, image.dtype)
+        final = image.file_dtype if dtype is None or dtype == image.dtype else dtype
 
+    if pixels:
+        layout = f"{layouts.spatial_axes(image.layout)}C"
+    else:
+        layout = image.layout if batch == 1 else f"N{image.layout.removeprefix('N')}"
     axes = layouts.image_axes(layout)
     extents = dict(zip(axes, (batch, image.channels, *size), strict=True))
     shape, strides = layouts.rearrange(tuple(extents[axis] for axis in layout), layout, axes)
-    return Output(dtype, shape, strides, format, layout, options)
+    picture = image.stored.picture or Picture()
+    return Output(
+        image.dtype if image.is_premultiplied else final,
+        shape,
+        strides,
+        format,
+        layout,
+        options,
+        source_dtype=image.file_dtype,
+        final_dtype=final,
+        is_premultiplied=image.is_premultiplied,
+        picture=picture if final == np.uint8 else replace(picture, palette=None),
+        turned_by=image.turned_by,
+    )
 
 
-def _check_picture(
-    format: str,
-    picture: _Picture,
-    image: Input,
-    options: Options,
-    size: tuple[int, ...],
-    batch: int,
-) -> None:
-    tensor = "`format=npz`" if options.mask else "`format=npy`"
-    cure = f"Use {tensor}"
-    if len(size) != 2:
-        raise _refusal(format, "a volume", cure)
-    if batch != 1:
-        raise _refusal(format, f"a batch of {batch} images", cure)
-    if image.channels not in picture.channels:
-        raise _refusal(format, f"{image.channels} channels", cure)
-    if max(size) > picture.max_side:
-        raise _refusal(format, f"a side above {picture.max_side:,} pixels", cure)
-    if image.dtype.name not in picture.dtypes and not options.range:
-        raise InvalidInputError(
-            f"`{image.part}` holds {image.dtype}, which {format} does not. Give `range=lo,hi`, "
-            f"the values that become black and white, or use {tensor}.",
-            code="range_required",
-        )
+def encode_arrays(format: str, arrays: Mapping[str, NDArray[Any]]) -> bytes:
+    """Write named arrays as `npz` or `safetensors`."""
+    return b"".join(_archive(format, arrays))
 
 
-def _refusal(format: str, what: str, cure: str) -> InvalidInputError:
-    detail = f"The result's `format`, {format}, cannot hold {what}. {cure}."
-    return InvalidInputError(detail, code="unwritable_result")
+def reply_headers(outputs: Iterable[Output]) -> dict[str, str]:
+    """What a reply says about how its images were read."""
+    turns = [output.turned_by for output in outputs]
+    return {"X-Exif-Orientation": ",".join(map(str, turns))} if set(turns) - {1} else {}
 
 
-def _to_pixels(values: NDArray[Any], value_range: tuple[float, ...] | None) -> NDArray[Any]:
-    if value_range:
-        low, high = value_range
-        with np.errstate(all="ignore"):
-            scaled = (values - low) * (255 / (high - low))
-        np.nan_to_num(scaled, copy=False)
-        pixels: NDArray[np.uint8] = np.rint(scaled.clip(0, 255, out=scaled)).astype(np.uint8)
-        return pixels
-    return values * np.uint8(255) if values.dtype == np.bool_ else values
+def _archive(format: str, arrays: Mapping[str, NDArray[Any]]) -> Sequence[bytes | memoryview]:
+    return safetensors.pieces(arrays) if format == "safetensors" else [npz.encode(arrays)]
 
 
-def _mask_into_alpha(pixels: NDArray[Any], mask: NDArray[np.bool_]) -> NDArray[Any]:
-    height, width, channels = pixels.shape
-    has_alpha = channels in (2, 4)
-    out = np.empty((height, width, channels + (not has_alpha)), pixels.dtype)
-    out[..., :channels] = pixels
-    opacity = pixels[..., -1] if has_alpha else pixels.dtype.type(np.iinfo(pixels.dtype).max)
-    np.multiply(mask, opacity, out=out[..., -1])
-    return out
+def _white(dtype: np.dtype[Any]) -> int:
+    return int(np.iinfo(dtype).max) if dtype in (np.uint8, np.uint16) else 1
+
+
+def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Round floats, which may be overwritten, to `dtype`. Integers saturate, and NaN is 0."""
+    if dtype.kind == "u":
+        np.rint(np.minimum(np.fmax(values, 0, out=values), _white(dtype), out=values), out=values)
+    with np.errstate(over="ignore"):
+        return values.astype(dtype, copy=False)
+
+
+def _stretch(values: NDArray[Any], low: float, high: float) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        return _cast((values - low) * (255 / (high - low)), np.dtype(np.uint8))
+
+
+def _profile_for(picture: Picture, channels: int, format: str) -> bytes | None:
+    """The ICC profile, if it describes the kind of colours that are being written."""
+    is_colour = picture.palette is not None or format == "webp"
+    space = {1: b"GRAY", 3: b"RGB "}.get(3 if is_colour else channels - picture.alpha)
+    return picture.profile if picture.profile and picture.profile[_PROFILE_SPACE] == space else None

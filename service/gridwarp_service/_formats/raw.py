@@ -4,9 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from gridwarp_service._formats.stored import Stored, damaged
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,21 @@ def describe(data: memoryview, header: Header, format: str, layout: str | None =
 
     def decode(out: memoryview) -> None:
         # NumPy lets go of the GIL while it copies, which a memoryview assignment does not.
-        np.frombuffer(out, np.uint8)[:] = np.frombuffer(data, np.uint8, offset=header.length)
+        np.frombuffer(out, np.uint8)[:] = np.frombuffer(data, np.uint8, len(out), header.length)
         header.make_native(out)
 
-    aligned = np.frombuffer(data, header.dtype, offset=header.length).flags.aligned
+    aligned = (
+        np.frombuffer(data, np.uint8).ctypes.data + header.length
+    ) % header.dtype.itemsize == 0
     offset = header.length if aligned and header.dtype.isnative else None
     return Stored(format, header.native_dtype, header.shape, decode, layout, header.order, offset)
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """An array's values in C order; dense ones are not copied."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def without_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
+    """Widen bf16 to float32, for the formats that have no name for it."""
+    return array.astype(np.float32) if array.dtype == BFLOAT16 else array

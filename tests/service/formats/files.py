@@ -7,6 +7,7 @@ import numpy as np
 import png
 from PIL import Image
 
+from gridwarp._schemas import Options
 from gridwarp_service._formats import probe_field, probe_image
 
 
@@ -60,22 +61,17 @@ def png_pixels(content):
     return np.array([list(row) for row in rows], dtype).reshape(height, width, -1)
 
 
-def decode(probed):
-    buffer = memoryview(bytearray(probed.nbytes))
-    probed.decode_into(buffer)
-    return probed.view(buffer)
-
-
 def read_image(content, **options):
-    """N×C×H×W."""
-    return decode(probe_image(memoryview(content), **options))
+    """N×C×H×W, not premultiplied."""
+    return probe_image(memoryview(content), "image", Options.parse(options), plain=True).load()
 
 
-def read_pixels(content):
+def read_pixels(content, **options):
     """H×W×C."""
-    return read_image(content)[0].transpose(1, 2, 0)
+    return read_image(content, **options)[0].transpose(1, 2, 0)
 
 
-def read_field(content, image_size):
+def read_field(content, image_size, part="flow", **options):
     """N×H×W×V."""
-    return decode(probe_field(memoryview(content), "flow", image_size=image_size))
+    options = Options.parse(options)
+    return probe_field(memoryview(content), part, options, image_size=image_size).load()

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 from gridwarp import InvalidInputError, RequestError
 from gridwarp_service._formats import probe_field, probe_image
 from tests.service.formats.files import (
-    decode,
     flo_file,
     noise,
     npy_file,
@@ -41,7 +40,7 @@ def attempt(name, content):
     """The values, or the refusal."""
     try:
         probed = probe(name, content)
-        return decode(probed) if probed.nbytes < 2**24 else None
+        return probed.load() if probed.nbytes < 2**24 else None
     except RequestError as refusal:
         return refusal
 

@@ -8,21 +8,22 @@ from PIL import Image
 from gridwarp import InvalidInputError
 from gridwarp._schemas import Options
 from gridwarp_service._formats import plan_output, probe_image
-from tests.service.formats.files import decode, noise, npy_file, pil_file, png_file, png_pixels
+from tests.service.formats.files import noise, npy_file, pil_file, png_file, png_pixels
 
 MASK = noise((1, 5, 7), bool)
 
 
-def plan(content, *, size=None, batch=None, layout=None, **options):
-    image = probe_image(memoryview(content), layout=layout)
-    return image, plan_output(image, Options.parse(options), size=size or image.size, batch=batch)
+def plan(content, *, size=None, batch=None, **options):
+    options = Options.parse(options)
+    image = probe_image(memoryview(content), "image", options)
+    return image, plan_output(image, options, size=size or image.size, batch=batch)
 
 
 def rewrite(content, **options):
     """Take a file through the service's steps with a copy in place of the kernel."""
     image, output = plan(content, **options)
     result = output.view(memoryview(bytearray(output.nbytes)))
-    result[...] = decode(image)
+    result[...] = image.load()
     return output.encode(result, MASK if options.get("mask") else None)
 
 

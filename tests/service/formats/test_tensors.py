@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,7 +11,6 @@ from tests.service.formats.files import (
     noise,
     npy_file,
     npz_file,
-    png_file,
     read_field,
     read_image,
     read_pixels,
@@ -90,7 +91,6 @@ def test_field_layouts(content, image_size):
     [
         ((2, 7, 2), (2, 7), (1, 2, 7, 2)),
         ((2, 7, 2), (7, 2), (1, 7, 2, 2)),
-        ((2, 7, 2), (9, 9), (1, 2, 7, 2)),
         ((2, 7, 1), (9, 9), (1, 7, 1, 2)),
         ((5, 7), (5, 7), (1, 5, 7, 1)),
         ((4, 1, 5, 7), (5, 7), (4, 5, 7, 1)),
@@ -121,7 +121,10 @@ def test_swapped_or_misaligned_values_are_not_offered_in_place():
     ("content", "words"),
     [
         (b"", "is empty"),
-        (b"GIF89a", "no format"),
+        (b"some text", "no format"),
+        (pickle.dumps(FLOW), "a pickle"),
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
         (flo_file(FLOW), "holds a flow"),
         (npy_file(np.array([[{}]])), "array of object"),
         (npz_file(image=np.array([[{}]])), "array of object"),
@@ -134,11 +137,6 @@ def test_swapped_or_misaligned_values_are_not_offered_in_place():
 def test_unusable_images_are_refused(content, words):
     with pytest.raises(UnsupportedFormatError, match=f"^`image` .*{words}"):
         read_image(content)
-
-
-def test_picture_is_not_a_field():
-    with pytest.raises(UnsupportedFormatError, match="`flow` is a PNG picture"):
-        read_field(png_file(noise((5, 7, 2))), (5, 7))
 
 
 def test_empty_array_is_refused():
