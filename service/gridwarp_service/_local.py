@@ -3,23 +3,28 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self
 
 from anyio.from_thread import start_blocking_portal
 
 from gridwarp._errors import RequestError
 from gridwarp_service._devices import find_devices
-from gridwarp_service._ops import OPS
-from gridwarp_service._pipeline import Reply
+from gridwarp_service._ops import BACKWARD, OPS, Op
+from gridwarp_service._reply import Reply
 from gridwarp_service._request import Request
 from gridwarp_service._service import Service
 from gridwarp_service._settings import Settings
 
+_Parts = Sequence[tuple[str, bytes]]
+
 
 class LocalService:
-    """A context manager that runs requests on one worker. It skips the start-up check.
+    """A context manager that runs requests on one worker.
 
-    Keyword arguments override the settings. `run` may be called from several threads.
+    It starts as a server does: a backend that fails the start-up check gives way to the reference,
+    or raises `StartupError` if it was asked for by name. Keyword arguments override the settings.
+    Its methods may be called from several threads.
     """
 
     def __init__(self, **overrides: Any) -> None:
@@ -27,7 +32,7 @@ class LocalService:
 
     def __enter__(self) -> Self:
         device = find_devices(self._settings.device)[0]
-        self._service = Service(self._settings, [device], self_check=False)
+        self._service = Service(self._settings, [device])
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
             stack.enter_context(self._portal.wrap_async_context_manager(self._service.running()))
@@ -38,14 +43,30 @@ class LocalService:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def run(self, op: str, parts: Sequence[tuple[str, bytes]], options: Mapping[str, str]) -> Reply:
+    def run(self, op: str, parts: _Parts, options: Mapping[str, str]) -> Reply:
         """Answer what a multipart form would carry, or raise a `GridwarpError`."""
-        if (known := OPS.get(op.replace("-", "_"))) is None:
-            detail = f"Unknown op {op!r}. The ops are: {', '.join(OPS)}."
-            raise RequestError(detail, code="not_found", status=404)
+        return self._run(_find(OPS, op), parts, options)
+
+    def backward(self, op: str, parts: _Parts, options: Mapping[str, str]) -> Reply:
+        """The same for an op's gradients; the parts include `grad`."""
+        return self._run(_find(BACKWARD, op), parts, options)
+
+    def store_field(self, content: bytes, options: Mapping[str, str] | None = None) -> str:
+        """Keep a flow, map or grid, and return the `field_id` that stands for it."""
+        return self._portal.call(self._service.pipeline.store_field, memoryview(content), options)
+
+    def _run(self, op: Op, parts: _Parts, options: Mapping[str, str]) -> Reply:
         files = defaultdict(list)
         for name, content in parts:
             files[name].append(memoryview(content))
-        request = Request(known, files, options)
-        reply: Reply = self._portal.call(self._service.pipeline.run, request)
-        return reply
+        run = partial(self._service.pipeline.run, zip=True)
+        reply: Reply = self._portal.call(run, Request(op, files, options))
+        # A caller may keep the reply for long, and must not keep shared memory with it.
+        return reply._replace(files=[file._replace(pieces=[file.content]) for file in reply.files])
+
+
+def _find(ops: Mapping[str, Op], name: str) -> Op:
+    if (op := ops.get(name.replace("-", "_"))) is None:
+        detail = f"Unknown op {name!r}. The ops are: {', '.join(ops)}."
+        raise RequestError(detail, code="not_found", status=404)
+    return op

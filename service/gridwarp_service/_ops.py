@@ -1,129 +1,78 @@
 """The table of ops: each one's parts, its options, and how they become a kernel call."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
 
+from gridwarp import _schemas as schemas
 from gridwarp._errors import InvalidInputError
-from gridwarp._schemas import (
-    GridSampleOptions,
-    Options,
-    RemapOptions,
-    ResizeOptions,
-    SamplingOptions,
-    TransformOptions,
-    WarpOptions,
-)
-from gridwarp_service._formats import Input
+from gridwarp_service import _plans
 
-
-class Plan(NamedTuple):
-    """What the headers and options decide about one kernel call."""
-
-    size: tuple[int, ...]
-    """The result's (height, width)."""
-    keywords: dict[str, Any]
-    scratch_pixels: int = 0
-    """The size of an intermediate image, which the limits cover too."""
+FIELD_ID = "field_id"
+FIELD_PARTS = ("flow", "map", "grid")
+"""The parts for which `field_id` can stand."""
 
 
 @dataclass(frozen=True)
-class Op:
-    """One operation, as every transport sees it."""
+class Form:
+    """The files and options that one route takes."""
 
     name: str
-    """Also the name of its function in the kernel library."""
     summary: str
-    options: type[Options]
-    fields: Mapping[str, str]
-    """The file parts beside `image`, each with what it holds."""
-    plan: Callable[..., Plan]
-    """Takes the options, the image and the fields; refuses those that do not fit together."""
+    options: type[schemas.Schema]
+    parts: Mapping[str, str]
+    """The files' names, each with what it holds."""
 
     @property
-    def parts(self) -> tuple[str, ...]:
-        return ("image", *self.fields)
+    def route(self) -> str:
+        return self.name.replace("_", "-")
+
+    @property
+    def storable_part(self) -> str | None:
+        """The part for which `field_id` can stand, if there is one."""
+        return None
+
+    def takes_option(self, name: str) -> bool:
+        return self.options.takes(name) or (name == FIELD_ID and self.storable_part is not None)
 
     def refuse_name(self, name: str) -> InvalidInputError:
-        """The error for a name that is neither a part nor an option of this op."""
+        """The error for a name that is neither a part nor an option here."""
+        options = sorted(filter(self.takes_option, (*self.options.model_fields, FIELD_ID)))
         return InvalidInputError(
-            f"Unknown field {name[:80]!r}. {self.name} takes the parts {', '.join(self.parts)} "
-            f"and the options {', '.join(sorted(self.options.model_fields))}.",
+            f"Unknown field {name[:80]!r}.{schemas.suggest(name, [*self.parts, *options])} "
+            f"{self.route} takes the parts {', '.join(self.parts)} "
+            f"and the options {', '.join(options)}.",
             code="unknown_field",
         )
 
 
-def _plan_warp(options: WarpOptions, image: Input, flow: Input) -> Plan:
-    if flow.size != image.size:
-        raise InvalidInputError(
-            f"`{flow.part}` is {_spell(flow.size)} but `{image.part}` is {_spell(image.size)}. "
-            "Send a flow of the image's size.",
-            code="size_mismatch",
-        )
-    if options.disparity is None:
-        _need_vectors(flow, "Set `disparity` to left or right if it is a disparity")
-    elif flow.channels != 1:
-        raise InvalidInputError(
-            f"`disparity` is for one-channel fields; `{flow.part}` holds vectors. Leave it out.",
-            code="invalid_option",
-        )
-    return Plan(image.size, _sampling(options, image, "flow_scale", "disparity"))
+@dataclass(frozen=True)
+class Op(Form):
+    """One operation, as every transport sees it. Its name is that of its kernel function."""
+
+    options: type[schemas.Options]
+    plan: Callable[..., _plans.Plan]
+    """Takes the options, the image and the fields; refuses those that do not fit together."""
+    is_backward: bool = False
+
+    @property
+    def route(self) -> str:
+        return f"{super().route}/backward" if self.is_backward else super().route
+
+    @property
+    def storable_part(self) -> str | None:
+        return next((part for part in self.parts if part in FIELD_PARTS), None)
+
+    @property
+    def required_parts(self) -> list[str]:
+        return [part for part in self.parts if part != "weight"]
 
 
-def _plan_remap(options: RemapOptions, image: Input, map: Input) -> Plan:
-    _need_vectors(map)
-    return Plan(map.size, _sampling(options, image))
-
-
-def _plan_grid_sample(options: GridSampleOptions, image: Input, grid: Input) -> Plan:
-    _need_vectors(grid)
-    return Plan(grid.size, _sampling(options, image, "align_corners"))
-
-
-def _plan_transform(options: TransformOptions, image: Input) -> Plan:
-    height, width = options.height or image.size[0], options.width or image.size[1]
-    keywords = _sampling(options, image, "matrix", "inverse") | {"height": height, "width": width}
-    return Plan((height, width), keywords)
-
-
-def _plan_resize(options: ResizeOptions, image: Input) -> Plan:
-    given = (options.height, options.width)
-    scale = options.scale or next(
-        new / old for new, old in zip(given, image.size, strict=True) if new
-    )
-    size = tuple(
-        new or max(1, math.floor(old * scale + 0.5))
-        for new, old in zip(given, image.size, strict=True)
-    )
-    keywords = _pick(options, "mode", "antialias", "align_corners") | {"size": size}
-    # The horizontal pass comes first, and leaves the old height with the new width.
-    return Plan(size, keywords, scratch_pixels=image.size[0] * size[1])
-
-
-def _sampling(options: SamplingOptions, image: Input, *own: str) -> dict[str, Any]:
-    if len(options.fill) not in (1, image.channels):
-        raise InvalidInputError(
-            f"`fill` has {len(options.fill)} values, but `{image.part}` has {image.channels} "
-            "channels. Give one value, or one for each channel.",
-            code="invalid_option",
-        )
-    return _pick(options, "mode", "padding", "fill", *own)
-
-
-def _pick(options: Options, *names: str) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in names}
-
-
-def _need_vectors(field: Input, cure: str = "Send H×W×2") -> None:
-    if field.channels != len(field.size):
-        detail = f"`{field.part}` has one value for each pixel, not a vector. {cure}."
-        raise InvalidInputError(detail, code="invalid_field")
-
-
-def _spell(size: tuple[int, ...]) -> str:
-    return "×".join(map(str, reversed(size)))
-
+_IMAGE = {"image": "A picture or a tensor; repeat the part to get a ZIP of results"}
+_FLOW = {"flow": "A (u, v[, w]) offset in pixels for each pixel of the image"}
+_MAP = {"map": "An (x, y[, z]) position in the image for each pixel of the result"}
+_GRID = {"grid": "An (x, y[, z]) position from -1 to 1 for each pixel of the result"}
+_WEIGHT = {"weight": "A number for each pixel of the image, for `linear` and `softmax`"}
+_GRAD = {"grad": "The gradient of a loss by the op's result, shaped as that result"}
 
 OPS: Mapping[str, Op] = {
     op.name: op
@@ -131,25 +80,53 @@ OPS: Mapping[str, Op] = {
         Op(
             "warp",
             "Warp an image by an optical flow",
-            WarpOptions,
-            {"flow": "A (u, v) offset in pixels for each pixel of the image"},
-            _plan_warp,
+            schemas.WarpOptions,
+            _IMAGE | _FLOW,
+            _plans.warp,
         ),
         Op(
             "remap",
             "Sample an image at pixel coordinates",
-            RemapOptions,
-            {"map": "An (x, y) position in the image for each pixel of the result"},
-            _plan_remap,
+            schemas.RemapOptions,
+            _IMAGE | _MAP,
+            _plans.remap,
         ),
         Op(
             "grid_sample",
             "Sample an image at normalised coordinates",
-            GridSampleOptions,
-            {"grid": "An (x, y) position from -1 to 1 for each pixel of the result"},
-            _plan_grid_sample,
+            schemas.GridSampleOptions,
+            _IMAGE | _GRID,
+            _plans.grid_sample,
         ),
-        Op("transform", "Warp an image by a matrix", TransformOptions, {}, _plan_transform),
-        Op("resize", "Resize an image", ResizeOptions, {}, _plan_resize),
+        Op(
+            "transform",
+            "Warp an image by a matrix",
+            schemas.TransformOptions,
+            _IMAGE,
+            _plans.transform,
+        ),
+        Op("resize", "Resize an image", schemas.ResizeOptions, _IMAGE, _plans.resize),
+        Op(
+            "splat",
+            "Push an image's pixels along an optical flow",
+            schemas.SplatOptions,
+            _IMAGE | _FLOW | _WEIGHT,
+            _plans.splat,
+        ),
     )
 }
+
+BACKWARD: Mapping[str, Op] = {
+    name: replace(
+        op, summary=f"The gradients of {op.route}", parts={**op.parts, **_GRAD}, is_backward=True
+    )
+    for name, op in OPS.items()
+}
+
+STORE_FIELD = Form(
+    "fields",
+    "Store a field, for later requests to name by `field_id`",
+    schemas.FieldOptions,
+    {"field": "A flow, map or grid"},
+)
+VIEW_FLOW = Form("flow_view", "Draw a flow in colour", schemas.FlowViewOptions, _FLOW)

@@ -1,138 +1,153 @@
 """A request's way, whichever transport it came by: validate, decode, compute, encode."""
 
 import asyncio
-import io
-import math
 import time
-import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
+from gridwarp._schemas import FieldOptions, FlowViewOptions
 from gridwarp_service._arena import Arena
-from gridwarp_service._formats import Output
-from gridwarp_service._protocol import Task
-from gridwarp_service._request import Item, Request, Source, validate
+from gridwarp_service._fields import FieldStore, identify
+from gridwarp_service._formats import flow_view, probe_field, reply_headers
+from gridwarp_service._products import Arrays, Gradients, Result
+from gridwarp_service._protocol import ArrayRef, Task
+from gridwarp_service._reply import File, Reply, zip_files
+from gridwarp_service._request import Item, Request, Source, check_input, validate
 from gridwarp_service._scheduler import Job, Scheduler
 from gridwarp_service._settings import Settings
 
-
-class Reply(NamedTuple):
-    """An encoded result, and the headers that say how it was made."""
-
-    content: bytes
-    media_type: str
-    headers: dict[str, str]
+_T = TypeVar("_T")
 
 
-class _Result(NamedTuple):
-    """The shared memory that a worker fills for one image, and the file that it will become."""
+class _Order(NamedTuple):
+    """One image's product, and the shared memory in which a worker will leave it."""
 
-    output: Output
-    image: NDArray[Any]
-    mask: NDArray[np.bool_] | None
-
-    @property
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        """By the names that the kernel library gives its outputs."""
-        return {"out": self.image} | ({} if self.mask is None else {"mask": self.mask})
+    product: Result | Gradients
+    arrays: Arrays
 
 
 class Pipeline:
-    """Takes requests to replies. Whatever touches pixels runs off the event loop."""
+    """Takes requests to replies. Whatever touches pixels runs off the event loop.
+
+    Each method raises the `GridwarpError` that says why it cannot answer.
+    """
 
     def __init__(
         self, settings: Settings, arena: Arena, scheduler: Scheduler, codecs: Executor
     ) -> None:
+        self.fields = FieldStore(arena)
         self._settings = settings
         self._arena = arena
         self._scheduler = scheduler
         self._codecs = codecs
 
-    async def run(self, request: Request) -> Reply:
-        """Answer a request, or raise the `GridwarpError` that says why not."""
-        loop = asyncio.get_running_loop()
+    async def run(self, request: Request, *, zip: bool = False) -> Reply:
+        """Run an op or its backward. With `zip`, several images' files are packed into one."""
         began = time.perf_counter()
-        job, results = await loop.run_in_executor(self._codecs, self._prepare, request)
+        job, orders = await self._in_thread(self._prepare, request)
         decoded = time.perf_counter()
         receipt = await self._scheduler.run(job)
         computed = time.perf_counter()
-        content, media_type = await loop.run_in_executor(self._codecs, _encode, results)
+        files = await self._in_thread(_encode, orders, zip)
         seconds = {
             "decode": decoded - began,
             "queue": computed - decoded - receipt.compute_seconds,
             "compute": receipt.compute_seconds,
             "encode": time.perf_counter() - computed,
         }
-        headers = {
-            "Server-Timing": ", ".join(f"{k};dur={1000 * v:.2f}" for k, v in seconds.items()),
-            "X-Batch-Size": str(receipt.batch_size),
-            "X-Backend": receipt.backend,
-        }
-        return Reply(content, media_type, headers)
+        notes = reply_headers([order.product.output for order in orders])
+        return Reply(files, seconds, receipt.batch_size, receipt.backend, notes)
 
-    def _prepare(self, request: Request) -> tuple[Job, list[_Result]]:
-        items = validate(request, self._settings)
+    async def store_field(self, data: memoryview, options: Mapping[str, Any] | None = None) -> str:
+        """Keep a flow, map or grid, and return the `field_id` that stands for it."""
+        return await self._in_thread(self._store_field, data, FieldOptions.parse(options or {}))
+
+    async def view_flow(self, data: memoryview, options: Mapping[str, Any]) -> File:
+        """Draw a flow as a PNG."""
+        return await self._in_thread(self._view_flow, data, FlowViewOptions.parse(options))
+
+    def _in_thread(self, work: Callable[..., _T], *arguments: object) -> "asyncio.Future[_T]":
+        return asyncio.get_running_loop().run_in_executor(self._codecs, work, *arguments)
+
+    def _prepare(self, request: Request) -> tuple[Job, list[_Order]]:
+        items = validate(request, self._settings, self.fields)
         # By label, so that a field which serves every image is decoded and uploaded once.
-        sources = {source.input.part: source for item in items for source in item.sources}
+        sources = {
+            source.input.part: source
+            for item in items
+            for source in (*item.sources, item.grad)
+            if source
+        }
         self._arena.check_fits(
-            sum(map(self._footprint, sources.values())) + sum(map(_result_bytes, items))
+            sum(map(self._footprint, sources.values()))
+            + sum(array.nbytes for item in items for array in item.product.arrays.values())
         )
-        results = [self._allocate(item) for item in items]
-        decoded = {label: self._decode(source) for label, source in sources.items()}
+        orders = [self._allocate(item.product) for item in items]
+        decoded = {
+            label: source.input.view(self._decode(source)) for label, source in sources.items()
+        }
+        job = Job(arrays=list(decoded.values()))
+        for item, order in zip(items, orders, strict=True):
+            item.product.output.check_values(decoded[item.sources[0].input.part])
+            job.tasks.append(self._task(request.op.name, item, decoded, order.arrays))
+            job.arrays += order.arrays.values()
+        return job, orders
 
-        job, locate = Job(), self._arena.locate
-        for item, result in zip(items, results, strict=True):
-            inputs = [decoded[source.input.part] for source in item.sources]
-            item.output.check_values(inputs[0])
-            outputs = {name: locate(array) for name, array in result.arrays.items()}
-            job.tasks.append(
-                Task(request.op.name, tuple(map(locate, inputs)), item.plan.keywords, outputs)
-            )
-            job.arrays += result.arrays.values()
-        job.arrays += decoded.values()
-        return job, results
+    def _allocate(self, product: Result | Gradients) -> _Order:
+        arrays = {
+            name: array.view(self._arena.empty((array.nbytes,)).data)
+            for name, array in product.arrays.items()
+        }
+        return _Order(product, arrays)
 
-    def _allocate(self, item: Item) -> _Result:
-        output = item.output
-        image = output.view(self._arena.empty((output.nbytes,)).data)
-        if not output.options.mask:
-            return _Result(output, image, None)
-        return _Result(output, image, self._arena.empty((len(image), *item.plan.size), np.bool_))
-
-    def _decode(self, source: Source) -> NDArray[Any]:
+    def _decode(self, source: Source) -> memoryview:
+        """A source's values, in shared memory."""
         if self._is_ready(source):
-            return source.input.view(source.data[source.input.offset :])
+            return source.data[source.input.offset :][: source.input.nbytes]
         buffer = self._arena.empty((source.input.nbytes,))
         # Only lent: when libpng gives up on a file, imagecodecs never lets go of its output.
         source.input.decode_into(self._arena.lend(buffer))
-        return source.input.view(buffer.data)
+        return buffer.data
 
     def _is_ready(self, source: Source) -> bool:
-        """Whether a worker can read the values where the upload left them."""
+        """Whether a worker can read the values where they lie."""
         return source.input.offset is not None and self._arena.holds(source.data)
 
     def _footprint(self, source: Source) -> int:
+        if source.field_id:
+            return 0
         return len(source.data) + (0 if self._is_ready(source) else source.input.nbytes)
 
+    def _task(self, op: str, item: Item, decoded: Arrays, outputs: Arrays) -> Task:
+        def locate(source: Source) -> ArrayRef:
+            ref = self._arena.locate(decoded[source.input.part])
+            return ref._replace(field_id=source.field_id)
 
-def _result_bytes(item: Item) -> int:
-    mask_bytes = item.output.shape[0] * math.prod(item.plan.size)
-    return item.output.nbytes + (mask_bytes if item.output.options.mask else 0)
+        return Task(
+            op,
+            tuple(map(locate, item.sources)),
+            item.plan.keywords,
+            {name: self._arena.locate(array) for name, array in outputs.items()},
+            locate(item.grad) if item.grad else None,
+        )
+
+    def _store_field(self, data: memoryview, options: FieldOptions) -> str:
+        id = identify(data, options)
+        if self.fields.find(id) is None:
+            field = probe_field(data, "field", options, image_size=None)
+            check_input(field, self._settings)
+            self.fields.check_fits(field.nbytes)
+            # Decoded first, so that a damaged file takes no other field's place.
+            self.fields.put(id, self._decode(Source(data, field)), field.stored)
+        return id
+
+    def _view_flow(self, data: memoryview, options: FlowViewOptions) -> File:
+        flow = probe_field(data, "flow", options, image_size=None)
+        check_input(flow, self._settings)
+        return File([flow_view(flow, options)], "image/png", ".png")
 
 
-def _encode(results: Sequence[_Result]) -> tuple[bytes, str]:
-    """One image's file, or a ZIP of several in order."""
-    if len(results) == 1:
-        output, image, mask = results[0]
-        return output.encode(image, mask), output.media_type
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        for index, (output, image, mask) in enumerate(results):
-            # A ZipInfo is undated, so equal requests get equal bytes.
-            entry = zipfile.ZipInfo(f"{index:04}{output.extension}")
-            archive.writestr(entry, output.encode(image, mask))
-    return file.getvalue(), "application/zip"
+def _encode(orders: Sequence[_Order], zip: bool) -> list[File]:
+    files = (product.encode(arrays) for product, arrays in orders)
+    return [zip_files(files)] if zip and len(orders) > 1 else list(files)

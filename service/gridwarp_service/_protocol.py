@@ -26,6 +26,8 @@ class ArrayRef(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: str
+    field_id: str | None = None
+    """Set for a stored field. Equal ids mean equal values, so a worker may keep its copy."""
 
 
 class Task(NamedTuple):
@@ -35,15 +37,19 @@ class Task(NamedTuple):
     inputs: tuple[ArrayRef, ...]
     options: dict[str, Any]
     outputs: dict[str, ArrayRef]
+    """`out` and perhaps `mask`; in a backward task, the inputs' gradients in order."""
+    grad: ArrayRef | None = None
+    """The gradient of the call's result, which makes this a backward task."""
 
 
 class WorkerConfig(NamedTuple):
     device: str
     backend: Backend
     threads: int
-    self_check: bool
     arena_fd: int
     resident_bytes: int
+    field_bytes: int
+    """How much of a GPU's memory may hold stored fields."""
 
 
 class Ready(NamedTuple):

@@ -20,15 +20,17 @@ from gridwarp_service._supervisor import Supervisor
 class Service:
     """Everything that the transports share."""
 
-    def __init__(self, settings: Settings, devices: list[str], *, self_check: bool = True) -> None:
+    def __init__(self, settings: Settings, devices: list[str]) -> None:
         self.settings = settings
-        self.arena = Arena(settings.memory_bytes, settings.resident_bytes)
+        self.arena = Arena(
+            settings.memory_bytes, settings.resident_bytes, settings.max_field_store_bytes
+        )
         self._scheduler = Scheduler(settings.max_batch_bytes)
         self._codecs = ThreadPoolExecutor(settings.threads, thread_name_prefix="codec")
         self.pipeline = Pipeline(settings, self.arena, self._scheduler, self._codecs)
         self._versions = _installed_versions()
         self._supervisors = [
-            Supervisor(self._configure(device, self_check), self._scheduler, self._follow_workers)
+            Supervisor(self._configure(device), self._scheduler, self._follow_workers)
             for device in devices
         ]
 
@@ -62,14 +64,19 @@ class Service:
             "workers": [supervisor.describe() for supervisor in self._supervisors],
             "queued_jobs": self._scheduler.queued,
             "bytes_in_flight": self.arena.in_use,
+            "stored_fields": {"count": len(self.pipeline.fields), "bytes": self.arena.on_shelf},
             "limits": self.settings.model_dump(include=limits),
             "versions": self._versions,
         }
 
-    def _configure(self, device: str, self_check: bool) -> WorkerConfig:
-        backend, threads = self.settings.backend, self.settings.threads
+    def _configure(self, device: str) -> WorkerConfig:
         return WorkerConfig(
-            device, backend, threads, self_check, self.arena.fd, self.arena.resident
+            device,
+            self.settings.backend,
+            self.settings.threads,
+            self.arena.fd,
+            self.arena.resident,
+            self.settings.max_field_device_bytes,
         )
 
     def _follow_workers(self) -> None:

@@ -47,6 +47,17 @@ def post(server, route, **fields):
     return server.http.post(f"/v1/{route}", files=parts)
 
 
+def result_of(reply):
+    assert reply.status_code == 200, reply.text
+    return load(reply.content)
+
+
+def store(server, field, **options):
+    reply = post(server, "fields", field=field, **options)
+    assert reply.status_code == 200, reply.text
+    return reply.json()["id"]
+
+
 def post_as_one_batch(server, requests):
     """Queue (route, fields) requests behind a paused worker, and return their replies."""
     with ThreadPoolExecutor(len(requests) + 1) as pool:

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.service.forms import load, make_flow, make_image, post, rubberwhale_error
+from tests.service.forms import load, make_flow, make_image, post, rubberwhale_error, store
 from tests.service.process import Server
+from tests.service.test_operators import check_gradients, check_result, each_case
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -15,7 +16,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.fixture(scope="module")
 def gpu(tmp_path_factory):
     # So little is pinned that concurrent requests spill into pageable memory too.
-    with Server(tmp_path_factory.mktemp("gpu"), device="cuda:0", resident_bytes="16MiB") as server:
+    # And so few stored fields fit on the device that they push each other out.
+    limits = {"resident_bytes": "16MiB", "max_field_device_bytes": "2MiB"}
+    with Server(tmp_path_factory.mktemp("gpu"), device="cuda:0", **limits) as server:
         server.wait_until_ready()
         yield server
 
@@ -35,6 +38,36 @@ def test_overlapping_lanes_give_each_request_its_own_pixels(gpu):
     with ThreadPoolExecutor(8) as pool:
         assert set(pool.map(warp, range(1, 700, 7))) == {"triton"}
     assert "pinning memory failed" not in gpu.log
+
+
+def test_hot_and_cold_stored_fields_give_each_request_its_own_pixels(gpu):
+    image = make_image(256, 300)
+    ids = [store(gpu, np.full((256, 300, 2), (shift, 0), np.float32)) for shift in range(6)]
+
+    def warp(shift):
+        reply = post(gpu, "warp", image=image, field_id=ids[shift], padding="wrap")
+        np.testing.assert_array_equal(load(reply.content), np.roll(image, -shift, axis=1))
+        return reply.headers["x-backend"]
+
+    shifts = np.random.default_rng(0).choice([0, 0, 0, 0, 1, 1, 2, 3, 4, 5], 200)
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(warp, shifts)) == {"triton"}
+
+
+@each_case
+def test_volumes_splats_and_their_gradients(gpu, route, parts, keywords):
+    check_result(gpu, route, parts, keywords)
+    check_gradients(gpu, route, parts, keywords)
+
+
+@pytest.mark.parametrize("route", ["splat", "warp/backward"])
+def test_deterministic_requests_repeat_bit_for_bit(gpu, route):
+    image = make_image(200, 300).astype(np.float32) / 7
+    form = {"image": image, "field_id": store(gpu, 20 * make_flow(200, 300)), "deterministic": True}
+    form |= {"grad": image} if "backward" in route else {}
+    with ThreadPoolExecutor(4) as pool:
+        replies = pool.map(lambda _: post(gpu, route, **form).raise_for_status(), range(12))
+        assert len({reply.content for reply in replies}) == 1
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16", "bf16"])

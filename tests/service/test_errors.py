@@ -11,13 +11,19 @@ from tests.service.process import wait_for
 
 IMAGE, FLOW = make_image(), make_flow()
 WARP = {"image": IMAGE, "flow": FLOW}
-TALL = np.zeros((100_000, 1), np.uint8)
+BACKWARD = WARP | {"grad": IMAGE}
+WEIGHTED = WARP | {"weight": FLOW[..., 0], "reduce": "linear"}
+VOLUME = {"image": np.zeros((3, 12, 17), np.uint8), "layout": "DHW"}
+SHIFT, SHIFT_3D = {"matrix": "1,0,1,0,1,0"}, {"matrix": "1,0,0,1,0,1,0,0,0,0,1,0"}
+SINGULAR = {"image": IMAGE, "matrix": "1,2,0,2,4,0"}
+# Small files, whose batch of 4,096 has a result of 1.25 GiB and four times that in sums.
+MANY = {"image": np.zeros((8, 8, 5120), np.uint8), "flow": np.zeros((4096, 8, 8, 2), np.int8)}
 
 # route, form, status, code, and something that the detail must mention
 REFUSALS = [
     ("warp", {"image": IMAGE}, 422, "missing_part", "`flow`"),
     ("warp", {"flow": FLOW}, 422, "missing_part", "`image`"),
-    ("warp", WARP | {"mood": "bicubic"}, 422, "unknown_field", "mood"),
+    ("warp", WARP | {"mood": "bicubic"}, 422, "unknown_field", "Did you mean `mode`?"),
     ("warp", WARP | {"grid": FLOW}, 422, "unknown_field", "grid"),
     ("resize", {"image": IMAGE, "scale": 2, "padding": "wrap"}, 422, "unknown_field", "padding"),
     ("warp", WARP | {"mode": "area"}, 422, "invalid_option", "lanczos"),
@@ -29,7 +35,7 @@ REFUSALS = [
     ("warp", WARP | {"disparity": "left"}, 422, "invalid_option", "`disparity`"),
     ("warp", WARP | {"flow": FLOW[..., 0]}, 422, "invalid_field", "`disparity`"),
     ("remap", {"image": IMAGE, "map": FLOW[..., 0]}, 422, "invalid_field", "`map`"),
-    ("warp", WARP | {"flow": make_flow(6, 8)}, 422, "size_mismatch", "8×6"),
+    ("warp", WARP | {"flow": make_flow(6, 8)}, 422, "size_mismatch", "`flow_resize`"),
     ("warp", {"image": [IMAGE] * 3, "flow": [FLOW] * 2}, 422, "batch_mismatch", "`flow`"),
     ("warp", {k: np.stack([v] * len(k)) for k, v in WARP.items()}, 422, "batch_mismatch", "`flow`"),
     ("warp", WARP | {"image": [IMAGE, npy(IMAGE)[:-1]]}, 422, "damaged_file", "`image[1]`"),
@@ -39,13 +45,48 @@ REFUSALS = [
     ("warp", WARP | {"flow": b""}, 415, "unsupported_format", "`flow`"),
     ("transform", {"image": IMAGE}, 422, "invalid_option", "`matrix`"),
     ("transform", {"image": IMAGE, "matrix": "1,2,3"}, 422, "invalid_option", "`matrix`"),
-    ("transform", {"image": IMAGE, "matrix": "1,2,0,2,4,0"}, 422, "invalid_input", "matrix"),
+    ("transform", SINGULAR, 422, "invalid_input", "matrix"),
     ("resize", {"image": IMAGE}, 422, "invalid_option", "`width`"),
     ("resize", {"image": IMAGE, "width": 4, "scale": 2}, 422, "invalid_option", "`scale`"),
     ("resize", {"image": IMAGE, "width": 0}, 422, "invalid_option", "`width`"),
     ("resize", {"image": IMAGE, "width": 10**6, "height": 10**6}, 413, "too_large", "max_pixels"),
-    ("resize", {"image": IMAGE, "scale": 1e8}, 413, "too_large", "max_pixels"),
-    ("resize", {"image": TALL, "width": 10**5, "height": 1}, 413, "too_large", "max_pixels"),
+    ("resize", {"image": IMAGE, "scale": 1e8}, 413, "too_large", "side"),
+    ("resize", {"image": IMAGE, "width": 2**20 + 1, "height": 1}, 413, "too_large", "side"),
+    ("resize", {"image": np.zeros((1, 2**20 + 1), np.uint8), "width": 1}, 413, "too_large", "side"),
+    (
+        "resize",
+        VOLUME | {"scale": 2, "mode": "area", "align_corners": 1},
+        422,
+        "invalid_option",
+        "area",
+    ),
+    ("resize", {"image": IMAGE, "depth": 2}, 422, "invalid_option", "`depth`"),
+    ("transform", {"image": IMAGE, "depth": 2} | SHIFT, 422, "invalid_option", "`depth`"),
+    ("transform", {"image": IMAGE} | SHIFT_3D, 422, "invalid_option", "6 or 9"),
+    ("transform", VOLUME | SHIFT, 422, "invalid_option", "Give 12"),
+    ("transform", VOLUME | SHIFT_3D | {"padding": "wrap,wrap"}, 422, "invalid_option", "`padding`"),
+    ("transform", VOLUME | SHIFT_3D | {"antialias": True}, 422, "invalid_option", "`antialias`"),
+    ("splat", WARP | {"reduce": "softmax"}, 422, "missing_part", "`weight`"),
+    ("splat", WEIGHTED | {"reduce": "sum"}, 422, "invalid_option", "`weight`"),
+    ("splat", WEIGHTED | {"weight": FLOW[1:, :, 0]}, 422, "size_mismatch", "`weight`"),
+    ("splat", WARP | {"mode": "bicubic"}, 422, "invalid_option", "nearest"),
+    ("splat", MANY | {"layout": "HWC"}, 413, "too_large", "sums"),
+    ("warp/backward", MANY | {"layout": "HWC", "grad": IMAGE}, 413, "too_large", "sums"),
+    ("warp/backward", WARP, 422, "missing_part", "`grad`"),
+    ("warp/backward", BACKWARD | {"grad": IMAGE[1:]}, 422, "size_mismatch", "17×11"),
+    ("warp/backward", BACKWARD | {"grad": IMAGE[0]}, 422, "size_mismatch", "HWC"),
+    ("warp/backward", BACKWARD | {"format": "npy"}, 422, "unwritable_result", "npz"),
+    ("warp/backward", BACKWARD | {"mask": True}, 422, "invalid_option", "`mask`"),
+    ("transform/backward", SINGULAR | {"grad": IMAGE}, 422, "invalid_input", "`matrix`"),
+    ("warp", BACKWARD, 422, "unknown_field", "grad"),
+    ("warp", {"image": IMAGE, "field_id": "cafe"}, 404, "field_not_stored", "cafe"),
+    ("warp", WARP | {"field_id": "cafe"}, 422, "invalid_option", "`field_id`"),
+    ("resize", {"image": IMAGE, "scale": 2, "field_id": "cafe"}, 422, "unknown_field", "field_id"),
+    ("fields", {"flow": FLOW}, 422, "unknown_field", "field"),
+    ("fields", {"field_key": "flow"}, 422, "missing_part", "`field`"),
+    ("fields", {"field": [FLOW, FLOW]}, 422, "batch_mismatch", "`field`"),
+    ("fields", {"field": b"flow.flo"}, 415, "unsupported_format", "`field`"),
+    ("flow-view", {"flow": FLOW, "max_flow": 0}, 422, "invalid_option", "`max_flow`"),
     ("resize", {"image": IMAGE, "scale": 1000, "precision": "fp64"}, 413, "too_large", "max_array"),
     ("resize", {"image": [IMAGE] * 256, "scale": 2}, 413, "too_large", "max_parts"),
     ("warp", WARP | {"fill": "0," * 10_000}, 413, "too_large", "`fill`"),

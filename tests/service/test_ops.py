@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import gridwarp_kernels as kernels
-from tests.service.forms import load, make_flow, make_image, picture, post, rubberwhale_error
+from tests.service.forms import make_flow, make_image, picture, post, result_of, rubberwhale_error
 
 IMAGE, FLOW = make_image(), make_flow()
 
@@ -19,11 +19,6 @@ def library(op, image, *fields, **options):
     planar = torch.from_numpy(image).permute(2, 0, 1)[None]
     result = getattr(kernels, op)(planar, *map(torch.from_numpy, fields), **options)
     return result[0].permute(1, 2, 0)
-
-
-def result_of(reply):
-    assert reply.status_code == 200, reply.text
-    return load(reply.content)
 
 
 def test_rubberwhale_gives_the_known_error(server):
@@ -143,6 +138,15 @@ def test_repeated_images_come_back_as_a_zip_in_order(server, maps):
         for n, name in enumerate(archive.namelist()):
             alone = post(server, "remap", image=images[n], map=maps[n % len(maps)])
             assert archive.read(name) == alone.content
+
+
+def test_flow_view_draws_rest_white_and_motion_in_colour(server):
+    flow = np.array([[[0, 0], [4, 0], [0, 4]]], np.float32)
+    reply = post(server, "flow-view", flow=flow, max_flow=4).raise_for_status()
+    assert reply.headers["content-type"] == "image/png"
+    rest, right, down = np.asarray(Image.open(io.BytesIO(reply.content)))[0, :, :3].tolist()
+    assert (rest, right) == ([255, 255, 255], [255, 0, 0])
+    assert down not in (rest, right)
 
 
 def test_replies_say_how_they_were_made(server):

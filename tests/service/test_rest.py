@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gridwarp_service._ops import OPS
 from tests.service.forms import load, make_flow, make_image, npy, picture, post
 from tests.service.process import wait_for
 
@@ -58,18 +59,24 @@ def test_a_client_that_leaves_mid_upload_frees_its_memory(server):
     assert "ClientDisconnect" not in server.log
 
 
-@pytest.mark.parametrize("route", ["warp", "remap", "grid-sample", "transform", "resize"])
+def test_a_file_input_that_a_browser_left_alone_counts_as_left_out(server):
+    files = {"image": npy(make_image()), "flow": npy(make_flow()), "weight": ("", b"")}
+    assert server.http.post("/v1/splat", files=files, data={"Padding_Mode": "wrap"}).is_success
+
+
+@pytest.mark.parametrize(
+    "route", [*(op.route for op in OPS.values()), "warp/backward", "fields", "flow-view"]
+)
 def test_each_route_accepts_its_form_as_the_docs_page_fills_it_in(server, route):
     operation = server.http.get("/openapi.json").json()["paths"][f"/v1/{route}"]["post"]
     schema = operation["requestBody"]["content"]["multipart/form-data"]["schema"]
-    form = {}
+    form, files = {}, {"image": picture(make_image()), "grad": make_image(), "weight": ""}
     for name, field in schema["properties"].items():
         assert field["description"]
         if field.get("format") == "binary":
-            form[name] = picture(make_image()) if name == "image" else make_flow()
+            form[name] = files.get(name, make_flow())
         else:
             form[name] = field["default"] if "default" in field else field["examples"][0]
     reply = post(server, route, **form)
     assert reply.status_code == 200, reply.text
     assert reply.headers["content-type"] in operation["responses"]["200"]["content"]
-    assert "/openapi.json" in server.http.get("/docs").text

@@ -1,6 +1,5 @@
 """How a server starts, refuses to, and takes its workers with it."""
 
-import importlib.util
 import socket
 import subprocess
 
@@ -12,12 +11,8 @@ from tests.service.forms import rubberwhale_error
 from tests.service.process import Server, is_running, wait_for
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
-def test_rubberwhale_gives_the_known_error_on_interpreted_triton(tmp_path):
-    with Server(tmp_path, {"TRITON_INTERPRET": "1"}, backend="triton") as server:
-        server.wait_until_ready()
-        assert server.worker()["backend"] == "triton"
-        error, backend = rubberwhale_error(server)
+def test_rubberwhale_gives_the_known_error_on_interpreted_triton(triton_server):
+    error, backend = rubberwhale_error(triton_server)
     assert (round(error, 3), backend) == (1.402, "triton")
 
 
@@ -56,9 +51,10 @@ def test_arguments_beat_variables_which_beat_defaults(monkeypatch):
     monkeypatch.setenv("GRIDWARP_THREADS", "3")
     monkeypatch.setenv("GRIDWARP_BACKEND", "cpu")
     monkeypatch.setenv("GRIDWARP_PORT", "tcp://127.0.0.1:80")  # As Kubernetes sets it.
+    monkeypatch.setenv("GRIDWARP_GRPC_PORT", "tcp://127.0.0.1:80")
     settings = Settings.load(backend="reference", threads=None)
     assert (settings.backend, settings.threads) == ("reference", 3)
-    assert (settings.host, settings.port) == ("127.0.0.1", 8000)
+    assert (settings.host, settings.port, settings.grpc_port) == ("127.0.0.1", 8000, 50051)
 
 
 def test_a_bad_setting_is_named():

@@ -1,8 +1,8 @@
 """The routes, and errors as problem replies."""
 
 import re
-import uuid
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 from importlib import metadata
 from typing import Any
@@ -10,20 +10,27 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 from gridwarp._errors import (
     PROBLEM_MEDIA_TYPE,
     GridwarpError,
+    InvalidInputError,
     RequestError,
     ServerError,
     UnavailableError,
 )
-from gridwarp_service._ops import OPS, Op
+from gridwarp_service._ops import BACKWARD, OPS, STORE_FIELD, VIEW_FLOW, Form, Op
+from gridwarp_service._playground import mount_playground
+from gridwarp_service._reply import File
+from gridwarp_service._request import Request as OpRequest
+from gridwarp_service._request import missing
+from gridwarp_service._request_id import choose_request_id
 from gridwarp_service._rest import _openapi
 from gridwarp_service._rest._form import read_form
 from gridwarp_service._service import Service
 
-_INERT_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def create_app(service: Service) -> FastAPI:
@@ -33,24 +40,17 @@ def create_app(service: Service) -> FastAPI:
         summary="Warp and resize images.",
         version=metadata.version("gridwarp"),
         redoc_url=None,
-        swagger_ui_parameters={"tryItOutEnabled": True},
+        docs_url=None,
         exception_handlers={
             GridwarpError: _problem,
             HTTPException: _routing_problem,
             Exception: _unexpected_problem,
         },
     )
-    for op in OPS.values():
-        app.add_api_route(
-            f"/v1/{op.name.replace('_', '-')}",
-            _endpoint(service, op),
-            methods=["POST"],
-            tags=["ops"],
-            summary=op.summary,
-            operation_id=op.name,
-            response_class=Response,
-            openapi_extra=_openapi.describe(op),
-        )
+    for op in (*OPS.values(), *BACKWARD.values()):
+        _post(app, op, "gradients" if op.is_backward else "ops", partial(_run_op, service, op))
+    _post(app, STORE_FIELD, "fields", partial(_store_field, service))
+    _post(app, VIEW_FLOW, "fields", partial(_view_flow, service))
 
     @app.get("/healthz", tags=["status"])
     async def healthz() -> dict[str, str]:
@@ -69,22 +69,74 @@ def create_app(service: Service) -> FastAPI:
         """Devices, backends, load, limits and versions."""
         return service.describe()
 
+    mount_playground(app)
     return app
 
 
-def _endpoint(service: Service, op: Op) -> Callable[[Request], Awaitable[Response]]:
-    async def run(request: Request) -> Response:
-        form = await read_form(request, op, service.arena, service.settings)
-        reply = await service.pipeline.run(form)
-        headers = reply.headers | {"X-Request-Id": _request_id(request)}
-        return Response(reply.content, headers=headers, media_type=reply.media_type)
+def _post(app: FastAPI, form: Form, tag: str, answer: _Endpoint) -> None:
+    async def endpoint(request: Request) -> Response:
+        response = await answer(request)
+        response.headers["X-Request-Id"] = _request_id(request)
+        return response
 
-    return run
+    app.add_api_route(
+        f"/v1/{form.route}",
+        endpoint,
+        methods=["POST"],
+        tags=[tag],
+        summary=form.summary,
+        operation_id=re.sub(r"\W", "_", form.route),
+        response_class=Response,
+        openapi_extra=_openapi.describe(form),
+    )
+
+
+async def _run_op(service: Service, op: Op, request: Request) -> Response:
+    parts, options = await read_form(request, op, service.arena, service.settings)
+    reply = await service.pipeline.run(OpRequest(op, parts, options), zip=True)
+    return _FileReply(reply.files[0], reply.headers)
+
+
+async def _store_field(service: Service, request: Request) -> Response:
+    field, options = await _read_one_file(service, STORE_FIELD, request)
+    return JSONResponse({"id": await service.pipeline.store_field(field, options)})
+
+
+async def _view_flow(service: Service, request: Request) -> Response:
+    flow, options = await _read_one_file(service, VIEW_FLOW, request)
+    return _FileReply(await service.pipeline.view_flow(flow, options), {})
+
+
+async def _read_one_file(
+    service: Service, form: Form, request: Request
+) -> tuple[memoryview, dict[str, str]]:
+    parts, options = await read_form(request, form, service.arena, service.settings)
+    (name,) = form.parts
+    if not parts.get(name):
+        raise missing(name)
+    if len(parts[name]) > 1:
+        detail = f"There are {len(parts[name])} `{name}` parts. Send one in each request."
+        raise InvalidInputError(detail, code="batch_mismatch")
+    return parts[name][0], options
+
+
+class _FileReply(Response):
+    """Sends a file piece by piece, so that a tensor goes from shared memory to the socket."""
+
+    def __init__(self, file: File, headers: Mapping[str, str]) -> None:
+        length = {"Content-Length": str(sum(map(len, file.pieces)))}
+        super().__init__(headers={**headers, **length}, media_type=file.media_type)
+        self._pieces = file.pieces
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        for count, piece in enumerate(self._pieces, 1):
+            more = count < len(self._pieces)
+            await send({"type": "http.response.body", "body": piece, "more_body": more})
 
 
 def _request_id(request: Request) -> str:
-    given = request.headers.get("x-request-id", "")
-    return given if _INERT_REQUEST_ID.fullmatch(given) else uuid.uuid4().hex
+    return choose_request_id(request.headers.get("x-request-id", ""))
 
 
 async def _problem(

@@ -1,6 +1,7 @@
 """Reads a multipart form as it arrives, with each file going straight into shared memory."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import fastapi
 from python_multipart.exceptions import FormParserError
@@ -9,8 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from gridwarp._errors import InvalidInputError, RequestError, TooLargeError, UnsupportedFormatError
 from gridwarp_service._arena import Arena
-from gridwarp_service._ops import Op
-from gridwarp_service._request import Request
+from gridwarp_service._ops import Form
 from gridwarp_service._settings import Settings
 
 _MAX_OPTION_BYTES = 16_384
@@ -19,7 +19,14 @@ _ALIGNMENT = 64
 _FIRST_BLOCK_BYTES = 2**20
 
 
-async def read_form(http: fastapi.Request, op: Op, arena: Arena, limits: Settings) -> Request:
+class Filled(NamedTuple):
+    """A form as it was sent: files by name, in order, and options as text."""
+
+    parts: dict[str, list[memoryview]]
+    options: dict[str, str]
+
+
+async def read_form(http: fastapi.Request, form: Form, arena: Arena, limits: Settings) -> Filled:
     """Read the body, refusing it at the first sign of a fault."""
     if http.scope["query_string"]:
         detail = "Options go in the form, not in the URL, as in `curl -F mode=bicubic`."
@@ -29,10 +36,10 @@ async def read_form(http: fastapi.Request, op: Op, arena: Arena, limits: Setting
     _check_length(declared, limits)
 
     capacity = declared + _ALIGNMENT * limits.max_parts if declared else _FIRST_BLOCK_BYTES
-    form = _Form(op, _Files(arena, capacity), limits.max_parts)
+    reader = _Reader(form, _Files(arena, capacity), limits.max_parts)
     received = 0
     try:
-        parser = form.parser(boundary)
+        parser = reader.parser(boundary)
         async for chunk in http.stream():
             received += len(chunk)
             _check_length(received, limits)
@@ -41,9 +48,9 @@ async def read_form(http: fastapi.Request, op: Op, arena: Arena, limits: Setting
         raise _malformed(str(error)) from None
     except ClientDisconnect:
         raise _malformed("the client left") from None
-    if not form.is_complete:
+    if not reader.is_complete:
         raise _malformed("it ends before its closing boundary")
-    return Request(op, form.parts, form.options)
+    return Filled(reader.parts, reader.options)
 
 
 class _Files:
@@ -74,18 +81,19 @@ class _Files:
         self._start, self._end = 0, len(begun)
 
 
-class _Form:
+class _Reader:
     """Sorts the parser's events into files and options. A part's name decides which it is."""
 
-    def __init__(self, op: Op, files: _Files, max_parts: int) -> None:
+    def __init__(self, form: Form, files: _Files, max_parts: int) -> None:
         self.parts: dict[str, list[memoryview]] = defaultdict(list)
         self.options: dict[str, str] = {}
         self.is_complete = False
-        self._op = op
+        self._form = form
         self._files = files
         self._max_parts = max_parts
         self._count = 0
         self._name = ""
+        self._is_unchosen = False
         self._header, self._text = bytearray(), bytearray()
 
     def parser(self, boundary: bytes) -> MultipartParser:
@@ -112,6 +120,7 @@ class _Form:
         if self._header.lower() == b"content-disposition":
             _, parameters = parse_options_header(bytes(self._text))
             self._name = parameters.get(b"name", b"").decode(errors="replace")
+            self._is_unchosen = not parameters.get(b"filename")
         self._header.clear()
         self._text.clear()
 
@@ -122,14 +131,14 @@ class _Form:
             raise TooLargeError(detail)
         if not self._name:
             raise _malformed("a part has no name")
-        if self._name not in self._op.parts and self._name not in self._op.options.model_fields:
-            raise self._op.refuse_name(self._name)
+        if self._name not in self._form.parts and not self._form.takes_option(self._name):
+            raise self._form.refuse_name(self._name)
         if self._name in self.options:
             detail = f"`{self._name}` is given twice. Give it once; lists are comma-separated."
             raise InvalidInputError(detail, code="invalid_option")
 
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
-        if self._name in self._op.parts:
+        if self._name in self._form.parts:
             self._files.write(memoryview(data)[start:end])
         elif len(self._text) + end - start > _MAX_OPTION_BYTES:
             raise TooLargeError(f"`{self._name}` is over {_MAX_OPTION_BYTES:,} bytes. Shorten it.")
@@ -137,8 +146,10 @@ class _Form:
             self._on_text(data, start, end)
 
     def _on_part_end(self) -> None:
-        if self._name in self._op.parts:
-            self.parts[self._name].append(self._files.finish())
+        if self._name in self._form.parts:
+            # A browser sends a file input that was left alone as a part with no name or bytes.
+            if (file := self._files.finish()) or not self._is_unchosen:
+                self.parts[self._name].append(file)
         else:
             self.options[self._name] = self._text.decode(errors="replace")
         self._name = ""

@@ -1,4 +1,4 @@
-"""Describes each op's form and replies for OpenAPI, in a way that Swagger UI can send."""
+"""Describes each route's form and replies for OpenAPI, in a way that Swagger UI can send."""
 
 from typing import Any
 
@@ -6,24 +6,21 @@ from pydantic.fields import FieldInfo
 
 from gridwarp._errors import PROBLEM_MEDIA_TYPE
 from gridwarp._schemas import spell
-from gridwarp_service._ops import Op
+from gridwarp_service._ops import FIELD_ID, STORE_FIELD, Form, Op
 
 _Schema = dict[str, Any]
 
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
-_IMAGE = "PNG, JPEG, npy or npz. Repeat the part to get a ZIP of results."
-_RESULT_TYPES = (
-    "image/png",
-    "image/jpeg",
-    "application/x-npy",
-    "application/x-npz",
-    "application/zip",
-)
+_GRADIENT_TYPES = ("application/x-npz", "application/x-safetensors", "application/zip")
+_PICTURE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/tiff")
+_RESULT_TYPES = (*_PICTURE_TYPES, "application/x-npy", *_GRADIENT_TYPES)
+_FIELD_ID = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 _RESULT_HEADERS = {
     "Server-Timing": "Milliseconds spent in decode, queue, compute and encode.",
     "X-Request-Id": "The request's own, or a new one.",
     "X-Batch-Size": "How many jobs were in the batch that ran this one.",
     "X-Backend": "triton, cpu or reference.",
+    "X-Exif-Orientation": "The orientation by which a picture was turned upright, if one was.",
 }
 _PROBLEMS = {
     400: "The body is not a well-formed multipart form.",
@@ -34,26 +31,21 @@ _PROBLEMS = {
     500: "The job killed two workers, or the server has a bug.",
     503: "No worker is running. Try again after `Retry-After` seconds.",
 }
+_FIELD_PROBLEMS = {404: "No field is stored as `field_id`. Store it again."}
 # What the page shows first for the options that an op cannot do without.
 _EXAMPLES = {("transform", "matrix"): "0.9,0.2,0,-0.2,0.9,0", ("resize", "width"): 256}
 
 
-def describe(op: Op) -> _Schema:
+def describe(form: Form) -> _Schema:
     """The parts of an operation object that FastAPI cannot infer from a streaming endpoint."""
-    result = {
-        "description": "The result, in `format`.",
-        "content": {media_type: {"schema": _FILE} for media_type in _RESULT_TYPES},
-        "headers": {
-            name: {"description": description, "schema": {"type": "string"}}
-            for name, description in _RESULT_HEADERS.items()
-        },
-    }
+    problems = _PROBLEMS | (_FIELD_PROBLEMS if form.storable_part else {})
     return {
         "requestBody": {
             "required": True,
-            "content": {"multipart/form-data": {"schema": _form(op)}},
+            "content": {"multipart/form-data": {"schema": _form(form)}},
         },
-        "responses": {"200": result} | {str(s): problem(text) for s, text in _PROBLEMS.items()},
+        "responses": {"200": _success(form)}
+        | {str(status): problem(text) for status, text in sorted(problems.items())},
     }
 
 
@@ -65,18 +57,40 @@ def problem(description: str) -> _Schema:
     return {"description": description, "content": {PROBLEM_MEDIA_TYPE: {"schema": schema}}}
 
 
-def _form(op: Op) -> _Schema:
-    options, schemas = op.options.model_fields, op.options.model_json_schema()["properties"]
-    properties = {"image": _FILE | {"description": _IMAGE}}
-    for name, meaning in op.fields.items():
-        properties[name] = _FILE | {"description": f"{meaning}, as .flo, npy or npz."}
+def _success(form: Form) -> _Schema:
+    if form is STORE_FIELD:
+        content = {"application/json": {"schema": _FIELD_ID}}
+        return {"description": "The field's id, a hash of its content.", "content": content}
+    if not isinstance(form, Op):
+        return {"description": "The picture.", "content": {"image/png": {"schema": _FILE}}}
+    what, types = ("gradients", _GRADIENT_TYPES) if form.is_backward else ("result", _RESULT_TYPES)
+    return {
+        "description": f"The {what}, in `format`.",
+        "content": {media_type: {"schema": _FILE} for media_type in types},
+        "headers": {
+            name: {"description": description, "schema": {"type": "string"}}
+            for name, description in _RESULT_HEADERS.items()
+        },
+    }
+
+
+def _form(form: Form) -> _Schema:
+    options, schemas = form.options.model_fields, form.options.model_json_schema()["properties"]
+    properties: _Schema = {
+        name: _FILE | {"description": f"{meaning}."} for name, meaning in form.parts.items()
+    }
+    if form.storable_part:
+        description = f"An id from /v1/fields, in place of `{form.storable_part}`."
+        properties[FIELD_ID] = {"type": "string", "description": description, "examples": [""]}
     required = [name for name, option in options.items() if option.is_required()]
     for name in (*required, *(name for name in options if name not in required)):
-        properties[name] = _option(options[name], schemas[name], _EXAMPLES.get((op.name, name), ""))
+        example = _EXAMPLES.get((form.name, name), "")
+        properties[name] = _option(options[name], schemas[name], example)
+    parts = form.required_parts if isinstance(form, Op) else form.parts
     return {
         "type": "object",
         "properties": properties,
-        "required": [*op.parts, *required],
+        "required": [*(part for part in parts if part != form.storable_part), *required],
         "additionalProperties": False,
     }
 

@@ -10,6 +10,7 @@ import torch
 
 from gridwarp_service._protocol import Backend, Task
 from gridwarp_service._worker._executor import Executor
+from gridwarp_service._worker._hot_fields import HotFields
 
 logger = logging.getLogger("gridwarp")
 
@@ -37,17 +38,20 @@ class CudaExecutor(Executor):
 
     _launching = threading.Lock()
 
-    def __init__(self, memory: mmap.mmap, device: str, backend: Backend) -> None:
+    def __init__(self, memory: mmap.mmap, device: str, backend: Backend, fields: HotFields) -> None:
         super().__init__(memory, device, backend)
+        self._fields = fields
         torch.cuda.set_device(self._device)  # The current device belongs to the calling thread.
         self._copies = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
         self._kernels = torch.cuda.default_stream(self._device)
 
     def run(self, tasks: Sequence[Task]) -> None:
         inputs, outputs = self._view(tasks)
+        staged = self._fields.find(inputs)
         # Both calls keep the strides of dense tensors, so each transfer is one plain copy.
         with torch.cuda.stream(self._copies):
-            staged = {ref: host.to(self._device, non_blocking=True) for ref, host in inputs.items()}
+            for ref in inputs.keys() - staged.keys():
+                staged[ref] = inputs[ref].to(self._device, non_blocking=True)
             for ref, host in outputs.items():
                 staged[ref] = torch.empty_like(host, device=self._device)
         with self._launching:
@@ -59,6 +63,8 @@ class CudaExecutor(Executor):
                 host.copy_(staged[ref], non_blocking=True)
         # `staged` outlives this wait, so the allocator need not be told about the second stream.
         self._copies.synchronize()
+        # Not sooner: the other lane does not wait for this one's copies.
+        self._fields.keep(staged)
 
     def wait(self) -> None:
         torch.cuda.synchronize(self._device)

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import torch
 
-from gridwarp_kernels._batch import Call, run_batch
+from gridwarp_kernels._batch import Call, gradients, run_batch
 from gridwarp_service._protocol import ArrayRef, Backend, Task
 
 Tensors = dict[ArrayRef, torch.Tensor]
+
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 class Executor:
@@ -31,7 +33,7 @@ class Executor:
 
     def _view(self, tasks: Sequence[Task]) -> tuple[Tensors, Tensors]:
         """The tasks' inputs and outputs as tensors over shared memory, each once."""
-        inputs = {ref for task in tasks for ref in task.inputs}
+        inputs = {ref for task in tasks for ref in (*task.inputs, task.grad) if ref}
         outputs = {ref for task in tasks for ref in task.outputs.values()}
         return {r: self._tensor(r) for r in inputs}, {r: self._tensor(r) for r in outputs}
 
@@ -43,12 +45,34 @@ class Executor:
     def _launch(self, tasks: Sequence[Task], tensors: Tensors) -> None:
         by_precision: dict[torch.dtype | None, list[Call]] = defaultdict(list)
         for task in tasks:
+            if task.grad:
+                self._differentiate(task, tensors[task.grad], tensors)
+                continue
             call = _as_call(task, tensors)
-            is_half = call.out.dtype in (torch.float16, torch.bfloat16)
+            is_half = call.out.dtype in _HALVES
             by_precision[call.out.dtype if is_half else None].append(call)
         for half, calls in by_precision.items():
             with torch.autocast(self._device.type, half, enabled=half is not None):
                 run_batch(calls, backend=self._backend)
+
+    def _differentiate(self, task: Task, grad: torch.Tensor, tensors: Tensors) -> None:
+        inputs, options = [tensors[ref] for ref in task.inputs], dict(task.options)
+        outputs = [tensors[ref] for ref in task.outputs.values()]
+        if matrix := options.pop("matrix", None):
+            inputs.append(outputs[-1].new_tensor(matrix).view_as(outputs[-1]))
+        # A gradient is rounded to its input's dtype, which must not be coarser than `precision`.
+        widened = tuple(_widen(x, out.dtype) for x, out in zip(inputs, outputs, strict=True))
+        results = gradients(task.op, widened, options, grad, self._backend)
+        for out, result in zip(outputs, results, strict=True):
+            out.copy_(result)
+
+
+def _widen(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The same values, in a dtype whose gradients can be rounded once to `dtype`."""
+    if dtype == torch.float64:
+        return tensor.double()
+    is_other_half = tensor.dtype in _HALVES and tensor.dtype != dtype
+    return tensor.float() if is_other_half else tensor
 
 
 def _as_call(task: Task, tensors: Tensors) -> Call:

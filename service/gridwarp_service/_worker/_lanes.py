@@ -14,6 +14,7 @@ from gridwarp_service._protocol import Outcome, Ready, Task, WorkerConfig, pack,
 from gridwarp_service._settings import StartupError
 from gridwarp_service._worker._cuda import CudaExecutor, pin
 from gridwarp_service._worker._executor import Executor
+from gridwarp_service._worker._hot_fields import HotFields
 from gridwarp_service._worker._startup import choose_backend
 
 logger = logging.getLogger("gridwarp")
@@ -30,14 +31,16 @@ def serve_lanes(lanes: list[socket.socket]) -> None:
         lanes[0].sendall(pack(error))
         return
     lanes[0].sendall(pack(ready))
+    fields = HotFields(config.field_bytes)
 
     def serve(index: int) -> NoReturn:
         try:
             torch.set_num_threads(config.threads)  # OpenMP keeps this for each thread.
-            kind = Executor if config.device == "cpu" else CudaExecutor
-            _answer_batches(
-                lanes[index], readers[index], kind(memory, config.device, ready.backend)
-            )
+            if config.device == "cpu":
+                executor = Executor(memory, config.device, ready.backend)
+            else:
+                executor = CudaExecutor(memory, config.device, ready.backend, fields)
+            _answer_batches(lanes[index], readers[index], executor)
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException:
@@ -56,7 +59,7 @@ def _start(config: WorkerConfig, memory: mmap.mmap) -> Ready:
         torch.cuda.set_device(device)
         name = torch.cuda.get_device_name(device)
         pin(memory, config.resident_bytes)
-    return Ready(choose_backend(device, config.backend, check=config.self_check), name)
+    return Ready(choose_backend(device, config.backend), name)
 
 
 def _answer_batches(lane: socket.socket, reader: BinaryIO, executor: Executor) -> NoReturn:

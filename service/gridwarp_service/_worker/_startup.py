@@ -26,13 +26,12 @@ class _Case(NamedTuple):
     tolerance: float
 
 
-def choose_backend(device: torch.device, wanted: Backend, *, check: bool) -> Backend:
+def choose_backend(device: torch.device, wanted: Backend) -> Backend:
     """Settle "auto", and raise `StartupError` if the backend fails its check."""
     suited: Backend = "triton" if device.type == "cuda" else "cpu"
     backend = suited if wanted == "auto" else wanted
     try:
-        if check:
-            _check(backend, device)
+        _check(backend, device)
     except Exception as error:
         failure = f"The {backend} backend failed its start-up check on {device}"
         if wanted == "auto":  # The server will carry on, so the log must tell the whole story.
