@@ -4,7 +4,8 @@ import hashlib
 import threading
 import weakref
 from collections import OrderedDict
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +13,14 @@ from numpy.typing import NDArray
 from gridwarp._errors import FieldNotStoredError, OverloadedError, TooLargeError
 from gridwarp._schemas import FieldOptions
 from gridwarp_service._arena import Arena
-from gridwarp_service._formats import Stored
+from gridwarp_service._formats import Input
 
 
-@dataclass(frozen=True)
-class Field:
-    """A field's decoded values. Which axis is which is settled when an image comes."""
+class Field(NamedTuple):
+    """A field's decoded values. Its axes are provisional until an image comes."""
 
-    id: str
     values: NDArray[np.uint8]
-    stored: Stored
+    input: Input
 
 
 def identify(file: memoryview, options: FieldOptions) -> str:
@@ -68,14 +67,14 @@ class FieldStore:
                 f"{self._arena.shelf:,}. Send it with each request instead."
             )
 
-    def put(self, id: str, decoded: memoryview, stored: Stored) -> None:
-        """Keep a copy of the values that `stored` describes."""
-        values = self._make_room(stored.nbytes)
+    def put(self, id: str, decoded: memoryview, input: Input) -> None:
+        """Keep a copy of the values that `input` describes."""
+        values = self._make_room(input.nbytes)
         values[:] = np.frombuffer(decoded, np.uint8)
         # The old `decode` would keep the upload's memory from being reused.
-        ready = replace(stored, decode=_already_decoded, offset=0)
+        ready = replace(input.stored, decode=_already_decoded, offset=0)
         with self._lock:
-            self._fields.setdefault(id, Field(id, values, ready))
+            self._fields.setdefault(id, Field(values, replace(input, stored=ready)))
 
     def _make_room(self, nbytes: int) -> NDArray[np.uint8]:
         with self._lock:
@@ -89,10 +88,10 @@ class FieldStore:
 
     def _drop_if_idle(self, id: str) -> None:
         field = self._fields.pop(id)
-        values, stored = weakref.ref(field.values), field.stored
+        values, input = weakref.ref(field.values), field.input
         del field
         if (in_use := values()) is not None:
-            self._fields[id] = Field(id, in_use, stored)
+            self._fields[id] = Field(in_use, input)
 
 
 def _already_decoded(buffer: memoryview) -> None:

@@ -53,7 +53,9 @@ class LocalService:
 
     def store_field(self, content: bytes, options: Mapping[str, str] | None = None) -> str:
         """Keep a flow, map or grid, and return the `field_id` that stands for it."""
-        return self._portal.call(self._service.pipeline.store_field, memoryview(content), options)
+        store = self._service.pipeline.store_field
+        id: str = self._portal.call(store, memoryview(content), options)
+        return id
 
     def _run(self, op: Op, parts: _Parts, options: Mapping[str, str]) -> Reply:
         files = defaultdict(list)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from gridwarp._schemas import FieldOptions, FlowViewOptions
 from gridwarp_service._arena import Arena
 from gridwarp_service._fields import FieldStore, identify
@@ -84,12 +86,11 @@ class Pipeline:
             + sum(array.nbytes for item in items for array in item.product.arrays.values())
         )
         orders = [self._allocate(item.product) for item in items]
-        decoded = {
-            label: source.input.view(self._decode(source)) for label, source in sources.items()
-        }
-        job = Job(arrays=list(decoded.values()))
+        decoded = {label: self._decode(source) for label, source in sources.items()}
+        job = Job(arrays=[np.asarray(values) for values in decoded.values()])
         for item, order in zip(items, orders, strict=True):
-            item.product.output.check_values(decoded[item.sources[0].input.part])
+            image = item.sources[0].input
+            item.product.output.check_values(image.view(decoded[image.part]))
             job.tasks.append(self._task(request.op.name, item, decoded, order.arrays))
             job.arrays += order.arrays.values()
         return job, orders
@@ -119,9 +120,11 @@ class Pipeline:
             return 0
         return len(source.data) + (0 if self._is_ready(source) else source.input.nbytes)
 
-    def _task(self, op: str, item: Item, decoded: Arrays, outputs: Arrays) -> Task:
+    def _task(
+        self, op: str, item: Item, decoded: Mapping[str, memoryview], outputs: Arrays
+    ) -> Task:
         def locate(source: Source) -> ArrayRef:
-            ref = self._arena.locate(decoded[source.input.part])
+            ref = self._arena.locate(source.input.view(decoded[source.input.part]))
             return ref._replace(field_id=source.field_id)
 
         return Task(
@@ -139,7 +142,7 @@ class Pipeline:
             check_input(field, self._settings)
             self.fields.check_fits(field.nbytes)
             # Decoded first, so that a damaged file takes no other field's place.
-            self.fields.put(id, self._decode(Source(data, field)), field.stored)
+            self.fields.put(id, self._decode(Source(data, field)), field)
         return id
 
     def _view_flow(self, data: memoryview, options: FlowViewOptions) -> File:

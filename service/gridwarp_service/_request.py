@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gridwarp._errors import InvalidInputError, TooLargeError
 from gridwarp._schemas import Options, PaddedOptions, SplatOptions, TransformOptions
-from gridwarp_service._fields import Field, FieldStore
+from gridwarp_service._fields import FieldStore
 from gridwarp_service._formats import (
     Input,
     Output,
@@ -55,9 +55,18 @@ def validate(request: Request, limits: Settings, store: FieldStore) -> list[Item
     if request.op.is_backward:
         options = for_gradients(options)
     _check_parts(request, has_field_id=bool(field_id))
-    field = store.get(field_id) if field_id else None
-    indices = range(len(request.parts["image"]))
-    return [_plan_item(request, options, field, index, limits) for index in indices]
+    shared = None
+    if field_id:
+        values, input = store.get(field_id)
+        shared = Source(values.data, input, field_id)
+    items = []
+    for index in range(len(request.parts["image"])):
+        sources = _probe_inputs(request, options, shared, index)
+        items.append(_plan_item(request, options, sources, index, limits))
+        # A field that serves every image is opened once, which for some formats is slow.
+        if len(request.parts.get(request.op.storable_part or "", ())) == 1:
+            shared = sources[1]
+    return items
 
 
 def missing(name: str) -> InvalidInputError:
@@ -93,9 +102,9 @@ def _check_parts(request: Request, *, has_field_id: bool) -> None:
 
 
 def _plan_item(
-    request: Request, options: Options, field: Field | None, index: int, limits: Settings
+    request: Request, options: Options, sources: tuple[Source, ...], index: int, limits: Settings
 ) -> Item:
-    op, sources = request.op, _probe_inputs(request, options, field, index)
+    op = request.op
     image, *fields = inputs = [source.input for source in sources]
     for input in inputs:
         check_input(input, limits)
@@ -120,7 +129,7 @@ def _plan_item(
 
 
 def _probe_inputs(
-    request: Request, options: Options, field: Field | None, index: int
+    request: Request, options: Options, shared: Source | None, index: int
 ) -> tuple[Source, ...]:
     # Gradients and plain sums are about the file's own numbers, whatever its alpha or palette.
     is_sum = isinstance(options, SplatOptions) and options.reduce == "sum"
@@ -128,9 +137,9 @@ def _probe_inputs(
     image = probe_image(data, label, options, plain=request.op.is_backward or is_sum)
     sources = [Source(data, image)]
     if name := request.op.storable_part:
-        if field:
-            input = probe_field(field.stored, name, options, image_size=image.size)
-            sources.append(Source(field.values.data, input, field.id))
+        if shared:
+            field = probe_field(shared.input.stored, name, options, image_size=image.size)
+            sources.append(shared._replace(input=field))
         else:
             data, label = _select(request, name, index)
             sources.append(Source(data, probe_field(data, label, options, image_size=image.size)))
