@@ -1,13 +1,28 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
 import gridwarp
+from tests.api.clients import open_client
 
 
 @pytest.fixture
 def client(server):
     with gridwarp.Client(server.url) as client:
         yield client
+
+
+@pytest.fixture(params=["sync", "async"])
+def connect(request):
+    """Opens a `Client`, or an `AsyncClient` that can be called like one."""
+    with ExitStack() as stack:
+        yield lambda url, **settings: stack.enter_context(open_client(request.param, url, settings))
+
+
+@pytest.fixture(params=["http", "grpc"])
+def any_client(request, connect, server):
+    return connect(server.url if request.param == "http" else server.grpc_url)
 
 
 @pytest.fixture

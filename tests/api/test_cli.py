@@ -28,6 +28,15 @@ def test_warp_runs_without_a_server(gridwarp, shifted, tmp_path):
     assert_array_equal(Image.open(tmp_path / "out.png"), shifted)
 
 
+def test_folder_runs_without_a_server(gridwarp, shifted, tmp_path):
+    (tmp_path / "frames").mkdir()
+    (tmp_path / "image.png").rename(tmp_path / "frames/a.png")
+    (tmp_path / "frames/b.png").write_text("junk")
+    done = gridwarp("warp frames flow.npy -o out --device cpu --backend reference")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (3, "gridwarp: 1 of 2 files failed.")
+    assert_array_equal(Image.open(tmp_path / "out/a.png"), shifted)
+
+
 def test_remote_warp_needs_only_the_sdk(gridwarp, server, pixels, tmp_path):
     done = gridwarp(
         f"warp image.png flow.npy -o out.npz --url {server.url} "
@@ -51,7 +60,7 @@ def test_resize_writes_the_format_that_the_name_asks_for(gridwarp, server, tmp_p
     ("line", "words"),
     [
         ("warp image.png absent.flo -o out.png", "absent.flo: No such file"),
-        ("warp image.png image.png -o out.png", "`flow` is a PNG picture"),
+        ("warp image.png image.png -o out.png", "a visualisation"),
         ("warp image.png flow.npy -o out.png --mode sharp", "`mode`"),
         ("resize image.png -o out.txt --scale 2", "names no format"),
         ("resize image.png -o out/absent.png --scale 2", "out/absent.png: No such file"),
@@ -68,7 +77,7 @@ def test_failure_is_one_line_and_leaves_no_file(gridwarp, server, tmp_path, line
 
 @pytest.mark.parametrize(
     ("line", "missing"),
-    [("serve --port 0", "uvicorn"), ("resize image.png -o o.png --scale 2", "torch")],
+    [("serve --port 0 --grpc-port 0", "uvicorn"), ("resize image.png -o o.png --scale 2", "torch")],
 )
 def test_missing_extra_is_named(gridwarp, line, missing):
     done = gridwarp(line, without=(missing,))
@@ -78,7 +87,7 @@ def test_missing_extra_is_named(gridwarp, line, missing):
 
 
 def test_help_lists_the_options_and_loads_nothing_slow(gridwarp):
-    done = gridwarp("warp --help", without=("torch", "gridwarp_service", "httpx", "PIL"))
+    done = gridwarp("warp --help", without=("torch", "gridwarp_service", "httpx", "grpc", "PIL"))
     assert done.returncode == 0
     assert "--flow-scale" in done.stdout
     assert "lanczos" in done.stdout

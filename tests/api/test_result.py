@@ -1,9 +1,10 @@
 import imagecodecs
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import gridwarp
 
@@ -104,3 +105,52 @@ def test_tiny_result_remembers_where_its_channels_are(client, pixels):
 def test_batch_is_not_a_picture(client, pixels, flow):
     with pytest.raises(gridwarp.InvalidInputError, match="one image"):
         client.warp(np.stack([pixels, pixels]), flow).pil()
+
+
+@pytest.mark.parametrize("format", ["webp", "tiff", "safetensors"])
+def test_other_formats_are_read_and_written(client, pixels, flow, shifted, tmp_path, format):
+    reply = client.warp(pixels, flow, format=format, mask=True)
+    assert_array_equal(reply.numpy()[:, :-1, :3], shifted[:, :-1], strict=True)
+    assert_array_equal(reply.mask, INSIDE, strict=True)
+
+    client.warp(pixels, flow, mask=True).save(path := tmp_path / f"out.{format}")
+    if format == "safetensors":
+        saved = safetensors.numpy.load_file(path)
+        assert_array_equal(saved["image"], shifted)
+        assert_array_equal(saved["mask"], INSIDE)
+    else:
+        assert_array_equal(Image.open(path), np.dstack([shifted, INSIDE * 255]))
+
+
+def test_bfloat16_is_read_from_safetensors(client, pixels, flow, shifted):
+    result = client.warp(pixels, flow, format="safetensors", precision="bf16")
+    torch.testing.assert_close(result.torch(), torch.tensor(shifted).bfloat16(), rtol=0, atol=0)
+
+
+def test_volume_is_saved_as_pages_and_is_no_picture(client, tmp_path):
+    volume = np.random.default_rng(0).random((5, 6, 3), np.float32)
+    result = client.resize(volume, scale=1, layout="DHW")
+    result.save(tmp_path / "out.tif")
+    with Image.open(tmp_path / "out.tif") as pages:
+        assert_array_equal([np.array(page) for page in ImageSequence.Iterator(pages)], volume)
+    with pytest.raises(gridwarp.InvalidInputError, match="volume"):
+        result.pil(range=(0, 1))
+
+
+def test_label_map_keeps_its_palette(client, pixels, flow, tmp_path):
+    labels = Image.fromarray(pixels).quantize(7)
+    result = client.warp(labels, 0 * flow, mode="nearest")
+    result.save(tmp_path / "out.webp")
+    assert_array_equal(result.numpy(), labels)
+    assert_array_equal(result.pil().convert("RGB"), labels.convert("RGB"))
+    assert_array_equal(Image.open(tmp_path / "out.webp"), labels.convert("RGB"))
+
+
+def test_notebook_shows_what_can_be_a_picture(client, pixels, flow, shifted):
+    def shown(result):
+        return imagecodecs.png_decode(result._repr_png_())
+
+    assert_array_equal(shown(client.warp(pixels, flow)), shifted)
+    assert shown(client.resize(np.float32([[-1, 0, 4]]), scale=1)).tolist() == [[0, 51, 255]]
+    assert_array_equal(shown(client.resize(pixels, scale=1, layout="DHW")), pixels[6])
+    assert client.warp(np.stack([pixels, pixels]), flow)._repr_png_() is None

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gridwarp._cli import jobs, services
-from gridwarp._cli.flags import flags_of
+from gridwarp import _schemas as schemas
+from gridwarp._cli import jobs, looking, services
+from gridwarp._cli.flags import flags_from
 from gridwarp._cli.services import Backend, Device, Threads
 
 app = typer.Typer(
@@ -43,43 +44,47 @@ def serve(
 
 
 @app.command()
-@flags_of(jobs.run)
+@flags_from(schemas.WarpOptions, jobs.run)
 def warp(image: Image, flow: Field, **flags: Any) -> None:
     """Warp an image by an optical flow. The result is out[y, x] = image[y + v, x + u]."""
     jobs.run("warp", {"image": image, "flow": flow}, **flags)
 
 
 @app.command()
-@flags_of(jobs.run)
+@flags_from(schemas.RemapOptions, jobs.run)
 def remap(image: Image, map: Field, **flags: Any) -> None:
     """Sample an image at a map's pixel coordinates. The result has the map's size."""
     jobs.run("remap", {"image": image, "map": map}, **flags)
 
 
 @app.command()
-@flags_of(jobs.run)
+@flags_from(schemas.GridSampleOptions, jobs.run)
 def grid_sample(image: Image, grid: Field, **flags: Any) -> None:
     """Sample an image at a grid's coordinates. They run from -1 to 1, as in PyTorch."""
     jobs.run("grid_sample", {"image": image, "grid": grid}, **flags)
 
 
 @app.command()
-@flags_of(jobs.run)
+@flags_from(schemas.TransformOptions, jobs.run)
 def transform(image: Image, **flags: Any) -> None:
     """Warp an image by an affine or perspective --matrix."""
     jobs.run("transform", {"image": image}, **flags)
 
 
 @app.command()
-@flags_of(jobs.run)
+@flags_from(schemas.ResizeOptions, jobs.run)
 def resize(image: Image, **flags: Any) -> None:
     """Resize an image to --width and --height, or by --scale."""
     jobs.run("resize", {"image": image}, **flags)
 
 
 @app.command()
-@flags_of(jobs.run)
+@flags_from(schemas.SplatOptions, jobs.run)
 def splat(image: Image, flow: Field, weight: Weight = None, **flags: Any) -> None:
     """Push each pixel along a flow. It moves from image[y, x] to out[y + v, x + u]."""
     weights = {"weight": weight} if weight else {}
     jobs.run("splat", {"image": image, "flow": flow, **weights}, **flags)
+
+
+app.command()(looking.inspect)
+app.command()(looking.flow_view)

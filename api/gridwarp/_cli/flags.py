@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 from pydantic.fields import FieldInfo
 
-from gridwarp._calls import Op
-from gridwarp._schemas import Options, spell
+from gridwarp._schemas import Options, Schema, spell
 from gridwarp._schemas.spelling import choices_of
 
 Command = Callable[..., None]
@@ -18,21 +17,22 @@ _CLI_DESCRIPTIONS = {
 }
 
 
-def flags_of(runner: Command) -> Callable[[Command], Command]:
-    """Show typer a command's `**flags` as the options of the op it is named after, and `runner`'s.
+def flags_from(schema: type[Schema], runner: Command | None = None) -> Callable[[Command], Command]:
+    """Show typer a command's `**flags` as `schema`'s fields and `runner`'s keyword-only parameters.
 
-    Options arrive as a form would carry them, or as None, and the schema validates them.
+    The fields' values arrive as a form would carry them, or as None, and the schema validates them.
     """
-    shared = inspect.signature(runner).parameters.values()
+    shared = inspect.signature(runner).parameters.values() if runner else ()
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        fields = Op.named(command.__name__).schema.model_fields
+        fields = schema.model_fields
         # The op's own options come before those that every op has.
         names = sorted(fields, key=lambda name: name in Options.model_fields)
         flags = [_flag(name, fields[name]) for name in names]
         flags += [p for p in shared if p.kind is p.KEYWORD_ONLY]
+        # Those that cannot be left out lead the help.
         flags.sort(key=lambda flag: flag.default is not flag.empty)
         vars(command)["__signature__"] = signature.replace(parameters=own + flags)
         return command

@@ -1,0 +1,134 @@
+"""The op commands over folders, run in this process against the shared server."""
+
+import io
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from gridwarp._cli import main, services
+
+
+@pytest.fixture
+def gridwarp(server, pixels, flow, tmp_path, monkeypatch, capsys):
+    """Frames 2, 9 and 10, and flows that move them by 0, 1 and 2 pixels."""
+    monkeypatch.chdir(tmp_path)
+    for folder in ("frames/inner", "flows"):
+        Path(folder).mkdir(parents=True)
+    Path("frames/.DS_Store").touch()
+    for step, number in enumerate([2, 9, 10]):
+        Image.fromarray(pixels).save(f"frames/frame{number}.png")
+        np.save(f"flows/{number:03}.npy", step * flow)
+
+    def run(line, url=server.url):
+        monkeypatch.setattr(sys, "argv", ["gridwarp", *line.split(), "--url", url])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        code = ended.value.code
+        return (
+            (1, [code]) if isinstance(code, str) else (code, capsys.readouterr().err.splitlines())
+        )
+
+    return run
+
+
+def written():
+    return sorted(path.name for path in Path("out").glob("*"))
+
+
+@pytest.mark.parametrize("transport", ["url", "grpc_url"])
+def test_frames_meet_their_flows_in_natural_order(gridwarp, server, pixels, transport):
+    line = "warp frames flows -o out --padding wrap"
+    assert gridwarp(line, getattr(server, transport)) == (0, [])
+    assert written() == ["frame10.png", "frame2.png", "frame9.png"]
+    for step, number in enumerate([2, 9, 10]):
+        assert_array_equal(Image.open(f"out/frame{number}.png"), np.roll(pixels, -step, axis=1))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "warp frames flows/009.npy",
+        "remap frames map.npy",
+        "grid-sample frames grid.npy --align-corners",
+        "transform frames --matrix 1,0,-1,0,1,0",
+        "splat frames flows/009.npy --flow-scale -1 --weight weight.npy --reduce linear",
+    ],
+)
+def test_every_op_has_a_command(gridwarp, shifted, line):
+    y, x = np.indices((12, 16), np.float32)
+    np.save("map.npy", np.dstack([x + 1, y]))
+    np.save("grid.npy", np.dstack([(x + 1) / 7.5 - 1, y / 5.5 - 1]))
+    np.save("weight.npy", np.ones_like(x))
+    assert gridwarp(f"{line} -o out --format npy") == (0, [])
+    assert_array_equal([np.load(f"out/{name}") for name in written()], [shifted] * 3)
+
+
+def test_one_image_takes_its_flows_names(gridwarp):
+    assert gridwarp("warp frames/frame2.png flows -o out") == (0, [])
+    assert written() == ["002.png", "009.png", "010.png"]
+
+
+def test_clip_with_one_flow_fewer_must_say_which_frame_has_none(gridwarp):
+    Path("flows/010.npy").unlink()
+    code, [message] = gridwarp("warp frames flows -o out")
+    assert (code, written()) == (1, [])
+    assert "--skip-frame first" in message
+    assert gridwarp("warp frames flows -o out --skip-frame first") == (0, [])
+    assert written() == ["frame10.png", "frame9.png"]
+
+
+def test_bad_files_are_reported_and_the_rest_written(gridwarp, pixels):
+    Path("frames/frame3.png").write_bytes(b"junk")
+    Path("frames/frame4.png").symlink_to("absent.png")
+    np.save("frames/frame9.npy", pixels)
+    code, (junk, absent, twin, summary) = gridwarp("resize frames -o out --scale 2 --format png")
+    assert (code, written()) == (3, ["frame10.png", "frame2.png", "frame9.png"])
+    assert junk.startswith("gridwarp: frames/frame3.png: ")
+    assert absent == "gridwarp: frames/frame4.png: No such file or directory"
+    assert "is the result of frames/frame9.npy" in twin
+    assert summary == "gridwarp: 3 of 6 files failed."
+
+
+def test_failure_of_every_file_is_plain_failure(gridwarp):
+    code, lines = gridwarp("resize frames -o out --scale 2 --format npy --mask")
+    assert (code, lines[-1], written()) == (1, "gridwarp: 3 of 3 files failed.", [])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("resize frames -o flows/../frames --scale 2", "holds the inputs"),
+        ("resize frames/inner -o out --scale 2", "has no files"),
+        ("resize frames -o out --scale big", "`scale`"),
+        ("resize frames/frame2.png -o out.png --scale 2 --skip-frame last", "--skip-frame"),
+    ],
+)
+def test_what_concerns_every_file_is_said_once(gridwarp, line, words):
+    code, [message] = gridwarp(line)
+    assert (code, written()) == (1, [])
+    assert words in message
+
+
+def test_absent_server_ends_the_run(gridwarp, monkeypatch):
+    monkeypatch.setattr(services, "DEFAULT_RETRIES", 0)
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{port.getsockname()[1]}"
+        code, [message] = gridwarp("resize frames -o out --scale 2", url)
+    assert code == 1
+    assert "Cannot reach" in message
+
+
+def test_terminal_gets_a_progress_bar(gridwarp, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    assert gridwarp("resize frames -o out --scale 2")[0] == 0
+    assert "0/3" in terminal.getvalue()

@@ -1,0 +1,165 @@
+"""Retries, lost fields, keys and TLS, against a server that answers from a script."""
+
+import asyncio
+import io
+import json
+import re
+import ssl
+import threading
+import time
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import trustme
+
+import gridwarp
+
+IMAGE = np.zeros((2, 2), np.uint8)
+np.save(_file := io.BytesIO(), IMAGE)
+RESULT = (200, {"Content-Type": "application/x-npy"}, _file.getvalue())
+STORED = (200, {"Content-Type": "application/json"}, b'{"id": "abc"}')
+
+
+def problem(status, code="some_code", retry_after=None):
+    headers = {"Content-Type": "application/problem+json"}
+    headers |= {"Retry-After": retry_after} if retry_after else {}
+    return status, headers, json.dumps({"status": status, "code": code, "detail": "No."}).encode()
+
+
+class Scripted(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        parts = sorted(name.decode() for name in re.findall(rb'; name="(\w+)"', body))
+        self.server.seen.append(
+            SimpleNamespace(
+                path=self.path, parts=parts, headers=self.headers, peer=self.client_address
+            )
+        )
+        status, headers, content = self.server.script.pop(0)
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(*script, tls=None):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Scripted)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.script, server.seen = list(script), []
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses that a client asks for, none of which it gets."""
+    asked, sleep = [], asyncio.sleep
+
+    async def pause(seconds):
+        asked.extend([seconds] if seconds else [])
+        await sleep(0)
+
+    monkeypatch.setattr(time, "sleep", asked.append)
+    monkeypatch.setattr(asyncio, "sleep", pause)
+    return asked
+
+
+def test_busy_server_is_left_alone_for_as_long_as_it_asks(connect, serve, waits):
+    date = formatdate(time.time() + 28, usegmt=True)
+    script = problem(429, retry_after="7"), problem(503), problem(503, retry_after=date), RESULT
+    server = serve(*script)
+    assert connect(server.url).resize(IMAGE, scale=1).numpy().shape == (2, 2)
+    assert 7 <= waits[0] <= 10.5
+    assert 0.5 <= waits[1] <= 0.75
+    assert waits[2] > 1.5
+    assert len({request.peer for request in server.seen}) == 1, "the connection was not reused"
+
+
+def test_retries_are_bounded(connect, serve, waits):
+    server = serve(*[problem(429, retry_after="1")] * 4)
+    with pytest.raises(gridwarp.OverloadedError) as caught:
+        connect(server.url, retries=2).resize(IMAGE, scale=1)
+    assert (len(server.seen), len(waits), caught.value.retry_after) == (3, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (problem(401), gridwarp.AuthenticationError),
+        (problem(404, "not_found"), gridwarp.RequestError),
+        (problem(422), gridwarp.InvalidInputError),
+        (problem(500, "worker_crashed"), gridwarp.ServerError),
+        (problem(503, retry_after="3600"), gridwarp.UnavailableError),
+        (problem(504), gridwarp.UnavailableError),
+    ],
+)
+def test_what_will_not_pass_is_sent_once(connect, serve, reply, error):
+    server = serve(reply, RESULT)
+    with pytest.raises(gridwarp.GridwarpError) as caught:
+        connect(server.url).resize(IMAGE, scale=1)
+    assert (type(caught.value), len(server.seen)) == (error, 1)
+
+
+@pytest.mark.parametrize("status", [200, 502])
+def test_reply_from_something_else_is_explained(connect, serve, status):
+    server = serve((status, {"Content-Type": "text/html"}, b"<h1>Hello</h1>"))
+    with pytest.raises(gridwarp.GridwarpError, match=f"answered {status} .* not as gridwarp"):
+        connect(server.url, retries=0).resize(IMAGE, scale=1)
+
+
+LOST = problem(404, "field_not_stored")
+UPLOAD = ("/v1/fields", ["field"])
+BY_ID = ("/v1/warp", ["field_id", "format", "image"])
+INLINE = ("/v1/warp", ["flow", "format", "image"])
+
+
+@pytest.mark.parametrize(
+    ("script", "requests"),
+    [
+        ([RESULT], [BY_ID]),
+        ([LOST, STORED, RESULT], [BY_ID, UPLOAD, BY_ID]),
+        ([LOST, STORED, LOST, RESULT], [BY_ID, UPLOAD, BY_ID, INLINE]),
+        ([LOST, problem(413), RESULT], [BY_ID, UPLOAD, INLINE]),
+    ],
+    ids=["held", "evicted", "alternating replicas", "smaller replica"],
+)
+def test_stored_field_travels_only_when_it_must(connect, serve, script, requests):
+    server = serve(STORED, *script)
+    client = connect(server.url)
+    client.warp(IMAGE, client.store_field(np.zeros((2, 2, 2))))
+    assert [(request.path, request.parts) for request in server.seen] == [UPLOAD, *requests]
+
+
+def test_key_goes_over_mutual_tls_and_only_to_a_trusted_server(connect, serve, tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.configure_trust(tls)
+    tls.verify_mode = ssl.CERT_REQUIRED
+    own, files = authority.issue_cert("client"), {}
+    pems = {"ca": authority.cert_pem, "cert": own.cert_chain_pems[0], "key": own.private_key_pem}
+    for name, pem in pems.items():
+        pem.write_to_path(files.setdefault(f"{name}_file", tmp_path / f"{name}.pem"))
+    server = serve(RESULT, tls=tls)
+
+    with pytest.raises(gridwarp.UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
+        connect(server.url, api_key="sesame", retries=0).resize(IMAGE, scale=1)
+    connect(server.url, api_key="sesame", **files).resize(IMAGE, scale=1)
+    assert [request.headers["Authorization"] for request in server.seen] == ["Bearer sesame"]
