@@ -31,7 +31,7 @@ ENV PATH=/opt/gridwarp/bin:$PATH \
     TRITON_CACHE_DIR=/var/cache/gridwarp/triton \
     TORCHINDUCTOR_CACHE_DIR=/var/cache/gridwarp/inductor
 WORKDIR /var/cache/gridwarp
-EXPOSE 8000
+EXPOSE 8000 50051
 # The first start compiles the kernels, hence the long start period.
 HEALTHCHECK --interval=15s --timeout=5s --start-period=5m CMD ["python", "-c", \
     "import http.client, os, sys; server = http.client.HTTPConnection('127.0.0.1', int(os.getenv('GRIDWARP_PORT') or 8000)); server.request('GET', '/readyz'); sys.exit(server.getresponse().status != 200)"]

@@ -41,11 +41,12 @@ def main() -> None:
 
 @contextmanager
 def running_server(log: Path) -> Iterator[str]:
-    """Run `gridwarp serve` on a free loopback port, and give its URL once it is ready."""
+    """Run `gridwarp serve` on free loopback ports, and give its URL once it is ready."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         host, port = probe.getsockname()
     url = f"http://{host}:{port}"
     command = [sys.executable, "-m", "gridwarp", "serve", "--host", host, "--port", str(port)]
+    command += ["--grpc-port", "0"]
     with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr) as server:
         try:
             deadline = time.monotonic() + STARTUP_SECONDS

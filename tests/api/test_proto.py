@@ -86,19 +86,22 @@ def test_options_survive_the_wire(method, keywords):
     assert [image.file for image in parts["image"]] == [b"first", b"second"]
 
 
-def test_headers_survive_the_wire():
+def test_a_reply_gives_the_headers_of_rest():
     headers = {
-        "Server-Timing": "decode;dur=0.5, queue;dur=0.0, compute;dur=12.25, encode;dur=3.0",
+        "Server-Timing": "decode;dur=0.50, queue;dur=0.00, compute;dur=12.25, encode;dur=3.00",
         "X-Batch-Size": "3",
         "X-Backend": "cpu",
         "X-Request-Id": "frame-7",
         "X-Exif-Orientation": "1,6",
     }
-    reply = pb.Reply(results=[{}, {}])
-    replies.write_headers(reply, headers)
-    assert reply.timing.compute_ms == 12.25
-    assert [result.exif_orientation for result in reply.results] == [0, 6]
-    assert replies.read_headers(reply) == headers
+    reply = pb.Reply(
+        results=[{}, {"exif_orientation": 6}],
+        timing={"decode_ms": 0.5, "compute_ms": 12.25, "encode_ms": 3},
+        batch_size=3,
+        backend="cpu",
+        request_id="frame-7",
+    )
+    assert replies.read(reply).headers == headers
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ class Server:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("GRIDWARP_") and name != "TRITON_INTERPRET"
+            if name == "GRIDWARP_BACKEND" or not name.startswith(("GRIDWARP_", "TRITON_INTERPRET"))
         }
         own = {f"GRIDWARP_{name.upper()}": str(value) for name, value in settings.items()}
         self._log = directory / "server.log"
@@ -52,7 +52,7 @@ class Server:
                 stderr=log,
             )
         self.http = httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False)
-        self.url = None
+        self.url = self.grpc_url = None
 
     def __enter__(self):
         return self
@@ -67,7 +67,7 @@ class Server:
         return self._log.read_text()
 
     def wait_until_listening(self):
-        self.url = self._wait_alive(lambda: re.search(r"Listening on (\S+)\n", self.log))[1]
+        self.url, self.grpc_url = map(self._wait_for_url, ("http", "grpc"))
         self.http.base_url = self.url
 
     def wait_until_ready(self):
@@ -97,6 +97,10 @@ class Server:
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
+
+    def _wait_for_url(self, scheme):
+        announcement = re.compile(rf"Listening on ({scheme}s?://\S+)\n")
+        return self._wait_alive(lambda: announcement.search(self.log))[1]
 
     def _wait_alive(self, condition):
         def check():

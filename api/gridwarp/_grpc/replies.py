@@ -1,30 +1,33 @@
-"""What a reply says about itself, as REST's headers and as a message, each from the other."""
+"""A reply message as REST would have sent it, which is how the clients take replies."""
 
-import re
-from collections.abc import Mapping
+import io
+import zipfile
+from typing import NamedTuple
 
 from gridwarp.v1 import gridwarp_pb2 as pb
 
 _STAGES = ("decode", "queue", "compute", "encode")
-_DURATION = re.compile(r"(\w+);dur=([^,]+)")
-_UPRIGHT = 1
+UPRIGHT = 1
+"""The EXIF orientation of a picture that needs no turning."""
 
 
-def write_headers(reply: pb.Reply, headers: Mapping[str, str]) -> None:
-    """Complete a reply that has its results."""
-    durations = dict(_DURATION.findall(headers["Server-Timing"]))
-    for stage in _STAGES:
-        setattr(reply.timing, f"{stage}_ms", float(durations[stage]))
-    reply.batch_size = int(headers["X-Batch-Size"])
-    reply.backend = headers["X-Backend"]
-    reply.request_id = headers["X-Request-Id"]
-    if orientations := headers.get("X-Exif-Orientation"):
-        for result, turn in zip(reply.results, map(int, orientations.split(",")), strict=True):
-            result.exif_orientation = 0 if turn == _UPRIGHT else turn
+class Reply(NamedTuple):
+    content: bytes
+    headers: dict[str, str]
 
 
-def read_headers(reply: pb.Reply) -> dict[str, str]:
-    durations = (f"{stage};dur={getattr(reply.timing, f'{stage}_ms')}" for stage in _STAGES)
+def read(reply: pb.Reply) -> Reply:
+    if len(reply.results) == 1:
+        return Reply(reply.results[0].file, _headers(reply))
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for index, result in enumerate(reply.results):
+            archive.writestr(zipfile.ZipInfo(f"{index:04}"), result.file)
+    return Reply(file.getvalue(), _headers(reply))
+
+
+def _headers(reply: pb.Reply) -> dict[str, str]:
+    durations = (f"{stage};dur={getattr(reply.timing, f'{stage}_ms'):.2f}" for stage in _STAGES)
     headers = {
         "Server-Timing": ", ".join(durations),
         "X-Batch-Size": str(reply.batch_size),
@@ -32,5 +35,5 @@ def read_headers(reply: pb.Reply) -> dict[str, str]:
         "X-Request-Id": reply.request_id,
     }
     if any(turns := [result.exif_orientation for result in reply.results]):
-        headers["X-Exif-Orientation"] = ",".join(str(turn or _UPRIGHT) for turn in turns)
+        headers["X-Exif-Orientation"] = ",".join(str(turn or UPRIGHT) for turn in turns)
     return headers

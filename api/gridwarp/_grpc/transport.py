@@ -1,11 +1,9 @@
 """The blocking and the asyncio transport. They differ only in how they wait."""
 
 import asyncio
-import io
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
 from google.protobuf.message import Message
@@ -18,11 +16,6 @@ from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
 
 
-class _Reply(NamedTuple):
-    content: bytes
-    headers: dict[str, str]
-
-
 class GrpcTransport:
     """Makes calls over one channel, which threads may share."""
 
@@ -31,11 +24,11 @@ class GrpcTransport:
         self._channel: grpc.Channel = open_channel(grpc, endpoint)
         self._stub = _stub(self._channel)
 
-    def run(self, op: str, parts: Parts, options: Form) -> _Reply:
-        return _unpack(self._call(_forward(op, parts, options)))
+    def run(self, op: str, parts: Parts, options: Form) -> replies.Reply:
+        return replies.read(self._call(_forward(op, parts, options)))
 
-    def backward(self, op: str, parts: Parts, options: Form) -> _Reply:
-        return _unpack(self._call(_backward(op, parts, options)))
+    def backward(self, op: str, parts: Parts, options: Form) -> replies.Reply:
+        return replies.read(self._call(_backward(op, parts, options)))
 
     def store_field(self, content: bytes, options: Form) -> str:
         return str(self._call(_store_field(content, options)).id)
@@ -56,11 +49,13 @@ class AsyncGrpcTransport:
         self._endpoint = endpoint
         self._loop: asyncio.AbstractEventLoop | None = None
 
-    async def run(self, op: str, parts: Parts, options: Form) -> _Reply:
-        return await asyncio.to_thread(_unpack, await self._call(_forward, op, parts, options))
+    async def run(self, op: str, parts: Parts, options: Form) -> replies.Reply:
+        return await asyncio.to_thread(replies.read, await self._call(_forward, op, parts, options))
 
-    async def backward(self, op: str, parts: Parts, options: Form) -> _Reply:
-        return await asyncio.to_thread(_unpack, await self._call(_backward, op, parts, options))
+    async def backward(self, op: str, parts: Parts, options: Form) -> replies.Reply:
+        return await asyncio.to_thread(
+            replies.read, await self._call(_backward, op, parts, options)
+        )
 
     async def store_field(self, content: bytes, options: Form) -> str:
         return str((await self._call(_store_field, content, options)).id)
@@ -107,17 +102,6 @@ def _store_field(content: bytes, options: Form) -> Message:
     request = pb.StoreFieldRequest()
     requests.write(request, [("field", content)], options)
     return request
-
-
-def _unpack(reply: pb.Reply) -> _Reply:
-    headers = replies.read_headers(reply)
-    if len(reply.results) == 1:
-        return _Reply(reply.results[0].file, headers)
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        for index, result in enumerate(reply.results):
-            archive.writestr(zipfile.ZipInfo(f"{index:04}"), result.file)
-    return _Reply(file.getvalue(), headers)
 
 
 @contextmanager
