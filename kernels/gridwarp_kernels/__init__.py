@@ -1,20 +1,24 @@
 """Image warping and resizing as PyTorch operators, on CUDA (Triton) and on CPUs (Numba).
 
-Pixel centres are at integers, x runs right and y down, and vectors are (x, y). Images are
-N×C×H×W with any strides; fields are N×H×W×2.
+Pixel centres are at integers, x runs right and y down, and vectors are (x, y[, z]). Images are
+N×C×[D×]H×W with any strides; fields are N×[D×]H×W×2|3.
 """
 
-from gridwarp_kernels._api import grid_sample, remap, resize, transform, warp
-from gridwarp_kernels._options import Backend, Mode, Padding, ResizeMode
+from gridwarp_kernels import functional
+from gridwarp_kernels._api import grid_sample, remap, resize, splat, transform, warp
+from gridwarp_kernels._options import Backend, Mode, Padding, Reduce, ResizeMode
 
 __all__ = [
     "Backend",
     "Mode",
     "Padding",
+    "Reduce",
     "ResizeMode",
+    "functional",
     "grid_sample",
     "remap",
     "resize",
+    "splat",
     "transform",
     "warp",
 ]

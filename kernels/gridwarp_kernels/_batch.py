@@ -4,20 +4,26 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from gridwarp_kernels import _backends, _plans
+from gridwarp_kernels import _api, _backends, _plans
+from gridwarp_kernels._dtypes import sum_dtype
+from gridwarp_kernels._ops import splat
 from gridwarp_kernels._options import Backend
-from gridwarp_kernels._plans import GatherPlan, ResizePlan
+from gridwarp_kernels._plans import GatherPlan, ResizePlan, SplatPlan
 from gridwarp_kernels._resampling import Resampling
-from gridwarp_kernels._sampling import Gather, Sampling
+from gridwarp_kernels._sampling import Gather, Sampling, Scatter
+from gridwarp_kernels._shapes import by
 
-_PLANNERS: dict[str, Callable[..., GatherPlan | ResizePlan]] = {
+_Plan = GatherPlan | ResizePlan | SplatPlan
+_PLANNERS: dict[str, Callable[..., _Plan]] = {
     "warp": _plans.warp,
     "remap": _plans.remap,
     "grid_sample": _plans.grid_sample,
     "transform": _plans.transform,
     "resize": _plans.resize,
+    "splat": _plans.splat,
 }
 
 
@@ -42,24 +48,61 @@ def run_batch(calls: Sequence[Call], backend: Backend) -> None:
     backend = _backends.choose(backend, calls[0].out.device)
     gathers: dict[Sampling, list[Gather]] = defaultdict(list)
     resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    all_valid = []
+    splats: dict[Sampling, list[tuple[SplatPlan, Call]]] = defaultdict(list)
     for call in calls:
         plan = _PLANNERS[call.op](*call.inputs, **call.options)
         _check_buffers(call, plan)
         if isinstance(plan, GatherPlan):
             gathers[plan.sampling].append(Gather(plan.image, plan.field, call.out, call.mask))
-        else:
+        elif isinstance(plan, ResizePlan):
             resizes[plan.resampling].append((plan.image, call.out))
-            all_valid += [] if call.mask is None else [call.mask]
+        else:
+            splats[plan.sampling].append((plan, call))
     for sampling, tasks in gathers.items():
         _backends.gather(backend, sampling, tasks)
     for resampling, pairs in resizes.items():
         _backends.resize(backend, resampling, pairs)
-    for mask in all_valid:
-        mask.fill_(True)
+    for sampling, planned in splats.items():
+        _run_splats(backend, sampling, planned)
+    for call in calls:
+        if call.op == "resize" and call.mask is not None:
+            call.mask.fill_(True)
 
 
-def _check_buffers(call: Call, plan: GatherPlan | ResizePlan) -> None:
+def gradients(
+    op: str, inputs: Sequence[Tensor], options: Mapping[str, Any], grad: Tensor, backend: Backend
+) -> tuple[Tensor, ...]:
+    """The gradient of each input of the public function `op`, given `grad`, that of its result.
+
+    Each has its input's dtype; for integers, the float that their sums are kept in.
+    """
+    floats = [t if t.is_floating_point() else t.to(sum_dtype(t.dtype)) for t in inputs]
+    leaves = [tensor.detach().requires_grad_() for tensor in floats]
+    dtype = sum_dtype(leaves[0].dtype, grad.dtype)
+    with torch.enable_grad():
+        result = getattr(_api, op)(*leaves, **{**options, "out_dtype": dtype}, backend=backend)
+    if grad.shape != result.shape:
+        raise ValueError(f"grad is {by(grad.shape)} but the result is {by(result.shape)}")
+    return torch.autograd.grad(result, leaves, grad.to(dtype))
+
+
+def _run_splats(
+    backend: Backend, sampling: Sampling, planned: list[tuple[SplatPlan, Call]]
+) -> None:
+    loads = [splat.load(plan) for plan, _ in planned]
+    tasks = [
+        Scatter(load, plan.flow, load.new_zeros(load.shape))
+        for load, (plan, _) in zip(loads, planned, strict=True)
+    ]
+    _backends.scatter(backend, sampling, tasks)
+    for task, (plan, call) in zip(tasks, planned, strict=True):
+        result, landed = splat.reduce(plan, task.out)
+        call.out.copy_(result)
+        if call.mask is not None:
+            call.mask.copy_(landed)
+
+
+def _check_buffers(call: Call, plan: _Plan) -> None:
     """Kernels trust the buffers' shapes, so a wrong one would be written out of bounds."""
     batch, channels = plan.image.shape[:2]
     needed = ((batch, channels, *plan.size), plan.dtype, plan.image.device)

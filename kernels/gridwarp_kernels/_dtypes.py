@@ -30,6 +30,16 @@ def result_dtype(image: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
     )
 
 
+def wider(a: torch.dtype, b: torch.dtype) -> torch.dtype:
+    """As torch promotes, except that a half type does not swallow integers beyond 8 bits."""
+    if a == b:
+        return a
+    if a.is_floating_point == b.is_floating_point:
+        return torch.promote_types(*(torch.int32 if d == torch.uint16 else d for d in (a, b)))
+    integer, real = (b, a) if a.is_floating_point else (a, b)
+    return real if integer.itemsize == 1 else sum_dtype(a, b)
+
+
 def sum_dtype(*dtypes: torch.dtype) -> torch.dtype:
     """fp32, unless that cannot hold every value of one of `dtypes`."""
     return torch.float64 if any(dtype in _BEYOND_FP32 for dtype in dtypes) else torch.float32
@@ -46,4 +56,11 @@ def convert(values: Tensor, dtype: torch.dtype) -> Tensor:
     """Round floats once to `dtype`. Integers round half to even and saturate; NaN gives 0."""
     if dtype.is_floating_point:
         return values.to(dtype)
+    if dtype == torch.bool:
+        return values > 0.5
     return values.nan_to_num(0.0).round().clamp(*saturation(dtype)).to(dtype)
+
+
+def as_indexable(tensor: Tensor) -> Tensor:
+    """The same bits in a dtype that torch can index on every device, which uint16 is not."""
+    return tensor.view(torch.int16) if tensor.dtype == torch.uint16 else tensor

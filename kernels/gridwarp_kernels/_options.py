@@ -8,6 +8,9 @@ ResizeMode = Literal["bilinear", "nearest", "bicubic", "lanczos", "area"]
 Padding = Literal["zeros", "border", "reflection", "symmetric", "wrap", "constant"]
 Backend = Literal["auto", "triton", "cpu", "reference"]
 Disparity = Literal["left", "right"]
+FlowResize = Literal["scale", "keep"]
+SplatMode = Literal["bilinear", "nearest"]
+Reduce = Literal["average", "sum", "linear", "softmax"]
 
 T = TypeVar("T")
 

@@ -1,18 +1,35 @@
 """Checks each op's arguments and turns them into a plan: its tensors, options and result."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import check_dtype, result_dtype
+from gridwarp_kernels._dtypes import check_dtype, result_dtype, wider
 from gridwarp_kernels._matrices import Matrix, destination_to_source
-from gridwarp_kernels._options import Disparity, Mode, Padding, ResizeMode, one_of, one_or_each
+from gridwarp_kernels._options import (
+    Disparity,
+    FlowResize,
+    Mode,
+    Padding,
+    Reduce,
+    ResizeMode,
+    SplatMode,
+    one_of,
+    one_or_each,
+)
 from gridwarp_kernels._resampling import Resampling
 from gridwarp_kernels._sampling import MAX_SIDE, Sampling, Source
+from gridwarp_kernels._shapes import (
+    by,
+    check_field,
+    check_image,
+    check_scalars,
+    check_size,
+    same_batch,
+)
 
 
 class GatherPlan(NamedTuple):
@@ -30,38 +47,93 @@ class ResizePlan(NamedTuple):
     dtype: torch.dtype
 
 
+class SplatPlan(NamedTuple):
+    image: Tensor
+    flow: Tensor
+    weight: Tensor | None
+    """N×1×[D×]H×W."""
+    reduce: Reduce
+    sampling: Sampling
+    dtype: torch.dtype
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return tuple(self.image.shape[2:])
+
+
 def warp(
     image: Tensor,
     flow: Tensor,
     *,
     flow_scale: float = 1.0,
+    flow_resize: FlowResize | None = None,
     disparity: Disparity | None = None,
     **options: Any,
 ) -> GatherPlan:
-    axes = _axes(image)
+    axes = check_image(image)
     if not math.isfinite(flow_scale):
         raise ValueError(f"flow_scale must be finite; got {flow_scale}")
     scale = (float(flow_scale),) * axes
     if disparity is not None:
         sign = -1.0 if one_of("disparity", disparity, Disparity) == "left" else 1.0
         scale = (sign * scale[0],) + (0.0,) * (axes - 1)
-        flow = flow[..., None] if flow.ndim == axes + 1 else flow
-        flow = _field("disparity", flow, image, 1).expand(*flow.shape[:-1], axes)
+        flow = check_scalars("disparity", flow, image)
+        flow = flow.expand(*flow.shape[:-1], axes)
     elif isinstance(flow, Tensor) and flow.shape[-1:] == (1,):
         raise ValueError('a one-channel flow is a disparity: pass disparity="left" or "right"')
-    size = _field("flow", flow, image, axes).shape[1:-1]
-    if size != image.shape[2:]:
-        raise ValueError(f"flow is {_by(size)} but image is {_by(image.shape[2:])}")
-    return _gather("flow", image, flow, size, scale=scale, **options)
+    size, flow_size = image.shape[2:], check_field("flow", flow, image, axes).shape[1:-1]
+    if flow_resize is not None:
+        one_of("flow_resize", flow_resize, FlowResize)
+    if flow_size == size:
+        return _gather("flow", image, flow, size, scale=scale, **options)
+    if flow_resize is None:
+        raise ValueError(
+            f'flow is {by(flow_size)} but image is {by(size)}; pass flow_resize="scale" if the '
+            "vectors are in the flow's own pixels, or \"keep\" if they are in the image's"
+        )
+    check_size(flow_size, "the flow's sides")
+    if flow_resize == "scale":
+        sides = zip(scale, size[::-1], flow_size[::-1], strict=True)
+        scale = tuple(factor * int(new) / int(old) for factor, new, old in sides)
+    return _gather("coarse", image, flow, size, scale=scale, **options)
+
+
+def splat(
+    image: Tensor,
+    flow: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduce: Reduce = "average",
+    mode: SplatMode = "bilinear",
+    out_dtype: torch.dtype | None = None,
+    **options: Any,
+) -> SplatPlan:
+    image, flow, size, sampling, _ = warp(
+        image, flow, mode=one_of("mode", mode, SplatMode), **options
+    )
+    if (one_of("reduce", reduce, Reduce) in ("linear", "softmax")) != (weight is not None):
+        raise ValueError(
+            f'a weight goes with reduce="linear" or "softmax", and only them; got {reduce!r}'
+        )
+    dtype = wider(image.dtype, torch.float32) if reduce == "sum" else image.dtype
+    if weight is not None:
+        weight = check_scalars("weight", weight, image).movedim(-1, 1)
+        if weight.shape[2:] != size:
+            raise ValueError(f"weight is {by(weight.shape[2:])} but image is {by(size)}")
+        image, weight = same_batch(image, weight, "weight")
+        image, flow = same_batch(image, flow, "flow")
+        dtype = wider(dtype, check_dtype("weight", weight.dtype))
+    dtype = check_dtype("out_dtype", out_dtype or dtype)
+    return SplatPlan(image, flow, weight, reduce, sampling, dtype)
 
 
 def remap(image: Tensor, map: Tensor, **options: Any) -> GatherPlan:
-    size = _field("map", map, image, _axes(image)).shape[1:-1]
+    size = check_field("map", map, image, check_image(image)).shape[1:-1]
     return _gather("map", image, map, size, **options)
 
 
 def grid_sample(image: Tensor, grid: Tensor, **options: Any) -> GatherPlan:
-    size = _field("grid", grid, image, _axes(image)).shape[1:-1]
+    size = check_field("grid", grid, image, check_image(image)).shape[1:-1]
     return _gather("grid", image, grid, size, **options)
 
 
@@ -72,17 +144,18 @@ def transform(
     inverse: bool = False,
     width: int | None = None,
     height: int | None = None,
+    depth: int | None = None,
     **options: Any,
 ) -> GatherPlan:
-    axes = _axes(image)
-    size = [
-        own if side is None else side
-        for side, own in zip((height, width), image.shape[2:], strict=True)
-    ]
+    axes = check_image(image)
+    if depth is not None and axes == 2:
+        raise ValueError(f"depth is for volumes, but image is {by(image.shape)}")
+    sides = zip((depth, height, width)[-axes:], image.shape[2:], strict=True)
+    size = [own if side is None else side for side, own in sides]
     field = destination_to_source(matrix, axes, inverse).to(
         image.device, non_blocking=image.is_cuda
     )
-    return _gather("matrix", image, field, _size(size), **options)
+    return _gather("matrix", image, field, check_size(size), **options)
 
 
 def resize(
@@ -93,9 +166,10 @@ def resize(
     mode: ResizeMode = "bilinear",
     antialias: bool = True,
     align_corners: bool = False,
+    deterministic: bool = False,  # A resize and its gradient always are.
     out_dtype: torch.dtype | None = None,
 ) -> ResizePlan:
-    axes = _axes(image)
+    axes = check_image(image)
     if (size is None) == (scale is None):
         raise ValueError("resize takes either size or scale")
     if scale is not None:
@@ -108,7 +182,7 @@ def resize(
     if one_of("mode", mode, ResizeMode) in ("nearest", "area") and align_corners:
         raise ValueError(f"align_corners needs bilinear, bicubic or lanczos; mode is {mode}")
     resampling = Resampling(mode, bool(antialias), bool(align_corners))
-    size = _size(one_or_each("size", size, axes, "axis"))
+    size = check_size(one_or_each("size", size, axes, "axis"))
     return ResizePlan(image, size, resampling, result_dtype(image, out_dtype))
 
 
@@ -123,9 +197,13 @@ def _gather(
     padding: Padding | Sequence[Padding] = "zeros",
     fill: float | Sequence[float] = 0.0,
     align_corners: bool = False,
+    antialias: bool = False,
+    deterministic: bool = False,
     out_dtype: torch.dtype | None = None,
 ) -> GatherPlan:
     axes = len(size)
+    if antialias and axes == 3:
+        raise ValueError("antialias is for 2-D warps; resize a volume before warping it")
     paddings: tuple[Padding, ...] = one_or_each("padding", padding, axes, "axis")
     paddings = tuple(one_of("padding", each, Padding) for each in paddings)
     if source == "grid" and not align_corners:
@@ -138,57 +216,8 @@ def _gather(
         fills if len(set(fills)) > 1 else fills[:1],
         scale or (1.0,) * axes,
         bool(align_corners),
+        bool(antialias) and mode != "nearest",
+        bool(deterministic),
     )
-    image, field = _same_batch(image, field, source)
+    image, field = same_batch(image, field, source)
     return GatherPlan(image, field, tuple(size), sampling, result_dtype(image, out_dtype))
-
-
-def _axes(image: Tensor) -> int:
-    """Check an image and count its spatial axes."""
-    if not isinstance(image, Tensor):
-        raise TypeError(f"image must be a torch.Tensor; got {type(image).__name__}")
-    if image.ndim != 4:
-        raise ValueError(f"image must be N×C×H×W; got {_by(image.shape)}")
-    check_dtype("image", image.dtype)
-    _size(image.shape[2:], "the image's sides")
-    return image.ndim - 2
-
-
-def _field(name: str, field: Tensor, image: Tensor, components: int) -> Tensor:
-    if not isinstance(field, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor; got {type(field).__name__}")
-    if field.ndim != image.ndim or field.shape[-1] != components:
-        shape = f"N×{'D×H×W' if image.ndim == 5 else 'H×W'}×{components}"
-        first = field.ndim == image.ndim and field.shape[1] == components
-        cure = f"; {name}.movedim(1, -1) costs no copy" if first else ""
-        raise ValueError(f"{name} must be {shape}; got {_by(field.shape)}{cure}")
-    if field.device != image.device:
-        raise ValueError(f"{name} is on {field.device} but image is on {image.device}")
-    if any(side > MAX_SIDE for side in field.shape[1:-1]):
-        raise ValueError(f"the {name}'s sides must be at most {MAX_SIDE}; got {_by(field.shape)}")
-    if field.is_complex() or field.dtype == torch.bool:
-        raise ValueError(f"{name} must hold real numbers; got {field.dtype}")
-    return field
-
-
-def _same_batch(image: Tensor, field: Tensor, name: str) -> tuple[Tensor, Tensor]:
-    """Let a single field serve every image, or a single image every field."""
-    images, fields = image.shape[0], field.shape[0]
-    if images == fields:
-        return image, field
-    if fields == 1:
-        return image, field.expand(images, *field.shape[1:])
-    if images == 1:
-        return image.expand(fields, *image.shape[1:]), field
-    raise ValueError(f"image has N={images} but {name} has N={fields}; they must match or be 1")
-
-
-def _size(sides: Sequence[int], name: str = "the result's sides") -> tuple[int, ...]:
-    size = tuple(s if isinstance(s, torch.SymInt) else operator.index(s) for s in sides)
-    if not all(1 <= side <= MAX_SIDE for side in size):
-        raise ValueError(f"{name} must be from 1 to {MAX_SIDE}; got {_by(size)}")
-    return size
-
-
-def _by(shape: Sequence[int]) -> str:
-    return "×".join(map(str, shape)) or "a scalar"

@@ -1,5 +1,6 @@
 """What a resize does: a few passes, each along one axis with one table."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from torch import Tensor
 
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._options import ResizeMode
-from gridwarp_kernels._tables import Table, table
+from gridwarp_kernels._tables import Table, table, transposed
+from gridwarp_kernels._torch_tables import TorchMode, torch_table
 
 # Longer sums than this gather too much rounding error in fp32.
 _FP32_TAPS = 512
@@ -17,9 +19,13 @@ _FP32_TAPS = 512
 class Resampling(NamedTuple):
     """A resize's options, checked."""
 
-    mode: ResizeMode
+    mode: ResizeMode | TorchMode
     antialias: bool
     align_corners: bool
+    torch_scales: tuple[float | None, ...] | None = None
+    """Selects torch's rules. For each axis, the scale factor that sampling uses, if any."""
+    adjoint: bool = False
+    """Run backward: from the gradient of a result to that of its source."""
 
 
 class Pass(NamedTuple):
@@ -43,35 +49,43 @@ class Resize(NamedTuple):
 
 def lay_out(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
     """Choose the passes that take `image` to `out`."""
-    every = [
-        Pass(dim, table(*resampling, image.shape[dim], out.shape[dim]))
-        for dim in _order(image, out)
-    ]
+    mode, antialias, _, torch_scales, adjoint = resampling
+    bytes_only = image.dtype == out.dtype == torch.uint8 and mode != "area"
+    as_torch = bytes_only and torch_scales is not None
+    order = range(-1, 1 - image.ndim, -1) if as_torch else _order(image, out)
+    every = [Pass(dim, _table(resampling, dim, image.shape[dim], out.shape[dim])) for dim in order]
     passes = tuple(p for p in every if not _is_identity(p.table)) or (every[0],)
-    if resampling.mode == "nearest" and image.dtype == out.dtype:
+    if mode.startswith("nearest") and image.dtype == out.dtype and not adjoint:
         return Resize(image, out, passes, None, image.dtype)
     long = any(p.table.taps > _FP32_TAPS for p in passes)
     sums = torch.float64 if long else sum_dtype(image.dtype, out.dtype)
-    as_pillow = (
-        resampling.antialias
-        and resampling.mode != "area"
-        and image.dtype == out.dtype == torch.uint8
-    )
-    return Resize(image, out, passes, sums, torch.uint8 if as_pillow else sums)
+    rounds_between = as_torch or (bytes_only and antialias)
+    return Resize(image, out, passes, sums, torch.uint8 if rounds_between else sums)
+
+
+def _table(resampling: Resampling, dim: int, size_in: int, size_out: int) -> Table:
+    mode, antialias, align_corners, torch_scales, adjoint = resampling
+    if adjoint:
+        return transposed(_table(resampling._replace(adjoint=False), dim, size_out, size_in))
+    if torch_scales is None:
+        return table(mode, antialias, align_corners, size_in, size_out)
+    return torch_table(mode, antialias, align_corners, size_in, size_out, torch_scales[dim])
 
 
 def _order(image: Tensor, out: Tensor) -> list[int]:
-    """x first, unless the image loses over twice as many rows as columns.
+    """x before y, unless the image loses over twice as many rows as columns; z early if it shrinks.
 
     That is Pillow 13's order, which shows in uint8 results. It also keeps the image between
     the passes from outgrowing both the source and the result.
     """
     rows, columns = (image.shape[dim] - out.shape[dim] for dim in (-2, -1))
-    return [-2, -1] if rows > max(0, 2 * columns) else [-1, -2]
+    plane = [-2, -1] if rows > max(0, 2 * columns) else [-1, -2]
+    if image.ndim == 4:
+        return plane
+    return [-3, *plane] if out.shape[2] < image.shape[2] else [*plane, -3]
 
 
+@lru_cache(maxsize=256)
 def _is_identity(table: Table) -> bool:
-    size = table.size_in
-    return (
-        table.size_out == size and table.taps == 1 and bool((table.start == np.arange(size)).all())
-    )
+    in_place = np.array_equal(table.start, np.arange(table.size_in))
+    return in_place and bool((table.weights == 1).all()) and table.taps == 1

@@ -9,11 +9,12 @@ from torch import Tensor
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._options import Mode, Padding
 
-Source = Literal["flow", "map", "grid", "matrix"]
+# A coarse flow is one of another size than the result, interpolated as it is read.
+Source = Literal["flow", "coarse", "map", "grid", "matrix"]
 
 TAPS: dict[Mode, int] = {"nearest": 1, "bilinear": 2, "bicubic": 4, "lanczos": 6}
 CUBIC_A = -0.75
-# sinc(d / 3) as a power series in d². Over a Lanczos window 9 terms reach fp32, and all 14 fp64.
+# sinc(d / 3) as a power series in d². Over a Lanczos window 10 terms reach fp32, and all 14 fp64.
 LANCZOS_WINDOW = tuple((-((math.pi / 3) ** 2)) ** n / math.factorial(2 * n + 1) for n in range(14))
 
 # A flow component beyond this is unknown, as in .flo files.
@@ -23,6 +24,11 @@ FAR = 2.0**30
 MAX_SIDE = 2**29
 # Grids and matrices count as inside the image up to this share of its size beyond the edge.
 MARGIN = 2.0**-22
+
+# Antialiasing leaves a shrink below this alone, so that a rotation's rounding errors blur nothing.
+LEAST_SHRINK = 1 + 2.0**-8
+# It stretches a filter's radius to at most this many pixels, which caps the cost of a pixel.
+MAX_RADIUS = 16
 
 
 class Sampling(NamedTuple):
@@ -36,10 +42,19 @@ class Sampling(NamedTuple):
     scale: tuple[float, ...]
     """What a flow's vectors are multiplied by."""
     align_corners: bool = False
+    antialias: bool = False
+    deterministic: bool = False
+
+    @property
+    def is_relative(self) -> bool:
+        """Whether vectors count from each pixel's own place."""
+        return self.source in ("flow", "coarse")
 
     def coordinate_dtype(self, field: torch.dtype, sums: torch.dtype) -> torch.dtype:
         """fp32 where its rounding cannot show in the result, else fp64."""
-        rounds = self.source == "matrix" or any(abs(s) not in (0, 1) for s in self.scale)
+        rounds = self.source in ("matrix", "coarse") or any(
+            abs(s) not in (0, 1) for s in self.scale
+        )
         # With `nearest`, the smallest rounding error may pick another label.
         return torch.float64 if rounds or self.mode == "nearest" else sum_dtype(field, sums)
 
@@ -49,6 +64,31 @@ class Gather(NamedTuple):
 
     image: Tensor
     field: Tensor
-    """N×H×W×2 vectors, or N×3×3 fp64 matrices from destination to source."""
+    """N×[D×]H×W×2|3 vectors, or N square fp64 matrices from destination to source."""
     out: Tensor
     mask: Tensor | None
+
+
+class Scatter(NamedTuple):
+    """Gather's adjoint: `out[tap] += weight · values[p]` for each tap of each pixel p.
+
+    Taps of zero weight, taps that the padding fills and unknown places add nothing.
+    """
+
+    values: Tensor
+    field: Tensor
+    out: Tensor
+    """fp32 or fp64, which is the sums' dtype; dense, and zero to begin with."""
+
+
+class Slope(NamedTuple):
+    """A gather's gradient with respect to its field, which is a flow, map or grid.
+
+    The mode is never `nearest`. Sums are in `sum_dtype(image.dtype, grad.dtype, field.dtype)`.
+    """
+
+    image: Tensor
+    field: Tensor
+    grad: Tensor
+    out: Tensor
+    """Like `field`, and of a float dtype."""

@@ -103,6 +103,22 @@ def _overlaps(size_in: int, size_out: int) -> Table:
 
 
 @lru_cache(maxsize=256)
+def transposed(table: Table) -> Table:
+    """The adjoint, which takes a result's gradient to the source's. Some rows may be all zero."""
+    line = np.arange(table.size_in)
+    first = np.searchsorted(table.start + table.taps, line, side="right")
+    end = np.searchsorted(table.start, line, side="right")
+    taps = max(int((end - first).max()), 1)
+    start = np.minimum(first, table.size_out - taps)
+    rows = start[:, None] + np.arange(taps)
+    k = line[:, None] - table.start[rows]
+    weights = np.where(
+        (k >= 0) & (k < table.taps), table.weights[rows, k.clip(0, table.taps - 1)], 0
+    )
+    return Table(start.astype(np.int32), weights, table.size_out)
+
+
+@lru_cache(maxsize=256)
 def table(
     mode: ResizeMode, antialias: bool, align_corners: bool, size_in: int, size_out: int
 ) -> Table:

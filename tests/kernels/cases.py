@@ -133,3 +133,12 @@ def assert_same_bits(result, expected):
     assert result.shape == expected.shape
     result, expected = (t.new_empty(t.numel()).copy_(t.flatten()) for t in (result, expected))
     assert result.view(torch.uint8).equal(expected.view(torch.uint8))
+
+
+def assert_gradient_agrees(result, exact):
+    """Gradients are sums of any length, so their error goes with the largest of them."""
+    share = {torch.float64: 1e-11, torch.float32: 1e-5}.get(
+        result.dtype, torch.finfo(result.dtype).eps
+    )
+    allowed = share * max(1, exact.abs().max().item())
+    torch.testing.assert_close(result.double(), exact, rtol=0, atol=allowed)

@@ -71,3 +71,9 @@ else:
 @pytest.fixture(params=TARGETS)
 def target(request):
     return request.param
+
+
+@pytest.fixture(params=[TARGETS[2 if CUDA else 1]])
+def default_target(request):
+    """What `backend="auto"` picks on the best device there is."""
+    return request.param

@@ -39,6 +39,14 @@ def with_64_bit_indices(run):
     return mock.patch.object(descriptors, "needs_64_bits", lambda task: True)(run)
 
 
+def backward(op, *inputs, **options):
+    def run():
+        leaves = [tensor.requires_grad_() for tensor in inputs]
+        op(*leaves, **options, backend="triton").sum().backward()
+
+    return run
+
+
 COMMON = {
     "warp uint8": call(gk.warp, image(U8), field()),
     "warp uint8 bicubic RGBA": call(gk.warp, image(U8, 4), field(), mode="bicubic"),
@@ -47,6 +55,12 @@ COMMON = {
     "remap int32 labels": call(gk.remap, image(torch.int32, 1), field(), mode="nearest"),
     "grid_sample fp32": call(gk.grid_sample, image(F32, 64), field()),
     "transform uint8": call(gk.transform, image(U8), [1, 0, 0, 0, 1, 0]),
+    "backward fp32": backward(gk.grid_sample, image(F32), field()),
+    "backward bf16 volume": backward(gk.warp, image(BF16, 1, 3), field(axes=3)),
+    "tricubic": call(gk.remap, image(F32, 1, 3), field(axes=3), mode="bicubic"),
+    "deterministic splat": call(gk.splat, image(U8), field(), deterministic=True),
+    "coarse flow": call(gk.warp, image(U8), field()[:, ::2], flow_resize="scale"),
+    "antialiased transform": call(gk.transform, image(U8), [1, 0, 0, 0, 1, 0], antialias=True),
     "resize uint8": call(gk.resize, image(U8), (4, 4)),
     "resize fp16": call(gk.resize, image(F16, 4), (4, 4)),
 }
@@ -59,6 +73,18 @@ RARE = {
     "int32 to int16": call(gk.warp, image(torch.int32, 1), field(), out_dtype=torch.int16),
     "nearest converting": call(gk.warp, image(torch.int8), field(), mode="nearest", out_dtype=BF16),
     "64-bit gather": with_64_bit_indices(call(gk.warp, image(U8, 1), field())),
+    "lanczos backward": backward(gk.remap, image(F64, 5), field(F64), mode="lanczos"),
+    "bicubic backward": with_64_bit_indices(
+        backward(gk.warp, image(F16, 1), field(F16), mode="bicubic")
+    ),
+    "nearest splat": call(
+        gk.splat, image(F64, 1, 3), field(axes=3)[:, ::2], mode="nearest", flow_resize="keep"
+    ),
+    "antialiased lanczos": call(
+        gk.grid_sample, image(F64, 5), field(), mode="lanczos", antialias=True
+    ),
+    "antialiased bicubic": call(gk.warp, image(F16, 1), field(), mode="bicubic", antialias=True),
+    "resize volume": call(gk.resize, image(F32, 5, 3), (4, 8, 8)),
     "resize labels": call(gk.resize, image(torch.int64, 1), (4, 4), mode="nearest"),
     "64-bit resize": with_64_bit_indices(call(gk.resize, image(F64, 2), (8, 4), out_dtype=BF16)),
 }

@@ -17,7 +17,7 @@ from tests.kernels.conftest import CUDA, Target
 
 triton = pytest.importorskip("triton", reason="Triton exists on Linux only")
 
-from gridwarp_kernels._backends.triton import descriptors  # noqa: E402
+from gridwarp_kernels._backends.triton import descriptors, launch  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 TRITON = Target("triton", "cuda" if CUDA else "cpu")
@@ -66,6 +66,23 @@ def test_64_bit_indices_give_the_same_bits(monkeypatch):
     monkeypatch.setattr(descriptors, "needs_64_bits", lambda task: True)
     assert_same_bits(TRITON(gk.warp, image, flow), narrow[0])
     assert_same_bits(TRITON(gk.resize, image, (5, 40)), narrow[1])
+
+
+@on_the_gpu_too
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize(("size", "channels"), [((14, 200), 3), ((4, 14, 130), 5)])
+def test_interior_tiles_give_the_bits_of_edge_tiles(monkeypatch, size, channels, dtype):
+    monkeypatch.setattr(launch, "_INTERPRETER_BLOCK", 256)
+    draw = Draw(size)
+    image = draw.image(dtype, size, channels, batch=1)
+    flow = (draw.vectors(1, size, 3, holes=False) / 3).float()
+    flow[..., 70:90, :] = 0
+    if dtype.is_floating_point:
+        image[..., 75], image[..., 80] = -0.0, torch.inf
+    interior = TRITON(gk.warp, image, flow)
+    flow[..., ::32, :] = torch.nan  # Now no tile is interior.
+    known = ~flow[0, ..., 0].isnan()
+    assert_same_bits(interior[..., known], TRITON(gk.warp, image, flow)[..., known])
 
 
 def test_64_bit_indices_are_chosen_by_reach():

@@ -11,7 +11,7 @@ from torch import Tensor
 from gridwarp_kernels._dtypes import SUPPORTED
 from gridwarp_kernels._options import Backend, one_of
 from gridwarp_kernels._resampling import Resampling, Resize, lay_out
-from gridwarp_kernels._sampling import Gather, Sampling
+from gridwarp_kernels._sampling import Gather, Sampling, Scatter, Slope
 
 
 class Kernels(Protocol):
@@ -21,7 +21,16 @@ class Kernels(Protocol):
     everything else, and a task's result never depends on the others.
     """
 
-    def gather(self, sampling: Sampling, tasks: Sequence[Gather]) -> None: ...
+    def gather(self, sampling: Sampling, tasks: Sequence[Gather]) -> None:
+        """Sample with the plain filter, whatever `sampling.antialias` says."""
+
+    def antialias(self, sampling: Sampling, tasks: Sequence[Gather]) -> None:
+        """After `gather`, redo the pixels where the warp shrinks. Only 2-D, never `nearest`."""
+
+    def scatter(self, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
+        """With `sampling.deterministic`, the bits must not depend on timing or thread count."""
+
+    def slope(self, sampling: Sampling, tasks: Sequence[Slope]) -> None: ...
 
     def resize(self, tasks: Sequence[Resize]) -> None: ...
 
@@ -50,8 +59,26 @@ def gather(backend: Backend, sampling: Sampling, tasks: Sequence[Gather]) -> Non
         for task in tasks
     ]:
         _load(backend).gather(sampling, work)
+        if sampling.antialias:
+            _load(backend).antialias(sampling, work)
     for task in tasks:
         _saturate_bool(task.out)
+
+
+def scatter(backend: Backend, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
+    if torch.are_deterministic_algorithms_enabled():
+        sampling = sampling._replace(deterministic=True)
+    if work := [
+        task._replace(field=_readable(task.field)) for task in tasks if task.values.numel()
+    ]:
+        _load(backend).scatter(sampling, work)
+
+
+def slope(backend: Backend, sampling: Sampling, task: Slope) -> None:
+    if sampling.mode == "nearest" or not task.grad.numel():
+        task.out.zero_()
+    else:
+        _load(backend).slope(sampling, [task._replace(image=_bytes(task.image))])
 
 
 def resize(

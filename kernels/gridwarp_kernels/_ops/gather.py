@@ -1,58 +1,148 @@
-"""`gridwarp::gather`, the op behind warp, remap, grid_sample and transform."""
+"""The derivatives of warp, remap, grid_sample and transform.
 
-from collections.abc import Sequence
-from typing import cast
+Gather and scatter are each other's adjoint in the image, and slope is the gradient of both in
+the field, so first derivatives are all kernels. Beyond slope, autograd runs over the reference.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gridwarp_kernels import _backends
-from gridwarp_kernels._ops.arguments import is_interleaved, new_image, pack, unpack
+from gridwarp_kernels._backends.reference.antialias import sample_antialiased
+from gridwarp_kernels._backends.reference.coordinates import dense_sampling, densify
+from gridwarp_kernels._backends.reference.gradients import field_gradient
+from gridwarp_kernels._ops import library
+from gridwarp_kernels._ops.arguments import is_interleaved, pack, unpack
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan
-from gridwarp_kernels._sampling import Gather, Sampling
+from gridwarp_kernels._sampling import Sampling
+
+Gradients = tuple[Tensor | None, ...]
 
 
-@torch.library.custom_op("gridwarp::gather", mutates_args=())
-def gather(
-    image: Tensor,
-    field: Tensor,
-    size: Sequence[int],
-    sampling: str,
-    dtype: torch.dtype,
-    interleaved: bool,
-    masked: bool,
-    backend: str,
+class _Function(torch.autograd.Function):
+    """Wraps an op whose arguments are some tensors and then some options."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        tensors = [value for value in inputs if isinstance(value, Tensor)]
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.options = inputs[len(tensors) :]
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise NotImplementedError(
+            "warps and splat have no forward-mode derivative; use vjp or jacrev"
+        )
+
+
+class _Gather(_Function):
+    @staticmethod
+    def forward(*inputs: Any) -> Any:
+        return library.gather(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> Gradients:
+        (image, field), (_, packed, _, interleaved, _, backend) = ctx.saved_tensors, ctx.options
+        sampling = unpack(Sampling, packed)
+        for_image = for_field = None
+        if sampling.antialias:
+            floats = [t if t.is_floating_point() else t.double() for t in (image, field)]
+            for_image, for_field = _antialias_backward(*floats, grad, packed)
+        else:
+            if ctx.needs_input_grad[0]:
+                size = image.shape[2:]
+                for_image = scatter(grad, field, size, packed, image.dtype, interleaved, backend)
+            if ctx.needs_input_grad[1]:
+                for_field = _field_gradient(sampling, image, field, grad, backend)
+        return for_image, for_field, *[None] * len(ctx.options)
+
+
+class _Scatter(_Function):
+    @staticmethod
+    def forward(*inputs: Any) -> Any:
+        return library.scatter(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        (values, field), (_, packed, _, interleaved, backend) = ctx.saved_tensors, ctx.options
+        sampling = unpack(Sampling, packed)._replace(fill=(0.0,))
+        for_values = for_field = None
+        if ctx.needs_input_grad[0]:
+            plan = GatherPlan(grad, field, values.shape[2:], sampling, values.dtype)
+            for_values = sample(plan, interleaved, False, backend)[0]
+        if ctx.needs_input_grad[1]:
+            for_field = _field_gradient(sampling, grad, field, values, backend)
+        return for_values, for_field, *[None] * len(ctx.options)
+
+
+class _Slope(_Function):
+    @staticmethod
+    def forward(*inputs: Any) -> Any:
+        return library.slope(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return _pull_back(ctx, partial(field_gradient, unpack(Sampling, ctx.options[0])), grad)
+
+
+class _AntialiasBackward(_Function):
+    @staticmethod
+    def forward(*inputs: Any) -> Any:
+        return library.antialias_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
+        def backward(image: Tensor, field: Tensor, grad: Tensor) -> Any:
+            def forward(image: Tensor, field: Tensor) -> Tensor:
+                sampling = unpack(Sampling, ctx.options[0])
+                return sample_antialiased(sampling, image.double(), field, grad.shape[2:])
+
+            return torch.func.vjp(forward, image, field)[1](grad.double())
+
+        return _pull_back(ctx, backward, grads)
+
+
+_gather: Callable[..., tuple[Tensor, Tensor]] = _Gather.apply
+scatter: Callable[..., Tensor] = _Scatter.apply
+_slope: Callable[..., Tensor] = _Slope.apply
+_antialias_backward: Callable[..., tuple[Tensor, Tensor]] = _AntialiasBackward.apply
+
+
+def _field_gradient(
+    sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor, backend: str
+) -> Tensor:
+    dense = dense_sampling(sampling)
+    if dense.source == sampling.source:
+        return _slope(image, field, grad, pack(sampling), backend)
+    vectors, pull = torch.func.vjp(partial(densify, sampling, size=grad.shape[2:]), field)[:2]
+    gradient: Tensor = pull(_slope(image, vectors, grad, pack(dense), backend))[0]
+    return gradient
+
+
+def _pull_back(ctx: Any, function: Callable[..., Any], grad: Any) -> Gradients:
+    """Differentiate `function`, which does in plain torch what the op does with its tensors."""
+    floats = [t if t.is_floating_point() else t.double() for t in ctx.saved_tensors]
+    return *torch.func.vjp(function, *floats)[1](grad), *[None] * len(ctx.options)
+
+
+def sample(
+    plan: GatherPlan, interleaved: bool, masked: bool, backend: Backend
 ) -> tuple[Tensor, Tensor]:
-    out, mask = _results(image, field, size, sampling, dtype, interleaved, masked, backend)
-    task = Gather(image, field, out, mask if masked else None)
-    _backends.gather(cast(Backend, backend), unpack(Sampling, sampling), [task])
-    return out, mask
-
-
-def _results(
-    image: Tensor,
-    field: Tensor,
-    size: Sequence[int],
-    sampling: str,
-    dtype: torch.dtype,
-    interleaved: bool,
-    masked: bool,
-    backend: str,
-) -> tuple[Tensor, Tensor]:
-    mask = image.new_empty(
-        (image.shape[0], *size) if masked else (image.shape[0], 0), dtype=torch.bool
+    image, field, size, sampling, dtype = plan
+    backend = _backends.choose(backend, image.device)
+    return _gather(
+        image, field, torch.Size(size), pack(sampling), dtype, interleaved, masked, backend
     )
-    return new_image(image, size, dtype, interleaved), mask
-
-
-gather.register_fake(_results)
 
 
 def run(plan: GatherPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor, Tensor]:
-    image, field, size, sampling, dtype = plan
-    backend = _backends.choose(backend, image.device)
-    out, valid = gather(
-        image, field, size, pack(sampling), dtype, is_interleaved(image), mask, backend
-    )
-    return (out, valid) if mask else out
+    results = sample(plan, is_interleaved(plan.image), bool(mask), backend)
+    return results if mask else results[0]

@@ -1,13 +1,13 @@
-"""`gridwarp::resize`, the op behind every resize."""
+"""`gridwarp::resize`, the op behind every resize and its derivatives."""
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from gridwarp_kernels import _backends
-from gridwarp_kernels._ops.arguments import is_interleaved, new_image, pack, unpack
+from gridwarp_kernels._ops.arguments import batch_rule, is_interleaved, new_image, pack, unpack
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import ResizePlan
 from gridwarp_kernels._resampling import Resampling
@@ -39,8 +39,39 @@ def _(
     return new_image(image, size, dtype, interleaved)
 
 
+resize.register_vmap(batch_rule(resize))
+
+
+class _Resize(torch.autograd.Function):
+    """Resizing is linear, so every derivative is this op again."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*inputs: Any) -> Any:
+        return resize(*inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        image, *ctx.options = inputs
+        ctx.size, ctx.dtype = image.shape[2:], image.dtype
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _, packed, _, interleaved, backend = ctx.options
+        resampling = unpack(Resampling, packed)
+        adjoint = pack(resampling._replace(adjoint=not resampling.adjoint))
+        return _apply(grad, ctx.size, adjoint, ctx.dtype, interleaved, backend), *[None] * 5
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+        return _apply(tangent, *ctx.options)
+
+
+_apply: Callable[..., Tensor] = _Resize.apply
+
+
 def run(plan: ResizePlan, backend: Backend) -> Tensor:
     image, size, resampling, dtype = plan
     backend = _backends.choose(backend, image.device)
-    out: Tensor = resize(image, size, pack(resampling), dtype, is_interleaved(image), backend)
-    return out
+    return _apply(image, torch.Size(size), pack(resampling), dtype, is_interleaved(image), backend)

@@ -24,8 +24,21 @@ def pixels(size: Sequence[int], device: torch.device) -> Tensor:
     return torch.stack(axes[::-1], dim=-1)
 
 
-def project(matrix: Tensor, size: Sequence[int]) -> Tensor:
-    """The map that N matrices stand for."""
+def dense_sampling(sampling: Sampling) -> Sampling:
+    """The sampling that reads `densify`'s result."""
+    if sampling.source == "matrix":
+        return sampling._replace(source="map")
+    return sampling._replace(source="flow") if sampling.source == "coarse" else sampling
+
+
+def densify(sampling: Sampling, field: Tensor, size: Sequence[int]) -> Tensor:
+    """A vector for each of the result's pixels, which a matrix or a coarse flow only implies."""
+    if sampling.source == "matrix":
+        return _project(field, size)
+    return _stretch(field.double(), size) if sampling.source == "coarse" else field
+
+
+def _project(matrix: Tensor, size: Sequence[int]) -> Tensor:
     points = torch.nn.functional.pad(pixels(size, matrix.device), (0, 1), value=1).double()
     moved = torch.einsum("nij,...j->n...i", matrix, points)
     # On the horizon itself the position is unknown, and must not send NaN into a gradient.
@@ -33,14 +46,29 @@ def project(matrix: Tensor, size: Sequence[int]) -> Tensor:
     return torch.where(horizon, torch.nan, moved[..., :-1] / moved[..., -1:].where(~horizon, 1))
 
 
+def _stretch(flow: Tensor, size: Sequence[int]) -> Tensor:
+    """Interpolate linearly among known vectors. A pixel is unknown if its nearest vector is."""
+    known = (flow.abs() <= UNKNOWN_FLOW).all(dim=-1, keepdim=True)
+    sums = torch.cat([flow.where(known, 0), known.to(flow.dtype)], dim=-1)
+    for dim, new in enumerate(size, start=1):
+        old, before = flow.shape[dim], (slice(None),) * dim
+        i = torch.arange(new, device=flow.device)
+        centre = (((2 * i + 1) * old - new).double() / (2 * new)).clamp(0, old - 1)
+        low = centre.long()
+        share = (centre - low).view(-1, *[1] * (flow.ndim - dim - 1))
+        sums = sums[*before, low].lerp(sums[*before, (low + 1).clamp(max=old - 1)], share)
+        known = known[*before, (2 * i + 1) * old // (2 * new)]
+    return torch.where(known, sums[..., :-1] / sums[..., -1:].where(known, 1), torch.nan)
+
+
 def locate(
     sampling: Sampling, field: Tensor, image_size: Sequence[int], size: Sequence[int]
 ) -> Places:
-    vectors = project(field, size) if sampling.source == "matrix" else field.double()
-    usable = vectors.abs() <= UNKNOWN_FLOW if sampling.source == "flow" else vectors.isfinite()
+    vectors = densify(sampling, field, size).double()
+    usable = vectors.abs() <= UNKNOWN_FLOW if sampling.is_relative else vectors.isfinite()
     known = usable.all(dim=-1)
     vectors = vectors.where(known[..., None], 0)
-    if sampling.source == "flow":
+    if sampling.is_relative:
         vectors = vectors * vectors.new_tensor(sampling.scale)
     elif sampling.source == "grid":
         sides = vectors.new_tensor(image_size[::-1])
@@ -50,7 +78,7 @@ def locate(
             vectors = (vectors + 1) * (sides / 2) - 0.5
     vectors = vectors.clamp(-FAR, FAR)
     floor = vectors.detach().floor()
-    origin = pixels(size, field.device) if sampling.source == "flow" else 0
+    origin = pixels(size, field.device) if sampling.is_relative else 0
     return Places(floor.long() + origin, vectors - floor, known)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import convert
+from gridwarp_kernels._dtypes import as_indexable, convert
 from gridwarp_kernels._resampling import Resize
 from gridwarp_kernels._tables import Table
 
@@ -27,9 +27,8 @@ def resize(tasks: Sequence[Resize]) -> None:
 
 
 def _pick(lines: Tensor, table: Table) -> Tensor:
-    # torch cannot index uint16 on every device.
-    bits = lines.view(torch.int16) if lines.dtype == torch.uint16 else lines
-    return bits[..., torch.from_numpy(table.start).to(lines.device)].view(lines.dtype)
+    start = torch.from_numpy(table.start).to(lines.device)
+    return as_indexable(lines)[..., start].view(lines.dtype)
 
 
 def _filter(lines: Tensor, table: Table) -> Tensor:

@@ -20,6 +20,11 @@ class Tap(NamedTuple):
 def axis_taps(
     mode: Mode, padding: Padding, whole: Tensor, fraction: Tensor, size: int
 ) -> list[Tap]:
+    if mode == "bilinear" and padding in ("border", "reflection", "symmetric"):
+        # Exactly on an edge pixel these paddings have a kink, where torch takes the slope as 0.
+        index = fold(whole, padding, size)
+        kink = (fraction == 0) & ((index == 0) | (index == size - 1))
+        fraction = torch.where(kink, fraction.detach(), fraction)
     if mode == "nearest":
         # torch mirrors a position before it rounds, which under `symmetric` changes its parity.
         odd = (fold(whole, padding, size) if padding == "symmetric" else whole) % 2 == 1
@@ -61,12 +66,12 @@ def _weights(mode: Mode, f: Tensor) -> list[Tensor]:
     # sinc(f - k) is ±sin(πf) / (π(f - k)). Normalising cancels the sine, so f·g can stand in
     # for it, and that removes the 0/0 at the two middle taps.
     lobes = [f * g / (f + 2), -f * g / (f + 1), g, f, -f * g / (g + 1), f * g / (g + 2)]
-    weights = [lobe * _window(f + 2 - k) for k, lobe in enumerate(lobes)]
+    weights = [lobe * window(f + 2 - k) for k, lobe in enumerate(lobes)]
     total = torch.stack(weights).sum(dim=0)
     return [weight / total for weight in weights]
 
 
-def _window(distance: Tensor) -> Tensor:
+def window(distance: Tensor) -> Tensor:
     """sinc(distance / 3). Unlike torch.sinc, the series has a second derivative at 0."""
     total = torch.zeros_like(distance)
     for coefficient in reversed(LANCZOS_WINDOW):

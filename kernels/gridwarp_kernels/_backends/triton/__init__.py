@@ -4,7 +4,10 @@ Only dtypes, the coordinate source, the filter and the number of axes are compil
 Sizes, strides, padding and fill are read at run time, so a new image size never recompiles.
 """
 
+from gridwarp_kernels._backends.triton.antialias import antialias
 from gridwarp_kernels._backends.triton.gather import gather
 from gridwarp_kernels._backends.triton.resize import resize
+from gridwarp_kernels._backends.triton.scatter import scatter
+from gridwarp_kernels._backends.triton.slope import slope
 
-__all__ = ["gather", "resize"]
+__all__ = ["antialias", "gather", "resize", "scatter", "slope"]

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from gridwarp_kernels import _sampling
-from gridwarp_kernels._backends.triton.descriptors import View, offset
 from gridwarp_kernels._backends.triton.numerics import clamp, is_finite
 from gridwarp_kernels._backends.triton.padding import WRAP, padding_of
+from gridwarp_kernels._backends.triton.tiles import Tile, View, offset
 
 UNKNOWN_FLOW = tl.constexpr(_sampling.UNKNOWN_FLOW)
 FAR = tl.constexpr(_sampling.FAR)
@@ -25,38 +25,40 @@ class Place(NamedTuple):
 
 @triton.jit
 def locate(
-    field: View,
-    pixel: tl.tuple,
-    active: tl.tensor,
-    image_sizes: tl.tuple,
-    scale_ptr: tl.tensor,
-    SOURCE: tl.constexpr,
+    field: View, tile: Tile, image_sizes: tl.tuple, scale_ptr: tl.tensor, SOURCE: tl.constexpr
 ) -> Place:
     """`scale_ptr` has the coordinates' dtype: a flow's scale, or for a grid 1 to align corners."""
-    DTYPE: tl.constexpr = scale_ptr.dtype.element_ty
+    RELATIVE: tl.constexpr = SOURCE == "flow" or SOURCE == "coarse"
     if SOURCE == "matrix":
-        vector = _project(field, pixel)
+        vector = _project(field, tile.pixel)
+    elif SOURCE == "coarse":
+        vector = _stretch(field, tile)
     else:
-        vector = _load_vector(field, pixel, active, DTYPE)
-    known = active
+        vector = _load_vector(field, tile.pixel, tile.active, scale_ptr.dtype.element_ty)
+    known = tile.active & _is_known(vector, RELATIVE)
     whole, fraction = (), ()
-    for axis in tl.static_range(len(pixel)):
+    for axis in tl.static_range(len(vector)):
         value = vector[axis]
-        if SOURCE == "flow":
-            known &= tl.abs(value) <= UNKNOWN_FLOW
-            value *= tl.load(scale_ptr + axis)
-        else:
-            known &= is_finite(value)
-        if SOURCE == "grid":
-            aligned = tl.load(scale_ptr + axis)
-            value = (value + 1) * ((image_sizes[axis].to(DTYPE) - aligned) * 0.5) + (
-                aligned - 1
-            ) * 0.5
+        if RELATIVE:
+            value *= pixels_per_unit(image_sizes, scale_ptr, axis, SOURCE)
+        elif SOURCE == "grid":
+            first = (tl.load(scale_ptr + axis) - 1) * 0.5
+            value = (value + 1) * pixels_per_unit(image_sizes, scale_ptr, axis, SOURCE) + first
         value = clamp(tl.where(known, value, 0.0), -FAR, FAR)
         floor = tl.floor(value)
-        whole += (floor.to(tl.int32) + pixel[axis] if SOURCE == "flow" else floor.to(tl.int32),)
+        whole += (floor.to(tl.int32) + tile.pixel[axis] if RELATIVE else floor.to(tl.int32),)
         fraction += (value - floor,)
     return Place(whole, fraction, known)
+
+
+@triton.jit
+def pixels_per_unit(
+    image_sizes: tl.tuple, scale_ptr: tl.tensor, AXIS: tl.constexpr, SOURCE: tl.constexpr
+) -> tl.tensor:
+    scale = tl.load(scale_ptr + AXIS)
+    if SOURCE == "grid":
+        scale = (image_sizes[AXIS].to(scale.dtype) - scale) * 0.5
+    return scale
 
 
 @triton.jit
@@ -73,6 +75,44 @@ def is_valid(place: Place, sizes: tl.tuple, paddings: tl.tensor, SOURCE: tl.cons
             inside = (whole >= 0) & (past_end <= 0)
         valid &= inside | (padding_of(paddings, axis) == WRAP)
     return valid
+
+
+@triton.jit
+def _is_known(vector: tl.tuple, RELATIVE: tl.constexpr) -> tl.tensor:
+    known = tl.full(vector[0].shape, 1, tl.int1)
+    for axis in tl.static_range(len(vector)):
+        known &= tl.abs(vector[axis]) <= UNKNOWN_FLOW if RELATIVE else is_finite(vector[axis])
+    return known
+
+
+@triton.jit
+def _stretch(flow: View, tile: Tile) -> tl.tuple:
+    """Interpolate linearly among known vectors. A pixel is unknown if its nearest vector is."""
+    AXES: tl.constexpr = len(tile.pixel)
+    lows, shares = (), ()
+    for axis in tl.static_range(AXES):
+        old, new = flow.sizes[axis].to(tl.float64), tile.sizes[axis].to(tl.float64)
+        centre = ((2 * tile.pixel[axis] + 1).to(tl.float64) * old - new) / (2 * new)
+        centre = tl.minimum(tl.maximum(centre, 0.0), old - 1)
+        lows += (centre.to(tl.int32),)
+        shares += (centre - tl.floor(centre),)
+
+    total = tl.zeros(shares[0].shape, tl.float64)
+    sums = [total for _ in shares]
+    for corner in tl.static_range(2**AXES):
+        pixel, weight, nearest = (), tl.full((), 1, tl.float64), tile.active
+        for axis in tl.static_range(AXES):
+            pixel += (tl.minimum(lows[axis] + (corner >> axis & 1), flow.sizes[axis] - 1),)
+            weight = weight * (shares[axis] if corner >> axis & 1 else 1 - shares[axis])
+            nearest &= shares[axis] >= 0.5 if corner >> axis & 1 else shares[axis] < 0.5
+        vector = _load_vector(flow, pixel, tile.active, tl.float64)
+        known = _is_known(vector, True)
+        total += tl.where(known, weight, tl.where(nearest, float("nan"), 0.0))
+        added = ()
+        for axis in tl.static_range(AXES):
+            added += (sums[axis] + tl.where(known, weight * vector[axis], 0.0),)
+        sums = added
+    return [value / total for value in sums]
 
 
 @triton.jit

@@ -1,16 +1,19 @@
 """Each filter's weights at a fraction f. At f = 0 they are exactly one 1 among zeros."""
 
+import math
+
 import triton
 import triton.language as tl
 
 from gridwarp_kernels import _sampling
 
 A = tl.constexpr(_sampling.CUBIC_A)
+TRIPLE_ANGLE = tl.constexpr(4 * math.pi**2 / 27)
 
 
 @triton.constexpr_function
-def _window_term(n: int) -> float:
-    return _sampling.LANCZOS_WINDOW[n]
+def _window_term(n: int, slope: bool) -> float:
+    return _sampling.LANCZOS_WINDOW[n] * (2 * n if slope else 1)
 
 
 @triton.jit
@@ -24,8 +27,44 @@ def weights(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
         return f * g * g * A, _cubic_near(f), _cubic_near(g), f * f * g * A
     else:
         lobes = _lanczos(f, g)
-        total = lobes[0] + lobes[1] + lobes[2] + lobes[3] + lobes[4] + lobes[5]
+        total = _sum(lobes)
         return [tl.where(lobe == total, 1.0, lobe / total) for lobe in lobes]
+
+
+@triton.jit
+def slopes(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
+    """The derivatives of `weights`."""
+    g = 1 - f
+    if TAPS == 2:
+        return tl.full(f.shape, -1, f.dtype), tl.full(f.shape, 1, f.dtype)
+    elif TAPS == 4:
+        return g * (g - 2 * f) * A, _cubic_near_slope(f), -_cubic_near_slope(g), f * (2 * g - f) * A
+    else:
+        lobes, rates = _lanczos(f, g), _lanczos_slopes(f, g)
+        total, total_rate = _sum(lobes), _sum(rates)
+        normalised = ()
+        for k in tl.static_range(6):
+            normalised += ((rates[k] - lobes[k] * total_rate / total) / total,)
+        return normalised
+
+
+@triton.jit
+def kernel(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+    """The filter itself at a distance d ≥ 0, for taps that do not lie a whole pixel apart."""
+    if TAPS == 2:
+        value = 1 - d
+    elif TAPS == 4:
+        value = tl.where(d < 1, _cubic_near(d), (d - 1) * (d - 2) * (d - 2) * A)
+    else:
+        # sinc(d) follows from s = sinc(d / 3) by the triple-angle formula.
+        s = _window(d, False)
+        value = s * s * (1 - (d * s) * (d * s) * TRIPLE_ANGLE)
+    return tl.where(d < TAPS // 2, value, 0.0)
+
+
+@triton.jit
+def _cubic_near_slope(d: tl.tensor) -> tl.tensor:
+    return (d * (3 * (A + 2)) - 2 * (A + 3)) * d
 
 
 @triton.jit
@@ -37,20 +76,44 @@ def _cubic_near(d: tl.tensor) -> tl.tensor:
 def _lanczos(f: tl.tensor, g: tl.tensor) -> tl.tuple:
     """Normalising cancels the sine that all six taps share, so f·g stands in for it."""
     return (
-        f * g / (f + 2) * window(f + 2),
-        -f * g / (f + 1) * window(f + 1),
-        g * window(f),
-        f * window(g),
-        -f * g / (g + 1) * window(g + 1),
-        f * g / (g + 2) * window(g + 2),
+        f * g / (f + 2) * _window(f + 2, False),
+        -f * g / (f + 1) * _window(f + 1, False),
+        g * _window(f, False),
+        f * _window(g, False),
+        -f * g / (g + 1) * _window(g + 1, False),
+        f * g / (g + 2) * _window(g + 2, False),
     )
 
 
 @triton.jit
-def window(d: tl.tensor) -> tl.tensor:
-    """sinc(d / 3) for |d| ≤ 3."""
-    TERMS: tl.constexpr = 14 if d.dtype == tl.float64 else 9
+def _lanczos_slopes(f: tl.tensor, g: tl.tensor) -> tl.tuple:
+    """The taps after the middle mirror those before it, with f and g swapped."""
+    return (
+        _outer_lobe_slope(f, g, 2),
+        -_outer_lobe_slope(f, g, 1),
+        g * _window(f, True) - _window(f, False),
+        _window(g, False) - f * _window(g, True),
+        _outer_lobe_slope(g, f, 1),
+        -_outer_lobe_slope(g, f, 2),
+    )
+
+
+@triton.jit
+def _outer_lobe_slope(f: tl.tensor, g: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    d = f + K
+    return ((g - f - f * g / d) * _window(d, False) + f * g * _window(d, True)) / d
+
+
+@triton.jit
+def _window(d: tl.tensor, SLOPE: tl.constexpr) -> tl.tensor:
+    """sinc(d / 3) for |d| ≤ 3, or its derivative."""
+    TERMS: tl.constexpr = 14 if d.dtype == tl.float64 else 10
     total = tl.zeros(d.shape, d.dtype)
-    for n in tl.static_range(TERMS - 1, -1, -1):
-        total = total * (d * d) + _window_term(n)
-    return total
+    for n in tl.static_range(TERMS - 1, 0, -1):
+        total = total * (d * d) + _window_term(n, SLOPE)
+    return total * d if SLOPE else total * (d * d) + 1
+
+
+@triton.jit
+def _sum(six: tl.tuple) -> tl.tensor:
+    return six[0] + six[1] + six[2] + six[3] + six[4] + six[5]

@@ -5,31 +5,34 @@ from collections.abc import Sequence
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from gridwarp_kernels._backends.triton import settings
 from gridwarp_kernels._backends.triton.coordinates import is_valid, locate
-from gridwarp_kernels._backends.triton.descriptors import (
-    Task,
-    Tile,
-    View,
-    channel_planes,
-    find_tile,
-    offset,
-    open_view,
-)
-from gridwarp_kernels._backends.triton.launch import Shape, channel_groups, groups, kernel, launch
-from gridwarp_kernels._backends.triton.numerics import add_tap, convert, minus_zero
+from gridwarp_kernels._backends.triton.descriptors import Task
+from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
+from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
 from gridwarp_kernels._backends.triton.padding import is_inside
 from gridwarp_kernels._backends.triton.taps import (
     Taps,
     fill_weight,
     find_taps,
+    interior_taps,
+    is_interior,
     slab_offsets,
     slab_weights,
     slabs,
 )
+from gridwarp_kernels._backends.triton.tiles import (
+    View,
+    channel_planes,
+    find_tile,
+    offset,
+    open_view,
+    store_channels,
+)
 from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import TAPS, Gather, Sampling
+from gridwarp_kernels._sampling import Gather, Sampling
 
 
 @kernel
@@ -60,31 +63,38 @@ def _gather_kernel(
     field = open_view(tile, 2, field_ptr, INDEX)
     mask = open_view(tile, 3, mask_ptr, INDEX)
 
-    place = locate(field, tile.pixel, tile.active, image.sizes, scale_ptr, SOURCE)
+    place = locate(field, tile, image.sizes, scale_ptr, SOURCE)
     if mask.sizes[0] > 0:
         valid = is_valid(place, image.sizes, paddings, SOURCE)
         tl.store(mask.ptr + offset(mask, tile.pixel), valid.to(tl.uint8), tile.active)
 
     SUMS: tl.constexpr = tl.float32 if COPY else fill_ptr.dtype.element_ty
-    taps = find_taps(place, image.sizes, paddings, TAPS, SUMS)
-    filled = fill_weight(taps, place.known)
-    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-        # Every load of a group comes before its first store, so that all are in flight at once.
-        planes, fills = channel_planes(image, channel, GROUP), ()
-        for c in tl.static_range(GROUP):
-            fills += (tl.load(fill_ptr + (channel + c) * fill_stride),)
-        if COPY:
-            values = _pick(image, planes, taps, fills, filled)
-        else:
-            values = _blend(image, planes, taps, fills, filled)
-        store_channels(out, tile, channel, values)
+    # Bilinear filtering is so cheap that minding the edges would be half of its work.
+    if TAPS == 2 and is_interior(place, image, TAPS):
+        offsets, weights = interior_taps(place, image, TAPS, SUMS)
+        for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+            zeros = (tl.zeros((BLOCK,), SUMS) * minus_zero(SUMS),) * GROUP
+            totals = _blend(zeros, channel_planes(image, channel, GROUP), offsets, weights)
+            store_channels(out, tile, channel, totals)
+    else:
+        taps = find_taps(place, image, paddings, TAPS, SUMS)
+        filled = fill_weight(taps, place.known)
+        for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+            planes, fills = channel_planes(image, channel, GROUP), ()
+            for c in tl.static_range(GROUP):
+                fills += (tl.load(fill_ptr + (channel + c) * fill_stride),)
+            if COPY:
+                values = _pick(planes, taps, fills, filled)
+            else:
+                values = _blend(
+                    _padding(image, taps, fills, filled), planes, taps.offsets, taps.weights
+                )
+            store_channels(out, tile, channel, values)
 
 
 @triton.jit
-def _pick(
-    image: View, planes: tl.tuple, taps: Taps, fills: tl.tuple, filled: tl.tensor
-) -> tl.tuple:
-    at, live = slab_offsets(image, taps.indices, 0)[0], slab_weights(taps.weights, 0)[0] != 0
+def _pick(planes: tl.tuple, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.tuple:
+    at, live = slab_offsets(taps.offsets, 0)[0], slab_weights(taps.weights, 0)[0] != 0
     values = ()
     for c in tl.static_range(len(planes)):
         value = tl.load(planes[c] + at)
@@ -93,57 +103,41 @@ def _pick(
 
 
 @triton.jit
-def _blend(
-    image: View, planes: tl.tuple, taps: Taps, fills: tl.tuple, filled: tl.tensor
-) -> tl.tuple:
-    TAPS: tl.constexpr = len(taps.indices[0])
-    # Sums start from -0.0 to copy bits exactly, but padding must come out as +0.0.
+def _padding(image: View, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.tuple:
+    """What each channel's sum starts from: -0.0 to copy bits exactly, but +0.0 for padding."""
+    MIDDLE: tl.constexpr = (len(taps.indices[0]) - 1) // 2
     zero = minus_zero(filled.dtype)
     for axis in tl.static_range(len(image.sizes)):
-        zero = tl.where(
-            is_inside(taps.indices[axis][(TAPS - 1) // 2], image.sizes[axis]), zero, 0.0
-        )
-    totals = [tl.where(filled != 0, filled * fill, zero) for fill in fills]
-    for slab in range(slabs(TAPS, len(image.sizes))):
-        offsets, weights = slab_offsets(image, taps.indices, slab), slab_weights(taps.weights, slab)
-        for k in tl.static_range(len(offsets)):
-            totals = add_tap(totals, planes, offsets[k], weights[k])
-    return totals
+        zero = tl.where(is_inside(taps.indices[axis][MIDDLE], image.sizes[axis]), zero, 0.0)
+    return [tl.where(filled != 0, filled * fill, zero) for fill in fills]
 
 
 @triton.jit
-def store_channels(out: View, tile: Tile, channel: tl.tensor, values: tl.tuple) -> None:
-    at = offset(out, tile.pixel)
-    for c in tl.static_range(len(values)):
-        value = convert(values[c], out.ptr.dtype.element_ty)
-        tl.store(out.ptr + (channel + c) * out.channel_stride + at, value, tile.active)
+def _blend(totals: tl.tuple, planes: tl.tuple, offsets: tl.tuple, weights: tl.tuple) -> tl.tuple:
+    for slab in range(slabs(len(offsets[0]), len(offsets))):
+        places, shares = slab_offsets(offsets, slab), slab_weights(weights, slab)
+        for k in tl.static_range(len(places)):
+            totals = add_tap(totals, planes, places[k], shares[k])
+    return totals
 
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
-    for group in groups(tasks, _variant):
-        image, field, out, _ = group[0]
+    for group in alike(_task(sampling, *task) for task in tasks):
+        out, image, field, _ = group[0].tensors
         sums = sum_dtype(image.dtype, out.dtype)
         copy = sampling.mode == "nearest" and image.dtype == out.dtype
         launch(
             _gather_kernel,
-            [_task(sampling, task) for task in group],
-            _shape(TAPS[sampling.mode] ** (image.ndim - 2)),
+            group,
+            settings.shape(sampling),
             **settings.placing(sampling, field, sums),
             **settings.filling(sampling, image.device, image.dtype if copy else sums),
             COPY=copy,
         )
 
 
-def _variant(task: Gather) -> tuple[object, ...]:
-    image, field, out, _ = task
-    return image.dtype, field.dtype, out.dtype, channel_groups(image.shape[1])
-
-
-def _task(sampling: Sampling, task: Gather) -> Task:
-    image, field, out, mask = task
+def _task(
+    sampling: Sampling, image: Tensor, field: Tensor, out: Tensor, mask: Tensor | None
+) -> Task:
     mask = None if mask is None else mask.view(torch.uint8)[:, None]
     return Task((out, image, settings.field_view(sampling, field), mask), image.shape[1])
-
-
-def _shape(taps: int) -> Shape:
-    return Shape(4 if taps <= 4 else 1)

@@ -50,6 +50,16 @@ def groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]
     return found.values()
 
 
+def alike(tasks: Iterable[Task]) -> Iterable[list[Task]]:
+    """Group tasks that one compiled kernel serves. A missing mask goes with any mask."""
+
+    def variant(task: Task) -> Hashable:
+        dtypes = (torch.uint8 if tensor is None else tensor.dtype for tensor in task.tensors)
+        return channel_groups(task.channels), *dtypes
+
+    return groups(tasks, variant)
+
+
 def launch(jitted: Any, tasks: Sequence[Task], shape: Shape, **arguments: Any) -> None:
     """Call `jitted(table_ptr, tasks, *one pointer per view, **arguments)`."""
     first = tasks[0].tensors[0]
@@ -57,7 +67,7 @@ def launch(jitted: Any, tasks: Sequence[Task], shape: Shape, **arguments: Any) -
     block = 32 * shape.warps * shape.pixels_per_thread
     if triton.knobs.runtime.interpret:
         largest = max(task.tensors[0].shape[-2:].numel() for task in tasks)
-        block = min(4 * triton.next_power_of_2(largest), _INTERPRETER_BLOCK)
+        block = min(4 * descriptors.power_of_two(largest), _INTERPRETER_BLOCK)
     group, more = channel_groups(tasks[0].channels)
     rows, programs = descriptors.describe(tasks, bases, block)
     with _running_on(first.device):

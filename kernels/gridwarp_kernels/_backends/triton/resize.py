@@ -7,16 +7,16 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton.descriptors import (
-    Task,
+from gridwarp_kernels._backends.triton.descriptors import Task
+from gridwarp_kernels._backends.triton.launch import Shape, channel_groups, groups, kernel, launch
+from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
+from gridwarp_kernels._backends.triton.tiles import (
     channel_planes,
     find_tile,
     offset,
     open_view,
+    store_channels,
 )
-from gridwarp_kernels._backends.triton.gather import store_channels
-from gridwarp_kernels._backends.triton.launch import Shape, channel_groups, groups, kernel, launch
-from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
 from gridwarp_kernels._backends.triton.uploads import uploaded
 from gridwarp_kernels._resampling import Pass, Resize
 from gridwarp_kernels._tables import Table

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._backends.triton import padding
+from gridwarp_kernels._backends.triton.launch import Shape
 from gridwarp_kernels._backends.triton.uploads import numbers, uploaded
 from gridwarp_kernels._dtypes import convert
 from gridwarp_kernels._sampling import TAPS, Sampling
@@ -15,6 +16,10 @@ from gridwarp_kernels._sampling import TAPS, Sampling
 def field_view(sampling: Sampling, field: Tensor) -> Tensor:
     """The field with its components as channels."""
     return field[:, :, None] if sampling.source == "matrix" else field.movedim(-1, 1)
+
+
+def shape(sampling: Sampling) -> Shape:
+    return Shape(2 if TAPS[sampling.mode] ** len(sampling.padding) <= 4 else 1)
 
 
 def placing(sampling: Sampling, field: Tensor, sums: torch.dtype) -> dict[str, Any]:

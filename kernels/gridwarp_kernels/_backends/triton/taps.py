@@ -7,7 +7,6 @@ import triton.language as tl
 
 from gridwarp_kernels._backends.triton import filters
 from gridwarp_kernels._backends.triton.coordinates import Place
-from gridwarp_kernels._backends.triton.descriptors import View
 from gridwarp_kernels._backends.triton.padding import (
     CONSTANT,
     SYMMETRIC,
@@ -15,6 +14,7 @@ from gridwarp_kernels._backends.triton.padding import (
     is_inside,
     padding_of,
 )
+from gridwarp_kernels._backends.triton.tiles import View
 
 
 class Taps(NamedTuple):
@@ -22,25 +22,53 @@ class Taps(NamedTuple):
 
     indices: tl.tuple
     """Outside the image only where the padding gives the value."""
+    offsets: tl.tuple
+    """Always safe to read: taps outside the image are sent to its edge."""
     weights: tl.tuple
-    """Zero at those, and where the place is unknown."""
+    """Zero outside the image, and where the place is unknown."""
     beyond: tl.tuple
     """For each axis, the weight that falls on `fill`."""
 
 
 @triton.jit
 def find_taps(
-    place: Place, sizes: tl.tuple, paddings: tl.tensor, TAPS: tl.constexpr, SUMS: tl.constexpr
+    place: Place, image: View, paddings: tl.tensor, TAPS: tl.constexpr, SUMS: tl.constexpr
 ) -> Taps:
-    indices, weights, beyond = (), (), ()
-    for axis in tl.static_range(len(sizes)):
-        padding = padding_of(paddings, axis)
-        along = _indices(place.whole[axis], place.fraction[axis], sizes[axis], padding, TAPS)
+    indices, offsets, weights, beyond = (), (), (), ()
+    for axis in tl.static_range(len(image.sizes)):
+        size, padding = image.sizes[axis], padding_of(paddings, axis)
+        along = _indices(place.whole[axis], place.fraction[axis], size, padding, TAPS)
         full = filters.weights(place.fraction[axis].to(SUMS), TAPS)
+        # As unsigned, an index before the start is also past the end.
+        safe = [tl.minimum(i.to(tl.uint32), size.to(tl.uint32) - 1).to(tl.int32) for i in along]
         indices += (along,)
-        weights += (keep_inside(full, along, sizes[axis], place.known),)
-        beyond += (share_beyond(full, along, sizes[axis], padding, 1.0),)
-    return Taps(indices, weights, beyond)
+        offsets += ([index * image.strides[axis] for index in safe],)
+        weights += (keep_inside(full, along, size, place.known),)
+        beyond += (share_beyond(full, along, size, padding, 1.0),)
+    return Taps(indices, offsets, weights, beyond)
+
+
+@triton.jit
+def is_interior(place: Place, image: View, TAPS: tl.constexpr) -> tl.tensor:
+    """Whether every place of the tile is known and has all its taps inside the image."""
+    inside = place.known
+    for axis in tl.static_range(len(image.sizes)):
+        room = tl.maximum(image.sizes[axis] - (TAPS - 1), 0)
+        inside &= is_inside(place.whole[axis] + (1 - TAPS // 2), room)
+    return tl.min(inside.to(tl.int32)) != 0
+
+
+@triton.jit
+def interior_taps(place: Place, image: View, TAPS: tl.constexpr, SUMS: tl.constexpr) -> tl.tuple:
+    """The offsets and weights that `find_taps` gives in an interior tile, for far less work."""
+    offsets, weights = (), ()
+    for axis in tl.static_range(len(image.sizes)):
+        along = ()
+        for k in tl.static_range(TAPS):
+            along += ((place.whole[axis] + (k + 1 - TAPS // 2)) * image.strides[axis],)
+        offsets += (along,)
+        weights += (filters.weights(place.fraction[axis].to(SUMS), TAPS),)
+    return offsets, weights
 
 
 @triton.jit
@@ -82,19 +110,16 @@ def slabs(taps: int, axes: int) -> int:
 
 
 @triton.jit
-def slab_offsets(image: View, indices: tl.tuple, slab: tl.tensor) -> tl.tuple:
-    """Where each tap lies. Those outside the image are sent to its edge, where reading is safe."""
-    indices = _restrict(indices, slab)
-    offsets = (0,)
-    for axis in tl.static_range(len(indices)):
+def slab_offsets(offsets: tl.tuple, slab: tl.tensor) -> tl.tuple:
+    offsets = _restrict(offsets, slab)
+    sums = offsets[0]
+    for axis in tl.static_range(1, len(offsets)):
         crossed = ()
-        for k in tl.static_range(len(indices[axis])):
-            # As unsigned, an index before the start is also past the end.
-            index = tl.minimum(indices[axis][k].to(tl.uint32), image.sizes[axis].to(tl.uint32) - 1)
-            for inner in tl.static_range(len(offsets)):
-                crossed += (offsets[inner] + index.to(tl.int32) * image.strides[axis],)
-        offsets = crossed
-    return offsets
+        for k in tl.static_range(len(offsets[axis])):
+            for inner in tl.static_range(len(sums)):
+                crossed += (sums[inner] + offsets[axis][k],)
+        sums = crossed
+    return sums
 
 
 @triton.jit

@@ -1,0 +1,148 @@
+"""Antialiased warps: where a warp shrinks, the filter is stretched over the pixel's footprint.
+
+With J the Jacobian of the source position, the footprint is S = √(J·Jᵀ) with its eigenvalues (J's
+singular values) clamped from below at 1. A tap at distance d weighs k(a)·k(b) for (a, b) = S⁻¹·d,
+normalised. For S = I that is the plain filter, so the two meet without a seam.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gridwarp_kernels._backends.reference.coordinates import Places, locate
+from gridwarp_kernels._backends.reference.gather import fill_of, read, sample, weigh
+from gridwarp_kernels._backends.reference.taps import tap, window
+from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
+from gridwarp_kernels._options import Mode
+from gridwarp_kernels._sampling import CUBIC_A, LEAST_SHRINK, MAX_RADIUS, TAPS, Gather, Sampling
+
+# How many taps are in memory at once.
+_CHUNK = 2**20
+
+
+class _Shrinking(NamedTuple):
+    """The pixels where a warp shrinks."""
+
+    where: Tensor
+    """N×H×W."""
+    reach: int
+    """No footprint extends further along x or y."""
+    columns: tuple[Tensor, Tensor, Tensor, Tensor]
+    """One row for each of those pixels: its image's index, whole, fraction and S⁻¹."""
+
+    def chunks(self, *more: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        rows = max(1, _CHUNK // (2 * self.reach) ** 2)
+        return zip(*(column.split(rows) for column in (*self.columns, *more)), strict=True)
+
+
+def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
+    for image, field, out, _ in tasks:
+        shrinking = _find(sampling, locate(sampling, field, image.shape[2:], out.shape[2:]))
+        values = _refilter(sampling, image.to(sum_dtype(image.dtype, out.dtype)), shrinking)
+        as_indexable(out).movedim(1, -1)[shrinking.where] = as_indexable(convert(values, out.dtype))
+
+
+def sample_antialiased(
+    sampling: Sampling, image: Tensor, field: Tensor, size: Sequence[int]
+) -> Tensor:
+    """The whole op on a float image. Autograd can differentiate this to any order."""
+    places = locate(sampling, field, image.shape[2:], size)
+    shrinking, plain = _find(sampling, places), sample(sampling, image, places).movedim(1, -1)
+    return plain.index_put((shrinking.where,), _refilter(sampling, image, shrinking)).movedim(-1, 1)
+
+
+def accumulate_gradients(sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor) -> None:
+    """`sample_antialiased(...).backward(grad)`, but with one chunk's graph in memory at a time."""
+    places = locate(sampling, field, image.shape[2:], grad.shape[2:])
+    shrinking = _find(sampling, places)
+    samples, whole, *geometry = shrinking.columns
+    fraction, inverse = (column.detach().requires_grad_() for column in geometry)
+    cut_off = shrinking._replace(columns=(samples, whole, fraction, inverse))
+    for *chunk, share in cut_off.chunks(grad.movedim(1, -1)[shrinking.where]):
+        torch.autograd.backward(_filter(sampling, image, shrinking.reach, *chunk), share)
+    torch.autograd.backward(
+        [sample(sampling, image, places), *geometry],
+        [grad.where(~shrinking.where[:, None], 0), fraction.grad, inverse.grad],
+    )
+
+
+def _find(sampling: Sampling, places: Places) -> _Shrinking:
+    radius = TAPS[sampling.mode] // 2
+    where, inverse = _footprints(places, MAX_RADIUS / radius)
+    columns = where.nonzero()[:, 0], places.whole[where], places.fraction[where], inverse[where]
+    stretches = torch.linalg.inv(columns[-1].detach()).abs().sum(dim=-1)
+    return _Shrinking(
+        where, math.ceil(radius * stretches.max().item()) if len(stretches) else 1, columns
+    )
+
+
+def _refilter(sampling: Sampling, image: Tensor, shrinking: _Shrinking) -> Tensor:
+    return torch.cat([_filter(sampling, image, shrinking.reach, *c) for c in shrinking.chunks()])
+
+
+def _footprints(places: Places, most: float) -> tuple[Tensor, Tensor]:
+    """Where the warp shrinks, and S⁻¹ as N×H×W×2×2."""
+    jacobian = torch.stack([_difference(places, dim) for dim in (2, 1)], dim=-1)
+    square = jacobian @ jacobian.mT
+    identity = torch.eye(2, dtype=square.dtype, device=square.device)
+    mean = (square[..., :1, :1] + square[..., 1:, 1:]) / 2
+    skew = square - mean * identity
+    # The eigenvalues are mean ± spread. Keeping them apart lets a uniform shrink have a gradient.
+    spread = (skew[..., :1, :1] ** 2 + skew[..., :1, 1:] ** 2 + 1e-12 * (mean + 1) ** 2).sqrt()
+    major, minor = (
+        torch.where(value > LEAST_SHRINK**2, value.clamp(1, most**2).rsqrt(), 1)
+        for value in (mean + spread, mean - spread)
+    )
+    inverse = (major + minor) / 2 * identity + (major - minor) / (2 * spread) * skew
+    return places.known & (major[..., 0, 0] < 1), inverse
+
+
+def _difference(places: Places, dim: int) -> Tensor:
+    """The shorter of the steps to a pixel's two known neighbours, or 0 if it has none.
+
+    The longer one may cross a motion boundary, which is no shrink.
+    """
+    whole, fraction, known = places
+    ahead = (whole.roll(-1, dim) - whole) + (fraction.roll(-1, dim) - fraction)
+    last = torch.arange(known.shape[dim], device=known.device) == known.shape[dim] - 1
+    usable = known & known.roll(-1, dim) & ~last.view(-1, *[1] * (2 - dim))
+    length = ahead.square().sum(dim=-1).where(usable, torch.inf)[..., None]
+    ahead = ahead.where(usable[..., None], 0)
+    return torch.where(length <= length.roll(1, dim), ahead, ahead.roll(1, dim))
+
+
+def _filter(
+    sampling: Sampling,
+    image: Tensor,
+    reach: int,
+    samples: Tensor,
+    whole: Tensor,
+    fraction: Tensor,
+    inverse: Tensor,
+) -> Tensor:
+    """Filter P pixels over the square of taps within `reach` of each."""
+    line = torch.arange(1 - reach, reach + 1, device=image.device)
+    steps = torch.cartesian_prod(line, line)
+    distance = (steps - fraction[:, None]) @ inverse.mT
+    weight = _kernel(sampling.mode, distance.abs()).prod(dim=-1)
+    weight = (weight / weight.sum(dim=1, keepdim=True)).to(image.dtype)
+    axes = zip(
+        (whole[:, None] + steps).unbind(-1), sampling.padding, image.shape[:1:-1], strict=True
+    )
+    taps = [tap(index, weight, padding, side) for index, padding, side in axes]
+    values = read(sampling, image, samples[:, None], taps, fill_of(sampling, image))
+    return weigh(weight[..., None], values).sum(dim=1)
+
+
+def _kernel(mode: Mode, d: Tensor) -> Tensor:
+    if mode == "bilinear":
+        return torch.where(d < 1, 1 - d, 0)
+    if mode == "bicubic":
+        near = ((CUBIC_A + 2) * d - (CUBIC_A + 3)) * d * d + 1
+        return torch.where(d < 1, near, torch.where(d < 2, CUBIC_A * (d - 1) * (d - 2) ** 2, 0))
+    # sinc(d) follows from s = sinc(d / 3) by the triple-angle formula.
+    s = window(d.clamp(max=3))
+    return torch.where(d < 3, s * s * (1 - 4 / 27 * (math.pi * d * s) ** 2), 0)

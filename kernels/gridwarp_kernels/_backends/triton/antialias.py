@@ -1,0 +1,197 @@
+"""Antialias: refilter the pixels where a warp shrinks. The reference's module has the formula."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from gridwarp_kernels import _sampling
+from gridwarp_kernels._backends.triton import filters, settings
+from gridwarp_kernels._backends.triton.coordinates import Place, locate
+from gridwarp_kernels._backends.triton.descriptors import Task
+from gridwarp_kernels._backends.triton.launch import Shape, alike, kernel, launch
+from gridwarp_kernels._backends.triton.numerics import add_tap, clamp
+from gridwarp_kernels._backends.triton.padding import CONSTANT, fold, is_inside, padding_of
+from gridwarp_kernels._backends.triton.tiles import (
+    Tile,
+    View,
+    channel_planes,
+    find_tile,
+    open_view,
+    store_channels,
+)
+from gridwarp_kernels._dtypes import sum_dtype
+from gridwarp_kernels._sampling import Gather, Sampling
+
+LEAST_SQUARED = tl.constexpr(_sampling.LEAST_SHRINK**2)
+MAX_RADIUS = tl.constexpr(_sampling.MAX_RADIUS)
+
+
+class _Symmetric(NamedTuple):
+    """The matrix [[xx, xy], [xy, yy]]."""
+
+    xx: tl.tensor
+    xy: tl.tensor
+    yy: tl.tensor
+
+
+@kernel
+def _antialias_kernel(
+    table_ptr: tl.tensor,
+    tasks: tl.tensor,
+    out_ptr: tl.tensor,
+    image_ptr: tl.tensor,
+    field_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    paddings: tl.tensor,
+    fill_ptr: tl.tensor,
+    fill_stride: tl.tensor,
+    SOURCE: tl.constexpr,
+    TAPS: tl.constexpr,
+    GROUP: tl.constexpr,
+    MORE: tl.constexpr,
+    AXES: tl.constexpr,
+    INDEX: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """`scale_ptr` is fp64, and `fill_ptr` has the sums' dtype."""
+    SUMS: tl.constexpr = fill_ptr.dtype.element_ty
+    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
+    out = open_view(tile, 0, out_ptr, INDEX)
+    image = open_view(tile, 1, image_ptr, INDEX)
+    field = open_view(tile, 2, field_ptr, INDEX)
+
+    place = locate(field, tile, image.sizes, scale_ptr, SOURCE)
+    along_x = _difference(place, field, tile, image.sizes, scale_ptr, 1, 0, SOURCE)
+    along_y = _difference(place, field, tile, image.sizes, scale_ptr, 0, 1, SOURCE)
+    shrinks, inverse = _footprint(along_x, along_y, MAX_RADIUS / (TAPS // 2))
+    shrinks &= place.known
+    tile = Tile(tile.row_ptr, tile.sample, tile.pixel, tile.sizes, shrinks, tile.channels)
+
+    # The loops run to the tile's largest footprint; smaller ones just give their far taps no weight.
+    scale = (TAPS // 2) / (inverse.xx * inverse.yy - inverse.xy * inverse.xy)
+    reach_x = _largest((inverse.yy + tl.abs(inverse.xy)) * scale, shrinks)
+    reach_y = _largest((inverse.xx + tl.abs(inverse.xy)) * scale, shrinks)
+    inverse = _Symmetric(inverse.xx.to(SUMS), inverse.xy.to(SUMS), inverse.yy.to(SUMS))
+    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+        planes = channel_planes(image, channel, GROUP)
+        # The last two totals are the weight that falls on `fill`, and all the weight.
+        totals = (tl.zeros((BLOCK,), SUMS),) * (GROUP + 2)
+        for dy in range(1 - reach_y, reach_y + 1):
+            # Summing each row first keeps the rounding error of a large footprint small.
+            row = _row(image, planes, place, inverse, paddings, dy, reach_x, TAPS)
+            sums = ()
+            for k in tl.static_range(GROUP + 2):
+                sums += (totals[k] + row[k],)
+            totals = sums
+        filled, values = totals[GROUP], ()
+        for c in tl.static_range(GROUP):
+            fill = tl.load(fill_ptr + (channel + c) * fill_stride)
+            values += ((totals[c] + tl.where(filled != 0, filled * fill, 0.0)) / totals[GROUP + 1],)
+        store_channels(out, tile, channel, values)
+
+
+@triton.jit
+def _row(
+    image: View,
+    planes: tl.tuple,
+    place: Place,
+    inverse: _Symmetric,
+    paddings: tl.tensor,
+    dy: tl.tensor,
+    reach: tl.tensor,
+    TAPS: tl.constexpr,
+) -> tl.tuple:
+    width, height = image.sizes
+    padding_x, padding_y = padding_of(paddings, 0), padding_of(paddings, 1)
+    y = fold((place.whole[1] + dy,), height, padding_y)[0]
+    y_inside = is_inside(y, height)
+    below = dy - place.fraction[1].to(inverse.xx.dtype)
+    filled = tl.zeros(below.shape, below.dtype)
+    total, sums = filled, (filled,) * len(planes)
+    for dx in range(1 - reach, reach + 1):
+        x = fold((place.whole[0] + dx,), width, padding_x)[0]
+        x_inside = is_inside(x, width)
+        right = dx - place.fraction[0].to(below.dtype)
+        weight = filters.kernel(tl.abs(inverse.xx * right + inverse.xy * below), TAPS)
+        weight *= filters.kernel(tl.abs(inverse.xy * right + inverse.yy * below), TAPS)
+        total += weight
+        fills = (~x_inside & (padding_x == CONSTANT)) | (~y_inside & (padding_y == CONSTANT))
+        filled += tl.where(fills, weight, 0.0)
+        at = tl.where(x_inside & y_inside, x * image.strides[0] + y * image.strides[1], 0)
+        sums = add_tap(sums, planes, at, tl.where(x_inside & y_inside, weight, 0.0))
+    return sums + (filled, total)
+
+
+@triton.jit
+def _largest(extent: tl.tensor, active: tl.tensor) -> tl.tensor:
+    return tl.max(tl.where(active, tl.ceil(extent), 0.0).to(tl.int32))
+
+
+@triton.jit
+def _footprint(along_x: tl.tuple, along_y: tl.tuple, MOST: tl.constexpr) -> tl.tuple:
+    """Whether the warp shrinks, and S⁻¹, from the Jacobian's columns."""
+    xx = along_x[0] * along_x[0] + along_y[0] * along_y[0]
+    xy = along_x[0] * along_x[1] + along_y[0] * along_y[1]
+    yy = along_x[1] * along_x[1] + along_y[1] * along_y[1]
+    mean, skew = (xx + yy) * 0.5, (xx - yy) * 0.5
+    spread = tl.sqrt(skew * skew + xy * xy + (mean + 1) * (mean + 1) * 1e-12)
+    major, minor = _inverse_stretch(mean + spread, MOST), _inverse_stretch(mean - spread, MOST)
+    even, uneven = (major + minor) * 0.5, (major - minor) / (2 * spread)
+    return major < 1, _Symmetric(even + uneven * skew, uneven * xy, even - uneven * skew)
+
+
+@triton.jit
+def _inverse_stretch(eigenvalue: tl.tensor, MOST: tl.constexpr) -> tl.tensor:
+    return tl.where(eigenvalue > LEAST_SQUARED, 1 / tl.sqrt(clamp(eigenvalue, 1, MOST * MOST)), 1.0)
+
+
+@triton.jit
+def _difference(
+    place: Place,
+    field: View,
+    tile: Tile,
+    image_sizes: tl.tuple,
+    scale_ptr: tl.tensor,
+    DX: tl.constexpr,
+    DY: tl.constexpr,
+    SOURCE: tl.constexpr,
+) -> tl.tuple:
+    """The shorter of the steps to a pixel's two known neighbours, or 0 if it has none."""
+    best_x = tl.zeros(place.known.shape, tl.float64)
+    best_y, least = best_x, best_x + float("inf")
+    for sign in tl.static_range(1, -2, -2):
+        x, y = tile.pixel[0] + sign * DX, tile.pixel[1] + sign * DY
+        exists = place.known & is_inside(x, tile.sizes[0]) & is_inside(y, tile.sizes[1])
+        beside = Tile(tile.row_ptr, tile.sample, (x, y), tile.sizes, exists, tile.channels)
+        other = locate(field, beside, image_sizes, scale_ptr, SOURCE)
+        step_x, step_y = _step(place, other, 0), _step(place, other, 1)
+        length = step_x * step_x + step_y * step_y
+        shorter = other.known & (length < least)
+        best_x, best_y = tl.where(shorter, step_x, best_x), tl.where(shorter, step_y, best_y)
+        least = tl.where(shorter, length, least)
+    return best_x, best_y
+
+
+@triton.jit
+def _step(start: Place, end: Place, AXIS: tl.constexpr) -> tl.tensor:
+    whole = end.whole[AXIS].to(tl.float64) - start.whole[AXIS].to(tl.float64)
+    return whole + (end.fraction[AXIS] - start.fraction[AXIS])
+
+
+def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
+    for group in alike(
+        Task((out, image, settings.field_view(sampling, field)), image.shape[1])
+        for image, field, out, _ in tasks
+    ):
+        out, image, field = group[0].tensors
+        launch(
+            _antialias_kernel,
+            group,
+            Shape(pixels_per_thread=1, warps=2),
+            # Differences of positions would show fp32's rounding.
+            **settings.placing(sampling, field, torch.float64),
+            **settings.filling(sampling, image.device, sum_dtype(image.dtype, out.dtype)),
+        )

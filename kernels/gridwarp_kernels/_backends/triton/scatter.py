@@ -1,0 +1,142 @@
+"""Scatter: `out[tap] += weight · values[p]`, by atomic additions.
+
+Float additions depend on their order, and integer ones do not. So a deterministic scatter runs
+twice: first to find the exponent of the largest share that each pixel gets, then to add the shares
+as 64-bit integers in units that follow from it. Each pixel has its own unit, so a small sum loses
+nothing to a large one elsewhere.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from gridwarp_kernels._backends.triton import settings
+from gridwarp_kernels._backends.triton.coordinates import locate
+from gridwarp_kernels._backends.triton.descriptors import Task
+from gridwarp_kernels._backends.triton.launch import alike, groups, kernel, launch
+from gridwarp_kernels._backends.triton.numerics import is_finite
+from gridwarp_kernels._backends.triton.taps import find_taps, slab_offsets, slab_weights, slabs
+from gridwarp_kernels._backends.triton.tiles import (
+    channel_planes,
+    find_tile,
+    load_channels,
+    open_view,
+)
+from gridwarp_kernels._sampling import TAPS, Sampling, Scatter
+
+# Exponents are fp64's, biased. Starting them at 64 keeps every unit and its inverse a normal float.
+_BIAS = tl.constexpr(1023)
+_LEAST_EXPONENT = 64
+
+
+@kernel
+def _scatter_kernel(
+    table_ptr: tl.tensor,
+    tasks: tl.tensor,
+    values_ptr: tl.tensor,
+    field_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    exponent_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    paddings: tl.tensor,
+    bits: tl.tensor,
+    SOURCE: tl.constexpr,
+    TAPS: tl.constexpr,
+    SUMS: tl.constexpr,
+    STAGE: tl.constexpr,
+    GROUP: tl.constexpr,
+    MORE: tl.constexpr,
+    AXES: tl.constexpr,
+    INDEX: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """STAGE is "add", or "measure" and then "count". The exponents are laid out like `out`."""
+    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
+    values = open_view(tile, 0, values_ptr, INDEX)
+    field = open_view(tile, 1, field_ptr, INDEX)
+    out = open_view(tile, 2, out_ptr, INDEX)
+    exponents = open_view(tile, 3, exponent_ptr, INDEX)
+
+    place = locate(field, tile, out.sizes, scale_ptr, SOURCE)
+    taps = find_taps(place, out, paddings, TAPS, SUMS)
+    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+        carried = load_channels(values, tile, channel, GROUP, SUMS)
+        planes = channel_planes(out, channel, GROUP)
+        exponent_planes = channel_planes(exponents, channel, GROUP)
+        for slab in range(slabs(TAPS, AXES)):
+            offsets, weights = (
+                slab_offsets(taps.offsets, slab),
+                slab_weights(taps.weights, slab),
+            )
+            for c in tl.static_range(GROUP):
+                for k in tl.static_range(len(offsets)):
+                    at, share, lands = offsets[k], weights[k] * carried[c], weights[k] != 0
+                    _land(planes[c] + at, exponent_planes[c] + at, share, lands, bits, STAGE)
+
+
+@triton.jit
+def _land(
+    out_ptr: tl.tensor,
+    exponent_ptr: tl.tensor,
+    share: tl.tensor,
+    lands: tl.tensor,
+    bits: tl.tensor,
+    STAGE: tl.constexpr,
+) -> None:
+    if STAGE == "add":
+        tl.atomic_add(out_ptr, share, lands, sem="relaxed")
+    elif STAGE == "measure":
+        exponent = tl.abs(share).to(tl.float64).to(tl.int64, bitcast=True) >> 52
+        tl.atomic_max(exponent_ptr, exponent.to(tl.int32), lands & is_finite(share), sem="relaxed")
+        # Infinities and NaNs give the same sum in any order.
+        tl.atomic_add(out_ptr, share, lands & ~is_finite(share), sem="relaxed")
+    else:
+        exponent = (bits - tl.load(exponent_ptr) + 2 * _BIAS).to(tl.int64)
+        units = share.to(tl.float64) * (exponent << 52).to(tl.float64, bitcast=True)
+        tl.atomic_add(out_ptr, units.to(tl.int64), lands & is_finite(share), sem="relaxed")
+
+
+def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
+    if not sampling.deterministic:
+        for group in groups(tasks, lambda task: task.out.dtype):
+            _run(sampling, "add", group, [(task.out, None) for task in group])
+        return
+    for group in groups(tasks, lambda task: (task.out.dtype, _bits(sampling, task))):
+        exponents = [torch.full_like(t.out, _LEAST_EXPONENT, dtype=torch.int32) for t in group]
+        counts = [torch.zeros_like(task.out, dtype=torch.int64) for task in group]
+        _run(sampling, "measure", group, zip((task.out for task in group), exponents, strict=True))
+        _run(sampling, "count", group, zip(counts, exponents, strict=True))
+        for task, count, exponent in zip(group, counts, exponents, strict=True):
+            unit = ((exponent - _bits(sampling, task)).long() << 52).view(torch.float64)
+            task.out.add_(count * unit)
+
+
+def _bits(sampling: Sampling, task: Scatter) -> int:
+    """The bits kept below a pixel's largest share: all that is left if every share lands there."""
+    size = task.values.shape[2:]
+    return 61 - int(size.numel() * TAPS[sampling.mode] ** len(size)).bit_length()
+
+
+def _run(
+    sampling: Sampling,
+    stage: str,
+    tasks: Sequence[Scatter],
+    targets: Iterable[tuple[Tensor, Tensor | None]],
+) -> None:
+    sums = tasks[0].out.dtype
+    for group in alike(
+        Task((values, settings.field_view(sampling, field), *target), values.shape[1])
+        for (values, field, _), target in zip(tasks, targets, strict=True)
+    ):
+        launch(
+            _scatter_kernel,
+            group,
+            settings.shape(sampling),
+            **settings.placing(sampling, group[0].tensors[1], sums),
+            bits=_bits(sampling, tasks[0]),
+            SUMS=tl.float64 if sums == torch.float64 else tl.float32,
+            STAGE=stage,
+        )

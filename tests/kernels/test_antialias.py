@@ -1,0 +1,104 @@
+"""Antialiased warps."""
+
+import math
+
+import pytest
+import torch
+
+import gridwarp_kernels as gk
+from tests.kernels import test_gather
+from tests.kernels.cases import MODES, OPS, Draw, assert_same_bits, name, oracle
+
+
+def rotation(degrees):
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return torch.tensor([[cos, -sin], [sin, cos]], dtype=torch.float64)
+
+
+@pytest.mark.parametrize("source", OPS)
+def test_agrees_with_the_reference(target, source):
+    draw = Draw(source)
+    image = draw.image(torch.float32, (17, 31))
+    field, options = draw.field(source, image)
+    if source == "flow":
+        field = draw.vectors(1, (17, 31), 2).float()
+    elif source == "map":
+        field = 9 + draw.vectors(1, (8, 9), 4).float()
+    elif source == "grid":
+        field = draw.vectors(1, (8, 9), 0.3).float()
+    options |= draw.edges(image)
+    result = test_gather.check(target, source, image, field, "bilinear", antialias=True, **options)
+    assert not result.equal(target(OPS[source], image, field, **options))
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype"),
+    [("bicubic", torch.uint8), ("lanczos", torch.float32), ("bilinear", torch.float16)],
+    ids=name,
+)
+def test_other_filters_and_dtypes(target, mode, dtype):
+    draw = Draw(mode)
+    image = draw.image(dtype, (31, 40), channels=3)
+    matrix = [[0.6, 0.1, 1], [-0.1, 0.9, 0], [0.002, 0, 1]]
+    test_gather.check(target, "matrix", image, matrix, mode, antialias=True, **draw.edges(image))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_equals_the_plain_warp_where_nothing_shrinks(target, mode):
+    image = Draw(mode).image(torch.float32, (20, 30), channels=3)
+    for linear in (rotation(33), rotation(70) * torch.tensor([1.0, 3.0])):
+        matrix = torch.cat([linear, torch.tensor([[9.3], [-4.1]])], dim=1)
+        plain = target(gk.transform, image, matrix, mode=mode)
+        assert_same_bits(target(gk.transform, image, matrix, mode=mode, antialias=True), plain)
+
+
+def test_does_not_smear_across_motion_boundaries_or_unknown_vectors(target):
+    image = Draw("edges").image(torch.float32, (20, 30), channels=3)
+    flow = torch.zeros(1, 20, 30, 2)
+    flow[:, 5:15, 10:20] = torch.tensor([7.5, -4.25])
+    flow[:, 17, 3:9] = flow[:, 2:18, 25] = torch.nan
+    assert_same_bits(target(gk.warp, image, flow, antialias=True), target(gk.warp, image, flow))
+
+
+def contrasts(run, degrees, **options):
+    """What is left of stripes across, and along, an axis that shrinks 4 times."""
+    turn = rotation(degrees)
+    points = torch.cartesian_prod(torch.arange(128.0), torch.arange(128.0)).flip(1).double()
+    phases = 2 * math.pi * (points @ turn) / torch.tensor([3, 8])
+    # A sine and a cosine together show the amplitude at every pixel, whatever the phase there.
+    stripes = torch.cat([phases.sin(), phases.cos()], dim=1).T.reshape(1, 4, 128, 128).float()
+    linear = turn @ torch.diag(torch.tensor([4.0, 1.0]).double()) @ turn.T
+    matrix = torch.cat([linear, (63.7 - linear.sum(dim=1) * 8)[:, None]], dim=1)
+    result = run(gk.transform, stripes, matrix, inverse=True, width=16, height=16, **options)
+    across, along = result[0, :2].hypot(result[0, 2:])
+    return across.max(), along.min()
+
+
+@pytest.mark.parametrize("degrees", [0, 20, 45, 90, 147])
+def test_a_shrink_along_one_axis_blurs_that_axis_only(target, degrees):
+    across, along = contrasts(target, degrees, antialias=True)
+    assert across < 0.1
+    assert along > 0.8
+
+
+@pytest.mark.parametrize("mode", MODES[1:])
+def test_so_it_does_at_every_angle_with_every_filter(mode):
+    assert contrasts(oracle, 30, mode=mode)[0] > 0.5
+    for degrees in range(0, 180, 5):
+        across, along = contrasts(oracle, degrees, mode=mode, antialias=True)
+        assert across < 0.1
+        assert along > 0.8
+
+
+def test_a_shrink_along_x_is_the_antialiased_resize(target):
+    image = Draw("resize").pixels((1, 1, 4, 60), torch.float32)
+    warped = target(gk.transform, image, [3, 0, 1, 0, 1, 0], inverse=True, width=20, antialias=True)
+    resized = target(gk.resize, image, (4, 20))
+    torch.testing.assert_close(warped[..., 1:-1], resized[..., 1:-1], rtol=0, atol=1e-6)
+
+
+def test_the_footprint_is_capped(target):
+    line = torch.zeros(1, 1, 1, 101)
+    line[..., 50 + 16 :] = 1
+    options = {"inverse": True, "width": 2, "antialias": True}
+    assert target(gk.transform, line, [1e6, 0, 50, 0, 1, 0], **options)[0, 0, 0, 0] == 0

@@ -1,0 +1,139 @@
+"""The ops under vmap, grad, jvp, torch.compile and opcheck."""
+
+import pytest
+import torch
+from torch.func import grad, jacrev, jvp, vmap
+
+import gridwarp_kernels as gk
+from gridwarp_kernels import _backends, _plans
+from gridwarp_kernels._ops import library
+from gridwarp_kernels._ops.arguments import pack
+from gridwarp_kernels._ops.resize import resize
+from tests.kernels.cases import Draw
+
+CASES = {
+    "warp": lambda x, f, **k: gk.warp(x, f, mask=True, **k)[0],
+    "grid_sample": lambda x, f, **k: gk.grid_sample(x, f, mode="bicubic", **k),
+    "coarse warp": lambda x, f, **k: gk.warp(x, f[:, ::2], flow_resize="scale", **k),
+    "transform": lambda x, f, **k: gk.transform(x, f[:, 0, :3].mT / 4 + torch.eye(2, 3).to(f), **k),
+    "antialiased warp": lambda x, f, **k: gk.warp(x, 2 * f, antialias=True, **k),
+    "splat": lambda x, f, **k: gk.splat(x, f, f[..., 0], reduce="softmax", **k),
+    "bilinear resize": lambda x, f, **k: gk.resize(x * f[:, None, ..., 0], (3, 2), **k),
+    "bicubic resize": lambda x, f, **k: gk.resize(
+        x * f[:, None, ..., 0], scale=0.6, mode="bicubic", **k
+    ),
+}
+
+
+def inputs(target, *batch, size=(5, 6)):
+    draw = Draw(batch)
+    return [draw.rand(*batch, *shape).to(target.device) for shape in [(2, 3, *size), (2, *size, 2)]]
+
+
+def loss_of(case, target):
+    return lambda x, f: CASES[case](x, f, backend=target.backend).sin().sum()
+
+
+@pytest.fixture
+def backend_calls(monkeypatch):
+    calls, load = [], _backends._load
+    monkeypatch.setattr(_backends, "_load", lambda backend: calls.append(backend) or load(backend))
+    return calls
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_vmap_and_grad_nest_either_way_with_no_loop(target, case, backend_calls):
+    loss, (images, fields) = loss_of(case, target), inputs(target, 3)
+    each = [grad(loss, (0, 1))(*pair) for pair in zip(images, fields, strict=True)]
+    expected = tuple(map(torch.stack, zip(*each, strict=True)))
+    for_one = len(backend_calls) // 3
+
+    backend_calls.clear()
+    torch.testing.assert_close(vmap(grad(loss, (0, 1)))(images, fields), expected)
+    assert len(backend_calls) == for_one
+    total = grad(lambda *pair: vmap(loss)(*pair).sum(), (0, 1))
+    torch.testing.assert_close(total(images, fields), expected)
+
+
+def test_vmap_over_one_argument_and_an_inner_axis(target):
+    images, fields = inputs(target, 3)
+
+    def warp(image, flow):
+        return gk.warp(image, flow, mask=True, backend=target.backend)
+
+    results, masks = vmap(warp, (None, 2))(images[0], fields.movedim(0, 2))
+    for result, mask, flow in zip(results, masks, fields, strict=True):
+        torch.testing.assert_close((result, mask), warp(images[0], flow))
+
+
+@pytest.mark.parametrize("case", ["warp", "bicubic resize"])
+def test_hessians(target, case):
+    loss, (image, field) = loss_of(case, target), inputs(target, size=(3, 3))
+    direction, step = field.cos(), 1e-6
+    hessian = jacrev(grad(loss, 1), 1)(image, field).view(field.numel(), -1)
+    ahead, behind = (grad(loss, 1)(image, field + s * direction) for s in (step, -step))
+    torch.testing.assert_close(
+        hessian @ direction.flatten(), (ahead - behind).flatten() / (2 * step), rtol=0, atol=1e-6
+    )
+
+
+def test_jvp_is_right_for_resize_and_raises_for_warps(target):
+    image, field = inputs(target)
+
+    def shrink(image):
+        return gk.resize(image, (3, 2), mode="bicubic", backend=target.backend)
+
+    torch.testing.assert_close(jvp(shrink, (image,), (image.cos(),))[1], shrink(image.cos()))
+    for case in ("warp", "splat"):
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            jvp(loss_of(case, target), (image, field), (image, field))
+
+
+def value_and_gradients(function, tensors):
+    leaves = [tensor.clone().requires_grad_() for tensor in tensors]
+    value = function(*leaves)
+    return value, torch.autograd.grad(value, leaves)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_compiles_to_one_graph(default_target, case):
+    torch.compiler.reset()
+    loss = loss_of(case, default_target)
+    # Inductor needs a C++ compiler and many seconds on a CPU, and adds nothing for opaque ops.
+    compiler = "inductor" if default_target.device == "cuda" else "aot_eager"
+    compiled = torch.compile(loss, fullgraph=True, backend=compiler)
+    for size in [(5, 6), (7, 4)]:  # The second size makes the shapes symbolic.
+        tensors = inputs(default_target, size=size)
+        torch.testing.assert_close(
+            value_and_gradients(compiled, tensors), value_and_gradients(loss, tensors)
+        )
+
+
+def test_compiles_under_autocast_with_plain_numbers(default_target):
+    def both(image):
+        with torch.autocast(default_target.device, torch.bfloat16):
+            moved = gk.transform(
+                image, [[1, 0.1, 0], [0, 1, 0.5]], fill=[1, 2, 3], padding="constant"
+            )
+            return gk.functional.interpolate(
+                moved, scale_factor=0.7, mode="bicubic", antialias=True
+            )
+
+    image = inputs(default_target)[0].float()
+    result = torch.compile(both, fullgraph=True, backend="aot_eager")(image)
+    assert result.dtype == torch.bfloat16
+    assert result.equal(both(image))
+
+
+def test_opcheck(default_target):
+    (image, field), backend = inputs(default_target), default_target.backend
+    plain, smooth = (pack(_plans.warp(image, field, antialias=a).sampling) for a in (False, True))
+    resampling = pack(_plans.resize(image, 3).resampling)
+    for op, arguments in [
+        (library.gather, (image, field, (5, 6), plain, torch.float32, True, True, backend)),
+        (library.scatter, (image, field, (5, 6), plain, torch.float16, True, backend)),
+        (library.slope, (image, field, image, plain, backend)),
+        (library.antialias_backward, (image, field, image, smooth)),
+        (resize, (image, (3, 3), resampling, torch.float64, False, backend)),
+    ]:
+        assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
