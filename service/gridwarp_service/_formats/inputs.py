@@ -102,7 +102,8 @@ def probe_image(
         plain: Takes a picture's channels as plain data: not premultiplied, and never indices.
         layout: Names the axes in place of `options.layout`.
     """
-    copies = getattr(options, "mode", None) == "nearest"
+    # A splat mixes the pixels that land together, even under `nearest`.
+    copies = getattr(options, "mode", None) == "nearest" and not hasattr(options, "reduce")
     is_main = part.startswith("image")
     stored = recognition.probe(
         data,
@@ -149,7 +150,11 @@ def probe_field(
     is_flat = image_size is None or len(image_size) == 2
     stored = _as_vectors(stored, part, is_flat)
     layout = stored.layout or layouts.resolve_field_layout(
-        stored.shape, image_size, options.vector_axis, part, provisional=image_size is None
+        stored.shape,
+        image_size,
+        options.vector_axis,
+        part,
+        allow_tie=image_size is None or _reads_alike(stored, len(image_size)),
     )
     if options.vector_axis:
         stored = replace(stored, layout=layout)
@@ -226,12 +231,11 @@ def _as_vectors(stored: Stored, part: str, is_flat: bool) -> Stored:
         return pfm.as_field(stored, part)
     if stored.format == "png" and stored.dtype == np.uint16:
         return kitti.as_field(stored, part)
-    is_rgb_array = is_flat and len(stored.shape) == 3 and stored.shape[0] > 2 < stored.shape[2] <= 4
+    is_rgb_array = is_flat and stored.shape[2:] in ((3,), (4,)) and stored.shape[0] > 2
     if stored.dtype == np.uint8 and (stored.picture or is_rgb_array):
         raise unsupported(
             part,
-            f"an 8-bit {stored.format.upper()} picture: a visualisation, from which the vectors "
-            "cannot be recovered",
+            "an 8-bit picture: a visualisation, from which the vectors cannot be recovered",
             _FIELD_CURE,
         )
     if stored.dtype == np.bool_ or (stored.picture and stored.dtype.kind == "u"):
@@ -239,6 +243,15 @@ def _as_vectors(stored: Stored, part: str, is_flat: bool) -> Stored:
         raise unsupported(part, what, "Send vectors as floats or signed integers")
     # TIFF writers spread a vector over samples or pages as they please, so the shape must tell.
     return replace(stored, layout=None, picture=None) if stored.picture else stored
+
+
+def _reads_alike(stored: Stored, rank: int) -> bool:
+    """Whether it makes no difference where the vectors are, as in a 2×2×2 array of zeros."""
+    cube = (rank,) * (rank + 1)
+    if stored.shape not in (cube, (1, *cube)):
+        return False
+    values = stored.load().reshape(cube)
+    return values.tobytes() == np.moveaxis(values, 0, -1).tobytes()
 
 
 def _arrange(stored: Stored, part: str, layout: str, axes: str) -> Input:

@@ -33,6 +33,8 @@ _FRAME = struct.Struct(">BHHB")
 _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _FIRST_ARITHMETIC_FRAME = 0xC9
 _MAX_PIXELS_PER_BYTE = 8 * 64  # Huffman coding spends at least a bit on each block.
+# Whether the decoder stopped inside a restart interval or between two, this lets it go on.
+_MORE_DATA = b"".join(b"Z" * 64 + bytes((0xFF, 0xD0 + index % 8)) for index in range(9))
 _PROFILE_PREFIX = b"ICC_PROFILE\0"
 _PROFILE_PIECE_BYTES = 65_519
 _MAX_PROFILE_PIECES = 255
@@ -95,7 +97,7 @@ def _decode(data: memoryview, colourspace: str, out: NDArray[Any]) -> NDArray[An
             raise
     # Cameras pad their scans. That warning hides any later one, so ask in another way whether the
     # data runs out: then, and only then, more of it changes the picture.
-    extended = tidied.removesuffix(segments.END) + b"\x5a" * 64 + segments.END
+    extended = tidied.removesuffix(segments.END) + _MORE_DATA + segments.END
     if (run(tidied, out, strict=False) != run(extended, np.empty_like(out), strict=False)).any():
         raise ValueError("it ends before its last pixels")
     return out

@@ -102,13 +102,13 @@ def resolve_field_layout(
     vector_axis: str | None,
     part: str,
     *,
-    provisional: bool = False,
+    allow_tie: bool = False,
 ) -> str:
     """Find a field's vector axis, which holds one value for each image axis, or a disparity.
 
     Where it could be first or last and `vector_axis` does not say, the reading that has the
     image's size wins, and then a whole vector beats a disparity. With no image, 2-D beats 3-D.
-    A tie is refused, unless the answer is `provisional`.
+    A tie is refused, unless `allow_tie` lets last win it.
     """
     ranks = (2, 3) if image_size is None else (len(image_size),)
     fitting = [layout for rank in ranks for layout in _field_layouts(shape, rank, vector_axis)]
@@ -129,7 +129,7 @@ def resolve_field_layout(
     best = max(map(merit, fitting))
     chosen = [layout for layout in fitting if merit(layout) == best]
     # Both readings of a disparity that has the image's size are the same array.
-    if len(chosen) > 1 and best[:2] != (True, False) and not provisional:
+    if len(chosen) > 1 and best[:2] != (True, False) and not allow_tie:
         raise InvalidInputError(
             f"`{part}` has shape {shape}, which does not tell where its vectors are. "
             "Set `vector_axis` to first or last.",

@@ -64,4 +64,4 @@ def _colours(u: NDArray[Any], v: NDArray[Any], longest: float) -> NDArray[Any]:
     hue = np.stack([np.interp(step, _HUE_STEPS, channel) for channel in _HUES.T], axis=1)
     length = np.hypot(u, v)[:, np.newaxis]
     paled = 1 - np.minimum(length, longest) / longest * (1 - hue)
-    return np.rint(255 * np.where(length <= longest, paled, 0.75 * hue)).astype(np.uint8)
+    return np.asarray(np.rint(255 * np.where(length <= longest, paled, 0.75 * hue)), np.uint8)

@@ -3,8 +3,10 @@
 import io
 import struct
 
+import h5py
 import numpy as np
 import png
+import tifffile
 from PIL import Image
 
 from gridwarp._schemas import Options
@@ -35,6 +37,39 @@ def npz_file(save=np.savez, **arrays):
 def flo_file(flow):
     height, width, _ = flow.shape
     return b"PIEH" + struct.pack("<ii", width, height) + flow.astype("<f4").tobytes()
+
+
+def pfm_file(values, scale=-1.0, newline="\n"):
+    height, width = values.shape[:2]
+    lines = ["PF" if values.ndim == 3 else "Pf", f"{width} {height}", str(scale), ""]
+    return (
+        newline.join(lines).encode() + values[::-1].astype("<f4" if scale < 0 else ">f4").tobytes()
+    )
+
+
+def kitti_file(flow):
+    known = np.isfinite(flow).all(axis=2)
+    return png_file(np.dstack([np.nan_to_num(flow) * 64 + 2**15, known]).astype(np.uint16))
+
+
+def hdf5_file(**arrays):
+    file = io.BytesIO()
+    with h5py.File(file, "w") as archive:
+        for name, array in arrays.items():
+            archive.create_dataset(name, data=array, compression="gzip")
+    return file.getvalue()
+
+
+def tiff_file(array, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, array, **options)
+    return file.getvalue()
+
+
+def exif_block(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif.tobytes()
 
 
 def pil_file(image, format, **options):

@@ -1,16 +1,20 @@
 import io
 
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors
+import tifffile
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageCms
 
 from gridwarp import InvalidInputError
 from gridwarp._schemas import Options
 from gridwarp_service._formats import plan_output, probe_image
-from tests.service.formats.files import noise, npy_file, pil_file, png_file, png_pixels
+from tests.service.formats.files import exif_block, noise, npy_file, pil_file, png_file, png_pixels
 
 MASK = noise((1, 5, 7), bool)
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
 
 def plan(content, *, size=None, batch=None, **options):
@@ -128,6 +132,86 @@ def test_range_stretches_rounds_and_saturates(dtype):
     assert pixels.ravel().tolist() == [0, 0, 64, 191, 255, 255, 0]
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("precision", ["auto", "fp32", "fp64"])
+def test_premultiplying_loses_nothing(dtype, precision):
+    levels = np.arange(256) * (np.iinfo(dtype).max // 255)
+    pixels = np.dstack(np.meshgrid(levels, np.r_[1, 2, levels])).astype(dtype)
+    assert plan(png_file(pixels))[0].is_premultiplied
+    assert_array_equal(load(rewrite(png_file(pixels), format="npy", precision=precision)), pixels)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_webp_is_lossless_unless_given_a_quality(channels):
+    pixels = noise((5, 7, channels))
+    expected = np.asarray(Image.fromarray(pixels.squeeze()).convert("RGBA"))
+    written = [rewrite(png_file(pixels), format="webp", quality=q) for q in (None, 50)]
+    lossless, lossy = (np.asarray(Image.open(io.BytesIO(w)).convert("RGBA")) for w in written)
+    assert_array_equal(lossless, expected)
+    assert (lossy != expected).any()
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "u2", "i8", "f2", "f8"])
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        *(((5, 7, channels), "HWC") for channels in (2, 3, 4, 5)),
+        *((shape, "DHW") for shape in [(3, 5, 7), (6, 5, 3)]),
+        ((5, 1), "HW"),
+        ((4, 5, 7, 2), "DHWC"),
+    ],
+)
+def test_tiff_holds_any_image_and_reads_back_unaided(shape, layout, dtype):
+    array = noise(shape, dtype)
+    content = rewrite(npy_file(array), layout=layout, format="tiff")
+    if dtype == "?" and "C" in layout:
+        array = array * np.uint8(255)
+    assert_array_equal(tifffile.imread(io.BytesIO(content)), array, strict=True)
+    assert_array_equal(load(rewrite(content, format="npy")), array, strict=True)
+    assert plan(content)[0].layout == layout
+
+
+def test_tiff_takes_precision_and_a_mask():
+    pixels = noise((5, 7, 3))
+    content = rewrite(png_file(pixels), format="tiff", precision="bf16", mask=True)
+    expected = np.dstack([pixels, MASK[0] * 255]).astype(np.float32)
+    assert_array_equal(tifffile.imread(io.BytesIO(content)), expected, strict=True)
+
+
+def test_safetensors_keeps_bf16_beside_the_mask():
+    pixels = noise((5, 7, 3))
+    content = rewrite(png_file(pixels), format="safetensors", precision="bf16", mask=True)
+    entries = dict(safetensors.deserialize(content))
+    assert (entries["image"]["dtype"], entries["image"]["shape"]) == ("BF16", [5, 7, 3])
+    assert entries["image"]["data"] == pixels.astype(ml_dtypes.bfloat16).tobytes()
+    assert (entries["mask"]["dtype"], entries["mask"]["data"]) == ("BOOL", MASK.tobytes())
+
+
+@pytest.mark.parametrize("source", ["PNG", "JPEG", "WEBP", "AVIF", "TIFF"])
+@pytest.mark.parametrize("format", ["png", "jpeg", "webp", "tiff"])
+def test_profile_is_carried_and_orientation_is_not(source, format):
+    profile = SRGB + bytes(100_000)  # More than one JPEG segment holds.
+    content = pil_file(noise((5, 7, 3)), source, icc_profile=profile, exif=exif_block(6))
+    result = Image.open(io.BytesIO(rewrite(content, format=format)))
+    assert (result.info["icc_profile"], result.size) == (profile, (5, 7))
+    assert result.getexif().get(0x0112, 1) == 1
+
+
+def test_profile_is_dropped_where_it_no_longer_applies():
+    grey = pil_file(noise((5, 7)), "PNG", icc_profile=SRGB.replace(b"RGB ", b"GRAY", 1))
+    inks = pil_file(
+        Image.new("CMYK", (7, 5)), "JPEG", icc_profile=SRGB.replace(b"RGB ", b"CMYK", 1)
+    )
+    results = rewrite(grey), rewrite(grey, format="webp"), rewrite(inks)
+    carried = ["icc_profile" in Image.open(io.BytesIO(result)).info for result in results]
+    assert carried == [True, False, False]
+
+
+def test_png_keeps_its_gamma():
+    content = rewrite(png_file(noise((5, 7, 3)), gamma=0.7))
+    assert Image.open(io.BytesIO(content)).info["gamma"] == 0.7
+
+
 def test_bool_picture_is_black_and_white():
     pixels = png_pixels(rewrite(npy_file(MASK[0]), format="png"))
     assert_array_equal(pixels[..., 0], MASK[0] * 255)
@@ -137,6 +221,9 @@ def test_bool_picture_is_black_and_white():
     ("array", "options", "words"),
     [
         (noise((5, 7, 5)), {"format": "png", "layout": "HWC"}, "5 channels"),
+        (noise((5, 7)), {"format": "webp", "size": (1, 20_000)}, "16,383"),
+        (noise((5, 7), np.uint16), {"format": "webp"}, "range=lo,hi"),
+        (noise((2, 5, 7, 3)), {"format": "tiff"}, "a batch of 2"),
         (noise((5, 7, 4)), {"format": "jpeg"}, "4 channels"),
         (noise((2, 5, 7, 3)), {"format": "png"}, "a batch of 2"),
         (noise((4, 5, 7)), {"format": "jpeg", "layout": "DHW"}, "a volume"),

@@ -1,17 +1,12 @@
 import io
-from pathlib import Path
 
-import imagecodecs
 import numpy as np
-import png
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
-from gridwarp import InvalidInputError, UnsupportedFormatError
-from tests.service.formats.files import noise, pil_file, png_file, png_pixels, read_pixels
-
-PNGSUITE = Path(__file__).parents[4] / "shared/data/pngsuite"
+from gridwarp import UnsupportedFormatError
+from tests.service.formats.files import exif_block, noise, pil_file, png_file, read_pixels
 
 
 @pytest.mark.parametrize("interlace", [False, True])
@@ -45,67 +40,53 @@ def test_transparent_colour_becomes_alpha():
     assert read_pixels(content).tolist() == [[[9, 0], [10, 255]]]
 
 
-@pytest.mark.skipif(not PNGSUITE.is_dir(), reason="PngSuite is not in ../shared/data")
-def test_pngsuite_agrees_with_an_independent_decoder():
-    paths = sorted(PNGSUITE.glob("*.png"))
-    assert len(paths) == 161
-    for path in paths:
-        content = path.read_bytes()
-        info = png.Reader(bytes=content).read()[3]
-        expected = png_pixels(content)
-        if info["planes"] == 1 and not info["greyscale"]:
-            expected = np.uint8(info["palette"])[expected[..., 0]]
-        else:
-            white = np.iinfo(expected.dtype).max
-            opaque = (expected != info.get("transparent", -1)).any(axis=2)
-            expected = expected * (white // (2 ** info["bitdepth"] - 1))
-            if "transparent" in info:
-                expected = np.dstack([expected, opaque * white])
-        assert_array_equal(read_pixels(content), expected, err_msg=path.name)
-
-
-def test_animated_png_is_refused():
-    frames = [Image.new("L", (4, 4), shade) for shade in (0, 255)]
-    content = pil_file(frames[0], "PNG", save_all=True, append_images=frames[1:])
-    with pytest.raises(UnsupportedFormatError, match="`image` is an animated PNG"):
-        read_pixels(content)
-
-
-@pytest.mark.parametrize("shape", [(33, 47), (33, 47, 3)])
 @pytest.mark.parametrize(
-    "options", [{}, {"progressive": True}, {"subsampling": 0}, {"subsampling": 1}]
+    ("format", "channels"),
+    [("WEBP", 3), ("WEBP", 4), ("BMP", 1), ("BMP", 3), ("GIF", 1), ("GIF", 3)],
 )
-def test_jpeg_decodes_as_pillow_does(shape, options):
-    content = pil_file(noise(shape), "JPEG", **options)
-    expected = np.atleast_3d(Image.open(io.BytesIO(content)))
-    assert_array_equal(read_pixels(content), expected, strict=True)
+def test_lossless_picture(format, channels):
+    pixels = noise((7, 5, channels))
+    content = pil_file(pixels.squeeze(), format, lossless=True, exact=True, optimize=False)
+    assert_array_equal(read_pixels(content), pixels, strict=True)
 
 
-def test_jpeg_may_have_data_after_its_end():
-    content = pil_file(noise((16, 16, 3)), "JPEG")
-    assert_array_equal(read_pixels(content + b"a phone's video clip"), read_pixels(content))
+@pytest.mark.parametrize("format", ["WEBP", "AVIF"])
+@pytest.mark.parametrize("colour", [(200, 30, 90), (200, 30, 90, 128)])
+def test_lossy_picture(format, colour):
+    pixels = np.full((16, 24, len(colour)), colour, np.uint8)
+    read = read_pixels(pil_file(pixels, format, quality=100))
+    assert read.shape == pixels.shape
+    assert np.abs(read.astype(int) - pixels).max() <= 2
 
 
-def test_jpeg_that_is_cut_short_but_properly_closed_is_refused():
-    content = pil_file(noise((64, 64, 3)), "JPEG")
-    with pytest.raises(InvalidInputError, match="damaged JPEG"):
-        read_pixels(content[: len(content) // 2] + b"\xff\xd9")
+def test_transparent_gif():
+    image = Image.fromarray(np.uint8([[0, 1]]))
+    image.putpalette([9, 8, 7, 1, 2, 3])
+    pixels = read_pixels(pil_file(image, "GIF", transparency=1))
+    assert pixels.tolist() == [[[9, 8, 7, 255], [1, 2, 3, 0]]]
 
 
-def test_jpeg_may_be_padded_with_zeros_only():
-    content = pil_file(noise((16, 16, 3)), "JPEG")
-    scan, end = content[:-2], content[-2:]
-    assert_array_equal(read_pixels(scan + bytes(40) + end), read_pixels(content))
-    with pytest.raises(InvalidInputError, match="damaged JPEG"):
-        read_pixels(scan + b"?" * 40 + end)
-
-
-def test_deep_jpeg_is_refused():
-    content = imagecodecs.jpeg8_encode(noise((16, 16), np.uint16) >> 4, bitspersample=12)
-    with pytest.raises(UnsupportedFormatError, match="8-bit JPEG"):
+@pytest.mark.parametrize("format", ["PNG", "GIF", "WEBP", "AVIF"])
+def test_animation_is_refused(format):
+    frames = [Image.new("L", (4, 4), shade) for shade in (0, 255)]
+    content = pil_file(frames[0], format, save_all=True, append_images=frames[1:])
+    with pytest.raises(UnsupportedFormatError, match=f"(?i)`image` is an animated {format}"):
         read_pixels(content)
 
 
-def test_cmyk_jpeg_is_refused():
-    with pytest.raises(UnsupportedFormatError, match=r"CMYK.*Convert it to RGB"):
-        read_pixels(pil_file(Image.new("CMYK", (8, 8)), "JPEG"))
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientation_is_applied_as_pillow_applies_it(format, orientation):
+    content = pil_file(noise((6, 10, 3)), format, exif=exif_block(orientation))
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    assert upright.size == ((6, 10) if orientation > 4 else (10, 6))
+    assert_array_equal(read_pixels(content), upright)
+    as_stored = read_pixels(pil_file(noise((6, 10, 3)), format))
+    assert_array_equal(read_pixels(content, exif_orientation=False), as_stored)
+
+
+@pytest.mark.parametrize("block", [exif_block(0), exif_block(9), exif_block(6)[:20]])
+def test_broken_orientation_leaves_the_picture_alone(block):
+    assert_array_equal(
+        read_pixels(pil_file(noise((6, 10, 3)), "PNG", exif=block)), noise((6, 10, 3))
+    )

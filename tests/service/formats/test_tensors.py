@@ -1,7 +1,9 @@
 import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from numpy.testing import assert_array_equal
 
 from gridwarp import InvalidInputError, UnsupportedFormatError
@@ -33,6 +35,25 @@ def test_values_arrive_in_native_form(dtype, order, writer):
     assert_array_equal(
         read_pixels(WRITERS[writer](array)), array.astype(array.dtype.name), strict=True
     )
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "u2", "i8", "f2", "f4", "f8", ml_dtypes.bfloat16])
+def test_safetensors_values_are_usable_where_they_lie(dtype):
+    array = noise((5, 7, 3), dtype)
+    content = memoryview(safetensors.numpy.save({"x": array}, {"format": "pt"}))
+    image = probe_image(content)
+    assert_array_equal(image.as_stored(image.view(content[image.offset :])), array, strict=True)
+    assert_array_equal(image.as_stored(image.load()), array, strict=True)
+
+
+@pytest.mark.parametrize("write", [lambda arrays: npz_file(**arrays), safetensors.numpy.save])
+def test_image_key_chooses_among_arrays(write):
+    content = write({"left": NCHW, "right": ~NCHW})
+    assert_array_equal(read_image(content, image_key="right"), ~NCHW)
+    with pytest.raises(UnsupportedFormatError, match=r"'left', 'right'.*`image_key`"):
+        read_image(content)
+    with pytest.raises(InvalidInputError, match="Did you mean `right`"):
+        read_image(content, image_key="rigth")
 
 
 def test_npz_of_several_megabytes():
