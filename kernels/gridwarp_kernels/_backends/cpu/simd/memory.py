@@ -118,7 +118,7 @@ class Pixels:
     def write(self, address: Value, remaining: Value, values: Sequence[Value]) -> None:
         with either(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
             with dense:
-                store(address, _interleave(values))
+                store(address, interleave(values))
             with otherwise:
                 staged = Array.on_stack(self._dtype, len(values))
                 for c, value in enumerate(values):
@@ -143,7 +143,8 @@ class Pixels:
         return load(source.value, self._dtype, LANES)
 
 
-def _interleave(values: Sequence[Value]) -> Value:
+def interleave(values: Sequence[Value]) -> Value:
+    """One vector with every value's first lane, then every value's second, and so on."""
     count, dtype = len(values), values[0].dtype
     if count > 1 and dtype.itemsize == 1:
         # Bytes come from 32-bit lanes, where shifts join them more cheaply than shuffles would.

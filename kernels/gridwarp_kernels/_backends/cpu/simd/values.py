@@ -101,6 +101,9 @@ class Value:
         """Half to even."""
         return _intrinsic("rint", self)
 
+    def sqrt(self) -> "Value":
+        return _intrinsic("sqrt", self)
+
     def any(self) -> "Value":
         bits = emit().bitcast(self.ir, ir.IntType(self.lanes))
         return Value(emit().icmp_unsigned("!=", bits, bits.type(0)), torch.bool)
@@ -132,6 +135,11 @@ class Value:
 def constant(number: float, dtype: torch.dtype = torch.int64, lanes: int = 0) -> Value:
     plain = float(number) if dtype in (torch.float32, torch.float64) else int(number)
     return Value(llvm_type(dtype)(plain), dtype).broadcast(lanes)
+
+
+def counting(lanes: int) -> Value:
+    """Each lane's own number, as int32."""
+    return Value(llvm_type(torch.int32, lanes)(list(range(lanes))), torch.int32)
 
 
 def alike(*operands: Operand, lanes: int = 0) -> list[Value]:
@@ -188,6 +196,14 @@ def concatenate(parts: list[Value]) -> Value:
         pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
         parts = [shuffle(pair, range(2 * parts[0].lanes)) for pair in pairs]
     return shuffle(parts[0], range(total))
+
+
+def across_lanes(combine: Callable[[Value, Value], Value], value: Value) -> Value:
+    """Reduce a vector to a scalar."""
+    while value.lanes > 1:
+        half = value.lanes // 2
+        value = combine(shuffle(value, range(half)), shuffle(value, range(half, 2 * half)))
+    return value[0]
 
 
 def _intrinsic(name: str, *arguments: Value) -> Value:

@@ -6,19 +6,20 @@ fetches several of them, with all their channels if those are interleaved.
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import product
 from operator import add, or_
 from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.gather.job import UNKNOWN, Buffers, Span, read_job
-from gridwarp_kernels._backends.cpu.gather.taps import Filter, Filtering
 from gridwarp_kernels._backends.cpu.simd.control import loop, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
 from gridwarp_kernels._backends.cpu.simd.memory import CACHE_LINE, Array, prefetch
 from gridwarp_kernels._backends.cpu.simd.numbers import convert
 from gridwarp_kernels._backends.cpu.simd.runs import bytes_read, read_runs
 from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, constant, where
+from gridwarp_kernels._backends.cpu.warp.job import UNKNOWN, Buffers, Span, read_job
+from gridwarp_kernels._backends.cpu.warp.taps import Filter, Filtering
 
 # How many rows below a filter's last to prefetch.
 _ROWS_AHEAD = 2
@@ -33,8 +34,7 @@ class Packing(NamedTuple):
     @property
     def reach(self) -> list[int]:
         """How many pixels the loads cover on each axis. On x they may pass the last tap."""
-        _, axes, dtype, _ = self.filtering
-        taps = self.filtering.taps
+        axes, dtype, taps = self.filtering.axes, self.filtering.image, self.filtering.taps
         loaded = bytes_read(dtype, taps * self.channels)
         return [-(-loaded // (self.channels * dtype.itemsize)), *[taps] * (axes - 1)]
 
@@ -43,7 +43,7 @@ class Packing(NamedTuple):
 def interior(variant: Packing, address: Value, scratch: Value) -> None:
     filtering, together, _ = variant
     job, axes = read_job(address, filtering.axes)
-    span, buffers = Span.read(scratch), Buffers(scratch, job.channels, filtering.values)
+    span, buffers = Span.read(scratch), Buffers(scratch, job, filtering.values)
     offsets, fill = Array(buffers.offsets, variant.offsets), Array(job.fill, filtering.values)
     steps = [constant(together * filtering.image.itemsize), *(a.image_step for a in axes[1:])]
 
@@ -91,6 +91,9 @@ def interior(variant: Packing, address: Value, scratch: Value) -> None:
             for plane in loop(0, job.channels) if together == 1 else [constant(0)]:
                 start = span.image + plane * job.image_channel
                 prefetch_below(i, start)
-                for c, value in enumerate(blend(filter_, i, filtering.axes - 1, start)):
-                    result = where(known, value, fill.scalar(plane + c))
-                    buffers.values[buffers.place(i, plane + c)] = result
+                values = blend(filter_, i, filtering.axes - 1, start)
+                cells = product(filtering.targets(buffers), range(together))
+                for (target, c), value in zip(cells, values, strict=True):
+                    target[buffers.place(i, plane + c)] = where(
+                        known, value, fill.scalar(plane + c)
+                    )

@@ -8,17 +8,20 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.gather.job import UNKNOWN, Axis, Buffers, Job, Span, read_job
-from gridwarp_kernels._backends.cpu.gather.taps import fold
 from gridwarp_kernels._backends.cpu.simd.control import Variable, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
+from gridwarp_kernels._backends.cpu.simd.jit import kernel
 from gridwarp_kernels._backends.cpu.simd.memory import Pixels, load
 from gridwarp_kernels._backends.cpu.simd.numbers import convert
-from gridwarp_kernels._backends.cpu.simd.values import Value, clamp, constant, fma, vector, where
+from gridwarp_kernels._backends.cpu.simd.values import Value, clamp, constant, fma, where
+from gridwarp_kernels._backends.cpu.warp.coarse import stretched
+from gridwarp_kernels._backends.cpu.warp.job import UNKNOWN, Axis, Buffers, Job, Span, read_job
+from gridwarp_kernels._backends.cpu.warp.padding import fold, wraps
 from gridwarp_kernels._sampling import FAR, MARGIN, UNKNOWN_FLOW, Source
 
 # Gives the components of the vectors from one pixel of the span on.
 Reader = Callable[[Value], list[Value]]
+
+_RELATIVE = ("flow", "coarse")
 
 
 class Locating(NamedTuple):
@@ -34,19 +37,21 @@ class Locating(NamedTuple):
 def locate(variant: Locating, address: Value, scratch: Value) -> None:
     job, axes = read_job(address, variant.axes)
     span, source = Span.read(scratch), variant.source
-    buffers = Buffers(scratch, job.channels, variant.fractions or variant.coordinates)
-    read = (_projected if source == "matrix" else _stored)(variant, job, axes, span)
-    mask = Pixels(torch.uint8, axes[0].mask_step)
+    buffers = Buffers(scratch, job, variant.fractions or variant.coordinates)
+    read = {"matrix": _projected, "coarse": _stretched}.get(source, _stored)(
+        variant, job, axes, span
+    )
+    mask = Pixels(torch.uint8, axes[0].extra_step)
 
     for i in span.vectors():
         components = read(i)
         known = reduce(and_, (_is_known(source, component) for component in components))
         places = []
-        for component, axis, origin in zip(components, axes, _pixels(span, i), strict=False):
+        for component, axis, origin in zip(components, axes, span.pixels(i), strict=False):
             position = clamp(_in_pixels(source, component, job, axis), -FAR, FAR)
             floor = position.floor()
             # The pixel's own index joins as an integer, so accuracy is the same everywhere.
-            whole = floor.to(torch.int32) + (origin if source == "flow" else 0)
+            whole = floor.to(torch.int32) + (origin if source in _RELATIVE else 0)
             places.append((whole, position - floor))
 
         for k, (whole, fraction) in enumerate(places):
@@ -56,10 +61,21 @@ def locate(variant: Locating, address: Value, scratch: Value) -> None:
                 whole = _nearest(whole, fraction, axes[k])
             buffers.whole[k][i] = whole if k else where(known, whole, UNKNOWN)
 
-        with when(job.mask != 0):
+        with when(job.masked != 0):
             inside = (_is_inside(source, axis, *at) for axis, at in zip(axes, places, strict=True))
             valid = reduce(and_, inside, known).to(torch.uint8)
-            mask.write(span.mask + i * axes[0].mask_step, span.length - i, [valid])
+            mask.write(span.extra + i * axes[0].extra_step, span.length - i, [valid])
+
+
+def pixels_per_unit(
+    source: Source, job: Job[Value], axis: Axis[Value], dtype: torch.dtype
+) -> Value:
+    """How far a position moves when the field's component grows by 1."""
+    if source in _RELATIVE:
+        return axis.scale.view(torch.float64).to(dtype)
+    if source == "grid":
+        return (axis.size - job.align_corners).to(dtype) * 0.5
+    return constant(1, dtype)
 
 
 def _stored(variant: Locating, job: Job[Value], axes: Sequence[Axis[Value]], span: Span) -> Reader:
@@ -72,6 +88,12 @@ def _stored(variant: Locating, job: Job[Value], axes: Sequence[Axis[Value]], spa
         return [convert(component, variant.coordinates) for component in components]
 
     return read
+
+
+def _stretched(
+    variant: Locating, job: Job[Value], axes: Sequence[Axis[Value]], span: Span
+) -> Reader:
+    return stretched(variant.field, job, axes, span)
 
 
 def _projected(
@@ -88,7 +110,7 @@ def _projected(
     divides = (matrix[-1][0] != 0) | (bases[-1] != 1)
 
     def read(i: Value) -> list[Value]:
-        x = _pixels(span, i)[0].to(torch.float64)
+        x = span.pixels(i)[0].to(torch.float64)
         *moved, depth = (fma(x, row[0], base) for row, base in zip(matrix, bases, strict=True))
         results = [Variable(component) for component in moved]
         with when(divides):
@@ -99,28 +121,19 @@ def _projected(
     return read
 
 
-def _pixels(span: Span, i: Value) -> list[Value]:
-    """The result pixels' own indices."""
-    x, *others = (position.to(torch.int32) for position in span.origin)
-    lanes = vector([constant(lane, torch.int32) for lane in range(LANES)])
-    return [x + i.to(torch.int32) + lanes, *others]
-
-
 def _is_known(source: Source, component: Value) -> Value:
-    return abs(component) <= UNKNOWN_FLOW if source == "flow" else abs(component) < math.inf
+    return abs(component) <= UNKNOWN_FLOW if source in _RELATIVE else abs(component) < math.inf
 
 
 def _in_pixels(source: Source, component: Value, job: Job[Value], axis: Axis[Value]) -> Value:
     dtype = component.dtype
-    if source == "flow":
-        return component * axis.scale.view(torch.float64).to(dtype)
+    scale = pixels_per_unit(source, job, axis, dtype)
     if source != "grid":
-        return component
-    half = (axis.size - job.align_corners).to(dtype) * 0.5
+        return component * scale
     if dtype == torch.float32:
-        return fma(component, half, (axis.size - 1).to(dtype) * 0.5)
+        return fma(component, scale, (axis.size - 1).to(dtype) * 0.5)
     # Step for step as in torch, so that `nearest` breaks ties the same way.
-    return (component + 1) * half - (1 - job.align_corners).to(dtype) * 0.5
+    return (component + 1) * scale - (1 - job.align_corners).to(dtype) * 0.5
 
 
 def _nearest(whole: Value, fraction: Value, axis: Axis[Value]) -> Value:
@@ -139,5 +152,4 @@ def _is_inside(source: Source, axis: Axis[Value], whole: Value, fraction: Value)
         inside = above & ((whole - last).to(dtype) + fraction <= margin)
     else:
         inside = (whole >= 0) & ((whole < last) | (whole == last) & (fraction == 0))
-    wraps = axis.mirror > 2 * axis.size
-    return inside | wraps
+    return inside | wraps(axis)
