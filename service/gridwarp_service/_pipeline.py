@@ -51,7 +51,11 @@ class Pipeline:
         decoded = time.perf_counter()
         receipt = await self._scheduler.run(job)
         computed = time.perf_counter()
-        files = await self._in_thread(_encode, orders, zip)
+        product = orders[0].product
+        if len(orders) == 1 and isinstance(product, Result) and product.is_header_only:
+            files = _encode(orders, zip)  # Quicker than the trip to a thread.
+        else:
+            files = await self._in_thread(_encode, orders, zip)
         seconds = {
             "decode": decoded - began,
             "queue": computed - decoded - receipt.compute_seconds,

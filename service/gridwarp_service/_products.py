@@ -31,6 +31,13 @@ class Result(NamedTuple):
         batch, _, *size = self.output.shape
         return {"out": self.output, "mask": _dense((batch, *size), np.dtype(np.bool_))}
 
+    @property
+    def is_header_only(self) -> bool:
+        """Whether encoding only puts a header before the values, and never touches them."""
+        output = self.output
+        is_converted = output.is_premultiplied or output.dtype.name == "bfloat16"
+        return output.format == "npy" and not is_converted
+
     def encode(self, arrays: Arrays) -> File:
         pieces = self.output.pieces(arrays["out"], arrays.get("mask"))
         return File(pieces, self.output.media_type, self.output.extension)

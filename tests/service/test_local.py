@@ -40,6 +40,7 @@ def test_a_backend_that_fails_its_check_gives_way_to_the_reference(monkeypatch, 
         assert local.run("grid-sample", PARTS, {}).headers["X-Backend"] == "reference"
 
 
+@pytest.mark.slow
 def test_a_backend_asked_for_by_name_has_no_fallback(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     with pytest.raises(StartupError, match="The triton backend failed its start-up check"):

@@ -9,6 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
@@ -73,13 +74,20 @@ def create_app(service: Service) -> FastAPI:
     return app
 
 
+class _PlainRoute(APIRoute):
+    """Calls its endpoint directly: it reads its own body, so FastAPI has nothing to resolve."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
+
+
 def _post(app: FastAPI, form: Form, tag: str, answer: _Endpoint) -> None:
     async def endpoint(request: Request) -> Response:
         response = await answer(request)
         response.headers["X-Request-Id"] = _request_id(request)
         return response
 
-    app.add_api_route(
+    app.router.add_api_route(
         f"/v1/{form.route}",
         endpoint,
         methods=["POST"],
@@ -87,6 +95,7 @@ def _post(app: FastAPI, form: Form, tag: str, answer: _Endpoint) -> None:
         summary=form.summary,
         operation_id=re.sub(r"\W", "_", form.route),
         response_class=Response,
+        route_class_override=_PlainRoute,
         openapi_extra=_openapi.describe(form),
     )
 
