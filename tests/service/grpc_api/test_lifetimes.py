@@ -74,9 +74,11 @@ def test_work_that_was_given_up_is_not_run(server, stub, ending):
         if ending == "deadline":
             assert stub.Warp.future(warp(), timeout=0.3).code() == StatusCode.DEADLINE_EXCEEDED
         else:
-            is_unary = ending == "cancel"
-            call = stub.Warp.future(warp()) if is_unary else stub.Stream(iter([numbered(1)]))
-            wait_for(lambda: server.info()["queued_jobs"] == 1)
+            if ending == "cancel":
+                call, count = stub.Warp.future(warp()), 1
+            else:
+                call, count = stub.Stream(map(numbered, range(20))), WINDOW
+            wait_for(lambda: server.info()["queued_jobs"] == count)
             assert call.cancel()
         # A refusal on the same connection comes only after the server has heard of the ending.
         assert stub.Warp.future(pb.WarpRequest()).code() == StatusCode.INVALID_ARGUMENT
