@@ -13,7 +13,7 @@ import uvicorn
 from gridwarp_service._devices import find_devices
 from gridwarp_service._grpc import GrpcServer
 from gridwarp_service._logging import log_to_stderr
-from gridwarp_service._rest import create_app
+from gridwarp_service._rest import UploadProtocol, create_app
 from gridwarp_service._service import Service
 from gridwarp_service._settings import Settings, StartupError
 
@@ -33,7 +33,12 @@ def serve(**overrides: Any) -> None:
         settings = Settings.load(**overrides)
         service = Service(settings, find_devices(settings.device))
         config = uvicorn.Config(
-            create_app(service), lifespan="off", ws="none", log_config=None, access_log=False
+            create_app(service),
+            http=UploadProtocol,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
         )
         with (
             _listen(settings.host, settings.port, "port") as listener,
