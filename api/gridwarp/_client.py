@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Coroutine, Iterator
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar, Unpack
 
@@ -78,11 +78,10 @@ class Client(
 
     def _map(self, series: Series) -> Iterator[Any]:
         rows = zip_rows(series.columns)
-        with closing(pipeline(rows, series.prepare, self._send, series.concurrency)) as outcomes:
-            for outcome in outcomes:
-                if isinstance(outcome, FAULTS) and not series.return_exceptions:
-                    raise outcome
-                yield outcome
+        for outcome in pipeline(rows, series.prepare, self._send, series.concurrency):
+            if isinstance(outcome, FAULTS) and not series.return_exceptions:
+                raise outcome
+            yield outcome
 
 
 class AsyncClient(
@@ -134,7 +133,7 @@ class AsyncClient(
         return await self._send(call.lossless())
 
     async def _send(self, call: Call) -> Any:
-        return call.read(await self._sender.send(call))
+        return await asyncio.to_thread(call.read, await self._sender.send(call))
 
     async def _map(self, series: Series) -> AsyncIterator[Any]:
         rows = async_zip_rows(series.columns)

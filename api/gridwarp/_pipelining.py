@@ -8,11 +8,12 @@ from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
-    Generator,
     Iterable,
+    Iterator,
     Mapping,
 )
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from threading import Thread
 from typing import Any, TypeVar
 
 from gridwarp._errors import GridwarpError, InvalidInputError
@@ -29,36 +30,32 @@ _END = object()
 
 def pipeline(
     rows: Iterable[Row], prepare: Callable[[Row], T], send: Callable[[T], Any], concurrency: int
-) -> Generator[Any, None, None]:
+) -> Iterator[Any]:
     """Yield `send(prepare(row))` for each row, or else the fault that either one raised.
 
     A row is prepared before the next is taken, so its source may reuse one buffer. When `rows`
     raises, what came before is yielded first.
     """
-    pool = ThreadPoolExecutor(concurrency, "gridwarp")
     pending: deque[Future[Any]] = deque()
     remaining = iter(rows)
-    try:
-        while True:
-            while pending and (pending[0].done() or len(pending) == concurrency):
-                yield _outcome(pending.popleft())
-            try:
-                row = next(remaining, None)
-            except Exception:
-                while pending:
-                    yield _outcome(pending.popleft())
-                raise
-            if row is None:
-                break
-            try:
-                pending.append(pool.submit(send, prepare(row)))
-            except FAULTS as fault:
-                pending.append(Future())
-                pending[-1].set_result(fault)
-        while pending:
+    while True:
+        while pending and (pending[0].done() or len(pending) == concurrency):
             yield _outcome(pending.popleft())
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        try:
+            row = next(remaining, None)
+        except Exception:
+            yield from map(_outcome, pending)
+            raise
+        if row is None:
+            yield from map(_outcome, pending)
+            return
+        future: Future[Any] = Future()
+        pending.append(future)
+        try:
+            # Not an executor, whose threads would hold up Ctrl-C for as long as a server is silent.
+            Thread(target=_settle, args=(future, send, prepare(row)), daemon=True).start()
+        except FAULTS as fault:
+            future.set_exception(fault)
 
 
 async def async_pipeline(
@@ -105,7 +102,7 @@ async def async_pipeline(
         await asyncio.gather(*unfinished, return_exceptions=True)
 
 
-def zip_rows(columns: Mapping[str, Iterable[Any]]) -> Generator[Row, None, None]:
+def zip_rows(columns: Mapping[str, Iterable[Any]]) -> Iterator[Row]:
     iterators = {name: iter(column) for name, column in columns.items()}
     while row := _whole({name: next(items, _END) for name, items in iterators.items()}):
         yield row
@@ -135,6 +132,13 @@ def _whole(row: Row) -> Row | None:
         detail = f"`{ended[0]}` ran out before `{longer}`. Give as many of one as of the other."
         raise InvalidInputError(detail, code="batch_mismatch")
     return None if ended else row
+
+
+def _settle(future: Future[Any], send: Callable[[T], Any], call: T) -> None:
+    try:
+        future.set_result(send(call))
+    except BaseException as error:
+        future.set_exception(error)
 
 
 def _outcome(future: Future[Any]) -> Any:

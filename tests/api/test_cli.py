@@ -1,3 +1,5 @@
+import signal
+import socket
 import subprocess
 import sys
 
@@ -5,6 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
+
+from tests.service.process import PATIENCE_SECONDS
 
 
 @pytest.fixture
@@ -84,6 +88,23 @@ def test_missing_extra_is_named(gridwarp, line, missing):
     assert done.returncode == 1
     [message] = done.stderr.splitlines()
     assert "pip install 'gridwarp[server]'" in message
+
+
+def test_interrupt_does_not_wait_for_a_silent_server(pixels, tmp_path):
+    np.save(tmp_path / "image.npy", pixels)
+    # A shell starts its background jobs with SIGINT ignored, and children inherit that.
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "from gridwarp._cli import main; main()"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(PATIENCE_SECONDS)
+        line = f"resize . -o out --scale 2 --url http://127.0.0.1:{silent.getsockname()[1]}"
+        command = subprocess.Popen([sys.executable, "-c", code, *line.split()], cwd=tmp_path)
+        with silent.accept()[0]:
+            command.send_signal(signal.SIGINT)
+            assert command.wait(PATIENCE_SECONDS) == 130
+    assert list((tmp_path / "out").iterdir()) == []
 
 
 def test_help_lists_the_options_and_loads_nothing_slow(gridwarp):

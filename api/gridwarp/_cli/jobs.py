@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, TypeGuard
 
@@ -82,8 +81,7 @@ def run(
         replies = pipeline(
             rows, lambda row: Call.prepare(op, row | sources | options), sender.send, concurrency
         )
-        with closing(replies):
-            failures = _write_all([next(iter(row.values())) for row in rows], replies, output)
+        failures = _write_all([next(iter(row.values())) for row in rows], replies, output)
     if failures:
         raise typer.Exit(_ALL_FAILED if failures == len(rows) else _SOME_FAILED)
 

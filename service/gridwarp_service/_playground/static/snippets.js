@@ -25,10 +25,12 @@ export function curl(server, op, files, options, format) {
 export function python(server, op, files, options, format) {
   const names = Object.values(files).map((file) => JSON.stringify(file.name));
   const keywords = Object.entries(options).map(([name, value]) => `${name}=${literal(value)}`);
+  const call = `result = client.${op.replace("-", "_")}(`;
   return [
     "import gridwarp",
     `client = gridwarp.Client(${JSON.stringify(server)})`,
-    `result = client.${op.replace("-", "_")}(${[...names, ...keywords].join(", ")})`,
+    `${call}${names.join(", ")},`,
+    `${" ".repeat(call.length)}${keywords.join(", ")})`,
     `result.save(${JSON.stringify(`out.${format}`)})`,
   ].join("\n");
 }
