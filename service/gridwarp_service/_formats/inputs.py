@@ -15,6 +15,8 @@ _DEFAULTS = Options()
 _IMAGE_CURE = "Send an image as PNG, JPEG, WebP, AVIF, TIFF, BMP, GIF, PFM, npy, npz or safetensors"
 _FIELD_CURE = "Send a field as .flo, .flo5, KITTI PNG, PFM, float TIFF, npy, npz or safetensors"
 _WIDER_DTYPES = {"uint32": "int64", "uint64": "int64 or float64"}
+# The fields that have the same size whether their vectors are first or last.
+_CUBES = {(2, 2, 2): "HWC", (1, 2, 2, 2): "NHWC", (3, 3, 3, 3): "DHWC", (1, 3, 3, 3, 3): "NDHWC"}
 
 
 @dataclass(frozen=True)
@@ -142,19 +144,15 @@ def probe_field(
     The field may have another size, or a single component: those are the op's to judge. With no
     image yet the axes are provisional: probe the result's `stored` again when there is one.
     """
+    is_flat = image_size is None or len(image_size) == 2
     if isinstance(data, Stored):
         stored = data
     else:
         key = options.field_key
         stored = recognition.probe(data, part, _FIELD_CURE, key=key, key_option="field_key")
-    is_flat = image_size is None or len(image_size) == 2
-    stored = _as_vectors(stored, part, is_flat)
+        stored = _settled_by_values(_as_vectors(stored, part, is_flat))
     layout = stored.layout or layouts.resolve_field_layout(
-        stored.shape,
-        image_size,
-        options.vector_axis,
-        part,
-        allow_tie=image_size is None or _reads_alike(stored, len(image_size)),
+        stored.shape, image_size, options.vector_axis, part, allow_tie=image_size is None
     )
     if options.vector_axis:
         stored = replace(stored, layout=layout)
@@ -245,13 +243,13 @@ def _as_vectors(stored: Stored, part: str, is_flat: bool) -> Stored:
     return replace(stored, layout=None, picture=None) if stored.picture else stored
 
 
-def _reads_alike(stored: Stored, rank: int) -> bool:
-    """Whether it makes no difference where the vectors are, as in a 2×2×2 array of zeros."""
-    cube = (rank,) * (rank + 1)
-    if stored.shape not in (cube, (1, *cube)):
-        return False
-    values = stored.load().reshape(cube)
-    return values.tobytes() == np.moveaxis(values, 0, -1).tobytes()
+def _settled_by_values(stored: Stored) -> Stored:
+    """Name the axes where both readings give the same field, as for a 2×2×2 array of zeros."""
+    if stored.layout or (layout := _CUBES.get(stored.shape)) is None:
+        return stored
+    values = stored.load()
+    other = np.moveaxis(values, int("N" in layout), -1)
+    return replace(stored, layout=layout) if values.tobytes() == other.tobytes() else stored
 
 
 def _arrange(stored: Stored, part: str, layout: str, axes: str) -> Input:

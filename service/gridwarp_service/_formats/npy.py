@@ -1,5 +1,6 @@
 """NumPy's .npy. Only the header goes through NumPy's reader, so nothing is ever unpickled."""
 
+import functools
 import io
 from typing import Any
 
@@ -12,6 +13,7 @@ from gridwarp_service._formats.stored import Stored, damaged, unsupported
 
 PICKLE_CURE = "Nothing is unpickled here: send the tensor as safetensors or npy"
 MAX_HEADER_BYTES = 16_384
+_PREFIX_BYTES = 8
 _MAX_EXTENT = 2**63
 
 
@@ -21,12 +23,10 @@ def probe(data: memoryview, part: str) -> Stored:
 
 def read_header(start: bytes, file_length: int, part: str) -> raw.Header:
     """Parse and check the header of a file of `file_length` bytes that begins with `start`."""
-    stream = io.BytesIO(start)
+    length_end = _PREFIX_BYTES + (2 if start[6:7] == b"\x01" else 4)
+    length = length_end + int.from_bytes(start[_PREFIX_BYTES:length_end], "little")
     try:
-        if npy_format.read_magic(stream) == (1, 0):
-            shape, fortran_order, dtype = npy_format.read_array_header_1_0(stream)
-        else:
-            shape, fortran_order, dtype = npy_format.read_array_header_2_0(stream)
+        shape, fortran_order, dtype = _parse(start[:length])
     except Exception:  # The header is a Python literal, and a bad one can raise almost anything.
         raise damaged(part, "npy", "its header cannot be read") from None
     if any(abs(extent) >= _MAX_EXTENT for extent in shape):
@@ -35,7 +35,7 @@ def read_header(start: bytes, file_length: int, part: str) -> raw.Header:
         cure = "Send bool, integers or floats of up to 64 bits (bf16 as safetensors)"
         raise unsupported(part, f"an array of {dtype.name}", cure)
     shape = tuple(map(int, shape))
-    header = raw.Header(dtype, shape, "F" if fortran_order else "C", stream.tell())
+    header = raw.Header(dtype, shape, "F" if fortran_order else "C", length)
     header.check(file_length, part, "npy")
     return header
 
@@ -46,3 +46,12 @@ def pieces(array: NDArray[Any]) -> tuple[bytes, memoryview]:
     header = io.BytesIO()
     npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(array))
     return header.getvalue(), raw.bytes_of(array)
+
+
+@functools.lru_cache(maxsize=256)
+def _parse(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Cached because NumPy compiles the header, which a small request would notice."""
+    stream = io.BytesIO(header)
+    if npy_format.read_magic(stream) == (1, 0):
+        return npy_format.read_array_header_1_0(stream)
+    return npy_format.read_array_header_2_0(stream)

@@ -37,7 +37,7 @@ def probe(data: memoryview, part: str) -> Stored:
 
 def as_field(stored: Stored, part: str) -> Stored:
     """A disparity as it is, or a flow without the third channel that pads it."""
-    if stored.shape[2:] != (3,):
+    if stored.layout == "HW":
         return stored
 
     def fill(out: NDArray[Any]) -> None:

@@ -200,6 +200,13 @@ def test_options_as_a_browser_sends_them(server):
     assert_problem(reply, 422, "unknown_field", "Did you mean `padding`?")
 
 
+def test_stored_field_is_read_as_an_uploaded_one(server):
+    image = noise((2, 2))
+    for flow in (still(2, 2), kitti_file(still(2, 2))):
+        stored = post(server, "fields", field=flow).raise_for_status().json()
+        assert_array_equal(load(warp(server, image=image, field_id=stored["id"])), image)
+
+
 def test_flow_view(server):
     flow = np.float32([[[2, 0], [1, 0], [np.nan, 0]]])
     reply = post(server, "flow-view", flow=kitti_file(flow))
