@@ -7,15 +7,18 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
 
 import gridwarp_kernels as gk
-from gridwarp_kernels import _backends
 from gridwarp_kernels._backends.cpu import threads
-from gridwarp_kernels._sampling import Gather, Sampling
-from tests.kernels.cases import MODES, Draw, assert_agrees, assert_same_bits, name
+from tests.kernels import test_gather
+from tests.kernels.cases import MODES, Draw, assert_gradient_agrees, assert_same_bits, name, oracle
+from tests.kernels.conftest import Target
+
+CPU = Target("cpu", "cpu")
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs mprotect and fork")
 dtypes = pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=name)
@@ -131,6 +134,10 @@ def test_loads_stay_inside_the_tensors(at_end, channels, dtype):
     for mode in MODES:
         result = gk.remap(guarded, fenced(positions, at_end), mode=mode)
         assert_same_bits(result, gk.remap(image, positions, mode=mode))
+    shrink = partial(
+        gk.remap, map=positions + torch.arange(19.0)[:, None] % 2 * 1.5, antialias=True
+    )
+    assert_same_bits(shrink(guarded), shrink(image))
     for size in [(9, 20), (4, 37)]:
         assert_same_bits(gk.resize(guarded, size), gk.resize(image, size))
 
@@ -150,20 +157,58 @@ def test_half_floats_convert_as_in_torch(dtype):
     convert(torch.cat([every.float(), ties, *beside, limits]), dtype)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
-def test_the_stages_serve_volumes(mode):
-    draw = Draw(mode)
-    volume = draw.pixels((2, 2, 9, 10, 70), torch.float32)
-    flow = draw.vectors(2, volume.shape[2:], 1.5).float()
-    sampling = Sampling("flow", mode, ("zeros", "wrap", "constant"), (0.5,), (1.0,) * 3)
-    ours, exact = (
-        Gather(image, flow, torch.empty_like(image), torch.empty_like(image[:, 0], dtype=bool))
-        for image in (volume, volume.double())
-    )
-    _backends.gather("cpu", sampling, [ours])
-    _backends.gather("reference", sampling, [exact])
-    assert_agrees(ours.out, exact.out, mode)
-    assert ours.mask.equal(exact.mask)
+@pytest.mark.parametrize("padding", ["zeros", "border", "wrap"])
+@pytest.mark.parametrize("size", [(41, 300), (7, 5, 20)])
+def test_scatter_has_the_same_bits_wherever_threads_cut_the_image(set_threads, size, padding):
+    draw = Draw((size, padding))
+    image, flow = draw.pixels((2, 3, *size), torch.float32), draw.vectors(2, size, 3).float()
+    flow[0, 0] += 100
+    options = {"reduce": "sum", "padding": padding}
+    set_threads(1)
+    expected = gk.splat(image, flow, **options)
+    assert_gradient_agrees(expected, oracle(gk.splat, image, flow, **options))
+    for count in (2, 3, 7):
+        set_threads(count)
+        assert_same_bits(gk.splat(image, flow, **options), expected)
+        assert_same_bits(gk.splat(interleaved(image)[1:], flow[1:], **options), expected[1:])
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_gradients_of_rows_longer_than_a_span_with_pixels_that_are_not_finite(mode):
+    image, flow = scene(torch.float32, (23, 300))
+    image[0, 1, 5::7, 3::20] = torch.nan
+    flow = flow.where(Draw(mode).rand(*flow.shape) < 0.7, flow.round())
+    grad = Draw("grad").pixels(image.shape, torch.float32)
+
+    def gradients(backend, *inputs):
+        leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+        result = gk.warp(*leaves, mode=mode, backend=backend)
+        return torch.autograd.grad(result, leaves, grad.to(result))
+
+    exact = gradients("reference", image.double(), flow.double())
+    for found, expected in zip(gradients("cpu", image, flow), exact, strict=True):
+        assert found.isnan().equal(expected.isnan())
+        assert_gradient_agrees(found.nan_to_num(), expected.nan_to_num())
+
+
+@dtypes
+@pytest.mark.parametrize("linear", [[[2, 0.1], [-0.1, 2]], [[1.1, 0.4], [0.02, 2.7]]])
+def test_antialiasing_across_spans_and_layouts(linear, dtype):
+    image, _ = scene(dtype, (60, 620))
+    matrix = [[*linear[0], -5.3], [*linear[1], 12.1]]
+    options = {"inverse": True, "height": 20, "width": 300, "antialias": True}
+    options |= {"padding": "constant", "fill": 0.5}
+    general = test_gather.check(CPU, "matrix", with_gaps(image), matrix, "bilinear", **options)
+    for dense in (image, image.contiguous()):
+        guarded = fenced(dense, at_end=True) if os.name == "posix" else dense
+        assert_same_bits(gk.transform(guarded, matrix, **options), general)
+
+
+@pytest.mark.parametrize("flow_size", [(3, 77), (6, 599), (20, 1500)])
+def test_coarse_and_fine_flows_across_spans(flow_size):
+    image, _ = scene(torch.float32, (7, 600))
+    flow = Draw(flow_size).vectors(1, flow_size, 2).float()
+    test_gather.check(CPU, "flow", image, flow, "bilinear", flow_resize="keep")
 
 
 @posix_only

@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, product
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from gridwarp_kernels._backends.cpu import threads
+from gridwarp_kernels._backends.cpu import pages, threads
+from gridwarp_kernels._backends.cpu.layout import MAX_TOGETHER, Layout
 from gridwarp_kernels._backends.cpu.resize.passes import MAX_DIMS, Dim, Job, Passing, across, along
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, Compiled
-from gridwarp_kernels._backends.cpu.simd.memory import byte_strides, pack_job
+from gridwarp_kernels._backends.cpu.simd.memory import pack_job
 from gridwarp_kernels._backends.cpu.simd.runs import bits_of
-from gridwarp_kernels._resampling import Resize
+from gridwarp_kernels._resampling import Pass, Resize
 from gridwarp_kernels._tables import Table
 
 # The dims of a `_View`: batch, planes, the spatial axes from the outermost to x, and channels.
@@ -28,19 +27,17 @@ _BAND_BYTES = 2**21
 _MIN_WINDOWS = 6
 # `along` transposes about this many numbers of each line at a time, which a small cache holds.
 _TILE_NUMBERS = 2**13 // LANES
-# Beyond these, transposing would take too many registers or too much memory.
-_MAX_CHANNELS, _MAX_TAPS = 4, 2**14
-
-_single_weights: WeakKeyDictionary[Table, NDArray[np.float32]] = WeakKeyDictionary()
+# Beyond this, transposing would take too much memory.
+_MAX_TAPS = 2**14
 
 
 class _View(NamedTuple):
     """A tensor whose channels are either all planes or all within its pixels.
 
-    `address` is that of index 0 on every dim, even in a band that does not hold that index.
+    `offset` is that of index 0 on every dim, even in a band that does not hold that index.
     """
 
-    address: int
+    offset: int
     steps: Sequence[int]
 
 
@@ -50,54 +47,89 @@ class _Step(NamedTuple):
     code: Compiled
     dim: int
     table: Table
-    weights: int
-    weight_bytes: int
+    weights: NDArray[np.floating]
     target_bytes: int
     tile: int
     """0 for `across`."""
     scratch: int
 
 
+class _Call(NamedTuple):
+    """One pass over one band."""
+
+    step: _Step
+    source: int
+    """An offset into the image for the first pass, and else into the scratch memory."""
+    target: int
+    """An offset into the result for the last pass, and else into the scratch memory."""
+    job: bytes
+    """All that follows those two."""
+
+
 def resize(tasks: Sequence[Resize]) -> None:
     pieces: list[threads.Piece] = []
     total = 0
-    for task in tasks:
-        packed = all(map(_is_packed, (task.image, task.out)))
-        (sizes, image), (out_sizes, out) = _view(task.image, packed), _view(task.out, packed)
-        steps = list(_steps(task, channels=sizes[-1]))
-        cost = 2 * (task.image.numel() + task.out.numel())
-        for band in _bands(sizes, out_sizes, steps, threads.shares(cost)):
-            pieces.append(partial(_run, steps, image, out, sizes, band))
+    for image, out, passes, sums, between in tasks:
+        pages.prefer_huge(out)
+        cost = 2 * (image.numel() + out.numel())
+        plan = _plan(Layout.of(image), Layout.of(out), passes, sums, between, threads.shares(cost))
+        pieces += [partial(_run, *band, image.data_ptr(), out.data_ptr()) for band in plan]
         total += cost
     threads.run(pieces, total)
 
 
-def _is_packed(image: Tensor) -> bool:
-    return image.stride(1) == 1 and image.stride(-1) == image.shape[1]
+def _run(calls: Sequence[_Call], scratch_bytes: int, image: int, out: int) -> None:
+    scratch = threads.scratch(scratch_bytes)
+    for call in calls:
+        source = call.source + (image if call is calls[0] else scratch)
+        target = call.target + (out if call is calls[-1] else scratch)
+        call.step.code.run(pack_job(source, target) + call.job, scratch)
 
 
-def _view(image: Tensor, packed: bool) -> tuple[list[int], _View]:
-    (count, channels, *sides), steps = image.shape, byte_strides(image)
+@lru_cache(maxsize=64)
+def _plan(
+    image: Layout,
+    out: Layout,
+    passes: tuple[Pass, ...],
+    sums: torch.dtype | None,
+    between: torch.dtype,
+    parts: int,
+) -> list[tuple[list[_Call], int]]:
+    """Each band's calls, and how much scratch memory they need."""
+    packed = image.is_packed and out.is_packed
+    (sizes, source), (out_sizes, target) = _view(image, packed), _view(out, packed)
+    dtypes = [image.dtype, *[between] * (len(passes) - 1), out.dtype]
+    steps = list(_steps(passes, dtypes, sums, sizes))
+    bands = _bands(sizes, out_sizes, steps, parts)
+    return [_calls(steps, source, target, sizes, band) for band in bands]
+
+
+def _view(image: Layout, packed: bool) -> tuple[list[int], _View]:
+    (count, channels, *sides), steps = image.shape, image.steps
     if packed:
-        return [count, 1, *sides, channels], _View(image.data_ptr(), [*steps, steps[1]])
-    return [count, channels, *sides, 1], _View(image.data_ptr(), [*steps, steps[-1]])
+        return [count, 1, *sides, channels], _View(0, [*steps, steps[1]])
+    return [count, channels, *sides, 1], _View(0, [*steps, steps[-1]])
 
 
-def _steps(task: Resize, channels: int) -> Iterator[_Step]:
-    dtypes = [task.image.dtype, *[task.between] * (len(task.passes) - 1), task.out.dtype]
-    if task.sums is None:
+def _steps(
+    passes: Sequence[Pass],
+    dtypes: Sequence[torch.dtype],
+    sums: torch.dtype | None,
+    sizes: Sequence[int],
+) -> Iterator[_Step]:
+    *dims, channels = sizes
+    if sums is None:
         dtypes = [bits_of(dtype) for dtype in dtypes]
-    for (dim, table), source, target in zip(task.passes, dtypes, dtypes[1:], strict=False):
-        variant, tile, scratch = Passing(source, task.sums, target), 0, 0
-        if dim == -1 and channels <= _MAX_CHANNELS and table.taps <= _MAX_TAPS:
+    for (dim, table), source, target in zip(passes, dtypes, dtypes[1:], strict=False):
+        variant, tile, scratch = Passing(source, sums, target), 0, 0
+        if dim == -1 and channels <= MAX_TOGETHER and table.taps <= _MAX_TAPS:
             code = along(variant._replace(channels=channels))
             tile, window = _tile(table, channels)
             scratch = 8 * LANES * channels * (tile + window)
         else:
             code = across(variant)
-        weights = _weights(table, task.sums)
-        where = weights.ctypes.data, weights.itemsize
-        yield _Step(code, task.image.ndim + dim, table, *where, target.itemsize, tile, scratch)
+        weights = table.weights.astype(np.float32) if sums == torch.float32 else table.weights
+        yield _Step(code, len(dims) + dim, table, weights, target.itemsize, tile, scratch)
 
 
 def _tile(table: Table, channels: int) -> tuple[int, int]:
@@ -108,15 +140,6 @@ def _tile(table: Table, channels: int) -> tuple[int, int]:
     tile = tile + -tile % 16 if tile > 4 else max(tile, 1)
     starts = np.append(table.start[::tile], table.start[-1])
     return tile, int((starts[1:] - starts[:-1]).max()) + table.taps
-
-
-def _weights(table: Table, dtype: torch.dtype | None) -> NDArray[np.floating]:
-    """These live as long as the table does."""
-    if dtype != torch.float32:
-        return table.weights
-    if table in _single_weights:
-        return _single_weights[table]
-    return _single_weights.setdefault(table, table.weights.astype(np.float32))
 
 
 def _bands(
@@ -141,9 +164,9 @@ def _bands(
     return ([*box, *whole] for box in product(*cuts))
 
 
-def _run(
+def _calls(
     steps: Sequence[_Step], image: _View, out: _View, sizes: Sequence[int], band: list[range]
-) -> None:
+) -> tuple[list[_Call], int]:
     # Working back from the result gives the box that each pass must make.
     boxes = [band]
     for step in steps[:0:-1]:
@@ -157,22 +180,22 @@ def _run(
     places = [threads.aligned(max(step.scratch for step in steps))]
     for step, box in zip(steps[:-1], boxes, strict=False):
         places.append(places[-1] + threads.aligned(math.prod(map(len, box)) * step.target_bytes))
-    scratch = threads.scratch(places[-1])
 
-    source = image
+    calls, source = [], image
     for step, box, place in zip(steps, boxes, places, strict=True):
-        target = out if step is steps[-1] else _dense(scratch + place, box, step.target_bytes)
-        step.code.run(_job(step, source, target, box), scratch)
+        target = out if step is steps[-1] else _dense(place, box, step.target_bytes)
+        calls.append(_call(step, source, target, box))
         source = target
+    return calls, places[-1]
 
 
-def _dense(address: int, box: Sequence[range], itemsize: int) -> _View:
+def _dense(offset: int, box: Sequence[range], itemsize: int) -> _View:
     steps = [itemsize * math.prod(map(len, box[dim + 1 :])) for dim in range(len(box))]
     corner = sum(side.start * step for side, step in zip(box, steps, strict=True))
-    return _View(address - corner, steps)
+    return _View(offset - corner, steps)
 
 
-def _job(step: _Step, source: _View, target: _View, box: Sequence[range]) -> bytes:
+def _call(step: _Step, source: _View, target: _View, box: Sequence[range]) -> _Call:
     dims = [Dim(*each) for each in zip(map(len, box), source.steps, target.steps, strict=True)]
     first, table = box[step.dim].start, step.table
     # On the axis that it resizes, a pass finds its source through the table.
@@ -188,15 +211,16 @@ def _job(step: _Step, source: _View, target: _View, box: Sequence[range]) -> byt
         outer.append(outer.pop(step.dim))
         length = x.size * channels.size
     job = Job(
-        source=source.address + read,
-        target=target.address + written,
+        source=source.offset + read,
+        target=target.offset + written,
         source_step=channels.source_step,
         target_step=channels.target_step,
         lines=math.prod(dim.size for dim in outer),
         length=length,
         starts=table.start.ctypes.data + first * table.start.itemsize,
-        weights=step.weights + first * table.taps * step.weight_bytes,
+        weights=step.weights.ctypes.data + first * table.taps * step.weights.itemsize,
         taps=table.taps,
         tile=step.tile,
     )
-    return pack_job(*job, *chain(*outer[::-1], *[Dim(1, 0, 0)] * (MAX_DIMS - len(outer))))
+    rest = chain(job[2:], *outer[::-1], *[Dim(1, 0, 0)] * (MAX_DIMS - len(outer)))
+    return _Call(step, job.source, job.target, pack_job(*rest))

@@ -1,10 +1,9 @@
 """Loops, branches and variables that exist at run time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import cast
 
-import torch
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -34,18 +33,16 @@ def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
     """`range` at run time. Python runs the body once, to emit it."""
     first, end = alike(start, stop)
     counter = Variable(first)
-    for _ in _while(lambda: counter.value < end):
-        yield counter.value
-        counter.value += step
-
-
-def true_lanes(condition: Value) -> Iterator[Value]:
-    """Loop over the numbers of the lanes where `condition` holds, lowest first."""
-    bits = emit().bitcast(condition.ir, ir.IntType(condition.lanes))
-    left = Variable(Value(emit().zext(bits, ir.IntType(64)), torch.int64))
-    for _ in _while(lambda: left.value != 0):
-        yield Value(emit().cttz(left.value.ir, cgutils.true_bit), torch.int64)
-        left.value &= left.value - 1
+    test, body, done = (emit().append_basic_block() for _ in range(3))
+    emit().branch(test)
+    emit().position_at_end(test)
+    index = counter.value
+    emit().cbranch((index < end).ir, body, done)
+    emit().position_at_end(body)
+    yield index
+    counter.value = index + step
+    _keep_rolled(emit().branch(test))
+    emit().position_at_end(done)
 
 
 def when(condition: Value) -> Block:
@@ -65,17 +62,6 @@ def unravel(index: Value, sizes: Sequence[Value]) -> list[Value]:
         digits.append(index % size)
         index = index // size
     return [*digits, index]
-
-
-def _while(condition: Callable[[], Value]) -> Iterator[None]:
-    test, body, done = (emit().append_basic_block() for _ in range(3))
-    emit().branch(test)
-    emit().position_at_end(test)
-    emit().cbranch(condition().ir, body, done)
-    emit().position_at_end(body)
-    yield
-    _keep_rolled(emit().branch(test))
-    emit().position_at_end(done)
 
 
 def _keep_rolled(back_edge: ir.Instruction) -> None:

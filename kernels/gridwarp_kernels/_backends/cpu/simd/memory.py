@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from llvmlite import ir
 from numba.core import cgutils
-from torch import Tensor
 
 from gridwarp_kernels._backends.cpu.simd.control import Variable, either, loop, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES
@@ -50,11 +49,6 @@ def pack_job(*numbers: int) -> bytes:
 
 def job_words(address: Value) -> Iterator[Value]:
     return (load(address + 8 * index, torch.int64) for index in count())
-
-
-def byte_strides(tensor: Tensor) -> list[int]:
-    size = tensor.element_size()
-    return [stride * size for stride in tensor.stride()]
 
 
 class Array:

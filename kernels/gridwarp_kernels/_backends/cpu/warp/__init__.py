@@ -3,7 +3,7 @@
     gather     locate, interior, rim, write
     slope      locate, interior, rim, read, chain
     scatter    locate, read, deposit; where threads share an image, first locate, survey
-    antialias  read, measure, refilter, write
+    antialias  locate, measure, interior, rim, refilter, write
 
     locate    the field becomes whole and fractional positions, and the mask
     interior  filters vectors of pixels whose taps all lie inside the image, with wide loads

@@ -6,14 +6,16 @@ wherever the bands are cut.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, true_lanes
+from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
 from gridwarp_kernels._backends.cpu.simd.memory import Array, interleave, load, prefetch, store
 from gridwarp_kernels._backends.cpu.simd.values import (
+    Operand,
     Value,
     across_lanes,
     clamp,
@@ -25,6 +27,7 @@ from gridwarp_kernels._backends.cpu.simd.values import (
 )
 from gridwarp_kernels._backends.cpu.warp.job import (
     FOLDED,
+    MAX_SPAN,
     UNKNOWN,
     Axis,
     Buffers,
@@ -33,12 +36,14 @@ from gridwarp_kernels._backends.cpu.warp.job import (
     read_piece,
 )
 from gridwarp_kernels._backends.cpu.warp.padding import fold
-from gridwarp_kernels._backends.cpu.warp.taps import Filtering, Vectors
+from gridwarp_kernels._backends.cpu.warp.taps import Filtering
 from gridwarp_kernels._backends.cpu.warp.weights import weights
 
 _INT32_MAX = 2**31 - 1
 # How many rows below a filter's last to prefetch.
 _ROWS_AHEAD = 2
+# From a pixel's entry for one tap to that for the next. The excess keeps them in other cache sets.
+_PITCH = MAX_SPAN + LANES
 
 
 class Depositing(NamedTuple):
@@ -73,80 +78,87 @@ def deposit(variant: Depositing, address: Value, scratch: Value) -> None:
     dtype = filtering.values
     span, buffers = Span.read(scratch), Buffers(scratch, job, dtype)
     bands = [*((constant(0), axis.size) for axis in axes[:-1]), (piece.first_row, piece.end_row)]
-    targets, shares = Array.on_stack(torch.int64, 1), Array.on_stack(dtype, 1)
-    mixed = Array.on_stack(dtype, together)
+    taps = [_Taps(filtering) for _ in axes]
+    carried = Array.on_stack(dtype, together * MAX_SPAN // LANES)
 
-    def add(lane: Value, carried: Array) -> None:
-        target, share = targets.scalar(lane), shares.scalar(lane)
-        if interleaved:
-            pixel = load(mixed.at(lane * together), dtype, together)
-            store(target, fma(share, pixel, load(target, dtype, together)))
-            return
-        # Loads go first: planes often lie whole pages apart, where a CPU mistakes a load for
-        # one that must wait for the last store.
-        places = [target + c * job.image_channel for c in range(together)]
-        pixels = [carried.scalar(lane + c * LANES) for c in range(together)]
-        sums = [fma(share, p, load(at, dtype)) for p, at in zip(pixels, places, strict=True)]
-        for at, total in zip(places, sums, strict=True):
-            store(at, total)
-
+    # Loops of their own, because lanes are read back from memory faster than from registers.
     for i in span.vectors():
-        known = span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
-        taps = [_Taps(filtering, buffers, i, k, axes[k], bands[k]) for k in range(filtering.axes)]
-        for plane in loop(0, job.channels, together):
-            carried = Array(buffers.values.at(buffers.place(i, plane)), dtype)
-            if interleaved:
-                mixed[0] = interleave([carried[c * LANES] for c in range(together)])
-            start = span.image + plane * job.image_channel
-            corner = start + taps[0].offsets[0] + taps[1].offsets[LANES * (filtering.taps - 1)]
-            for c in range(1 if interleaved else together):
-                for lane in range(0, LANES, 4) if interleaved else [0]:
-                    prefetch(
-                        corner[lane] + c * job.image_channel + _ROWS_AHEAD * axes[1].image_step
-                    )
-            one = where(known, constant(1, dtype), 0)
-            for target, weight in _combine(taps, start, one):
-                targets[0], shares[0] = target, weight
-                for lane in true_lanes(weight != 0):
-                    add(lane, carried)
+        known = buffers.whole[0][i] != UNKNOWN
+        for k, (axis_taps, axis, band) in enumerate(zip(taps, axes, bands, strict=True)):
+            axis_taps.find(i, known, buffers.whole[k][i], buffers.fraction[k][i], axis, band)
+
+    for plane in loop(0, job.channels, together):
+        for i in span.vectors():
+            values = [buffers.values[buffers.place(i, plane + c)] for c in range(together)]
+            carried[i * together] = interleave(values)
+
+        # The channels that move as one vector, and where each such group begins in the image.
+        width = together if interleaved else 0
+        groups = range(0, together, width or 1)
+        starts = [span.image + (plane + c) * job.image_channel for c in groups]
+        for i in span.vectors():
+            for start, lane in product(starts, range(0, LANES, 4 if interleaved else 8)):
+                below = start + (filtering.taps - 1 + _ROWS_AHEAD) * axes[1].image_step
+                prefetch(below + sum(each.offsets.scalar(i + lane) for each in taps))
+            # Neighbours share taps, but seldom the same one, so this order spares them waiting.
+            for column in loop(0, filtering.taps):
+                for pixel in loop(i, minimum(i + LANES, span.length)):
+                    values = [load(carried.at(pixel * together + c), dtype, width) for c in groups]
+                    for offset, weight in _combine(taps[1:], pixel, *taps[0].get(column, pixel)):
+                        with when(weight != 0):
+                            _add([start + offset for start in starts], weight, values)
 
 
 class _Taps:
-    """One axis' taps. Those that the padding fills, or that miss the band, weigh 0."""
+    """One axis' taps for a whole span. Those that the padding fills or the band lacks weigh 0."""
 
-    def __init__(
+    def __init__(self, filtering: Filtering) -> None:
+        self._filtering, self.count = filtering, filtering.taps
+        self.offsets = Array.on_stack(torch.int64, filtering.taps * _PITCH // LANES)
+        self._weights = Array.on_stack(filtering.values, filtering.taps * _PITCH // LANES)
+
+    def find(
         self,
-        filtering: Filtering,
-        buffers: Buffers,
         i: Value,
-        number: int,
+        known: Value,
+        whole: Value,
+        fraction: Value,
         axis: Axis[Value],
         band: tuple[Value, Value],
     ) -> None:
-        self.count, dtype = filtering.taps, filtering.values
-        self.offsets = Array.on_stack(torch.int64, self.count)
-        self.weights = Array.on_stack(dtype, self.count)
-        plain = Vectors(
-            weights(filtering.mode, buffers.fraction[number][i])
-            if self.count > 1
-            else [constant(1, dtype, LANES)]
-        )
-        low, high = (end.to(torch.int32) for end in band)
-        for k in loop(0, self.count):
-            index = buffers.whole[number][i] + (k - filtering.before).to(torch.int32)
+        mode, (low, high) = self._filtering.mode, (end.to(torch.int32) for end in band)
+        plain = [constant(1, fraction.dtype)] if mode == "nearest" else weights(mode, fraction)
+        for k, weight in enumerate(plain):
+            index = whole + (k - self._filtering.before)
             folded = fold(index, axis)
-            lands = (
-                ((folded == index) | (axis.beyond == FOLDED)) & (folded >= low) & (folded < high)
+            lands = known & ((folded == index) | (axis.beyond == FOLDED))
+            self.offsets[k * _PITCH + i] = folded.to(torch.int64) * axis.image_step
+            self._weights[k * _PITCH + i] = where(
+                lands & (folded >= low) & (folded < high), weight, 0
             )
-            self.offsets[k * LANES] = folded.to(torch.int64) * axis.image_step
-            self.weights[k * LANES] = where(lands, plain[k], 0)
+
+    def get(self, k: Operand, pixel: Value) -> tuple[Value, Value]:
+        """A tap's offset and weight."""
+        return self.offsets.scalar(pixel + k * _PITCH), self._weights.scalar(pixel + k * _PITCH)
 
 
-def _combine(taps: Sequence[_Taps], address: Value, weight: Value) -> Iterator[tuple[Value, Value]]:
-    """Loop over the address and weight of every tap."""
+def _combine(
+    taps: Sequence[_Taps], pixel: Value, offset: Value, weight: Value
+) -> Iterator[tuple[Value, Value]]:
+    """Loop over every choice of one tap on each axis."""
     if not taps:
-        yield address, weight
+        yield offset, weight
         return
     *inner, outer = taps
-    for k in loop(0, outer.count * LANES, LANES):
-        yield from _combine(inner, address + outer.offsets[k], weight * outer.weights[k])
+    for k in range(outer.count) if outer.count <= 2 else loop(0, outer.count):
+        step, share = outer.get(k, pixel)
+        yield from _combine(inner, pixel, offset + step, weight * share)
+
+
+def _add(targets: Sequence[Value], weight: Value, values: Sequence[Value]) -> None:
+    # Loads go first: planes often lie whole pages apart, where a CPU mistakes a load for one that
+    # must wait for the last store.
+    pairs = zip(targets, values, strict=True)
+    sums = [fma(weight, value, load(at, value.dtype, value.lanes)) for at, value in pairs]
+    for at, total in zip(targets, sums, strict=True):
+        store(at, total)

@@ -1,17 +1,18 @@
 """Cuts each task into pieces and runs them."""
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.cpu import threads
+from gridwarp_kernels._backends.cpu import pages, threads
+from gridwarp_kernels._backends.cpu.layout import Layout
 from gridwarp_kernels._backends.cpu.simd.memory import pack_job
 from gridwarp_kernels._backends.cpu.warp import programs
-from gridwarp_kernels._backends.cpu.warp.programs import Layout, Program, Setting
+from gridwarp_kernels._backends.cpu.warp.programs import Program, Setting
 from gridwarp_kernels._sampling import Gather, Sampling, Scatter, Slope
 
 # The image, field, out and extra of a `Piece`.
@@ -23,7 +24,7 @@ def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
 
 
 def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
-    _sweep(programs.antialiasing, sampling, (task._replace(mask=None) for task in tasks))
+    _sweep(programs.antialiasing, sampling, tasks)
 
 
 def slope(sampling: Sampling, tasks: Sequence[Slope]) -> None:
@@ -54,12 +55,15 @@ def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
 
 
 def _sweep(
-    plan: Callable[[Setting], Program], sampling: Sampling, tasks: Iterable[Tensors]
+    plan: Callable[[Setting], Program],
+    sampling: Sampling,
+    tasks: Sequence[Gather] | Sequence[Slope],
 ) -> None:
     pieces: list[threads.Piece] = []
     total = 0
-    for tensors in tasks:
-        launch = _Launch(plan, sampling, tensors)
+    for task in tasks:
+        pages.prefer_huge(task.out)
+        launch = _Launch(plan, sampling, task)
         pieces += launch.pieces(launch.program)
         total += launch.program.cost
     threads.run(pieces, total)
@@ -72,7 +76,7 @@ class _Launch:
         self, plan: Callable[[Setting], Program], sampling: Sampling, tensors: Tensors
     ) -> None:
         fill = struct.pack(f"{len(sampling.fill)}d", *sampling.fill)
-        layouts = [Layout(t.dtype, t.shape, t.stride()) for t in tensors if t is not None]
+        layouts = [Layout.of(tensor) for tensor in tensors if tensor is not None]
         self._setting = Setting(sampling, fill, *layouts)
         self._addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
         self._reaches = 0

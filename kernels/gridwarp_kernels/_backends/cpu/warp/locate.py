@@ -31,6 +31,8 @@ class Locating(NamedTuple):
     coordinates: torch.dtype
     fractions: torch.dtype | None
     """None rounds each position to the nearest pixel."""
+    masks: bool = True
+    """Whether to write the mask, if the job has one."""
 
 
 @kernel
@@ -61,10 +63,11 @@ def locate(variant: Locating, address: Value, scratch: Value) -> None:
                 whole = _nearest(whole, fraction, axes[k])
             buffers.whole[k][i] = whole if k else where(known, whole, UNKNOWN)
 
-        with when(job.masked != 0):
-            inside = (_is_inside(source, axis, *at) for axis, at in zip(axes, places, strict=True))
-            valid = reduce(and_, inside, known).to(torch.uint8)
-            mask.write(span.extra + i * axes[0].extra_step, span.length - i, [valid])
+        if variant.masks:
+            with when(job.masked != 0):
+                inside = (_is_inside(source, a, *at) for a, at in zip(axes, places, strict=True))
+                valid = reduce(and_, inside, known).to(torch.uint8)
+                mask.write(span.extra + i * axes[0].extra_step, span.length - i, [valid])
 
 
 def pixels_per_unit(

@@ -1,7 +1,7 @@
 """Finds where a warp shrinks, and the footprint that each such pixel has in the image.
 
-With J the Jacobian of the position, the footprint is S = √(J·Jᵀ), its eigenvalues clamped. All of
-this is in fp64, since rounding would decide which of two nearly equal steps is the shorter.
+With J the Jacobian of the position, the footprint is S = √(J·Jᵀ), its eigenvalues clamped. J is
+in fp64, since rounding would decide which of two nearly equal steps is the shorter.
 """
 
 import math
@@ -78,7 +78,8 @@ class _Places(NamedTuple):
 def measure(variant: Measuring, address: Value, scratch: Value) -> None:
     job, axes = read_job(address, 2)
     (x, y), span, dtype = axes, Span.read(scratch), variant.values
-    footprints = Footprints(Buffers(scratch, job, dtype))
+    buffers = Buffers(scratch, job, dtype)
+    footprints = Footprints(buffers)
     above, level, below = footprints.rows
     has_above, has_below = span.y > 0, span.y < y.out_size - 1
 
@@ -112,24 +113,27 @@ def measure(variant: Measuring, address: Value, scratch: Value) -> None:
         with when(shrinks.any()):
             most = (MAX_RADIUS / variant.radius) ** 2
             major, minor = (
-                where(value > LEAST_SHRINK**2, clamp(value, 1, most), 1).sqrt()
+                where(value > LEAST_SHRINK**2, clamp(value, 1, most), 1).to(dtype).sqrt()
                 for value in (mean + spread, mean - spread)
             )
+            skew, shear, spread = (value.to(dtype) for value in (skew, shear, spread))
             middle, tilt = (major + minor) * 0.5, (major - minor) / (2 * spread)
             sxx, sxy, syy = middle + tilt * skew, tilt * shear, middle - tilt * skew
-            shrinkage = constant(1, torch.float64) / (major * minor)
-            footprints.xx[i] = (syy * shrinkage).to(dtype)
-            footprints.xy[i] = (0 - sxy * shrinkage).to(dtype)
-            footprints.yy[i] = (sxx * shrinkage).to(dtype)
+            shrinkage = constant(1, dtype) / (major * minor)
+            footprints.xx[i] = syy * shrinkage
+            footprints.xy[i] = 0 - sxy * shrinkage
+            footprints.yy[i] = sxx * shrinkage
 
             firsts, counts = [], []
             for k, diagonal in enumerate((sxx, syy)):
-                half = (diagonal + abs(sxy)) * variant.radius
-                start, end = ((here.fraction[k] + side).floor() for side in (0 - half, half))
+                fraction, half = here.fraction[k].to(dtype), (diagonal + abs(sxy)) * variant.radius
+                start, end = ((fraction + side).floor() for side in (0 - half, half))
                 firsts.append(here.whole[k] + clamp(start + 1, -MAX_TAPS, 0).to(torch.int32))
                 counts.append(clamp(end - start, 1, MAX_TAPS).to(torch.int32))
-                footprints.distance[k][i] = (start + 1 - here.fraction[k]).to(dtype)
+                footprints.distance[k][i] = start + 1 - fraction
             shrinks &= ~is_blank(firsts, counts, axes)
+            # The plain filter takes no trouble over unknown positions.
+            buffers.whole[0][i] = where(shrinks, UNKNOWN, buffers.whole[0][i])
             for k in range(2):
                 footprints.first[k][i] = where(shrinks, firsts[k], 0)
                 footprints.count[k][i] = where(shrinks, counts[k], 0)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from gridwarp_kernels._backends.cpu.layout import MAX_TOGETHER, Layout
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, Compiled
 from gridwarp_kernels._backends.cpu.simd.memory import pack_job
 from gridwarp_kernels._backends.cpu.simd.runs import bits_of
@@ -35,28 +36,8 @@ from gridwarp_kernels._sampling import TAPS, Sampling
 
 # Spans shorten so that they hold about this many values, however many channels there are.
 _SPAN_VALUES = 2**12
-_MAX_TOGETHER = 4
 
 _remembered = lru_cache(maxsize=256)
-
-
-class Layout(NamedTuple):
-    """All of a tensor but its address."""
-
-    dtype: torch.dtype
-    shape: Sequence[int]
-    strides: Sequence[int]
-
-    @property
-    def steps(self) -> list[int]:
-        return [stride * self.dtype.itemsize for stride in self.strides]
-
-    @property
-    def together(self) -> int | None:
-        """How many channels each pixel of a row holds, if the row has no gaps."""
-        step = self.strides[-1]
-        interleaved = step == self.shape[1] <= _MAX_TOGETHER and self.strides[1] == 1
-        return step if step == 1 or interleaved else None
 
 
 class Setting(NamedTuple):
@@ -128,18 +109,28 @@ def scattering(setting: Setting) -> Program:
 
 @_remembered
 def antialiasing(setting: Setting) -> Program:
-    sampling, _, image, field, out, _ = setting
+    sampling, _, image, field, out, mask = setting
     sums = sum_dtype(image.dtype, out.dtype)
-    filtering, transfer = Filtering(sampling.mode, 2, image.dtype, sums), _transfer(out, sums)
+    filtering = Filtering(sampling.mode, 2, image.dtype, sums)
+    filters = _filters(filtering, image)
     stages = [
-        read(transfer),
+        _locate(setting, sums),
         measure(Measuring(filtering.taps // 2, sums)),
+        *filters,
         refilter(Refiltering(filtering, _group(setting.channels), (image.together or 1) > 1)),
-        write(transfer),
+        write(_transfer(out, sums)),
     ]
-    locator = locate(Locating(sampling.source, 2, field.dtype, torch.float64, torch.float64))
-    packed = image.together is not None
-    program = _program(setting, stages, sums, packed, longest=MAX_MEASURED_SPAN, locator=locator)
+    program = _program(
+        setting,
+        stages,
+        sums,
+        packed=len(filters) > 1,
+        masked=mask is not None,
+        longest=MAX_MEASURED_SPAN,
+        locator=locate(
+            Locating(sampling.source, 2, field.dtype, torch.float64, torch.float64, masks=False)
+        ),
+    )
     # How much shrinks is not known yet, but footprints tend to cover the image between them.
     cost = 2 * program.cost + math.prod(image.shape) * filtering.taps**2
     return program._replace(scratch=program.scratch + Footprints.BYTES, cost=cost)
@@ -171,7 +162,7 @@ def _transfer(out: Layout, values: torch.dtype) -> Transfer:
 
 def _group(channels: int) -> int:
     """How many channels to keep in registers at a time."""
-    return max(count for count in range(1, _MAX_TOGETHER + 1) if channels % count == 0)
+    return max(count for count in range(1, MAX_TOGETHER + 1) if channels % count == 0)
 
 
 def _program(

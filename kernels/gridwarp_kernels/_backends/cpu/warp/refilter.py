@@ -1,11 +1,12 @@
 """Filters the pixels where a warp shrinks over their footprints.
 
 A vector of pixels goes through the largest of its boxes of taps. Taps outside a pixel's own
-footprint weigh 0, so its neighbours do not show in its bits.
+footprint weigh 0.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import product
 from operator import or_
 from typing import NamedTuple
 
@@ -13,10 +14,17 @@ import torch
 
 from gridwarp_kernels._backends.cpu.simd.control import Variable, either, loop, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Array
+from gridwarp_kernels._backends.cpu.simd.memory import CACHE_LINE, Array, prefetch
 from gridwarp_kernels._backends.cpu.simd.numbers import add_tap, convert, empty_sum
 from gridwarp_kernels._backends.cpu.simd.runs import bytes_read, read_runs
-from gridwarp_kernels._backends.cpu.simd.values import Value, across_lanes, fma, maximum, where
+from gridwarp_kernels._backends.cpu.simd.values import (
+    Value,
+    across_lanes,
+    constant,
+    fma,
+    maximum,
+    where,
+)
 from gridwarp_kernels._backends.cpu.warp.job import Buffers, Span, read_job
 from gridwarp_kernels._backends.cpu.warp.measure import MAX_TAPS, Footprints
 from gridwarp_kernels._backends.cpu.warp.padding import Taps, read_padded
@@ -48,14 +56,17 @@ def refilter(variant: Refiltering, address: Value, scratch: Value) -> None:
     overhang = -(-bytes_read(filtering.image, _RUN * together) // pixel) - _RUN
     offsets = Array.on_stack(torch.int64, 1)
 
-    def inside(plane: Value, width: Value) -> Row:
+    def inside(plane: Value, width: Value, height: Value) -> Row:
         def row(y: Value) -> Iterator[tuple[Value, Sequence[Value]]]:
+            first = span.image + plane * job.image_channel + y * axes[1].image_step
+            lines = [first + c * job.image_channel for c in range(channels // together)]
+            # Later rows of the result will read the box below this one.
+            for line, lane in product(lines, range(0, LANES, max(1, CACHE_LINE // (_RUN * pixel)))):
+                prefetch(line + height * axes[1].image_step + offsets.scalar(lane))
             for x in loop(0, width, _RUN):
                 runs = []
-                for c in range(channels // together):
-                    start = span.image + (plane + c) * job.image_channel
-                    start += y * axes[1].image_step + x * pixel
-                    starts = [start + offsets.scalar(lane) for lane in range(LANES)]
+                for line in lines:
+                    starts = [line + x * pixel + offsets.scalar(lane) for lane in range(LANES)]
                     runs.append(read_runs(starts, filtering.image, _RUN * together))
                 for k in range(_RUN):
                     with when(x + k < width):
@@ -77,31 +88,27 @@ def refilter(variant: Refiltering, address: Value, scratch: Value) -> None:
 
         return row
 
-    def average(i: Value, plane: Value, height: Value, row: Row, finite: bool) -> None:
+    def average(i: Value, plane: Value, weights: "_Weights", row: Row, finite: bool) -> None:
         """Rows are summed apart, which keeps the rounding error of a large footprint small."""
-        dtype, (left, top) = filtering.values, (each[i] for each in footprints.distance)
-        xx, xy, yy = footprints.xx[i], footprints.xy[i], footprints.yy[i]
-        totals = [Variable(empty_sum(dtype, LANES)) for _ in range(channels + 1)]
-        for y in loop(0, height):
-            dy = top + y.to(dtype)
-            a, b = fma(xy, dy, xx * left), fma(yy, dy, xy * left)
-            *sums, mass = parts = [Variable(empty_sum(dtype, LANES)) for _ in totals]
+        zero = empty_sum(filtering.values, LANES)
+        *totals, mass = (Variable(zero) for _ in range(channels + 1))
+        for y, factor in weights.rows():
+            sums = [Variable(zero) for _ in totals]
             for x, values in row(y):
-                along, across = fma(xx, x.to(dtype), a), fma(xy, x.to(dtype), b)
-                weight = weight_at(filtering.mode, along) * weight_at(filtering.mode, across)
-                mass.value += weight
                 for total, value in zip(sums, values, strict=True):
-                    total.value = add_tap(total.value, weight, value, finite)
-            for total, part in zip(totals, parts, strict=True):
-                total.value += part.value
-        for c, total in enumerate(totals[:-1]):
-            place, mean = buffers.place(i, plane + c), total.value / totals[-1].value
+                    total.value = add_tap(total.value, weights.row[x * LANES], value, finite)
+            for total, part in zip(totals, sums, strict=True):
+                total.value = add_tap(total.value, factor, part.value, finite)
+            mass.value = fma(factor, weights.row_sum.value, mass.value)
+        for c, total in enumerate(totals):
+            place, mean = buffers.place(i, plane + c), total.value / mass.value
             buffers.values[place] = where(footprints.count[0][i] != 0, mean, buffers.values[place])
 
     for i in span.vectors():
         with when((footprints.count[0][i] != 0).any()):
             firsts = [first[i] for first in footprints.first]
             width, height = (across_lanes(maximum, n[i]).to(torch.int64) for n in footprints.count)
+            weights = _Weights(filtering, footprints, i, width, height)
             loaded = (width + (_RUN - 1) & -_RUN) + overhang, height
             strays = (
                 (first < 0) | (first > (axis.size - reach).to(torch.int32))
@@ -113,9 +120,43 @@ def refilter(variant: Refiltering, address: Value, scratch: Value) -> None:
                     offsets[0] = x * pixel + y * axes[1].image_step
                     finite = not filtering.image.is_floating_point
                     for plane in loop(0, job.channels, channels):
-                        average(i, plane, height, inside(plane, width), finite)
+                        average(i, plane, weights, inside(plane, width, height), finite)
                 with narrow:
                     columns = Taps(firsts[0], width, axes[0], MAX_TAPS)
                     rows = Taps(firsts[1], height, axes[1], MAX_TAPS)
                     for plane in loop(0, job.channels, channels):
-                        average(i, plane, height, anywhere(plane, width, columns, rows), False)
+                        average(i, plane, weights, anywhere(plane, width, columns, rows), False)
+
+
+class _Weights:
+    """The weights of a box of taps, one row at a time."""
+
+    def __init__(
+        self, filtering: Filtering, footprints: Footprints, i: Value, width: Value, height: Value
+    ) -> None:
+        self._mode, self._dtype = filtering.mode, filtering.values
+        self._width, self._height = width, height
+        self._inverse = footprints.xx[i], footprints.xy[i], footprints.yy[i]
+        self._corner = [distance[i] for distance in footprints.distance]
+        self.row = Array.on_stack(self._dtype, MAX_TAPS)
+        self.row_sum = Variable(constant(0, self._dtype, LANES))
+
+    def rows(self) -> Iterator[tuple[Value, Value]]:
+        """Loop over each row's number and the factor that its weights in `row` still lack.
+
+        Where a footprint is not tilted, as under any rotation with a uniform scale, the rows
+        differ only in that factor.
+        """
+        (xx, xy, yy), (left, top) = self._inverse, self._corner
+        tilted = (abs(xy) > torch.finfo(self._dtype).eps / 128).any()
+        for y in loop(0, self._height):
+            dy = top + y.to(self._dtype)
+            with when(tilted | (y == 0)):
+                self.row_sum.value = constant(0, self._dtype, LANES)
+                for x in loop(0, self._width):
+                    dx = left + x.to(self._dtype)
+                    along = weight_at(self._mode, fma(xx, dx, xy * dy))
+                    across = weight_at(self._mode, fma(xy, dx, yy * dy))
+                    self.row[x * LANES] = weight = where(tilted, along * across, along)
+                    self.row_sum.value += weight
+            yield y, where(tilted, 1, weight_at(self._mode, yy * dy))

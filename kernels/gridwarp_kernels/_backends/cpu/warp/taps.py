@@ -41,8 +41,8 @@ class Filtering(NamedTuple):
         return buffers.slopes[: self.axes] if self.slopes else [buffers.values]
 
 
-class Vectors:
-    """A list of vectors that may also be indexed at run time."""
+class _Vectors:
+    """A list of vectors. More than two are looped over, so they may be indexed at run time."""
 
     def __init__(self, vectors: Sequence[Value]) -> None:
         self._vectors = vectors
@@ -52,12 +52,7 @@ class Vectors:
                 self._table[k * LANES] = vector
 
     def __getitem__(self, k: Operand) -> Value:
-        if isinstance(k, int):
-            return self._vectors[k]
-        if len(self._vectors) > 2:
-            return self._table[k * LANES]
-        assert isinstance(k, Value)
-        return where(k == 0, self._vectors[0], self._vectors[-1])
+        return self._vectors[k] if isinstance(k, int) else self._table[k * LANES]
 
 
 class Filter:
@@ -67,9 +62,9 @@ class Filter:
         self._variant = variant
         self._finite = finite
         fractions = [f[pixel] for f in buffers.fraction[: variant.axes] if variant.taps > 1]
-        self._weights = [Vectors(weights(variant.mode, f)) for f in fractions]
+        self._weights = [_Vectors(weights(variant.mode, f)) for f in fractions]
         self._slopes = [
-            Vectors(weight_slopes(variant.mode, f)) for f in fractions if variant.slopes
+            _Vectors(weight_slopes(variant.mode, f)) for f in fractions if variant.slopes
         ]
         # For each axis, the weight of the tap that is being read.
         self._current: dict[int, Value] = {}

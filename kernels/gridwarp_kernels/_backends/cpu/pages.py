@@ -1,0 +1,25 @@
+"""Makes the first touch of a large result cheaper."""
+
+import ctypes
+import mmap
+import sys
+
+from torch import Tensor
+
+_HUGE_PAGE = 2**21
+
+if sys.platform == "linux":
+    _madvise = ctypes.PyDLL(None).madvise
+    _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def prefer_huge(result: Tensor) -> None:
+    """Fresh memory faults once for each page, which at 4 KiB can take longer than the kernel.
+
+    NumPy gives its large arrays the same hint, and torch does not. A refusal changes nothing.
+    """
+    if sys.platform == "linux" and result.nbytes >= 2 * _HUGE_PAGE:
+        storage = result.untyped_storage()
+        start = result.data_ptr() + -result.data_ptr() % _HUGE_PAGE
+        end = min(result.data_ptr() + result.nbytes, storage.data_ptr() + storage.nbytes())
+        _madvise(start, max(0, end - end % _HUGE_PAGE - start), mmap.MADV_HUGEPAGE)
