@@ -40,7 +40,7 @@ def medians(calls: Sequence[Callable[[], object]], seconds: float) -> list[float
 
 def report(name: str, race: Race, seconds: float) -> bool:
     """Print a row for each peer, and say whether all of them agree with us."""
-    ours = race.ours()
+    ours = race.as_tensor(race.ours())
     errors = [(peer.as_ours(peer.run()).float() - ours.float()).abs().max() for peer in race.peers]
     own, *others = medians([race.ours, *(peer.run for peer in race.peers)], seconds)
     agreed = [bool(error <= race.tolerance) for error in errors]

@@ -4,6 +4,8 @@ Every contender gets its inputs in the layout that suits it and allocates its ow
 peer can keep from frame to frame, such as a base grid, is made before the clock starts.
 """
 
+import importlib.util
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,15 +19,21 @@ from torch import Tensor
 from torch.nn import functional
 
 import gridwarp_kernels as gk
+from benchmarks.cpu_inputs import (
+    FULL_HD,
+    HD,
+    SMALL,
+    UHD,
+    Size,
+    as_tensor,
+    base_grid,
+    motion,
+    photo,
+    planar,
+    smooth_volume,
+)
 
-Size = tuple[int, int]
-SMALL, HD, FULL_HD, UHD = (256, 256), (720, 1280), (1080, 1920), (2160, 3840)
 INTERPOLATION = {"bilinear": cv2.INTER_LINEAR, "bicubic": cv2.INTER_CUBIC}
-
-
-def as_tensor(picture: Any) -> Tensor:
-    """An H×W[×C] array as 1×C×H×W, without a copy."""
-    return torch.from_numpy(np.atleast_3d(picture)).permute(2, 0, 1)[None]
 
 
 class Peer(NamedTuple):
@@ -35,40 +43,10 @@ class Peer(NamedTuple):
 
 
 class Race(NamedTuple):
-    ours: Callable[[], Tensor]
+    ours: Callable[[], Any]
     peers: list[Peer]
     tolerance: float
-
-
-def noise(size: Size, channels: int, cell: int) -> NDArray[np.float32]:
-    """Smooth noise of about unit size, with features `cell` pixels across."""
-    shape = size[0] // cell + 2, size[1] // cell + 2, channels
-    coarse = np.random.default_rng(cell).standard_normal(shape, np.float32)
-    return np.atleast_3d(cv2.resize(coarse, size[::-1], interpolation=cv2.INTER_CUBIC))
-
-
-def photo(size: Size, channels: int = 3, dtype: type = np.uint8) -> NDArray[Any]:
-    """Detail at every scale, weaker as it gets finer, and some hard edges."""
-    shading = sum(noise(size, channels, cell) * cell**0.5 for cell in (2, 8, 32, 128)) / 100
-    picture = (0.4 + shading + 0.2 * (noise(size, 1, 64) > 0)).clip(0, 1).astype(np.float32)
-    return (picture * 255).round().astype(dtype) if dtype is np.uint8 else picture
-
-
-def motion(size: Size, kind: str = "smooth") -> NDArray[np.float32]:
-    """A flow that leaves the image along its rim."""
-    random = np.random.default_rng(0)
-    if kind == "random":
-        return random.uniform(-32, 32, (*size, 2)).astype(np.float32)
-    flow = noise(size, 2, size[1] // 8) * (size[1] / 240)
-    if kind == "holes":
-        flow[random.random(size) < 0.02] = 1e10
-    return flow
-
-
-def base_grid(size: Size) -> tuple[Tensor, Tensor]:
-    """torch's identity grid, and what turns a flow into its units."""
-    grid = functional.affine_grid(torch.eye(2, 3)[None], [1, 1, *size], align_corners=False)
-    return grid, 2 / torch.tensor(size[::-1])
+    as_tensor: Callable[[Any], Tensor] = torch.as_tensor
 
 
 def flow_warp(
@@ -77,13 +55,13 @@ def flow_warp(
     dtype: type = np.uint8,
     mode: gk.Mode = "bilinear",
     kind: str = "smooth",
-    planar: bool = False,
+    in_planes: bool = False,
     mask: bool = False,
     with_torch: bool = False,
 ) -> Race:
     picture, vectors = photo(size, channels, dtype), motion(size, kind)
     image, flow = as_tensor(picture), torch.from_numpy(vectors)[None]
-    image = image.contiguous() if planar else image
+    image = image.contiguous() if in_planes else image
     flags = INTERPOLATION[mode] | cv2.WARP_RELATIVE_MAP
     peers = [Peer("OpenCV `remap`", lambda: cv2.remap(picture, vectors, None, flags))]
     if with_torch:
@@ -114,12 +92,126 @@ def perspective() -> Race:
 
 
 def grid_sample() -> Race:
-    image = as_tensor(photo(FULL_HD, dtype=np.float32)).contiguous()
-    identity, units = base_grid(FULL_HD)
+    image, (identity, units) = planar(FULL_HD), base_grid(FULL_HD)
     grid = identity + torch.from_numpy(motion(FULL_HD)) * units
     peer = partial(functional.grid_sample, image, grid, align_corners=False)
     ours = partial(gk.grid_sample, image, grid)
     return Race(ours, [Peer("torch `grid_sample`", peer, torch.as_tensor)], 1e-3)
+
+
+def grid_sample_gradients() -> Race:
+    image, (identity, units) = planar(FULL_HD).requires_grad_(), base_grid(FULL_HD)
+    flow = torch.from_numpy(motion(FULL_HD))
+    # On a pixel's centre the slope jumps, and rounding would decide which side each of us takes.
+    grid = (identity + (flow.floor() + (flow % 1).clamp(0.01, 0.99)) * units).requires_grad_()
+    grad = image.detach().flip(-1)
+
+    def both_ways(sample: Callable[..., Tensor]) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(sample(image, grid, align_corners=False), (image, grid), grad)
+
+    def joined(gradients: tuple[Tensor, ...]) -> Tensor:
+        return torch.cat([gradients[0].flatten(), (gradients[1] * units).flatten()])
+
+    peer = Peer("torch `grid_sample`", partial(both_ways, functional.grid_sample), joined)
+    return Race(partial(both_ways, gk.grid_sample), [peer], 1e-3, joined)
+
+
+def grid_sample_volume(side: int = 128) -> Race:
+    volume = smooth_volume(side, 1, 4)
+    identity = functional.affine_grid(torch.eye(3, 4)[None], [*volume.shape], align_corners=False)
+    grid = identity + smooth_volume(side, 3, 32).movedim(1, -1) * (4 / side)
+    peer = partial(functional.grid_sample, volume, grid, align_corners=False)
+    ours = partial(gk.grid_sample, volume, grid)
+    return Race(ours, [Peer("torch `grid_sample`", peer, torch.as_tensor)], 1e-3)
+
+
+def coarse_warp() -> Race:
+    image, (identity, units) = planar(FULL_HD), base_grid(FULL_HD)
+    flow = torch.from_numpy(motion(FULL_HD)[::8, ::8].copy())[None]
+    components = flow.movedim(-1, 1)
+
+    def pipeline() -> Tensor:
+        dense = functional.interpolate(components, FULL_HD, mode="bilinear").movedim(1, -1)
+        grid = torch.addcmul(identity, dense, units)
+        return functional.grid_sample(image, grid, align_corners=False)
+
+    peer = Peer("torch `interpolate`, `grid_sample`", pipeline, torch.as_tensor)
+    return Race(partial(gk.warp, image, flow, flow_resize="keep"), [peer], 1e-3)
+
+
+def antialiased_warp(factor: int = 4) -> Race:
+    image, (height, width) = as_tensor(photo(UHD)), UHD
+    size = height // factor, width // factor
+    turn = np.vstack([cv2.getRotationMatrix2D((width / 2, height / 2), 5, 1), [0, 0, 1]])
+    centre = (factor - 1) / 2
+    enlarge = np.array([[factor, 0, centre], [0, factor, centre], [0, 0, 1]])
+    transform = partial(gk.transform, image, inverse=True)
+
+    def supersampled() -> Tensor:
+        return gk.resize(transform(turn.tolist()), size)
+
+    def inner(result: Tensor) -> Tensor:
+        """Along its rim, a resize leaves out the taps that a warp takes from beyond it."""
+        return result[..., 1:-1, 1:-1]
+
+    matrix = (turn @ enlarge).tolist()
+    ours = partial(transform, matrix, height=size[0], width=size[1], antialias=True)
+    # Supersampling filters twice, and so blurs a little more.
+    return Race(ours, [Peer("our plain warp, `resize`", supersampled, inner)], 4, inner)
+
+
+def splat() -> Race:
+    image, (height, width) = planar(FULL_HD), FULL_HD
+    flow = torch.from_numpy(motion(FULL_HD))[None]
+    y, x = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
+
+    def index_add() -> Tensor:
+        floor = flow[0].floor()
+        (u, v), (right, down) = floor.long().unbind(-1), (flow[0] - floor).unbind(-1)
+        load = torch.cat([image[0], torch.ones(1, height, width)])
+        sums = torch.zeros(len(load), height * width)
+        for dx, dy in itertools.product((0, 1), repeat=2):
+            column, row = x + u + dx, y + v + dy
+            inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+            share = (right if dx else 1 - right) * (down if dy else 1 - down) * inside
+            sums.index_add_(
+                1, ((row * width + column) * inside).flatten(), (load * share).flatten(1)
+            )
+        return (sums[:-1] / sums[-1].where(sums[-1] != 0, 1)).view_as(image)
+
+    peer = Peer("torch `index_add_`", index_add, torch.as_tensor)
+    return Race(partial(gk.splat, image, flow), [peer], 1e-5)
+
+
+def cykooz(picture: NDArray[np.uint8], size: Size) -> Peer:
+    import cykooz_resizer as ck
+
+    source = ck.ImageData(*picture.shape[1::-1], ck.PixelType.U8x3, picture.tobytes())
+    threads, resizer = torch.get_num_threads(), ck.Resizer()
+    options = ck.ResizeOptions(
+        resize_alg=ck.ResizeAlg.convolution(ck.FilterType.catmull_rom),
+        thread_pool=ck.ResizerThreadPool(num_threads=threads) if threads > 1 else None,
+    )
+
+    def run() -> Any:
+        result = ck.ImageData(*size[::-1], ck.PixelType.U8x3)
+        resizer.resize(source, result, options)
+        return result
+
+    def as_ours(result: Any) -> Tensor:
+        return as_tensor(np.frombuffer(bytearray(result.get_buffer()), np.uint8).reshape(*size, 3))
+
+    return Peer("cykooz.resizer", run, as_ours)
+
+
+def shrink_gradient() -> Race:
+    image, grad = planar(UHD).requires_grad_(), planar(HD)
+    ours, theirs = (
+        partial(torch.autograd.grad, resized, image, grad, retain_graph=True)
+        for resize in (gk.resize, functional.interpolate)
+        for resized in [resize(image, HD, mode="bicubic", antialias=True)]
+    )
+    return Race(ours, [Peer("torch `interpolate`", theirs, torch.cat)], 1e-4, torch.cat)
 
 
 def shrink(dtype: type) -> Race:
@@ -131,6 +223,8 @@ def shrink(dtype: type) -> Race:
     if dtype is np.uint8:
         pillow = partial(Image.fromarray(picture).resize, HD[::-1], Image.Resampling.BICUBIC)
         peers.append(Peer("Pillow `resize`", pillow, lambda result: as_tensor(np.array(result))))
+        if importlib.util.find_spec("cykooz_resizer"):
+            peers.append(cykooz(picture, HD))
     ours = partial(gk.resize, image, HD, mode="bicubic")
     return Race(ours, peers, 2 if dtype is np.uint8 else 1e-4)
 
@@ -140,7 +234,7 @@ CASES: dict[str, Callable[[], Race]] = {
     "warp 1080p RGB8, with mask": partial(flow_warp, mask=True),
     "warp 1080p RGB8, 2% unknown vectors": partial(flow_warp, kind="holes"),
     "warp 1080p RGB8, random flow": partial(flow_warp, kind="random"),
-    "warp 1080p RGB8, planar": partial(flow_warp, planar=True),
+    "warp 1080p RGB8, planar": partial(flow_warp, in_planes=True),
     "warp 1080p grey8": partial(flow_warp, channels=1),
     "warp 1080p RGBA8": partial(flow_warp, channels=4),
     "warp 4K RGB8": partial(flow_warp, UHD),
@@ -149,6 +243,12 @@ CASES: dict[str, Callable[[], Race]] = {
     "warp 1080p RGB8 bicubic": partial(flow_warp, mode="bicubic"),
     "transform 1080p RGB8 perspective": perspective,
     "grid_sample 1080p planar fp32": grid_sample,
+    "grid_sample 1080p planar fp32, forward + backward": grid_sample_gradients,
+    "grid_sample 128³ fp32 trilinear": grid_sample_volume,
+    "warp 1080p planar fp32, flow of 1/8 the size": coarse_warp,
+    "transform 4K RGB8, antialiased 4× shrink": antialiased_warp,
+    "splat 1080p planar fp32 average": splat,
     "resize 4K to 720p RGB8 bicubic": partial(shrink, np.uint8),
     "resize 4K to 720p RGB fp32 bicubic": partial(shrink, np.float32),
+    "resize 4K to 720p planar fp32 bicubic, backward": shrink_gradient,
 }
