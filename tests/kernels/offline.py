@@ -36,7 +36,12 @@ def call(op, *inputs, **options):
 
 
 def with_64_bit_indices(run):
-    return mock.patch.object(descriptors, "needs_64_bits", lambda task: True)(run)
+    describe = descriptors.describe
+
+    def widened(*arguments):
+        return describe(*arguments)._replace(needs_64_bits=True)
+
+    return mock.patch.object(descriptors, "describe", widened)(run)
 
 
 def backward(op, *inputs, **options):

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.func import grad, jacrev, jvp, vmap
 
 import gridwarp_kernels as gk
 from gridwarp_kernels import _backends, _plans
 from gridwarp_kernels._ops import library
 from gridwarp_kernels._ops.arguments import pack
-from gridwarp_kernels._ops.resize import resize
 from tests.kernels.cases import Draw
 
 CASES = {
@@ -87,6 +87,8 @@ def test_jvp_is_right_for_resize_and_raises_for_warps(target):
     for case in ("warp", "splat"):
         with pytest.raises(NotImplementedError, match="forward-mode"):
             jvp(loss_of(case, target), (image, field), (image, field))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        loss_of("warp", target)(forward_ad.make_dual(image, image), field)
 
 
 def value_and_gradients(function, tensors):
@@ -134,6 +136,6 @@ def test_opcheck(default_target):
         (library.scatter, (image, field, (5, 6), plain, torch.float16, True, backend)),
         (library.slope, (image, field, image, plain, backend)),
         (library.antialias_backward, (image, field, image, smooth)),
-        (resize, (image, (3, 3), resampling, torch.float64, False, backend)),
+        (library.resize, (image, (3, 3), resampling, torch.float64, False, backend)),
     ]:
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}

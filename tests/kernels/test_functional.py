@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+from functools import partial
 
 import pytest
 import torch
@@ -14,11 +15,19 @@ RANKS = {"nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "area": (1, 2, 3)}
 RANKS |= {"linear": (1,), "bilinear": (2,), "trilinear": (3,), "bicubic": (2,)}
 
 
+def by_torch(name, image, *rest, **options):
+    if name == "interpolate" and options["mode"].startswith("nearest"):
+        # At ties, torch's CUDA backward may credit another pixel than its forward took.
+        numbers = torch.arange(image.numel()).to(image).view(image.shape)
+        return image.flatten()[F.interpolate(numbers, **options).long()]
+    return getattr(F, name)(image, *rest, **options)
+
+
 def assert_same(name, inputs, *, error, **options):
     outcomes = []
-    for module in (functional, F):
+    for function in (getattr(functional, name), partial(by_torch, name)):
         leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-        result = getattr(module, name)(*leaves, **options)
+        result = function(*leaves, **options)
         grad = Draw("grad").rand(*result.shape).to(result)
         outcomes.append((result, *torch.autograd.grad(result, leaves, grad)))
     for ours, theirs in zip(*outcomes, strict=True):

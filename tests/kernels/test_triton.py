@@ -12,12 +12,14 @@ import torch
 
 import gridwarp_kernels as gk
 from gridwarp_kernels._batch import Call, run_batch
+from tests.kernels import test_gradients
 from tests.kernels.cases import Draw, assert_same_bits
 from tests.kernels.conftest import CUDA, Target
 
 triton = pytest.importorskip("triton", reason="Triton exists on Linux only")
 
 from gridwarp_kernels._backends.triton import descriptors, launch  # noqa: E402
+from tests.kernels.offline import with_64_bit_indices  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
 TRITON = Target("triton", "cuda" if CUDA else "cpu")
@@ -58,14 +60,29 @@ def test_a_ragged_batch_is_one_launch_for_each_pass(monkeypatch):
 
 
 @on_the_gpu_too
-def test_64_bit_indices_give_the_same_bits(monkeypatch):
+def test_64_bit_indices_give_the_same_bits():
     draw = Draw("64")
-    image = draw.image(torch.float32, (17, 31), channels=3)
-    flow, _ = draw.field("flow", image)
-    narrow = TRITON(gk.warp, image, flow), TRITON(gk.resize, image, (5, 40))
-    monkeypatch.setattr(descriptors, "needs_64_bits", lambda task: True)
-    assert_same_bits(TRITON(gk.warp, image, flow), narrow[0])
-    assert_same_bits(TRITON(gk.resize, image, (5, 40)), narrow[1])
+    image = draw.image(torch.float32, (17, 31), channels=3).requires_grad_()
+    flow = draw.vectors(len(image), (17, 31), 2).float().requires_grad_()
+
+    def run():
+        warped = TRITON(gk.warp, image, flow, deterministic=True)
+        result = TRITON(gk.resize, warped, (5, 40))
+        smooth = TRITON(gk.transform, image.detach(), [0.6, 0, 0, 0, 0.6, 0], antialias=True)
+        return result.detach(), smooth, *torch.autograd.grad(result.sum(), (image, flow))
+
+    for wide, narrow in zip(with_64_bit_indices(run)(), run(), strict=True):
+        assert_same_bits(wide, narrow)
+
+
+@on_the_gpu_too
+@pytest.mark.parametrize(("size", "channels"), [((21, 40), 3), ((3, 19, 9), 5)])
+def test_threads_that_walk_down_rows(monkeypatch, size, channels):
+    """The interpreter does so only for images larger than its block."""
+    monkeypatch.setattr(launch, "_INTERPRETER_BLOCK", 128)
+    draw = Draw(size)
+    image = draw.image(torch.float32, size, channels, batch=1)
+    test_gradients.check(TRITON, draw, gk.warp, image, (draw.vectors(1, size, 1) + 0.6).float())
 
 
 @on_the_gpu_too
@@ -87,7 +104,10 @@ def test_interior_tiles_give_the_bits_of_edge_tiles(monkeypatch, size, channels,
 
 def test_64_bit_indices_are_chosen_by_reach():
     def wide(*shape):
-        return descriptors.needs_64_bits(descriptors.Task([torch.empty(shape, device="meta")], 1))
+        tensor = torch.empty(shape, device="meta")
+        return descriptors.describe(
+            [descriptors.Task((tensor,), 1)], [tensor], 256, 1
+        ).needs_64_bits
 
     assert wide(1, 1, 2**16, 2**15 + 1)
     assert not wide(2**20, 2**10, 2**10, 2**10)

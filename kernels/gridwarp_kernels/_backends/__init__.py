@@ -21,11 +21,10 @@ class Kernels(Protocol):
     everything else, and a task's result never depends on the others.
     """
 
-    def gather(self, sampling: Sampling, tasks: Sequence[Gather]) -> None:
-        """Sample with the plain filter, whatever `sampling.antialias` says."""
+    def gather(self, sampling: Sampling, tasks: Sequence[Gather]) -> None: ...
 
     def antialias(self, sampling: Sampling, tasks: Sequence[Gather]) -> None:
-        """After `gather`, redo the pixels where the warp shrinks. Only 2-D, never `nearest`."""
+        """Gather, over each pixel's footprint where the warp shrinks. 2-D, and never `nearest`."""
 
     def scatter(self, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
         """With `sampling.deterministic`, the bits must not depend on timing or thread count."""
@@ -58,9 +57,8 @@ def gather(backend: Backend, sampling: Sampling, tasks: Sequence[Gather]) -> Non
         Gather(_bytes(task.image), _readable(task.field), _bytes(task.out), task.mask)
         for task in tasks
     ]:
-        _load(backend).gather(sampling, work)
-        if sampling.antialias:
-            _load(backend).antialias(sampling, work)
+        kernels = _load(backend)
+        (kernels.antialias if sampling.antialias else kernels.gather)(sampling, work)
     for task in tasks:
         _saturate_bool(task.out)
 

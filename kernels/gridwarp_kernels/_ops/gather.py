@@ -17,6 +17,7 @@ from gridwarp_kernels._backends.reference.coordinates import dense_sampling, den
 from gridwarp_kernels._backends.reference.gradients import field_gradient
 from gridwarp_kernels._ops import library
 from gridwarp_kernels._ops.arguments import is_interleaved, pack, unpack
+from gridwarp_kernels._ops.registration import differentiable
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan
 from gridwarp_kernels._sampling import Sampling
@@ -110,10 +111,10 @@ class _AntialiasBackward(_Function):
         return _pull_back(ctx, backward, grads)
 
 
-_gather: Callable[..., tuple[Tensor, Tensor]] = _Gather.apply
-scatter: Callable[..., Tensor] = _Scatter.apply
-_slope: Callable[..., Tensor] = _Slope.apply
-_antialias_backward: Callable[..., tuple[Tensor, Tensor]] = _AntialiasBackward.apply
+_gather: Callable[..., tuple[Tensor, Tensor]] = differentiable(_Gather)
+scatter: Callable[..., Tensor] = differentiable(_Scatter)
+_slope: Callable[..., Tensor] = differentiable(_Slope)
+_antialias_backward: Callable[..., tuple[Tensor, Tensor]] = differentiable(_AntialiasBackward)
 
 
 def _field_gradient(

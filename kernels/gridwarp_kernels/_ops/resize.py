@@ -1,45 +1,18 @@
-"""`gridwarp::resize`, the op behind every resize and its derivatives."""
+"""The derivatives of resize."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gridwarp_kernels import _backends
-from gridwarp_kernels._ops.arguments import batch_rule, is_interleaved, new_image, pack, unpack
+from gridwarp_kernels._ops import library
+from gridwarp_kernels._ops.arguments import is_interleaved, pack, unpack
+from gridwarp_kernels._ops.registration import differentiable
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import ResizePlan
 from gridwarp_kernels._resampling import Resampling
-
-
-@torch.library.custom_op("gridwarp::resize", mutates_args=())
-def resize(
-    image: Tensor,
-    size: Sequence[int],
-    resampling: str,
-    dtype: torch.dtype,
-    interleaved: bool,
-    backend: str,
-) -> Tensor:
-    out = new_image(image, size, dtype, interleaved)
-    _backends.resize(cast(Backend, backend), unpack(Resampling, resampling), [(image, out)])
-    return out
-
-
-@resize.register_fake
-def _(
-    image: Tensor,
-    size: Sequence[int],
-    resampling: str,
-    dtype: torch.dtype,
-    interleaved: bool,
-    backend: str,
-) -> Tensor:
-    return new_image(image, size, dtype, interleaved)
-
-
-resize.register_vmap(batch_rule(resize))
 
 
 class _Resize(torch.autograd.Function):
@@ -49,7 +22,7 @@ class _Resize(torch.autograd.Function):
 
     @staticmethod
     def forward(*inputs: Any) -> Any:
-        return resize(*inputs)
+        return library.resize(*inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -68,7 +41,7 @@ class _Resize(torch.autograd.Function):
         return _apply(tangent, *ctx.options)
 
 
-_apply: Callable[..., Tensor] = _Resize.apply
+_apply: Callable[..., Tensor] = differentiable(_Resize)
 
 
 def run(plan: ResizePlan, backend: Backend) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._backends.reference.coordinates import Places, locate
-from gridwarp_kernels._backends.reference.gather import fill_of, read, sample, weigh
+from gridwarp_kernels._backends.reference.gather import fill_of, gather, read, sample, weigh
 from gridwarp_kernels._backends.reference.taps import tap, window
 from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._options import Mode
@@ -39,6 +39,7 @@ class _Shrinking(NamedTuple):
 
 
 def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
+    gather(sampling, tasks)
     for image, field, out, _ in tasks:
         shrinking = _find(sampling, locate(sampling, field, image.shape[2:], out.shape[2:]))
         values = _refilter(sampling, image.to(sum_dtype(image.dtype, out.dtype)), shrinking)
@@ -54,8 +55,11 @@ def sample_antialiased(
     return plain.index_put((shrinking.where,), _refilter(sampling, image, shrinking)).movedim(-1, 1)
 
 
-def accumulate_gradients(sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor) -> None:
-    """`sample_antialiased(...).backward(grad)`, but with one chunk's graph in memory at a time."""
+def antialias_gradients(
+    sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The gradients of `sample_antialiased`, with one chunk's graph in memory at a time."""
+    image, field = image.detach().requires_grad_(), field.detach().requires_grad_()
     places = locate(sampling, field, image.shape[2:], grad.shape[2:])
     shrinking = _find(sampling, places)
     samples, whole, *geometry = shrinking.columns
@@ -63,10 +67,12 @@ def accumulate_gradients(sampling: Sampling, image: Tensor, field: Tensor, grad:
     cut_off = shrinking._replace(columns=(samples, whole, fraction, inverse))
     for *chunk, share in cut_off.chunks(grad.movedim(1, -1)[shrinking.where]):
         torch.autograd.backward(_filter(sampling, image, shrinking.reach, *chunk), share)
-    torch.autograd.backward(
+    for_image, for_field = torch.autograd.grad(
         [sample(sampling, image, places), *geometry],
+        [image, field],
         [grad.where(~shrinking.where[:, None], 0), fraction.grad, inverse.grad],
     )
+    return for_image + image.grad, for_field
 
 
 def _find(sampling: Sampling, places: Places) -> _Shrinking:

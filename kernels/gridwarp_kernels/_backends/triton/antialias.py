@@ -1,4 +1,7 @@
-"""Antialias: refilter the pixels where a warp shrinks. The reference's module has the formula."""
+"""Antialias: after a plain gather, refilter the pixels where the warp shrinks.
+
+The reference's module of this name has the formula.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +14,7 @@ from gridwarp_kernels import _sampling
 from gridwarp_kernels._backends.triton import filters, settings
 from gridwarp_kernels._backends.triton.coordinates import Place, locate
 from gridwarp_kernels._backends.triton.descriptors import Task
+from gridwarp_kernels._backends.triton.gather import gather
 from gridwarp_kernels._backends.triton.launch import Shape, alike, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, clamp
 from gridwarp_kernels._backends.triton.padding import CONSTANT, fold, is_inside, padding_of
@@ -55,10 +59,11 @@ def _antialias_kernel(
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     """`scale_ptr` is fp64, and `fill_ptr` has the sums' dtype."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
-    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
+    tile = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     out = open_view(tile, 0, out_ptr, INDEX)
     image = open_view(tile, 1, image_ptr, INDEX)
     field = open_view(tile, 2, field_ptr, INDEX)
@@ -182,6 +187,7 @@ def _step(start: Place, end: Place, AXIS: tl.constexpr) -> tl.tensor:
 
 
 def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
+    gather(sampling, tasks)
     for group in alike(
         Task((out, image, settings.field_view(sampling, field)), image.shape[1])
         for image, field, out, _ in tasks

@@ -28,13 +28,27 @@ def locate(
     field: View, tile: Tile, image_sizes: tl.tuple, scale_ptr: tl.tensor, SOURCE: tl.constexpr
 ) -> Place:
     """`scale_ptr` has the coordinates' dtype: a flow's scale, or for a grid 1 to align corners."""
-    RELATIVE: tl.constexpr = SOURCE == "flow" or SOURCE == "coarse"
+    return place_of(
+        read_vector(field, tile, scale_ptr, SOURCE), tile, image_sizes, scale_ptr, SOURCE
+    )
+
+
+@triton.jit
+def read_vector(field: View, tile: Tile, scale_ptr: tl.tensor, SOURCE: tl.constexpr) -> tl.tuple:
+    """The half of `locate` that waits for memory, so a kernel may do it a round early."""
     if SOURCE == "matrix":
-        vector = _project(field, tile.pixel)
+        return _project(field, tile.pixel)
     elif SOURCE == "coarse":
-        vector = _stretch(field, tile)
+        return _stretch(field, tile)
     else:
-        vector = _load_vector(field, tile.pixel, tile.active, scale_ptr.dtype.element_ty)
+        return _load_vector(field, tile.pixel, tile.active, scale_ptr.dtype.element_ty)
+
+
+@triton.jit
+def place_of(
+    vector: tl.tuple, tile: Tile, image_sizes: tl.tuple, scale_ptr: tl.tensor, SOURCE: tl.constexpr
+) -> Place:
+    RELATIVE: tl.constexpr = SOURCE == "flow" or SOURCE == "coarse"
     known = tile.active & _is_known(vector, RELATIVE)
     whole, fraction = (), ()
     for axis in tl.static_range(len(vector)):

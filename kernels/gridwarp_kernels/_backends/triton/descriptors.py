@@ -6,7 +6,9 @@ one whose pixels the task's programs divide among them, a tile each. The host wr
 """
 
 import math
+import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import triton.language as tl
@@ -29,40 +31,63 @@ class Task(NamedTuple):
     channels: int
 
 
-def describe(tasks: Sequence[Task], bases: Sequence[Tensor], block: int) -> tuple[list[int], int]:
-    """The table's numbers, and how many programs of `block` pixels it takes.
+class Layout(NamedTuple):
+    """A tensor without its memory. The offset counts elements from the kernel's pointer."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+_ABSENT = Layout(0, (0,) * 4, (0,) * 4)
+
+
+class Description(NamedTuple):
+    table: tuple[int, ...]
+    programs: int
+    needs_64_bits: bool
+    """Whether an offset within one channel of one image can pass 2³¹. The rest is 64-bit anyway."""
+
+
+def describe(
+    tasks: Sequence[Task], bases: Sequence[Tensor], block: int, rounds: int
+) -> Description:
+    """The table for programs that each do `rounds` blocks of `block` pixels.
 
     Offsets count from `bases`, so a lone task's row depends on its shapes and strides alone.
     """
-    rows: list[int] = []
-    programs = 0
+    table: list[int] = []
+    programs, wide = 0, False
     for tensors, channels in tasks:
-        batch, _, *depth, height, width = tensors[0].shape
-        wide = min(max(_TILE_WIDTH, block // power_of_two(height)), block)
-        wide = min(wide, power_of_two(width))
-        across, down = -(-width // wide), -(-height // (block // wide))
-        rows += (programs, wide.bit_length() - 1, across, down, channels)
-        for tensor, base in zip(tensors, bases, strict=True):
-            rows += [0] * VIEW.value if tensor is None else _view(tensor, base)
-        rows += [0] * VIEW.value * (VIEWS.value - len(tensors))
-        programs += batch * math.prod(depth) * across * down
-    return rows, programs
+        layouts = tuple(map(_layout, tensors, bases))
+        row = _describe_row(layouts, channels, block, rounds)
+        table += (programs, *row.table)
+        programs, wide = programs + row.programs, wide or row.needs_64_bits
+    return Description(tuple(table), programs, wide)
+
+
+def _layout(tensor: Tensor | None, base: Tensor) -> Layout:
+    if tensor is None:
+        return _ABSENT
+    offset = 0 if tensor is base else (tensor.data_ptr() - base.data_ptr()) // tensor.itemsize
+    return Layout(offset, tensor.shape, tensor.stride())
+
+
+@lru_cache(maxsize=256)
+def _describe_row(
+    layouts: tuple[Layout, ...], channels: int, block: int, rounds: int
+) -> Description:
+    batch, _, *depth, height, width = layouts[0].shape
+    wide = max(_TILE_WIDTH, block * rounds // power_of_two(height))
+    wide = min(wide, block, power_of_two(width))
+    across, down = -(-width // wide), -(-height // (block // wide * rounds))
+    row = [wide.bit_length() - 1, across, down, channels]
+    for offset, shape, strides in layouts + (_ABSENT,) * (VIEWS.value - len(layouts)):
+        unused = (0,) * (5 - len(shape))
+        row += offset, *strides[:2], *strides[:1:-1], *unused, *shape[:1:-1], *unused
+    reach = max(sum(map(operator.mul, shape[2:], strides[2:])) for _, shape, strides in layouts)
+    return Description(tuple(row), batch * math.prod(depth) * across * down, reach >= 2**31)
 
 
 def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
-
-
-def _view(tensor: Tensor, base: Tensor) -> tuple[int, ...]:
-    offset = (tensor.data_ptr() - base.data_ptr()) // tensor.element_size()
-    strides, unused = tensor.stride(), (0,) * (5 - tensor.ndim)
-    return offset, *strides[:2], *strides[:1:-1], *unused, *tensor.shape[:1:-1], *unused
-
-
-def needs_64_bits(task: Task) -> bool:
-    """Whether an offset within one channel of one image can pass 2³¹. The rest is 64-bit anyway."""
-    return any(
-        sum(map(int.__mul__, tensor.shape[2:], tensor.stride()[2:])) >= 2**31
-        for tensor in task.tensors
-        if tensor is not None
-    )

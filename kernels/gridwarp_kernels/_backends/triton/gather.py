@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from gridwarp_kernels._backends.triton import settings
-from gridwarp_kernels._backends.triton.coordinates import is_valid, locate
+from gridwarp_kernels._backends.triton.coordinates import is_valid, place_of, read_vector
 from gridwarp_kernels._backends.triton.descriptors import Task
 from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
@@ -25,6 +25,7 @@ from gridwarp_kernels._backends.triton.taps import (
 )
 from gridwarp_kernels._backends.triton.tiles import (
     View,
+    below,
     channel_planes,
     find_tile,
     offset,
@@ -55,41 +56,49 @@ def _gather_kernel(
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     """`fill_ptr` has the sums' dtype, or with COPY the image's."""
-    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
-    out = open_view(tile, 0, out_ptr, INDEX)
-    image = open_view(tile, 1, image_ptr, INDEX)
-    field = open_view(tile, 2, field_ptr, INDEX)
-    mask = open_view(tile, 3, mask_ptr, INDEX)
-
-    place = locate(field, tile, image.sizes, scale_ptr, SOURCE)
-    if mask.sizes[0] > 0:
-        valid = is_valid(place, image.sizes, paddings, SOURCE)
-        tl.store(mask.ptr + offset(mask, tile.pixel), valid.to(tl.uint8), tile.active)
-
     SUMS: tl.constexpr = tl.float32 if COPY else fill_ptr.dtype.element_ty
-    # Bilinear filtering is so cheap that minding the edges would be half of its work.
-    if TAPS == 2 and is_interior(place, image, TAPS):
-        offsets, weights = interior_taps(place, image, TAPS, SUMS)
-        for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-            zeros = (tl.zeros((BLOCK,), SUMS) * minus_zero(SUMS),) * GROUP
-            totals = _blend(zeros, channel_planes(image, channel, GROUP), offsets, weights)
-            store_channels(out, tile, channel, totals)
-    else:
-        taps = find_taps(place, image, paddings, TAPS, SUMS)
-        filled = fill_weight(taps, place.known)
-        for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-            planes, fills = channel_planes(image, channel, GROUP), ()
-            for c in tl.static_range(GROUP):
-                fills += (tl.load(fill_ptr + (channel + c) * fill_stride),)
-            if COPY:
-                values = _pick(planes, taps, fills, filled)
-            else:
-                values = _blend(
-                    _padding(image, taps, fills, filled), planes, taps.offsets, taps.weights
-                )
-            store_channels(out, tile, channel, values)
+    top = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    out = open_view(top, 0, out_ptr, INDEX)
+    image = open_view(top, 1, image_ptr, INDEX)
+    field = open_view(top, 2, field_ptr, INDEX)
+    mask = open_view(top, 3, mask_ptr, INDEX)
+
+    vector = read_vector(field, top, scale_ptr, SOURCE)
+    for row in range(ROUNDS):
+        tile = below(top, row)
+        place = place_of(vector, tile, image.sizes, scale_ptr, SOURCE)
+        if ROUNDS > 1:
+            vector = read_vector(
+                field, below(top, tl.minimum(row + 1, ROUNDS - 1)), scale_ptr, SOURCE
+            )
+        if mask.sizes[0] > 0:
+            valid = is_valid(place, image.sizes, paddings, SOURCE)
+            tl.store(mask.ptr + offset(mask, tile.pixel), valid.to(tl.uint8), tile.active)
+
+        # Bilinear filtering is so cheap that minding the edges would be half of its work.
+        if TAPS == 2 and is_interior(place, image, TAPS):
+            offsets, weights = interior_taps(place, image, TAPS, SUMS)
+            for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+                zeros = (tl.zeros((BLOCK,), SUMS) * minus_zero(SUMS),) * GROUP
+                totals = _blend(zeros, channel_planes(image, channel, GROUP), offsets, weights)
+                store_channels(out, tile, channel, totals)
+        else:
+            taps = find_taps(place, image, paddings, TAPS, SUMS)
+            filled = fill_weight(taps, place.known)
+            for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+                planes, fills = channel_planes(image, channel, GROUP), ()
+                for c in tl.static_range(GROUP):
+                    fills += (tl.load(fill_ptr + (channel + c) * fill_stride),)
+                if COPY:
+                    values = _pick(planes, taps, fills, filled)
+                else:
+                    values = _blend(
+                        _padding(image, taps, fills, filled), planes, taps.offsets, taps.weights
+                    )
+                store_channels(out, tile, channel, values)
 
 
 @triton.jit

@@ -26,6 +26,8 @@ class Shape(NamedTuple):
 
     pixels_per_thread: int
     warps: int = 4
+    rounds: int = 1
+    """How many rows each thread walks down, which spreads the cost of reading the descriptor."""
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -64,23 +66,25 @@ def launch(jitted: Any, tasks: Sequence[Task], shape: Shape, **arguments: Any) -
     """Call `jitted(table_ptr, tasks, *one pointer per view, **arguments)`."""
     first = tasks[0].tensors[0]
     bases = [_base(views, first) for views in zip(*(task.tensors for task in tasks), strict=True)]
-    block = 32 * shape.warps * shape.pixels_per_thread
+    block, rounds = 32 * shape.warps * shape.pixels_per_thread, shape.rounds
     if triton.knobs.runtime.interpret:
         largest = max(task.tensors[0].shape[-2:].numel() for task in tasks)
         block = min(4 * descriptors.power_of_two(largest), _INTERPRETER_BLOCK)
+        rounds = rounds if largest > block else 1
     group, more = channel_groups(tasks[0].channels)
-    rows, programs = descriptors.describe(tasks, bases, block)
+    rows, programs, wide = descriptors.describe(tasks, bases, block, rounds)
     with _running_on(first.device):
         jitted[(programs,)](
-            uploaded(first.device, numbers, tuple(rows), torch.int64),
+            uploaded(first.device, numbers, rows, torch.int64),
             len(tasks),
             *bases,
             **arguments,
             GROUP=group,
             MORE=more,
             AXES=first.ndim - 2,
-            INDEX=tl.int64 if any(map(descriptors.needs_64_bits, tasks)) else tl.int32,
+            INDEX=tl.int64 if wide else tl.int32,
             BLOCK=block,
+            ROUNDS=rounds,
             num_warps=shape.warps,
             num_stages=1,
         )

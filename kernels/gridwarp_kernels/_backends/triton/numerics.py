@@ -19,7 +19,8 @@ def add_tap(totals: tl.tuple, planes: tl.tuple, at: tl.tensor, weight: tl.tensor
     sums = ()
     for c in tl.static_range(len(planes)):
         value = tl.load(planes[c] + at)
-        total = totals[c] + weight * value.to(weight.dtype)
+        # Spelt out, since which product the compiler fused would show in the last bit.
+        total = tl.fma(weight, value.to(weight.dtype), totals[c])
         sums += (tl.where(weight != 0, total, totals[c]) if value.dtype.is_floating() else total,)
     return sums
 

@@ -37,9 +37,10 @@ def _resize_kernel(
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     """The weights' view has one row for each tap, and the sums' dtype."""
-    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
+    tile = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     out = open_view(tile, 0, out_ptr, INDEX)
     image = open_view(tile, 1, image_ptr, INDEX)
     starts = open_view(tile, 2, start_ptr, INDEX)

@@ -14,12 +14,15 @@ import triton.language as tl
 from torch import Tensor
 
 from gridwarp_kernels._backends.triton import settings
-from gridwarp_kernels._backends.triton.coordinates import locate
+from gridwarp_kernels._backends.triton.coordinates import locate, place_of, read_vector
 from gridwarp_kernels._backends.triton.descriptors import Task
 from gridwarp_kernels._backends.triton.launch import alike, groups, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import is_finite
 from gridwarp_kernels._backends.triton.taps import find_taps, slab_offsets, slab_weights, slabs
 from gridwarp_kernels._backends.triton.tiles import (
+    Tile,
+    View,
+    below,
     channel_planes,
     find_tile,
     load_channels,
@@ -52,29 +55,96 @@ def _scatter_kernel(
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     """STAGE is "add", or "measure" and then "count". The exponents are laid out like `out`."""
-    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
-    values = open_view(tile, 0, values_ptr, INDEX)
-    field = open_view(tile, 1, field_ptr, INDEX)
-    out = open_view(tile, 2, out_ptr, INDEX)
-    exponents = open_view(tile, 3, exponent_ptr, INDEX)
+    top = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    values = open_view(top, 0, values_ptr, INDEX)
+    field = open_view(top, 1, field_ptr, INDEX)
+    out = open_view(top, 2, out_ptr, INDEX)
+    exponents = open_view(top, 3, exponent_ptr, INDEX)
 
-    place = locate(field, tile, out.sizes, scale_ptr, SOURCE)
-    taps = find_taps(place, out, paddings, TAPS, SUMS)
-    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-        carried = load_channels(values, tile, channel, GROUP, SUMS)
+    for channel in range(0, top.channels if MORE else GROUP, GROUP):
         planes = channel_planes(out, channel, GROUP)
-        exponent_planes = channel_planes(exponents, channel, GROUP)
-        for slab in range(slabs(TAPS, AXES)):
-            offsets, weights = (
-                slab_offsets(taps.offsets, slab),
-                slab_weights(taps.weights, slab),
+        if STAGE == "add" and TAPS == 2 and ROUNDS > 1:
+            _add_merged(
+                planes, channel, top, values, field, out, scale_ptr, paddings, SOURCE, SUMS, ROUNDS
             )
+        else:
+            exponent_planes = channel_planes(exponents, channel, GROUP)
+            for row in range(ROUNDS):
+                tile = below(top, row)
+                carried = load_channels(values, tile, channel, GROUP, SUMS)
+                taps = find_taps(
+                    locate(field, tile, out.sizes, scale_ptr, SOURCE), out, paddings, TAPS, SUMS
+                )
+                for slab in range(slabs(TAPS, AXES)):
+                    offsets, weights = (
+                        slab_offsets(taps.offsets, slab),
+                        slab_weights(taps.weights, slab),
+                    )
+                    for c in tl.static_range(GROUP):
+                        for k in tl.static_range(len(offsets)):
+                            at, share, lands = offsets[k], weights[k] * carried[c], weights[k] != 0
+                            _land(
+                                planes[c] + at, exponent_planes[c] + at, share, lands, bits, STAGE
+                            )
+
+
+@triton.jit
+def _add_merged(
+    planes: tl.tuple,
+    channel: tl.tensor,
+    top: Tile,
+    values: View,
+    field: View,
+    out: View,
+    scale_ptr: tl.tensor,
+    paddings: tl.tensor,
+    SOURCE: tl.constexpr,
+    SUMS: tl.constexpr,
+    ROUNDS: tl.constexpr,
+) -> None:
+    """Bilinear scatter with about half the atomics, which are what sets its speed.
+
+    Where the field is smooth, a pixel's lower taps are the upper taps of the pixel below it. So
+    each thread holds its lower shares for a round, and adds them to the next upper ones if it can.
+    """
+    GROUP: tl.constexpr = len(planes)
+    PAIRS: tl.constexpr = 2 ** (len(top.pixel) - 1)
+    held_at = (tl.zeros(top.active.shape, out.strides[0].dtype),) * PAIRS
+    held = (tl.zeros(top.active.shape, SUMS),) * (PAIRS * GROUP)
+    vector = read_vector(field, top, scale_ptr, SOURCE)
+    for row in range(ROUNDS):
+        tile = below(top, row)
+        carried = load_channels(values, tile, channel, GROUP, SUMS)
+        taps = find_taps(
+            place_of(vector, tile, out.sizes, scale_ptr, SOURCE), out, paddings, 2, SUMS
+        )
+        vector = read_vector(field, below(top, tl.minimum(row + 1, ROUNDS - 1)), scale_ptr, SOURCE)
+        offsets, weights = slab_offsets(taps.offsets, 0), slab_weights(taps.weights, 0)
+        lower_at, lower = (), ()
+        for pair in tl.static_range(PAIRS):
+            # Taps are numbered x + 2y + 4z.
+            upper_at, upper_weight = offsets[pair + (pair & 2)], weights[pair + (pair & 2)]
+            lower_weight = weights[pair + (pair & 2) + 2]
+            lower_at += (offsets[pair + (pair & 2) + 2],)
+            meets = upper_at == held_at[pair]
             for c in tl.static_range(GROUP):
-                for k in tl.static_range(len(offsets)):
-                    at, share, lands = offsets[k], weights[k] * carried[c], weights[k] != 0
-                    _land(planes[c] + at, exponent_planes[c] + at, share, lands, bits, STAGE)
+                waiting = held[pair * GROUP + c]
+                _add(planes[c] + held_at[pair], tl.where(meets, 0.0, waiting))
+                upper = tl.where(upper_weight != 0, upper_weight * carried[c], 0.0)
+                _add(planes[c] + upper_at, upper + tl.where(meets, waiting, 0.0))
+                lower += (tl.where(lower_weight != 0, lower_weight * carried[c], 0.0),)
+        held_at, held = lower_at, lower
+    for pair in tl.static_range(PAIRS):
+        for c in tl.static_range(GROUP):
+            _add(planes[c] + held_at[pair], held[pair * GROUP + c])
+
+
+@triton.jit
+def _add(out_ptr: tl.tensor, share: tl.tensor) -> None:
+    tl.atomic_add(out_ptr, share, share != 0, sem="relaxed")
 
 
 @triton.jit
@@ -87,7 +157,7 @@ def _land(
     STAGE: tl.constexpr,
 ) -> None:
     if STAGE == "add":
-        tl.atomic_add(out_ptr, share, lands, sem="relaxed")
+        _add(out_ptr, tl.where(lands, share, 0.0))
     elif STAGE == "measure":
         exponent = tl.abs(share).to(tl.float64).to(tl.int64, bitcast=True) >> 52
         tl.atomic_max(exponent_ptr, exponent.to(tl.int32), lands & is_finite(share), sem="relaxed")

@@ -19,7 +19,7 @@ def field_view(sampling: Sampling, field: Tensor) -> Tensor:
 
 
 def shape(sampling: Sampling) -> Shape:
-    return Shape(2 if TAPS[sampling.mode] ** len(sampling.padding) <= 4 else 1)
+    return Shape(1, 4, 8)
 
 
 def placing(sampling: Sampling, field: Tensor, sums: torch.dtype) -> dict[str, Any]:

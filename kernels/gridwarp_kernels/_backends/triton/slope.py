@@ -6,7 +6,12 @@ import triton
 import triton.language as tl
 
 from gridwarp_kernels._backends.triton import filters, settings
-from gridwarp_kernels._backends.triton.coordinates import Place, locate, pixels_per_unit
+from gridwarp_kernels._backends.triton.coordinates import (
+    Place,
+    pixels_per_unit,
+    place_of,
+    read_vector,
+)
 from gridwarp_kernels._backends.triton.descriptors import Task
 from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
 from gridwarp_kernels._backends.triton.padding import BORDER, WRAP, padding_of
@@ -20,6 +25,7 @@ from gridwarp_kernels._backends.triton.taps import (
     slabs,
 )
 from gridwarp_kernels._backends.triton.tiles import (
+    below,
     channel_planes,
     find_tile,
     load_channels,
@@ -49,38 +55,46 @@ def _slope_kernel(
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> None:
     """`fill_ptr` has the sums' dtype."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
-    tile = find_tile(table_ptr, tasks, AXES, BLOCK)
-    grad = open_view(tile, 0, grad_ptr, INDEX)
-    image = open_view(tile, 1, image_ptr, INDEX)
-    field = open_view(tile, 2, field_ptr, INDEX)
-    out = open_view(tile, 3, out_ptr, INDEX)
+    top = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    grad = open_view(top, 0, grad_ptr, INDEX)
+    image = open_view(top, 1, image_ptr, INDEX)
+    field = open_view(top, 2, field_ptr, INDEX)
+    out = open_view(top, 3, out_ptr, INDEX)
 
-    place = locate(field, tile, image.sizes, scale_ptr, SOURCE)
-    taps = find_taps(place, image, paddings, TAPS, SUMS)
-    rates = _rates(place, taps, image.sizes, paddings)
-    along_fill = tl.zeros((BLOCK,), SUMS)
-    totals = [along_fill for _ in tile.pixel]
-    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-        grads = load_channels(grad, tile, channel, GROUP, SUMS)
-        planes = channel_planes(image, channel, GROUP)
-        for slab in range(slabs(TAPS, AXES)):
-            totals = _add_slab(totals, planes, grads, taps, rates, slab)
-        for c in tl.static_range(GROUP):
-            along_fill += grads[c] * tl.load(fill_ptr + (channel + c) * fill_stride)
+    vector = read_vector(field, top, scale_ptr, SOURCE)
+    for row in range(ROUNDS):
+        tile = below(top, row)
+        place = place_of(vector, tile, image.sizes, scale_ptr, SOURCE)
+        if ROUNDS > 1:
+            vector = read_vector(
+                field, below(top, tl.minimum(row + 1, ROUNDS - 1)), scale_ptr, SOURCE
+            )
+        taps = find_taps(place, image, paddings, TAPS, SUMS)
+        rates = _rates(place, taps, image.sizes, paddings)
+        along_fill = tl.zeros((BLOCK,), SUMS)
+        totals = [along_fill for _ in tile.pixel]
+        for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+            grads = load_channels(grad, tile, channel, GROUP, SUMS)
+            planes = channel_planes(image, channel, GROUP)
+            for slab in range(slabs(TAPS, AXES)):
+                totals = _add_slab(totals, planes, grads, taps, rates, slab)
+            for c in tl.static_range(GROUP):
+                along_fill += grads[c] * tl.load(fill_ptr + (channel + c) * fill_stride)
 
-    gradient = ()
-    for axis in tl.static_range(AXES):
-        fill_rate = rates.beyond[axis]
-        for other in tl.static_range(AXES):
-            if other != axis:
-                fill_rate *= 1 - taps.beyond[other]
-        total = totals[axis] + tl.where(fill_rate != 0, fill_rate * along_fill, 0.0)
-        total *= pixels_per_unit(image.sizes, scale_ptr, axis, SOURCE).to(SUMS)
-        gradient += (tl.where(place.known, total, 0.0),)
-    store_channels(out, tile, 0, gradient)
+        gradient = ()
+        for axis in tl.static_range(AXES):
+            fill_rate = rates.beyond[axis]
+            for other in tl.static_range(AXES):
+                if other != axis:
+                    fill_rate *= 1 - taps.beyond[other]
+            total = totals[axis] + tl.where(fill_rate != 0, fill_rate * along_fill, 0.0)
+            total *= pixels_per_unit(image.sizes, scale_ptr, axis, SOURCE).to(SUMS)
+            gradient += (tl.where(place.known, total, 0.0),)
+        store_channels(out, tile, 0, gradient)
 
 
 @triton.jit

@@ -31,9 +31,13 @@ class View(NamedTuple):
 
 @triton.jit
 def find_tile(
-    table_ptr: tl.tensor, tasks: tl.tensor, AXES: tl.constexpr, BLOCK: tl.constexpr
+    table_ptr: tl.tensor,
+    tasks: tl.tensor,
+    AXES: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ROUNDS: tl.constexpr,
 ) -> Tile:
-    """This program's pixels."""
+    """This program's pixels in its first round. The rows below each are for the later ones."""
     program = tl.program_id(0)
     low, high = tasks * 0, tasks
     while high - low > 1:
@@ -50,7 +54,7 @@ def find_tile(
     lane = tl.arange(0, BLOCK)
     x = ((number % across).to(tl.int32) << shift) + (lane & (1 << shift) - 1)
     number = number // across
-    y = (number % down).to(tl.int32) * (BLOCK >> shift) + (lane >> shift)
+    y = ((number % down).to(tl.int32) * (BLOCK >> shift) + (lane >> shift)) * ROUNDS
     sample = (number // down).to(tl.int32)
     pixel = (x, y)
     if AXES == 3:
@@ -59,6 +63,13 @@ def find_tile(
     active = (x < sizes[0]) & (y < sizes[1])
     channels = tl.load(row_ptr + 4).to(tl.int32)
     return Tile(row_ptr, sample, pixel, sizes, active, channels)
+
+
+@triton.jit
+def below(tile: Tile, rows: tl.tensor) -> Tile:
+    y = tile.pixel[1] + rows
+    pixel, active = tile.pixel[:1] + (y,) + tile.pixel[2:], tile.active & (y < tile.sizes[1])
+    return Tile(tile.row_ptr, tile.sample, pixel, tile.sizes, active, tile.channels)
 
 
 @triton.jit

@@ -1,0 +1,79 @@
+"""Makes a function a `torch.library` op, and an op differentiable."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_LIBRARY = torch.library.Library("gridwarp", "DEF")  # type: ignore[no-untyped-call]
+
+
+def op(fake: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Register `gridwarp::<name>`, whose tensors all lead with N, with its fake and batch rule.
+
+    `torch.library.custom_op` would do, but its layers of Python cost more than a small warp.
+    """
+
+    def register(function: Callable[P, R]) -> Callable[P, R]:
+        name = f"gridwarp::{function.__name__}"
+        schema = torch.library.infer_schema(function, mutates_args=())
+        # Tables cached on the device would count as leaks in torch.compile's CUDA graphs.
+        tags = torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe
+        torch.library.define(name, schema, lib=_LIBRARY, tags=tags)
+        torch.library.impl(name, "default", function, lib=_LIBRARY)
+        torch.library.register_fake(name, fake, lib=_LIBRARY)
+        registered: Callable[P, R] = getattr(torch.ops.gridwarp, function.__name__).default
+        torch.library.register_vmap(name, _batch_rule(registered), lib=_LIBRARY)
+        return registered
+
+    return register
+
+
+def differentiable(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, which is skipped for plain `forward` when no derivative can be asked for.
+
+    Ops get their derivatives this way because `register_autograd` fails under `torch.func.grad`
+    and makes `jvp` return zeros.
+    """
+    # `apply` would work this out again on every call.
+    function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
+
+    def call(*inputs: Any) -> Any:
+        # Under vmap, a tensor does not show that an outer grad is tracking it.
+        tracked = torch._C._are_functorch_transforms_active() or any(map(_is_tracked, inputs))
+        return (function.apply if tracked else function.forward)(*inputs)
+
+    return call
+
+
+def _is_tracked(value: object) -> bool:
+    return isinstance(value, Tensor) and (
+        value.requires_grad or forward_ad.unpack_dual(value).tangent is not None
+    )
+
+
+def _batch_rule(op: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
+    """Fold the mapped axis into N."""
+
+    def rule(info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+        stacked = [
+            value if not isinstance(value, Tensor) else _stack(value, dim, info.batch_size)
+            for value, dim in zip(arguments, in_dims, strict=True)
+        ]
+        results = op(*(v.flatten(0, 1) if isinstance(v, Tensor) else v for v in stacked))
+        batches = stacked[0].shape[:2]
+        if isinstance(results, Tensor):
+            return results.unflatten(0, batches), 0
+        return tuple(result.unflatten(0, batches) for result in results), (0,) * len(results)
+
+    return rule
+
+
+def _stack(tensor: Tensor, dim: int | None, count: int) -> Tensor:
+    return tensor.expand(count, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
