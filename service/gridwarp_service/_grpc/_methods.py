@@ -15,7 +15,7 @@ from gridwarp._grpc import replies, requests
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp_service._grpc import _payloads
 from gridwarp_service._ops import BACKWARD, OPS, Op
-from gridwarp_service._pipeline import Reply
+from gridwarp_service._reply import Reply
 from gridwarp_service._request import Request
 from gridwarp_service._service import Service
 
