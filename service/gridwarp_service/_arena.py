@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gridwarp._errors import OverloadedError, TooLargeError
+from gridwarp_service._budget import Budget, Claim, full, never_fits
 from gridwarp_service._protocol import ArrayRef
 
 _PAGE = mmap.PAGESIZE
@@ -82,6 +82,7 @@ class Arena:
         self.size = size // _PAGE * _PAGE
         self.resident = min(resident, self.size // 4) // _PAGE * _PAGE
         self.shelf = shelf // _PAGE * _PAGE
+        self.budget = Budget(self.size)
         # The unused page after the resident ones keeps any array from being half pinned, which
         # CUDA's copies do not accept.
         end = self.size + _PAGE
@@ -102,8 +103,10 @@ class Arena:
         """
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         self.check_fits(nbytes)
-        if (root := self._allocate(self._requests, nbytes)) is None:
-            raise OverloadedError("Requests in flight fill `memory_bytes`. Try again shortly.")
+        claim = self.budget.claim(_whole_pages(nbytes))
+        if (root := self._allocate(self._requests, nbytes, claim)) is None:
+            claim.release()
+            raise full()
         return root.view(dtype).reshape(shape)
 
     def empty_on_shelf(self, nbytes: int) -> NDArray[np.uint8] | None:
@@ -113,10 +116,7 @@ class Arena:
     def check_fits(self, nbytes: int) -> None:
         """Refuse for good what no amount of waiting would make room for."""
         if nbytes > (largest := self.size - self.resident):
-            raise TooLargeError(
-                f"The request needs {nbytes:,} bytes of memory, and `memory_bytes` leaves one "
-                f"request {largest:,}. Send less at a time."
-            )
+            raise never_fits(nbytes, largest)
 
     def lend(self, array: NDArray[Any]) -> memoryview:
         """A dense array's bytes, as a view that does not keep them from being reused."""
@@ -135,26 +135,34 @@ class Arena:
 
     @property
     def in_use(self) -> int:
-        """The bytes that requests hold."""
-        return self.size - self._requests.free_bytes
+        """The bytes that requests hold, here and elsewhere."""
+        return self.budget.in_use
 
     @property
     def on_shelf(self) -> int:
         """The bytes that stored fields hold."""
         return self.shelf - self._shelf.free_bytes
 
-    def _allocate(self, space: _Space, nbytes: int) -> NDArray[np.uint8] | None:
-        if (taken := space.take(-(-max(nbytes, 1) // _PAGE) * _PAGE)) is None:
+    def _allocate(
+        self, space: _Space, nbytes: int, claim: Claim | None = None
+    ) -> NDArray[np.uint8] | None:
+        if (taken := space.take(_whole_pages(nbytes))) is None:
             return None
         # NumPy makes this array the base of every view that derives from it.
         root = np.frombuffer(self._memory, np.uint8, nbytes, taken[0])
-        weakref.finalize(root, self._give_back, space, *taken).atexit = False
+        weakref.finalize(root, self._give_back, space, *taken, claim).atexit = False
         return root
 
-    def _give_back(self, space: _Space, start: int, stop: int) -> None:
+    def _give_back(self, space: _Space, start: int, stop: int, claim: Claim | None) -> None:
         if start > self.resident and hasattr(mmap, "MADV_REMOVE"):
             self._memory.madvise(mmap.MADV_REMOVE, start, stop - start)
         space.give_back(start, stop)
+        if claim:
+            claim.release()
+
+
+def _whole_pages(nbytes: int) -> int:
+    return -(-max(nbytes, 1) // _PAGE) * _PAGE
 
 
 def _anonymous_file() -> int:

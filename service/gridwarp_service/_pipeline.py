@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gridwarp._schemas import FieldOptions, FlowViewOptions
+from gridwarp_service._admission import Admission
 from gridwarp_service._arena import Arena
 from gridwarp_service._fields import FieldStore, identify
 from gridwarp_service._formats import flow_view, probe_field, reply_headers
@@ -36,15 +37,21 @@ class Pipeline:
     """
 
     def __init__(
-        self, settings: Settings, arena: Arena, scheduler: Scheduler, codecs: Executor
+        self,
+        settings: Settings,
+        arena: Arena,
+        admission: Admission,
+        scheduler: Scheduler,
+        codecs: Executor,
     ) -> None:
         self.fields = FieldStore(arena)
         self._settings = settings
         self._arena = arena
+        self._admission = admission
         self._scheduler = scheduler
         self._codecs = codecs
 
-    async def run(self, request: Request, *, zip: bool = False) -> Reply:
+    async def run(self, request: Request, *, zip: bool = False, copies: int = 0) -> Reply:
         """Run an op or its backward. With `zip`, several images' files are packed into one."""
         began = time.perf_counter()
         job, orders = await self._in_thread(self._prepare, request)

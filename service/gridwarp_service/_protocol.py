@@ -60,6 +60,8 @@ class Ready(NamedTuple):
 class Outcome(NamedTuple):
     batch_size: int
     error: GridwarpError | None = None
+    device_bytes: int = 0
+    """The GPU memory that the worker holds after the batch."""
 
 
 def pack(message: object) -> bytes:

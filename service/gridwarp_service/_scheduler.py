@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -61,6 +61,8 @@ class Scheduler:
         self._retries: deque[Ticket] = deque()
         self._arrival = asyncio.Event()
         self._is_open = True
+        self.on_batch: Callable[[int], object] = lambda size: None
+        """Told the number of jobs in each batch that leaves."""
 
     @property
     def queued(self) -> int:
@@ -83,8 +85,10 @@ class Scheduler:
         """Wait for work: one retried job alone, or new jobs up to the byte limit."""
         while True:
             if take_retries and self._retries:
+                self.on_batch(1)
                 return [self._retries.popleft()]
             if batch := self._take_waiting():
+                self.on_batch(len(batch))
                 return batch
             self._arrival.clear()
             await self._arrival.wait()

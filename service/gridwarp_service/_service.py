@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import platform
+import re
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from typing import Any
 
+from gridwarp_service._admission import Admission
 from gridwarp_service._arena import Arena
 from gridwarp_service._ops import OPS
 from gridwarp_service._pipeline import Pipeline
@@ -15,6 +17,8 @@ from gridwarp_service._protocol import WorkerConfig
 from gridwarp_service._scheduler import Scheduler
 from gridwarp_service._settings import Settings
 from gridwarp_service._supervisor import Supervisor
+
+_LIMIT_NAME = r"^max_|^memory_|_seconds$"
 
 
 class Service:
@@ -25,12 +29,13 @@ class Service:
         self.arena = Arena(
             settings.memory_bytes, settings.resident_bytes, settings.max_field_store_bytes
         )
-        self._scheduler = Scheduler(settings.max_batch_bytes)
+        self.admission = Admission(settings, self.arena)
+        self.scheduler = Scheduler(settings.max_batch_bytes)
         self._codecs = ThreadPoolExecutor(settings.threads, thread_name_prefix="codec")
-        self.pipeline = Pipeline(settings, self.arena, self._scheduler, self._codecs)
+        self.pipeline = Pipeline(settings, self.arena, self.admission, self.scheduler, self._codecs)
         self._versions = _installed_versions()
-        self._supervisors = [
-            Supervisor(self._configure(device), self._scheduler, self._follow_workers)
+        self.supervisors = [
+            Supervisor(self._configure(device), self.scheduler, self._follow_workers)
             for device in devices
         ]
 
@@ -38,31 +43,34 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """Keep the workers alive for the length of the block. Jobs may queue while they start."""
         try:
-            for supervisor in self._supervisors:
+            for supervisor in self.supervisors:
                 supervisor.start()
             yield
         finally:
-            await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors))
-            self._scheduler.close()
+            await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors))
+            self.scheduler.close()
             self._codecs.shutdown(wait=False, cancel_futures=True)
 
     async def wait_until_started(self) -> None:
         """Return once every device has had a worker, or raise the first `StartupError`."""
-        await asyncio.gather(*(supervisor.started() for supervisor in self._supervisors))
+        await asyncio.gather(*(supervisor.started() for supervisor in self.supervisors))
 
     @property
     def is_ready(self) -> bool:
-        """Whether every device has passed its start-up check, and some worker is serving now."""
-        all_checked = all(supervisor.report for supervisor in self._supervisors)
-        return all_checked and any(supervisor.state == "ready" for supervisor in self._supervisors)
+        """Whether every device has passed its check, some worker serves, and none is leaving."""
+        if self.admission.is_draining:
+            return False
+        all_checked = all(supervisor.report for supervisor in self.supervisors)
+        return all_checked and any(supervisor.state == "ready" for supervisor in self.supervisors)
 
     def describe(self) -> dict[str, Any]:
         """Devices, backends, load, limits and versions."""
-        limits = {name for name in Settings.model_fields if name.startswith(("max_", "memory_"))}
+        limits = {name for name in Settings.model_fields if re.search(_LIMIT_NAME, name)}
         return {
             "ops": list(OPS),
-            "workers": [supervisor.describe() for supervisor in self._supervisors],
-            "queued_jobs": self._scheduler.queued,
+            "workers": [supervisor.describe() for supervisor in self.supervisors],
+            "requests": self.admission.count,
+            "queued_jobs": self.scheduler.queued,
             "bytes_in_flight": self.arena.in_use,
             "stored_fields": {"count": len(self.pipeline.fields), "bytes": self.arena.on_shelf},
             "limits": self.settings.model_dump(include=limits),
@@ -80,10 +88,10 @@ class Service:
         )
 
     def _follow_workers(self) -> None:
-        if all(supervisor.state == "failed" for supervisor in self._supervisors):
-            self._scheduler.close()
+        if all(supervisor.state == "failed" for supervisor in self.supervisors):
+            self.scheduler.close()
         else:
-            self._scheduler.open()
+            self.scheduler.open()
 
 
 def _installed_versions() -> dict[str, str]:

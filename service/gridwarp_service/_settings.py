@@ -1,16 +1,17 @@
 """What an operator can set, by argument or by `GRIDWARP_*` variable."""
 
-import os
 import re
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import ByteSize, Field, PositiveInt, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gridwarp._errors import ServerError
+from gridwarp_service._host import usable_cores, usable_memory
 from gridwarp_service._protocol import Backend
 
 _MIB, _GIB = 2**20, 2**30
+_Seconds = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class StartupError(ServerError):
@@ -19,18 +20,21 @@ class StartupError(ServerError):
     code = "startup_failed"
 
 
-def _usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+def _spare_memory() -> int:
+    """What is left once the front and a worker have loaded their libraries."""
+    return max(usable_memory() - _GIB, 128 * _MIB)
 
 
-def _half_of_memory() -> ByteSize:
-    return ByteSize(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2)
+def _default_budget() -> ByteSize:
+    return ByteSize(_spare_memory() // 2)
+
+
+def _default_field_store() -> ByteSize:
+    return ByteSize(min(_spare_memory() // 8, _GIB))
 
 
 class Settings(BaseSettings):
-    """The service's settings; docs/server.md describes each."""
+    """The service's settings; docs/server.md and docs/limits.md describe each."""
 
     model_config = SettingsConfigDict(env_prefix="GRIDWARP_", env_ignore_empty=True, frozen=True)
 
@@ -39,17 +43,26 @@ class Settings(BaseSettings):
     grpc_port: int = Field(50051, ge=0, le=65535)
     device: str = "auto"
     backend: Backend = "auto"
-    threads: PositiveInt = Field(default_factory=_usable_cores)
+    threads: PositiveInt = Field(default_factory=usable_cores)
 
     max_body_bytes: ByteSize = Field(ByteSize(_GIB), gt=0)
     max_parts: PositiveInt = 256
+    max_option_bytes: ByteSize = Field(ByteSize(16_384), gt=0)
+    max_requests: PositiveInt = 512
     max_pixels: PositiveInt = 256_000_000
     max_array_bytes: ByteSize = Field(ByteSize(4 * _GIB), gt=0)
     max_batch_bytes: ByteSize = Field(ByteSize(256 * _MIB), gt=0)
-    memory_bytes: ByteSize = Field(default_factory=_half_of_memory, ge=_MIB)
+    memory_bytes: ByteSize = Field(default_factory=_default_budget, ge=_MIB)
     resident_bytes: ByteSize = ByteSize(512 * _MIB)
-    max_field_store_bytes: ByteSize = ByteSize(_GIB)
+    max_field_store_bytes: ByteSize = Field(default_factory=_default_field_store)
     max_field_device_bytes: ByteSize = ByteSize(512 * _MIB)
+
+    upload_timeout_seconds: _Seconds = 120
+    request_timeout_seconds: _Seconds = 600
+    download_timeout_seconds: _Seconds = 120
+    batch_timeout_seconds: _Seconds = 120
+    stall_timeout_seconds: _Seconds = 15
+    drain_seconds: float = Field(30, ge=0, le=1e6)
 
     @field_validator("device")
     @classmethod

@@ -44,7 +44,8 @@ class Supervisor:
         self.state: State = "starting"
         self.report: Ready | None = None
         self._pid: int | None = None
-        self._restarts = 0
+        self.restarts = 0
+        self.device_bytes = 0
         self._config = config
         self._scheduler = scheduler
         self._on_change = on_change
@@ -76,7 +77,7 @@ class Supervisor:
             **(self.report._asdict() if self.report else dict.fromkeys(Ready._fields)),
             "fallback_reason": self._fallback_reason,
             "pid": self._pid,
-            "restarts": self._restarts,
+            "restarts": self.restarts,
             "running_jobs": sum(len(lane.batch) for lane in self._lanes),
         }
 
@@ -97,7 +98,7 @@ class Supervisor:
                 logger.error("%s Trying again in %g s.", error.detail, backoff)
                 await asyncio.sleep(backoff)
                 backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
-            self._restarts += 1
+            self.restarts += 1
 
     def _fall_back(self, reason: str) -> None:
         # The next try is a new process, since a bad kernel may have crashed or poisoned this one.

@@ -11,9 +11,9 @@ from starlette.requests import ClientDisconnect
 from gridwarp._errors import InvalidInputError, RequestError, TooLargeError, UnsupportedFormatError
 from gridwarp_service._arena import Arena
 from gridwarp_service._ops import Form
+from gridwarp_service._rest._presence import client_left
 from gridwarp_service._settings import Settings
 
-_MAX_OPTION_BYTES = 16_384
 # An npy file aligns its values to 64 bytes from its start, so kernels can read them in place.
 _ALIGNMENT = 64
 _FIRST_BLOCK_BYTES = 2**20
@@ -36,7 +36,7 @@ async def read_form(http: fastapi.Request, form: Form, arena: Arena, limits: Set
     _check_length(declared, limits)
 
     capacity = declared + _ALIGNMENT * limits.max_parts if declared else _FIRST_BLOCK_BYTES
-    reader = _Reader(form, _Files(arena, capacity), limits.max_parts)
+    reader = _Reader(form, _Files(arena, capacity), limits)
     received = 0
     try:
         parser = reader.parser(boundary)
@@ -47,7 +47,7 @@ async def read_form(http: fastapi.Request, form: Form, arena: Arena, limits: Set
     except FormParserError as error:
         raise _malformed(str(error)) from None
     except ClientDisconnect:
-        raise _malformed("the client left") from None
+        raise client_left() from None
     if not reader.is_complete:
         raise _malformed("it ends before its closing boundary")
     return Filled(reader.parts, reader.options)
@@ -84,13 +84,14 @@ class _Files:
 class _Reader:
     """Sorts the parser's events into files and options. A part's name decides which it is."""
 
-    def __init__(self, form: Form, files: _Files, max_parts: int) -> None:
+    def __init__(self, form: Form, files: _Files, limits: Settings) -> None:
         self.parts: dict[str, list[memoryview]] = defaultdict(list)
         self.options: dict[str, str] = {}
         self.is_complete = False
         self._form = form
         self._files = files
-        self._max_parts = max_parts
+        self._max_parts = limits.max_parts
+        self._max_option_bytes = limits.max_option_bytes
         self._count = 0
         self._name = ""
         self._is_unchosen = False
@@ -140,8 +141,9 @@ class _Reader:
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
         if self._name in self._form.parts:
             self._files.write(memoryview(data)[start:end])
-        elif len(self._text) + end - start > _MAX_OPTION_BYTES:
-            raise TooLargeError(f"`{self._name}` is over {_MAX_OPTION_BYTES:,} bytes. Shorten it.")
+        elif len(self._text) + end - start > self._max_option_bytes:
+            limit = f"`max_option_bytes`, {self._max_option_bytes:,} bytes"
+            raise TooLargeError(f"`{self._name}` is longer than {limit}. Shorten it.")
         else:
             self._on_text(data, start, end)
 
