@@ -20,7 +20,8 @@ import torch
 from benchmarks.cpu_cases import CASES, Race
 
 MIN_ROUNDS = 5
-WARM_UPS = 2
+# torch's threads spin for some milliseconds after an op, and take cores from whoever comes next.
+WARM_UP_SECONDS = 0.03
 
 
 def medians(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
@@ -29,8 +30,8 @@ def medians(calls: Sequence[Callable[[], object]], seconds: float) -> list[float
     deadline = time.perf_counter() + seconds
     while len(times[0]) < MIN_ROUNDS or time.perf_counter() < deadline:
         for call, taken in zip(calls, times, strict=True):
-            # Untimed: the last contender's threads may still spin, and its heap needs regrowing.
-            for _ in range(WARM_UPS):
+            warm = time.perf_counter() + WARM_UP_SECONDS
+            while time.perf_counter() < warm:
                 call()
             start = time.perf_counter()
             call()

@@ -139,10 +139,10 @@ def coarse_warp() -> Race:
     return Race(partial(gk.warp, image, flow, flow_resize="keep"), [peer], 1e-3)
 
 
-def antialiased_warp(factor: int = 4) -> Race:
+def antialiased_warp(tilt: float = 0, factor: int = 4) -> Race:
     image, (height, width) = as_tensor(photo(UHD)), UHD
     size = height // factor, width // factor
-    turn = np.vstack([cv2.getRotationMatrix2D((width / 2, height / 2), 5, 1), [0, 0, 1]])
+    turn = np.vstack([cv2.getRotationMatrix2D((width / 2, height / 2), 5, 1), [0, tilt, 1]])
     centre = (factor - 1) / 2
     enlarge = np.array([[factor, 0, centre], [0, factor, centre], [0, 0, 1]])
     transform = partial(gk.transform, image, inverse=True)
@@ -247,6 +247,7 @@ CASES: dict[str, Callable[[], Race]] = {
     "grid_sample 128³ fp32 trilinear": grid_sample_volume,
     "warp 1080p planar fp32, flow of 1/8 the size": coarse_warp,
     "transform 4K RGB8, antialiased 4× shrink": antialiased_warp,
+    "transform 4K RGB8, antialiased 4× shrink in perspective": partial(antialiased_warp, 2e-5),
     "splat 1080p planar fp32 average": splat,
     "resize 4K to 720p RGB8 bicubic": partial(shrink, np.uint8),
     "resize 4K to 720p RGB fp32 bicubic": partial(shrink, np.float32),

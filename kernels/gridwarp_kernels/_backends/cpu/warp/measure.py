@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import when
+from gridwarp_kernels._backends.cpu.simd.control import Variable, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, call, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Array
+from gridwarp_kernels._backends.cpu.simd.memory import Array, load
 from gridwarp_kernels._backends.cpu.simd.values import (
     Value,
     clamp,
@@ -41,6 +41,7 @@ MAX_TAPS = math.ceil(2 * math.sqrt(2) * MAX_RADIUS)
 class Measuring(NamedTuple):
     radius: int
     values: torch.dtype
+    matrix: bool
 
 
 class Footprints:
@@ -56,7 +57,8 @@ class Footprints:
         self.count = [Array(next(slots), torch.int32) for _ in range(2)]
         # From the position to the first tap.
         self.distance = [Array(next(slots), buffers.values.dtype) for _ in range(2)]
-        self.xx, self.xy, self.yy = (Array(next(slots), buffers.values.dtype) for _ in range(3))
+        # The entries xx, xy and yy.
+        self.inverse = [Array(next(slots), buffers.values.dtype) for _ in range(3)]
         # Scratch memory in which to locate the span's own row and its two neighbours.
         start = next(slots)
         self.rows = [start + k * Buffers.HEAD for k in range(3)]
@@ -74,44 +76,28 @@ class _Places(NamedTuple):
         return cls(whole, fraction, exists & (whole[0] != UNKNOWN))
 
 
-@kernel
-def measure(variant: Measuring, address: Value, scratch: Value) -> None:
-    job, axes = read_job(address, 2)
-    (x, y), span, dtype = axes, Span.read(scratch), variant.values
-    buffers = Buffers(scratch, job, dtype)
-    footprints = Footprints(buffers)
-    above, level, below = footprints.rows
-    has_above, has_below = span.y > 0, span.y < y.out_size - 1
+class _Shape:
+    """The footprints of a vector of pixels, wherever those lie."""
 
-    lead = minimum(span.x, 1)
-    length = minimum(span.length + 1, x.out_size - span.x) + lead
-    span._replace(length=length, field=span.field - lead * x.field_step, x=span.x - lead).write(
-        level
-    )
-    call(job.locate, address, level)
-    for row, exists, step in ((above, has_above, -1), (below, has_below, 1)):
-        with when(exists):
-            span._replace(field=span.field + step * y.field_step, y=span.y + step).write(row)
-            call(job.locate, address, row)
+    def __init__(self, variant: Measuring) -> None:
+        self._variant = variant
+        zero = constant(0, variant.values, LANES)
+        self.shrinks = Variable(zero != 0)
+        self.inverse = [Variable(zero) for _ in range(3)]
+        # How far the footprint extends along x and y.
+        self.reach = [Variable(zero) for _ in range(2)]
 
-    for i in span.vectors():
-        column = span.pixels(i)[0]
-        here = _Places.read(level, job, i + lead, span.holds(i))
-        left = _Places.read(level, job, i + lead - 1, column > 0)
-        right = _Places.read(level, job, i + lead + 1, column < (x.out_size - 1).to(torch.int32))
-        up, down = _Places.read(above, job, i, has_above), _Places.read(below, job, i, has_below)
-        (ux, vx), (uy, vy) = _shorter_step(left, here, right), _shorter_step(up, here, down)
-
+    def update(self, along_x: Sequence[Value], along_y: Sequence[Value]) -> None:
+        (ux, vx), (uy, vy), (radius, dtype, _) = along_x, along_y, self._variant
         # J·Jᵀ is mean·I + [[skew, shear], [shear, -skew]], with eigenvalues mean ± spread.
         xx, yy, shear = ux * ux + uy * uy, vx * vx + vy * vy, ux * vx + uy * vy
         mean = (xx + yy) * 0.5
         skew = xx - mean
         spread = (skew * skew + shear * shear + 1e-12 * (mean + 1) * (mean + 1)).sqrt()
-        shrinks = here.known & (mean + spread > LEAST_SHRINK**2)
-        footprints.count[0][i] = constant(0, torch.int32, LANES)
+        self.shrinks.value = mean + spread > LEAST_SHRINK**2
 
-        with when(shrinks.any()):
-            most = (MAX_RADIUS / variant.radius) ** 2
+        with when(self.shrinks.value.any()):
+            most = (MAX_RADIUS / radius) ** 2
             major, minor = (
                 where(value > LEAST_SHRINK**2, clamp(value, 1, most), 1).to(dtype).sqrt()
                 for value in (mean + spread, mean - spread)
@@ -120,23 +106,68 @@ def measure(variant: Measuring, address: Value, scratch: Value) -> None:
             middle, tilt = (major + minor) * 0.5, (major - minor) / (2 * spread)
             sxx, sxy, syy = middle + tilt * skew, tilt * shear, middle - tilt * skew
             shrinkage = constant(1, dtype) / (major * minor)
-            footprints.xx[i] = syy * shrinkage
-            footprints.xy[i] = 0 - sxy * shrinkage
-            footprints.yy[i] = sxx * shrinkage
+            for entry, cofactor in zip(self.inverse, (syy, 0 - sxy, sxx), strict=True):
+                entry.value = cofactor * shrinkage
+            for reach, diagonal in zip(self.reach, (sxx, syy), strict=True):
+                reach.value = (diagonal + abs(sxy)) * radius
 
+
+@kernel
+def measure(variant: Measuring, address: Value, scratch: Value) -> None:
+    job, axes = read_job(address, 2)
+    (x, y), span = axes, Span.read(scratch)
+    buffers, shape = Buffers(scratch, job, variant.values), _Shape(variant)
+    footprints = Footprints(buffers)
+    above, level, below = footprints.rows
+    has_above, has_below = span.y > 0, span.y < y.out_size - 1
+    # An affine warp has one Jacobian, so its first vector speaks for the span.
+    affine = _is_affine(job, span) if variant.matrix else constant(0, torch.bool)
+    measured = span._replace(length=where(affine, minimum(span.length, LANES), span.length))
+
+    lead = minimum(span.x, 1)
+    length = minimum(measured.length + 1, x.out_size - span.x) + lead
+    span._replace(length=length, field=span.field - lead * x.field_step, x=span.x - lead).write(
+        level
+    )
+    call(job.locate, address, level)
+    for row, exists, step in ((above, has_above, -1), (below, has_below, 1)):
+        with when(exists):
+            measured._replace(field=span.field + step * y.field_step, y=span.y + step).write(row)
+            call(job.locate, address, row)
+
+    for i in span.vectors():
+        with when(i < measured.length):
+            column, last = span.pixels(i)[0], (x.out_size - 1).to(torch.int32)
+            here = _Places.read(level, job, i + lead, span.holds(i))
+            left = _Places.read(level, job, i + lead - 1, column > 0)
+            right = _Places.read(level, job, i + lead + 1, column < last)
+            up = _Places.read(above, job, i, has_above)
+            down = _Places.read(below, job, i, has_below)
+            shape.update(_shorter_step(left, here, right), _shorter_step(up, here, down))
+
+        shrinks = shape.shrinks.value & span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
+        footprints.count[0][i] = constant(0, torch.int32, LANES)
+        with when(shrinks.any()):
+            for entry, array in zip(shape.inverse, footprints.inverse, strict=True):
+                array[i] = entry.value
             firsts, counts = [], []
-            for k, diagonal in enumerate((sxx, syy)):
-                fraction, half = here.fraction[k].to(dtype), (diagonal + abs(sxy)) * variant.radius
-                start, end = ((fraction + side).floor() for side in (0 - half, half))
-                firsts.append(here.whole[k] + clamp(start + 1, -MAX_TAPS, 0).to(torch.int32))
-                counts.append(clamp(end - start, 1, MAX_TAPS).to(torch.int32))
-                footprints.distance[k][i] = start + 1 - fraction
+            for k, reach in enumerate(shape.reach):
+                fraction = buffers.fraction[k][i]
+                start, end = (fraction - reach.value).floor() + 1, (fraction + reach.value).floor()
+                firsts.append(buffers.whole[k][i] + clamp(start, -MAX_TAPS, 1).to(torch.int32))
+                counts.append(clamp(end - start + 1, 1, MAX_TAPS).to(torch.int32))
+                footprints.distance[k][i] = start - fraction
             shrinks &= ~is_blank(firsts, counts, axes)
             # The plain filter takes no trouble over unknown positions.
             buffers.whole[0][i] = where(shrinks, UNKNOWN, buffers.whole[0][i])
             for k in range(2):
                 footprints.first[k][i] = where(shrinks, firsts[k], 0)
                 footprints.count[k][i] = where(shrinks, counts[k], 0)
+
+
+def _is_affine(job: Job[Value], span: Span) -> Value:
+    row = span.field + 2 * job.matrix_row
+    return (load(row, torch.float64) == 0) & (load(row + job.field_component, torch.float64) == 0)
 
 
 def _shorter_step(before: _Places, here: _Places, after: _Places) -> Sequence[Value]:

@@ -115,7 +115,7 @@ def antialiasing(setting: Setting) -> Program:
     filters = _filters(filtering, image)
     stages = [
         _locate(setting, sums),
-        measure(Measuring(filtering.taps // 2, sums)),
+        measure(Measuring(filtering.taps // 2, sums, sampling.source == "matrix")),
         *filters,
         refilter(Refiltering(filtering, _group(setting.channels), (image.together or 1) > 1)),
         write(_transfer(out, sums)),

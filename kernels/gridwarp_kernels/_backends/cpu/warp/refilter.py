@@ -136,7 +136,7 @@ class _Weights:
     ) -> None:
         self._mode, self._dtype = filtering.mode, filtering.values
         self._width, self._height = width, height
-        self._inverse = footprints.xx[i], footprints.xy[i], footprints.yy[i]
+        self._inverse = [entry[i] for entry in footprints.inverse]
         self._corner = [distance[i] for distance in footprints.distance]
         self.row = Array.on_stack(self._dtype, MAX_TAPS)
         self.row_sum = Variable(constant(0, self._dtype, LANES))
