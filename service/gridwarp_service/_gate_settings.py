@@ -1,13 +1,13 @@
-"""The settings for who may call the service, and for what it logs."""
+"""The settings for who may call the service and how, and for what it logs."""
 
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 
 class GateSettings(BaseModel):
-    """A part of `Settings`; docs/security.md and docs/observability.md describe each."""
+    """A part of `Settings`; security.md, grpc.md and observability.md in docs/ describe each."""
 
     api_key: SecretStr | None = None
     api_key_file: Path | None = None
@@ -15,7 +15,9 @@ class GateSettings(BaseModel):
     tls_key_file: Path | None = None
     tls_client_ca_file: Path | None = None
 
-    log_format: Literal["auto", "json", "text"] = "auto"
+    grpc_connection_seconds: float = Field(300, ge=1, le=1e6)
+
+    log_format: Literal["auto", "json", "text"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("log_format", "log_level", mode="before")

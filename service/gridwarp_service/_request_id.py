@@ -2,6 +2,10 @@
 
 import re
 import uuid
+from contextvars import ContextVar
+
+current_request_id: ContextVar[str | None] = ContextVar("current_request_id", default=None)
+"""The request that is being served. Whatever is logged meanwhile carries it."""
 
 _INERT = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 

@@ -7,6 +7,7 @@ from pydantic import ByteSize, Field, PositiveInt, ValidationError, ValidationIn
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gridwarp._errors import ServerError
+from gridwarp_service._gate_settings import GateSettings
 from gridwarp_service._host import usable_cores, usable_memory
 from gridwarp_service._protocol import Backend
 
@@ -33,7 +34,7 @@ def _default_field_store() -> ByteSize:
     return ByteSize(min(_spare_memory() // 8, _GIB))
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, GateSettings):
     """The service's settings; docs/server.md and docs/limits.md describe each."""
 
     model_config = SettingsConfigDict(env_prefix="GRIDWARP_", env_ignore_empty=True, frozen=True)

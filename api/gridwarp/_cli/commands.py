@@ -26,6 +26,19 @@ Weight = Annotated[
 Host = Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")]
 Port = Annotated[int | None, typer.Option(help="The port for REST. Default: 8000.")]
 GrpcPort = Annotated[int | None, typer.Option(help="The port for gRPC. Default: 50051.")]
+# A key itself is never a flag, since every user of a machine can read its command lines.
+ApiKeyFile = Annotated[
+    Path | None, typer.Option(help="Keys that callers must send, one a line. Or GRIDWARP_API_KEY.")
+]
+TlsCertFile = Annotated[Path | None, typer.Option(help="A PEM certificate: TLS on both ports.")]
+TlsKeyFile = Annotated[Path | None, typer.Option(help="Its PEM key, if in a file of its own.")]
+TlsClientCaFile = Annotated[
+    Path | None, typer.Option(help="Admit only clients with a certificate from these authorities.")
+]
+LogFormat = Annotated[
+    str | None, typer.Option(help="json, text, or auto (the default): text on a terminal.")
+]
+LogLevel = Annotated[str | None, typer.Option(help="debug, info (the default), warning or error.")]
 
 
 @app.command()
@@ -36,11 +49,15 @@ def serve(
     device: Device = None,
     backend: Backend = None,
     threads: Threads = None,
+    api_key_file: ApiKeyFile = None,
+    tls_cert_file: TlsCertFile = None,
+    tls_key_file: TlsKeyFile = None,
+    tls_client_ca_file: TlsClientCaFile = None,
+    log_format: LogFormat = None,
+    log_level: LogLevel = None,
 ) -> None:
     """Run the server. Each setting is also a GRIDWARP_* variable, such as GRIDWARP_PORT."""
-    services.serve(
-        host=host, port=port, grpc_port=grpc_port, device=device, backend=backend, threads=threads
-    )
+    services.serve(**locals())
 
 
 @app.command()

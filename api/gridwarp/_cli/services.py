@@ -71,6 +71,9 @@ def server_extra(purpose: str) -> Iterator[None]:
     if not all(map(find_spec, _WORKER_PACKAGES)):
         raise GridwarpError(detail, code="missing_extra")
     try:
+        from gridwarp_service._logging import quiet_libraries
+
+        quiet_libraries()
         yield
     except ModuleNotFoundError as error:
         raise GridwarpError(f"{detail} ({error})", code="missing_extra") from None

@@ -22,6 +22,8 @@ def open_channel(api: ModuleType, endpoint: Endpoint) -> Any:
         ("grpc.max_reconnect_backoff_ms", 500),
         # Despite its name, this is how long one attempt to connect may take.
         ("grpc.min_reconnect_backoff_ms", max(100, round(1000 * endpoint.connect_timeout))),
+        # Where the name has several addresses, as a headless Service does, use them all.
+        ("grpc.lb_policy_name", "round_robin"),
         ("grpc.use_local_subchannel_pool", 1),
     ]
     if not endpoint.is_secure:

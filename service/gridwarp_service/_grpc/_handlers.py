@@ -1,90 +1,117 @@
 """The methods as gRPC calls them: metadata in, and errors out as statuses."""
 
 import asyncio
-import functools
-import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeAlias
+from functools import partial
+from typing import TypeAlias
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import Message
 
-from gridwarp._errors import GridwarpError, ServerError, UnavailableError
+from gridwarp._errors import GridwarpError, RequestError, UnavailableError
 from gridwarp._grpc import errors, requests
 from gridwarp.v1 import gridwarp_pb2 as pb
+from gridwarp_service._gate import Caller, Gate, Visit
 from gridwarp_service._grpc._methods import Methods
 from gridwarp_service._grpc._stream import relay
-from gridwarp_service._ops import OPS
+from gridwarp_service._ops import OPS, STORE_FIELD, VIEW_FLOW
 from gridwarp_service._request_id import choose_request_id
 from gridwarp_service._service import Service
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
-_Method: TypeAlias = Callable[[bytes, str], Awaitable[Message]]
-"""Takes a request's bytes and its id."""
+_Method: TypeAlias = Callable[[bytes, Visit], Awaitable[Message]]
+_Exchange: TypeAlias = Callable[[_Context, Caller, str], Awaitable[None]]
+"""Reads and answers a call that was let in. The last argument is its op."""
 
-logger = logging.getLogger("gridwarp")
 
-
-def create_handler(service: Service, closing: asyncio.Event) -> grpc.GenericRpcHandler:
+def create_handler(service: Service, gate: Gate, closing: asyncio.Event) -> grpc.GenericRpcHandler:
     """Route each method of `gridwarp.v1.Gridwarp`. Streams end once `closing` is set."""
     methods = Methods(service)
-    unary: dict[str, _Method] = {
-        name: functools.partial(_run, methods, getattr(pb, f"{name}Request"))
-        for name in (*map(requests.method_of, OPS), "Backward")
+
+    def unary(method: _Method) -> _Exchange:
+        return partial(_unary, service, gate, method)
+
+    def job(name: str) -> _Exchange:
+        return unary(partial(_run, methods, getattr(pb, f"{name}Request")))
+
+    routes: dict[str, tuple[str, _Exchange]] = {
+        **{(name := requests.method_of(key)): (op.route, job(name)) for key, op in OPS.items()},
+        "Backward": ("backward", job("Backward")),
+        "StoreField": (STORE_FIELD.route, unary(lambda data, _: methods.store_field(data))),
+        "FlowView": (VIEW_FLOW.route, unary(lambda data, _: methods.flow_view(data))),
+        "Stream": ("stream", partial(_stream, service, gate, methods, closing)),
     }
-    unary["StoreField"] = lambda data, _: methods.store_field(data)
-    unary["FlowView"] = lambda data, _: methods.flow_view(data)
-    handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-        name: grpc.unary_unary_rpc_method_handler(functools.partial(_unary, method))
-        for name, method in unary.items()
+    # gRPC reads all of a unary call's message before its handler can refuse it. On the wire a
+    # stream of one message is the same thing, and that is read only when the handler asks.
+    handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+        name: grpc.stream_stream_rpc_method_handler(partial(_answer, gate, *route))
+        for name, route in routes.items()
     }
-    handlers["Stream"] = grpc.stream_stream_rpc_method_handler(
-        functools.partial(_stream, methods, closing)
-    )
     return grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)
 
 
-async def _unary(method: _Method, data: bytes, context: _Context) -> bytes:
-    request_id = _request_id(context)
+async def _answer(gate: Gate, op: str, exchange: _Exchange, _: object, context: _Context) -> None:
+    metadata = dict(iter(context.invocation_metadata() or ()))
+    request_id = choose_request_id(str(metadata.get("x-request-id", "")))
+    caller = Caller("grpc", request_id, _host(context.peer()))
     try:
-        return await asyncio.to_thread((await method(data, request_id)).SerializeToString)
-    except Exception as error:
-        code, details, trailers = errors.to_status(_public(error, request_id))
+        gate.authenticate(caller, op, str(metadata.get("authorization", "")))
+        await exchange(context, caller, op)
+        return
+    except GridwarpError as error:
+        code, details, trailers = errors.to_status(error)
     # Aborting raises, and in the block above that would keep the request's memory alive.
-    return await context.abort(code, details, (*trailers, ("x-request-id", request_id)))
+    await context.abort(code, details, (*trailers, ("x-request-id", request_id)))
 
 
-async def _run(methods: Methods, kind: type[Message], data: bytes, request_id: str) -> Message:
+def _host(peer: str) -> str:
+    """gRPC spells a peer as `ipv4:127.0.0.1:80` or `ipv6:%5B::1%5D:80`."""
+    return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
+
+
+async def _unary(
+    service: Service, gate: Gate, method: _Method, context: _Context, caller: Caller, op: str
+) -> None:
+    admission = service.admission
+    with gate.visit(caller, op) as visit, admission.admit():
+        if not isinstance(data := await admission.receive(context.read), bytes):
+            detail = "The call has no message, or one longer than `max_body_bytes`."
+            raise RequestError(detail, code="malformed_body")
+        with admission.claim_message(data):
+            reply = await asyncio.to_thread((await method(data, visit)).SerializeToString)
+        del data
+        await admission.send(context.write, reply)
+
+
+async def _run(methods: Methods, kind: type[Message], data: bytes, visit: Visit) -> Message:
     reply = pb.Reply()
-    await methods.run(kind, data, request_id, reply)
+    await methods.run(kind, data, visit, reply)
     return reply
 
 
-async def _stream(methods: Methods, closing: asyncio.Event, _: object, context: _Context) -> None:
-    request_id = _request_id(context)
+async def _stream(
+    service: Service,
+    gate: Gate,
+    methods: Methods,
+    closing: asyncio.Event,
+    context: _Context,
+    caller: Caller,
+    op: str,
+) -> None:
+    admission = service.admission
 
     async def answer(index: int, frame: bytes) -> bytes:
         outcome = pb.FrameReply(index=index)
         try:
-            await methods.run(pb.Frame, frame, request_id, outcome.reply)
-        except Exception as error:
-            outcome.error.CopyFrom(errors.to_message(_public(error, request_id)))
+            with gate.visit(caller, op) as visit, admission.admit(), admission.claim_message(frame):
+                await methods.run(pb.Frame, frame, visit, outcome.reply)
+        except GridwarpError as error:
+            outcome.error.CopyFrom(errors.to_message(error))
         return await asyncio.to_thread(outcome.SerializeToString)
 
-    if not await relay(context, answer, closing):
+    if not await relay(context.read, answer, partial(admission.send, context.write), closing):
         detail = "The server is stopping. Send the frames that have no reply on a new stream."
-        await context.abort(*errors.to_status(UnavailableError(detail)))
-
-
-def _request_id(context: _Context) -> str:
-    metadata = dict(iter(context.invocation_metadata() or ()))
-    return choose_request_id(str(metadata.get("x-request-id", "")))
-
-
-def _public(error: Exception, request_id: str) -> GridwarpError:
-    if isinstance(error, GridwarpError):
-        return error
-    logger.error("Request %s failed.", request_id, exc_info=error)
-    return ServerError("The server failed. Its log has the cause.")
+        raise UnavailableError(detail)

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from gridwarp._errors import InvalidInputError, RequestError, TooLargeError
 from gridwarp._grpc import replies, requests
 from gridwarp.v1 import gridwarp_pb2 as pb
+from gridwarp_service._gate import Visit
 from gridwarp_service._grpc import _payloads
 from gridwarp_service._ops import BACKWARD, OPS, Op
 from gridwarp_service._reply import Reply
@@ -20,6 +21,8 @@ from gridwarp_service._request import Request
 from gridwarp_service._service import Service
 
 _OPS_BY_MESSAGE = {f"{requests.method_of(name)}Request": op for name, op in OPS.items()}
+# A result is on the heap as a file, as a field of the reply, and in the reply's bytes.
+_RESULT_COPIES = 3
 
 
 class _Call(NamedTuple):
@@ -33,12 +36,14 @@ class Methods:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def run(self, kind: type[Message], data: bytes, request_id: str, reply: pb.Reply) -> None:
+    async def run(self, kind: type[Message], data: bytes, visit: Visit, reply: pb.Reply) -> None:
         """Answer an op's request, a `BackwardRequest` or a `Frame`, into `reply`."""
         call = await asyncio.to_thread(self._read_call, kind, data)
-        answer = await self._service.pipeline.run(call.request)
+        visit.op = call.request.op.route
+        answer = await self._service.pipeline.run(call.request, copies=_RESULT_COPIES)
         await asyncio.to_thread(_write_results, reply, answer, call.wants_tensors)
-        _write_account(reply, answer, request_id)
+        _write_account(reply, answer, visit.caller.request_id)
+        visit.note(answer)
 
     async def store_field(self, data: bytes) -> pb.StoreFieldReply:
         given = await asyncio.to_thread(self._read_field, pb.StoreFieldRequest, data, "field")

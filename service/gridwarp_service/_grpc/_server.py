@@ -8,29 +8,33 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from gridwarp._grpc.requests import MAX_MESSAGE_BYTES
+from gridwarp_service._gate import Gate
 from gridwarp_service._grpc._handlers import SERVICE_NAME, create_handler
 from gridwarp_service._grpc._health import Health
 from gridwarp_service._service import Service
 from gridwarp_service._settings import StartupError
 
-_DRAIN_SECONDS = 30
-
 
 class GrpcServer:
     """Serves a service that the caller keeps running. Build it on the loop that will run it."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, gate: Gate) -> None:
         # Workers start by fork and exec. gRPC would pause its threads around each fork, and revive
         # them in a child that has no use for them.
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         self._closing = asyncio.Event()
         max_request_bytes = min(int(service.settings.max_body_bytes), MAX_MESSAGE_BYTES)
         self._server = grpc.aio.server(
-            handlers=[create_handler(service, self._closing)],
+            handlers=[create_handler(service, gate, self._closing)],
             options=[
                 ("grpc.max_receive_message_length", max_request_bytes),
                 # Otherwise a second server on the same port silently takes half of the calls.
                 ("grpc.so_reuseport", 0),
+                # Clients then resolve the name again and find new replicas. Open calls go on.
+                (
+                    "grpc.max_connection_age_ms",
+                    int(1000 * service.settings.grpc_connection_seconds),
+                ),
             ],
         )
         health_pb2_grpc.add_HealthServicer_to_server(
@@ -39,16 +43,19 @@ class GrpcServer:
         names = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
 
-    async def start(self, address: str) -> int:
+    async def start(self, address: str, tls: grpc.ServerCredentials | None) -> int:
         """Listen on `HOST:PORT`, and return the port."""
         try:
-            port = self._server.add_insecure_port(address)
+            if tls:
+                port = self._server.add_secure_port(address, tls)
+            else:
+                port = self._server.add_insecure_port(address)
         except RuntimeError:
             raise StartupError(f"Cannot listen for gRPC on {address}.") from None
         await self._server.start()
         return port
 
-    async def stop(self) -> None:
+    async def stop(self, grace_seconds: float) -> None:
         """Refuse new calls and frames, and finish those that were accepted."""
         self._closing.set()
-        await self._server.stop(_DRAIN_SECONDS)
+        await self._server.stop(grace_seconds)

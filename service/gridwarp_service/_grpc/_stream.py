@@ -2,18 +2,17 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
-
-import grpc
 
 WINDOW = 4
 """How many frames may be read and not yet answered. Past it, HTTP/2 makes the client wait."""
 
 
 async def relay(
-    context: "grpc.aio.ServicerContext[bytes, bytes]",
+    receive: Callable[[], Awaitable[object]],
     answer: Callable[[int, bytes], Coroutine[Any, Any, bytes]],
+    send: Callable[[bytes], Awaitable[None]],
     closing: asyncio.Event,
 ) -> bool:
     """Answer each frame until the client has no more, which returns True, or `closing` is set."""
@@ -23,7 +22,7 @@ async def relay(
     async def read() -> None:
         for index in itertools.count():
             await room.acquire()
-            if not isinstance(frame := await context.read(), bytes):
+            if not isinstance(frame := await receive(), bytes):
                 return
             pending.put_nowait(asyncio.create_task(answer(index, frame)))
 
@@ -34,7 +33,7 @@ async def relay(
     closed.add_done_callback(lambda _: reader.cancel())
     try:
         while task := await pending.get():
-            await context.write(await task)
+            await send(await task)
             room.release()
         if reader.cancelled():
             return False

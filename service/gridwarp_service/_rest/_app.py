@@ -8,19 +8,21 @@ from importlib import metadata
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from gridwarp._errors import (
     PROBLEM_MEDIA_TYPE,
+    AuthenticationError,
     GridwarpError,
     InvalidInputError,
     RequestError,
     ServerError,
     UnavailableError,
 )
+from gridwarp_service._gate import Caller, Gate, Visit
 from gridwarp_service._ops import BACKWARD, OPS, STORE_FIELD, VIEW_FLOW, Form, Op
 from gridwarp_service._playground import mount_playground
 from gridwarp_service._reply import File
@@ -28,14 +30,19 @@ from gridwarp_service._request import Request as OpRequest
 from gridwarp_service._request import missing
 from gridwarp_service._request_id import choose_request_id
 from gridwarp_service._rest import _openapi
-from gridwarp_service._rest._form import read_form
+from gridwarp_service._rest._form import Filled, read_form
+from gridwarp_service._rest._presence import while_connected
 from gridwarp_service._service import Service
 
-_Endpoint = Callable[[Request], Awaitable[Response]]
+_Endpoint = Callable[[Request, Visit], Awaitable[Response]]
 
 
-def create_app(service: Service) -> FastAPI:
-    """Build the ASGI app over a service, which the caller keeps running."""
+def create_app(service: Service, gate: Gate | None = None) -> FastAPI:
+    """Build the ASGI app over a service, which the caller keeps running.
+
+    Give a gate to share it with another transport.
+    """
+    gate = gate or Gate(service)
     app = FastAPI(
         title="gridwarp",
         summary="Warp and resize images.",
@@ -48,10 +55,11 @@ def create_app(service: Service) -> FastAPI:
             Exception: _unexpected_problem,
         },
     )
+    post = partial(_post, app, service, gate)
     for op in (*OPS.values(), *BACKWARD.values()):
-        _post(app, op, "gradients" if op.is_backward else "ops", partial(_run_op, service, op))
-    _post(app, STORE_FIELD, "fields", partial(_store_field, service))
-    _post(app, VIEW_FLOW, "fields", partial(_view_flow, service))
+        post(op, "gradients" if op.is_backward else "ops", partial(_run_op, service, op))
+    post(STORE_FIELD, "fields", partial(_store_field, service))
+    post(VIEW_FLOW, "fields", partial(_view_flow, service))
 
     @app.get("/healthz", tags=["status"])
     async def healthz() -> dict[str, str]:
@@ -65,9 +73,18 @@ def create_app(service: Service) -> FastAPI:
             raise UnavailableError("No worker is ready yet. Try again shortly.", code="not_ready")
         return {"status": "ready"}
 
-    @app.get("/v1/info", tags=["status"])
-    async def info() -> dict[str, Any]:
+    @app.get("/metrics", tags=["status"], response_class=PlainTextResponse)
+    async def metrics(request: Request) -> Response:
+        """Requests, times, load and workers, for Prometheus."""
+        page, media_type = gate.metrics.render(request.headers.get("accept", ""))
+        return Response(page, media_type=media_type)
+
+    keyed = _openapi.behind_key({}, is_required=gate.keys.are_required)
+
+    @app.get("/v1/info", tags=["status"], **keyed)
+    async def info(request: Request) -> dict[str, Any]:
         """Devices, backends, load, limits and versions."""
+        _authenticate(gate, request, "info")
         return service.describe()
 
     mount_playground(app)
@@ -81,10 +98,14 @@ class _PlainRoute(APIRoute):
         return self.endpoint
 
 
-def _post(app: FastAPI, form: Form, tag: str, answer: _Endpoint) -> None:
+def _post(
+    app: FastAPI, service: Service, gate: Gate, form: Form, tag: str, answer: _Endpoint
+) -> None:
     async def endpoint(request: Request) -> Response:
-        response = await answer(request)
-        response.headers["X-Request-Id"] = _request_id(request)
+        caller = _authenticate(gate, request, form.route)
+        with gate.visit(caller, form.route) as visit, service.admission.admit():
+            response = await answer(request, visit)
+        response.headers["X-Request-Id"] = caller.request_id
         return response
 
     app.router.add_api_route(
@@ -96,30 +117,44 @@ def _post(app: FastAPI, form: Form, tag: str, answer: _Endpoint) -> None:
         operation_id=re.sub(r"\W", "_", form.route),
         response_class=Response,
         route_class_override=_PlainRoute,
-        openapi_extra=_openapi.describe(form),
+        **_openapi.behind_key(_openapi.describe(form), is_required=gate.keys.are_required),
     )
 
 
-async def _run_op(service: Service, op: Op, request: Request) -> Response:
-    parts, options = await read_form(request, op, service.arena, service.settings)
-    reply = await service.pipeline.run(OpRequest(op, parts, options), zip=True)
+def _authenticate(gate: Gate, request: Request, op: str) -> Caller:
+    caller = Caller("rest", _request_id(request), request.client.host if request.client else None)
+    gate.authenticate(caller, op, request.headers.get("authorization", ""))
+    return caller
+
+
+async def _run_op(service: Service, op: Op, request: Request, visit: Visit) -> Response:
+    parts, options = await _read(service, op, request)
+    work = service.pipeline.run(OpRequest(op, parts, options), zip=True)
+    reply = await while_connected(request, work)
+    visit.note(reply)
     return _FileReply(reply.files[0], reply.headers)
 
 
-async def _store_field(service: Service, request: Request) -> Response:
+async def _store_field(service: Service, request: Request, _: Visit) -> Response:
     field, options = await _read_one_file(service, STORE_FIELD, request)
-    return JSONResponse({"id": await service.pipeline.store_field(field, options)})
+    id = await while_connected(request, service.pipeline.store_field(field, options))
+    return JSONResponse({"id": id})
 
 
-async def _view_flow(service: Service, request: Request) -> Response:
+async def _view_flow(service: Service, request: Request, _: Visit) -> Response:
     flow, options = await _read_one_file(service, VIEW_FLOW, request)
-    return _FileReply(await service.pipeline.view_flow(flow, options), {})
+    return _FileReply(await while_connected(request, service.pipeline.view_flow(flow, options)), {})
+
+
+async def _read(service: Service, form: Form, request: Request) -> Filled:
+    async with service.admission.uploading():
+        return await read_form(request, form, service.arena, service.settings)
 
 
 async def _read_one_file(
     service: Service, form: Form, request: Request
 ) -> tuple[memoryview, dict[str, str]]:
-    parts, options = await read_form(request, form, service.arena, service.settings)
+    parts, options = await _read(service, form, request)
     (name,) = form.parts
     if not parts.get(name):
         raise missing(name)
@@ -145,7 +180,10 @@ class _FileReply(Response):
 
 
 def _request_id(request: Request) -> str:
-    return choose_request_id(request.headers.get("x-request-id", ""))
+    """Chosen once, so that an error's reply and its line in the log agree."""
+    if "gridwarp.request_id" not in (scope := request.scope):
+        scope["gridwarp.request_id"] = choose_request_id(request.headers.get("x-request-id", ""))
+    return str(scope["gridwarp.request_id"])
 
 
 async def _problem(
@@ -154,6 +192,8 @@ async def _problem(
     headers = {"X-Request-Id": _request_id(request), **(extra_headers or {})}
     if isinstance(error, UnavailableError):
         headers["Retry-After"] = "1"
+    elif isinstance(error, AuthenticationError):
+        headers["WWW-Authenticate"] = "Bearer"
     return JSONResponse(error.to_problem(), error.status, headers, PROBLEM_MEDIA_TYPE)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from fastapi import Security
+from fastapi.security import HTTPBearer
 from pydantic.fields import FieldInfo
 
 from gridwarp._errors import PROBLEM_MEDIA_TYPE
@@ -24,12 +26,14 @@ _RESULT_HEADERS = {
 }
 _PROBLEMS = {
     400: "The body is not a well-formed multipart form.",
+    408: "The upload was too slow.",
     413: "The request or its result is past a limit.",
     415: "The body or a part is in a format that is not read.",
     422: "A part or an option is missing, damaged, unknown, or does not fit the others.",
     429: "The server is full. Try again after `Retry-After` seconds.",
     500: "The job killed two workers, or the server has a bug.",
-    503: "No worker is running. Try again after `Retry-After` seconds.",
+    503: "No worker is running, or the server is stopping. Try again after `Retry-After` seconds.",
+    504: "The request passed its deadline.",
 }
 _FIELD_PROBLEMS = {404: "No field is stored as `field_id`. Store it again."}
 # What the page shows first for the options that an op cannot do without.
@@ -47,6 +51,16 @@ def describe(form: Form) -> _Schema:
         "responses": {"200": _success(form)}
         | {str(status): problem(text) for status, text in sorted(problems.items())},
     }
+
+
+def behind_key(operation: _Schema, *, is_required: bool) -> dict[str, Any]:
+    """A route's keyword arguments that describe the API key. They check nothing."""
+    bearer = HTTPBearer(scheme_name="apiKey", description="The server's key.", auto_error=False)
+    refusal = {"401": problem("The server has API keys, and got none of them.")}
+    responses = dict(sorted((operation.get("responses", {}) | refusal).items()))
+    # An empty requirement is OpenAPI's way to say that the others are optional.
+    extra = operation | {"responses": responses, "security": [] if is_required else [{}]}
+    return {"dependencies": [Security(bearer)], "openapi_extra": extra}
 
 
 def problem(description: str) -> _Schema:
