@@ -1,8 +1,11 @@
 """The count of bytes in flight, wherever they lie: shared memory, the heap or a worker."""
 
 import threading
+import weakref
 from collections import deque
 from typing import Self
+
+import numpy as np
 
 from gridwarp._errors import OverloadedError, TooLargeError
 
@@ -37,6 +40,12 @@ class Budget:
         with self._lock:
             self._claimed += nbytes
         return Claim(nbytes, self._returned)
+
+    def count(self, content: bytes) -> memoryview:
+        """A view of the bytes, which are counted for as long as anything refers to it."""
+        array = np.frombuffer(content, np.uint8)
+        weakref.finalize(array, self.overdraw(len(content)).release).atexit = False
+        return array.data
 
     def _settle(self) -> int:
         while self._returned:

@@ -17,6 +17,8 @@ from gridwarp_service._service import Service
 from gridwarp_service._settings import Settings
 
 _Parts = Sequence[tuple[str, bytes]]
+_DEADLINES = ("request_timeout_seconds", "batch_timeout_seconds")
+_A_WEEK = 7 * 24 * 3600
 
 
 class LocalService:
@@ -28,7 +30,10 @@ class LocalService:
     """
 
     def __init__(self, **overrides: Any) -> None:
-        self._settings = Settings.load(**overrides)
+        settings = Settings.load(**overrides)
+        # The caller shares the worker with nobody, and can interrupt a job that takes too long.
+        unhurried = {name: _A_WEEK for name in _DEADLINES if name not in settings.model_fields_set}
+        self._settings = settings.model_copy(update=unhurried)
 
     def __enter__(self) -> Self:
         device = find_devices(self._settings.device)[0]

@@ -2,25 +2,29 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gridwarp._schemas import FieldOptions, FlowViewOptions
+from gridwarp_service import _footprint
 from gridwarp_service._admission import Admission
 from gridwarp_service._arena import Arena
+from gridwarp_service._budget import Claim
 from gridwarp_service._fields import FieldStore, identify
 from gridwarp_service._formats import flow_view, probe_field, reply_headers
 from gridwarp_service._products import Arrays, Gradients, Result
 from gridwarp_service._protocol import ArrayRef, Task
 from gridwarp_service._reply import File, Reply, zip_files
 from gridwarp_service._request import Item, Request, Source, check_input, validate
+from gridwarp_service._request_id import current_request_id
 from gridwarp_service._scheduler import Job, Scheduler
 from gridwarp_service._settings import Settings
 
 _T = TypeVar("_T")
+_ZIP_COPIES = 2
 
 
 class _Order(NamedTuple):
@@ -28,12 +32,14 @@ class _Order(NamedTuple):
 
     product: Result | Gradients
     arrays: Arrays
+    scratch: Claim
+    """Held here too, since an encoder goes on after its request is cancelled."""
 
 
 class Pipeline:
     """Takes requests to replies. Whatever touches pixels runs off the event loop.
 
-    Each method raises the `GridwarpError` that says why it cannot answer.
+    Each method raises the `GridwarpError` that says why it cannot answer, and may be cancelled.
     """
 
     def __init__(
@@ -43,6 +49,7 @@ class Pipeline:
         admission: Admission,
         scheduler: Scheduler,
         codecs: Executor,
+        host_backend: Callable[[], str | None],
     ) -> None:
         self.fields = FieldStore(arena)
         self._settings = settings
@@ -50,19 +57,40 @@ class Pipeline:
         self._admission = admission
         self._scheduler = scheduler
         self._codecs = codecs
+        self._free_codecs = asyncio.Semaphore(settings.threads)
+        self._host_backend = host_backend
 
     async def run(self, request: Request, *, zip: bool = False, copies: int = 0) -> Reply:
-        """Run an op or its backward. With `zip`, several images' files are packed into one."""
+        """Run an op or its backward.
+
+        With `zip`, several images' files are packed into one. `copies` is how many times over the
+        transport holds the request, and will hold the reply, on the heap.
+        """
+        async with self._admission.working():
+            return await self._run(request, zip, copies)
+
+    async def store_field(self, data: memoryview, options: Mapping[str, Any] | None = None) -> str:
+        """Keep a flow, map or grid, and return the `field_id` that stands for it."""
+        async with self._admission.working():
+            return await self._in_thread(self._store_field, data, FieldOptions.parse(options or {}))
+
+    async def view_flow(self, data: memoryview, options: Mapping[str, Any]) -> File:
+        """Draw a flow as a PNG."""
+        async with self._admission.working():
+            return await self._in_thread(self._view_flow, data, FlowViewOptions.parse(options))
+
+    async def _run(self, request: Request, zip: bool, copies: int) -> Reply:
         began = time.perf_counter()
-        job, orders = await self._in_thread(self._prepare, request)
+        job, orders = await self._in_thread(self._prepare, request, zip, copies)
+        job.request_id = current_request_id.get()
         decoded = time.perf_counter()
         receipt = await self._scheduler.run(job)
         computed = time.perf_counter()
         product = orders[0].product
         if len(orders) == 1 and isinstance(product, Result) and product.is_header_only:
-            files = _encode(orders, zip)  # Quicker than the trip to a thread.
+            files = self._encode(orders, zip)  # Quicker than the trip to a thread.
         else:
-            files = await self._in_thread(_encode, orders, zip)
+            files = await self._in_thread(self._encode, orders, zip)
         seconds = {
             "decode": decoded - began,
             "queue": computed - decoded - receipt.compute_seconds,
@@ -70,20 +98,15 @@ class Pipeline:
             "encode": time.perf_counter() - computed,
         }
         notes = reply_headers([order.product.output for order in orders])
-        return Reply(files, seconds, receipt.batch_size, receipt.backend, notes)
+        claim = job.scratch if copies else None
+        return Reply(files, seconds, receipt.batch_size, receipt.backend, notes, claim)
 
-    async def store_field(self, data: memoryview, options: Mapping[str, Any] | None = None) -> str:
-        """Keep a flow, map or grid, and return the `field_id` that stands for it."""
-        return await self._in_thread(self._store_field, data, FieldOptions.parse(options or {}))
+    async def _in_thread(self, work: Callable[..., _T], *arguments: object) -> _T:
+        # Waiting in the pool's own queue, a cancelled request would keep its memory.
+        async with self._free_codecs:
+            return await asyncio.get_running_loop().run_in_executor(self._codecs, work, *arguments)
 
-    async def view_flow(self, data: memoryview, options: Mapping[str, Any]) -> File:
-        """Draw a flow as a PNG."""
-        return await self._in_thread(self._view_flow, data, FlowViewOptions.parse(options))
-
-    def _in_thread(self, work: Callable[..., _T], *arguments: object) -> "asyncio.Future[_T]":
-        return asyncio.get_running_loop().run_in_executor(self._codecs, work, *arguments)
-
-    def _prepare(self, request: Request) -> tuple[Job, list[_Order]]:
+    def _prepare(self, request: Request, zipped: bool, copies: int) -> tuple[Job, list[_Order]]:
         items = validate(request, self._settings, self.fields)
         # By label, so that a field which serves every image is decoded and uploaded once.
         sources = {
@@ -92,13 +115,10 @@ class Pipeline:
             for source in (*item.sources, item.grad)
             if source
         }
-        self._arena.check_fits(
-            sum(map(self._footprint, sources.values()))
-            + sum(array.nbytes for item in items for array in item.product.arrays.values())
-        )
-        orders = [self._allocate(item.product) for item in items]
+        scratch = self._claim_scratch(items, sources.values(), zipped, copies)
+        orders = [self._allocate(item.product, scratch) for item in items]
         decoded = {label: self._decode(source) for label, source in sources.items()}
-        job = Job(arrays=[np.asarray(values) for values in decoded.values()])
+        job = Job(arrays=[np.asarray(values) for values in decoded.values()], scratch=scratch)
         for item, order in zip(items, orders, strict=True):
             image = item.sources[0].input
             item.product.output.check_values(image.view(decoded[image.part]))
@@ -106,12 +126,28 @@ class Pipeline:
             job.arrays += order.arrays.values()
         return job, orders
 
-    def _allocate(self, product: Result | Gradients) -> _Order:
+    def _claim_scratch(
+        self, items: Sequence[Item], sources: Collection[Source], zipped: bool, copies: int
+    ) -> Claim:
+        """Claim all that the later stages need, so that none of them has to refuse."""
+        uploads = [source for source in sources if not source.field_id]
+        to_decode = [source for source in uploads if not self._is_ready(source)]
+        reply_copies = copies + (_ZIP_COPIES if zipped and len(items) > 1 else 0)
+        nbytes = _footprint.of_request(items, to_decode, self._host_backend(), reply_copies)
+        self._arena.check_fits(
+            nbytes
+            + (1 + copies) * sum(len(source.data) for source in uploads)
+            + sum(source.input.nbytes for source in to_decode)
+            + sum(array.nbytes for item in items for array in item.product.arrays.values())
+        )
+        return self._arena.budget.claim(nbytes)
+
+    def _allocate(self, product: Result | Gradients, scratch: Claim) -> _Order:
         arrays = {
             name: array.view(self._arena.empty((array.nbytes,)).data)
             for name, array in product.arrays.items()
         }
-        return _Order(product, arrays)
+        return _Order(product, arrays, scratch)
 
     def _decode(self, source: Source) -> memoryview:
         """A source's values, in shared memory."""
@@ -125,11 +161,6 @@ class Pipeline:
     def _is_ready(self, source: Source) -> bool:
         """Whether a worker can read the values where they lie."""
         return source.input.offset is not None and self._arena.holds(source.data)
-
-    def _footprint(self, source: Source) -> int:
-        if source.field_id:
-            return 0
-        return len(source.data) + (0 if self._is_ready(source) else source.input.nbytes)
 
     def _task(
         self, op: str, item: Item, decoded: Mapping[str, memoryview], outputs: Arrays
@@ -152,16 +183,28 @@ class Pipeline:
             field = probe_field(data, "field", options, image_size=None)
             check_input(field, self._settings)
             self.fields.check_fits(field.nbytes)
+            source = Source(data, field)
+            scratch = 0 if self._is_ready(source) else _footprint.decoding(data, field)
+            self._arena.check_fits(len(data) + (scratch and scratch + field.nbytes))
             # Decoded first, so that a damaged file takes no other field's place.
-            self.fields.put(id, self._decode(Source(data, field)), field)
+            with self._arena.budget.claim(scratch):
+                self.fields.put(id, self._decode(source), field)
         return id
 
     def _view_flow(self, data: memoryview, options: FlowViewOptions) -> File:
         flow = probe_field(data, "flow", options, image_size=None)
         check_input(flow, self._settings)
-        return File([flow_view(flow, options)], "image/png", ".png")
+        scratch = _footprint.drawing(data, flow)
+        self._arena.check_fits(len(data) + scratch)
+        with self._arena.budget.claim(scratch):
+            return self._counted(File([flow_view(flow, options)], "image/png", ".png"))
 
+    def _encode(self, orders: Sequence[_Order], zip: bool) -> list[File]:
+        files = (order.product.encode(order.arrays) for order in orders)
+        return list(map(self._counted, [zip_files(files)] if zip and len(orders) > 1 else files))
 
-def _encode(orders: Sequence[_Order], zip: bool) -> list[File]:
-    files = (product.encode(arrays) for product, arrays in orders)
-    return [zip_files(files)] if zip and len(orders) > 1 else list(files)
+    def _counted(self, file: File) -> File:
+        """The file, whose bytes on the heap count as in flight until the last of them is sent."""
+        count = self._arena.budget.count
+        pieces = [count(piece) if isinstance(piece, bytes) else piece for piece in file.pieces]
+        return file._replace(pieces=pieces)

@@ -3,7 +3,7 @@
     front → worker   WorkerConfig, once, on the first lane
     worker → front   Ready, or the StartupError that it then exits with
     front → worker   a batch: one list of Tasks for each job    ┐ in turn,
-    worker → front   one Outcome for each job                   ┘ on every lane
+    worker → front   an Answer                                  ┘ on every lane
 
 A lane is a private socket between parent and child, which is why pickle is safe here.
 """
@@ -50,6 +50,8 @@ class WorkerConfig(NamedTuple):
     resident_bytes: int
     field_bytes: int
     """How much of a GPU's memory may hold stored fields."""
+    heap_bytes: int
+    """How much a worker on the CPU may allocate for its jobs."""
 
 
 class Ready(NamedTuple):
@@ -60,7 +62,12 @@ class Ready(NamedTuple):
 class Outcome(NamedTuple):
     batch_size: int
     error: GridwarpError | None = None
-    device_bytes: int = 0
+
+
+class Answer(NamedTuple):
+    outcomes: list[Outcome]
+    """One for each job."""
+    device_bytes: int | None
     """The GPU memory that the worker holds after the batch."""
 
 

@@ -5,6 +5,8 @@ import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from gridwarp_service._budget import Claim
+
 
 class File(NamedTuple):
     """An encoded result. Its pieces may be views of shared memory, which they keep in use."""
@@ -28,6 +30,8 @@ class Reply(NamedTuple):
     backend: str
     notes: Mapping[str, str]
     """Headers that say how the files were read."""
+    copies: Claim | None = None
+    """Room for the copies that the transport makes of the files."""
 
     @property
     def content(self) -> bytes:

@@ -1,6 +1,7 @@
 """The queue between requests and workers, where batches form."""
 
 import asyncio
+import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from gridwarp._errors import GridwarpError, ServerError, UnavailableError
+from gridwarp_service._budget import Claim
 from gridwarp_service._protocol import Task
 
 _NO_WORKER = "No worker is running. Try again shortly."
@@ -22,13 +24,16 @@ class Receipt(NamedTuple):
     compute_seconds: float
 
 
-@dataclass
+@dataclass(eq=False)
 class Job:
     """All the kernel work of one request."""
 
     tasks: list[Task] = field(default_factory=list)
     arrays: list[NDArray[Any]] = field(default_factory=list)
     """What the tasks refer to. Holding it keeps the memory from other requests."""
+    scratch: Claim | None = None
+    """The memory that a worker takes beside them, which counts for as long as it might."""
+    request_id: str | None = None
     crashed_a_worker: bool = False
 
     @property
@@ -43,7 +48,7 @@ class Ticket(NamedTuple):
     answer: "asyncio.Future[Receipt | GridwarpError]"
 
     def settle(self, answer: Receipt | GridwarpError) -> None:
-        if not self.answer.cancelled():
+        if not self.answer.done():
             self.answer.set_result(answer)
 
 
@@ -69,25 +74,32 @@ class Scheduler:
         return len(self._waiting) + len(self._retries)
 
     async def run(self, job: Job) -> Receipt:
-        """Return once a worker has written the job's outputs."""
+        """Return once a worker has written the job's outputs.
+
+        Cancelling takes a waiting job out of the queue. One that is running goes on, and keeps its
+        memory until the worker has finished or died.
+        """
         if not self._is_open:
             raise UnavailableError(_NO_WORKER)
-        future = asyncio.get_running_loop().create_future()
-        self._waiting.append(Ticket(job, future))
+        ticket = Ticket(job, asyncio.get_running_loop().create_future())
+        self._waiting.append(ticket)
         self._arrival.set()
-        answer: Receipt | GridwarpError = await future
+        try:
+            answer = await ticket.answer
+        except asyncio.CancelledError:
+            with contextlib.suppress(ValueError):
+                (self._retries if job.crashed_a_worker else self._waiting).remove(ticket)
+            raise
         if isinstance(answer, GridwarpError):
             # Raising the answer itself would tie this frame, and the job's memory, into a cycle.
             raise type(answer)(answer.detail, code=answer.code, status=answer.status)
         return answer
 
-    async def next_batch(self, *, take_retries: bool) -> list[Ticket]:
-        """Wait for work: one retried job alone, or new jobs up to the byte limit."""
+    async def next_batch(self, running: Callable[[], Sequence[Ticket]]) -> list[Ticket]:
+        """Wait for work for one of a worker's lanes. `running` gives the jobs on its others."""
+        self._arrival.set()  # This lane's last batch may have been holding the others back.
         while True:
-            if take_retries and self._retries:
-                self.on_batch(1)
-                return [self._retries.popleft()]
-            if batch := self._take_waiting():
+            if batch := self._take(running()):
                 self.on_batch(len(batch))
                 return batch
             self._arrival.clear()
@@ -97,7 +109,7 @@ class Scheduler:
         """Give a dead worker's jobs one more try, apart, so that the guilty one fails alone."""
         for ticket in tickets:
             if ticket.job.crashed_a_worker:
-                detail = "Two workers died while running this request. The server's log has more."
+                detail = "Two workers died or hung on this request. The server's log has more."
                 ticket.settle(ServerError(detail, code="worker_crashed"))
             elif not ticket.answer.cancelled():
                 ticket.job.crashed_a_worker = True
@@ -114,6 +126,14 @@ class Scheduler:
         for queue in (self._retries, self._waiting):
             while queue:
                 queue.popleft().settle(UnavailableError(_NO_WORKER))
+
+    def _take(self, running: Sequence[Ticket]) -> list[Ticket]:
+        # A retried job has a whole worker to itself, so that no other's fault can count as its own.
+        if self._retries:
+            return [] if running else [self._retries.popleft()]
+        if any(ticket.job.crashed_a_worker for ticket in running):
+            return []
+        return self._take_waiting()
 
     def _take_waiting(self) -> list[Ticket]:
         batch: list[Ticket] = []

@@ -32,10 +32,12 @@ class Service:
         self.admission = Admission(settings, self.arena)
         self.scheduler = Scheduler(settings.max_batch_bytes)
         self._codecs = ThreadPoolExecutor(settings.threads, thread_name_prefix="codec")
-        self.pipeline = Pipeline(settings, self.arena, self.admission, self.scheduler, self._codecs)
+        self.pipeline = Pipeline(
+            settings, self.arena, self.admission, self.scheduler, self._codecs, self._host_backend
+        )
         self._versions = _installed_versions()
         self.supervisors = [
-            Supervisor(self._configure(device), self.scheduler, self._follow_workers)
+            Supervisor(self._configure(device), settings, self.scheduler, self._follow_workers)
             for device in devices
         ]
 
@@ -85,7 +87,12 @@ class Service:
             self.arena.fd,
             self.arena.resident,
             self.settings.max_field_device_bytes,
+            self.settings.memory_bytes,
         )
+
+    def _host_backend(self) -> str | None:
+        """The backend of the worker that computes in the host's memory, if one does."""
+        return next((each.backend for each in self.supervisors if each.device == "cpu"), None)
 
     def _follow_workers(self) -> None:
         if all(supervisor.state == "failed" for supervisor in self.supervisors):

@@ -3,22 +3,28 @@
 import asyncio
 import contextlib
 import logging
+import os
+import signal
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gridwarp_service._protocol import Outcome, Ready, WorkerConfig, pack, receive_async
+import psutil
+
+from gridwarp_service._protocol import Answer, Ready, WorkerConfig, pack, receive_async
 from gridwarp_service._scheduler import Receipt, Scheduler, Ticket
-from gridwarp_service._settings import StartupError
+from gridwarp_service._settings import Settings, StartupError
+from gridwarp_service._watchdog import wait_for_hang
 
 logger = logging.getLogger("gridwarp")
 
 State = Literal["starting", "ready", "failed"]
 
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 1.0, 30.0
+_LONGEST_START_SECONDS = 900
 
 
 @dataclass
@@ -28,24 +34,34 @@ class _Lane:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     batch: list[Ticket] = field(default_factory=list)
+    asked_at: float | None = None
 
     async def ask(self, message: object) -> Any:
+        self.asked_at = time.monotonic()
         self.writer.write(pack(message))
-        return await receive_async(self.reader)
+        answer = await receive_async(self.reader)
+        self.asked_at = None
+        return answer
 
 
 class Supervisor:
-    """Runs a worker, and replaces it when it dies."""
+    """Runs a worker, and replaces it when it dies or hangs."""
 
     def __init__(
-        self, config: WorkerConfig, scheduler: Scheduler, on_change: Callable[[], None]
+        self,
+        config: WorkerConfig,
+        limits: Settings,
+        scheduler: Scheduler,
+        on_change: Callable[[], None],
     ) -> None:
         self.device = config.device
         self.state: State = "starting"
         self.report: Ready | None = None
         self._pid: int | None = None
         self.restarts = 0
-        self.device_bytes = 0
+        self._gpu_bytes: int | None = None
+        self._has_served = False
+        self._limits = limits
         self._config = config
         self._scheduler = scheduler
         self._on_change = on_change
@@ -70,6 +86,22 @@ class Supervisor:
             with contextlib.suppress(asyncio.CancelledError):
                 await self._task
 
+    @property
+    def backend(self) -> str:
+        """The backend that the worker has, or is expected to get."""
+        if self.report:
+            return self.report.backend
+        suited = "cpu" if self.device == "cpu" else "triton"
+        return suited if self._config.backend == "auto" else self._config.backend
+
+    @property
+    def device_bytes(self) -> int | None:
+        """What the worker holds: on a GPU as of its last batch, and on the CPU now."""
+        if self.device == "cpu" and self._pid:
+            with contextlib.suppress(psutil.Error):
+                return psutil.Process(self._pid).memory_info().rss
+        return self._gpu_bytes
+
     def describe(self) -> dict[str, Any]:
         return {
             "device": self.device,
@@ -78,15 +110,16 @@ class Supervisor:
             "fallback_reason": self._fallback_reason,
             "pid": self._pid,
             "restarts": self.restarts,
-            "running_jobs": sum(len(lane.batch) for lane in self._lanes),
+            "running_jobs": len(self._running()),
+            "device_memory_bytes": self.device_bytes,
         }
 
     async def _supervise(self) -> None:
-        backoff = _FIRST_BACKOFF_SECONDS
+        backoff = 0.0
         while True:
+            self._has_served = False
             try:
                 await self._run_one_worker()
-                backoff = _FIRST_BACKOFF_SECONDS
             except StartupError as error:
                 if self.report is None and self._config.backend == "auto":
                     self._fall_back(error.detail)
@@ -95,9 +128,12 @@ class Supervisor:
                 if self.report is None:  # It never worked, so waiting will not mend it.
                     self._startup_error = error
                     return
-                logger.error("%s Trying again in %g s.", error.detail, backoff)
+                logger.error("%s", error.detail)
+            # Only workers that achieve nothing are replaced ever more slowly.
+            longer = min(max(2 * backoff, _FIRST_BACKOFF_SECONDS), _LONGEST_BACKOFF_SECONDS)
+            if backoff := 0 if self._has_served else longer:
+                logger.warning("The next worker on %s starts in %g s.", self.device, backoff)
                 await asyncio.sleep(backoff)
-                backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
             self.restarts += 1
 
     def _fall_back(self, reason: str) -> None:
@@ -108,14 +144,43 @@ class Supervisor:
 
     async def _run_one_worker(self) -> None:
         async with self._spawn() as process:
-            self.report = await self._handshake(process)
-            logger.info("Worker on %s runs the %s backend.", self.device, self.report.backend)
+            with self._watched(process, _LONGEST_START_SECONDS):
+                self.report = await self._handshake(process)
+            logger.info("Worker on %s runs the %s backend.", self.device, self.backend)
             self._enter("ready")
-            await self._feed_until_exit(process, self.report.backend)
+            with self._watched(process, self._batch_seconds):
+                await self._feed_until_exit(process)
             self._enter("starting")
-        logger.error(
-            "Worker on %s died (status %s). Replacing it.", self.device, process.returncode
-        )
+            lost = ", ".join(str(ticket.job.request_id) for ticket in self._running()) or "none"
+        message = "Worker on %s died (status %s). Replacing it. Its requests: %s."
+        logger.error(message, self.device, process.returncode, lost)
+
+    @property
+    def _batch_seconds(self) -> float:
+        # The reference backend is slow by design, so it gets as long as anyone would wait.
+        patience = self._limits.request_timeout_seconds if self.backend == "reference" else 0
+        return max(self._limits.batch_timeout_seconds, patience)
+
+    @contextlib.contextmanager
+    def _watched(self, process: asyncio.subprocess.Process, seconds: float) -> Iterator[None]:
+        """Kill the worker if it hangs during the block. From there on it is like any death."""
+
+        def busy_since() -> float | None:
+            return min((lane.asked_at for lane in self._lanes if lane.asked_at), default=None)
+
+        async def watch() -> None:
+            stall = self._limits.stall_timeout_seconds
+            fault = await wait_for_hang(process.pid, busy_since, stall, seconds)
+            logger.error("Worker on %s %s. Killing it.", self.device, fault)
+            if self.state == "ready":  # A process that is stuck in a driver may be slow to die.
+                self._enter("starting")
+            await _kill(process)
+
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watcher.cancel()
 
     @contextlib.asynccontextmanager
     async def _spawn(self) -> AsyncIterator[asyncio.subprocess.Process]:
@@ -155,28 +220,37 @@ class Supervisor:
             raise answer
         return answer
 
-    async def _feed_until_exit(self, process: asyncio.subprocess.Process, backend: str) -> None:
+    async def _feed_until_exit(self, process: asyncio.subprocess.Process) -> None:
         async with asyncio.TaskGroup() as group:
-            feeders = [group.create_task(self._feed(lane, backend)) for lane in self._lanes]
+            feeders = [group.create_task(self._feed(lane)) for lane in self._lanes]
             await process.wait()
             for feeder in feeders:
                 feeder.cancel()
 
-    async def _feed(self, lane: _Lane, backend: str) -> None:
-        # Retried jobs keep to one lane, so that no two of them ever share a worker's fate.
-        take_retries = lane is self._lanes[0]
+    async def _feed(self, lane: _Lane) -> None:
         with contextlib.suppress(EOFError, ConnectionError):
             while True:
-                lane.batch = await self._scheduler.next_batch(take_retries=take_retries)
-                await _run_batch(lane, backend)
+                lane.batch = await self._scheduler.next_batch(self._running)
+                await self._run_batch(lane)
                 lane.batch = []
+
+    async def _run_batch(self, lane: _Lane) -> None:
+        began = time.perf_counter()
+        answer: Answer = await lane.ask([ticket.job.tasks for ticket in lane.batch])
+        seconds = time.perf_counter() - began
+        self._has_served, self._gpu_bytes = True, answer.device_bytes
+        for ticket, outcome in zip(lane.batch, answer.outcomes, strict=True):
+            ticket.settle(outcome.error or Receipt(self.backend, outcome.batch_size, seconds))
+
+    def _running(self) -> list[Ticket]:
+        return [ticket for lane in self._lanes for ticket in lane.batch]
 
     def _close_lanes(self) -> None:
         for lane in self._lanes:
             lane.writer.close()
             self._scheduler.retry(lane.batch)
             lane.batch = []
-        self._lanes, self._pid = [], None
+        self._lanes, self._pid, self._gpu_bytes = [], None, None
 
     def _enter(self, state: State) -> None:
         self.state = state
@@ -184,17 +258,10 @@ class Supervisor:
         self._on_change()
 
 
-async def _run_batch(lane: _Lane, backend: str) -> None:
-    began = time.perf_counter()
-    outcomes: list[Outcome] = await lane.ask([ticket.job.tasks for ticket in lane.batch])
-    seconds = time.perf_counter() - began
-    for ticket, outcome in zip(lane.batch, outcomes, strict=True):
-        ticket.settle(outcome.error or Receipt(backend, outcome.batch_size, seconds))
-
-
 async def _kill(process: asyncio.subprocess.Process) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        process.kill()
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # Its compilers too.
     await process.wait()
     if process.stdin:
         process.stdin.close()

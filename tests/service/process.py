@@ -34,10 +34,10 @@ def is_running(pid):
 
 
 class Server:
-    """Keyword arguments are settings; `env` adds other variables."""
+    """Keyword arguments are settings; `env` adds other variables, and `http` is the client."""
 
-    def __init__(self, directory, env=None, **settings):
-        settings = {"device": "cpu", "port": 0, "grpc_port": 0} | settings
+    def __init__(self, directory, env=None, http=None, **settings):
+        settings = {"device": "cpu", "port": 0, "grpc_port": 0, "log_format": "text"} | settings
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -51,7 +51,7 @@ class Server:
                 env=inherited | own | (env or {}),
                 stderr=log,
             )
-        self.http = httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False)
+        self.http = http or httpx.Client(timeout=PATIENCE_SECONDS, trust_env=False)
         self.url = self.grpc_url = None
 
     def __enter__(self):
@@ -99,7 +99,7 @@ class Server:
                 os.kill(pid, signal.SIGCONT)
 
     def _wait_for_url(self, scheme):
-        announcement = re.compile(rf"Listening on ({scheme}s?://\S+)\n")
+        announcement = re.compile(rf"Listening on ({scheme}s?://[^\s\"]+)[\"\n]")
         return self._wait_alive(lambda: announcement.search(self.log))[1]
 
     def _wait_alive(self, condition):

@@ -54,7 +54,7 @@ def batches_of(sizes, *, limit, abandoned=()):
             requests[index].cancel()
         batches = []
         while scheduler.queued:
-            batches.append([t.job.nbytes for t in await scheduler.next_batch(take_retries=True)])
+            batches.append([t.job.nbytes for t in await scheduler.next_batch(list)])
         return batches
 
     return asyncio.run(schedule())

@@ -14,6 +14,7 @@ from gridwarp_service._ops import Form
 from gridwarp_service._rest._presence import client_left
 from gridwarp_service._settings import Settings
 
+_MAX_HEADER_BYTES = 8192
 # An npy file aligns its values to 64 bytes from its start, so kernels can read them in place.
 _ALIGNMENT = 64
 _FIRST_BLOCK_BYTES = 2**20
@@ -102,7 +103,7 @@ class _Reader:
             boundary,
             {
                 "on_header_field": self._on_header_name,
-                "on_header_value": self._on_text,
+                "on_header_value": self._on_header_value,
                 "on_header_end": self._on_header_end,
                 "on_headers_finished": self._on_headers_finished,
                 "on_part_data": self._on_part_data,
@@ -113,9 +114,18 @@ class _Reader:
 
     def _on_header_name(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
+        self._check_header()
 
     def _on_text(self, data: bytes, start: int, end: int) -> None:
         self._text += data[start:end]
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._on_text(data, start, end)
+        self._check_header()
+
+    def _check_header(self) -> None:
+        if len(self._header) + len(self._text) > _MAX_HEADER_BYTES:
+            raise _malformed(f"a part has a header of over {_MAX_HEADER_BYTES:,} bytes")
 
     def _on_header_end(self) -> None:
         if self._header.lower() == b"content-disposition":

@@ -68,3 +68,10 @@ class CudaExecutor(Executor):
 
     def wait(self) -> None:
         torch.cuda.synchronize(self._device)
+
+    def make_room(self) -> None:
+        self._fields.clear()
+        torch.cuda.empty_cache()
+
+    def held_bytes(self) -> int:
+        return torch.cuda.memory_reserved(self._device)

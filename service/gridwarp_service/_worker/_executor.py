@@ -31,6 +31,13 @@ class Executor:
     def wait(self) -> None:
         """Return once nothing that `run` began is still going, even if it raised."""
 
+    def make_room(self) -> None:
+        """Let go of whatever is kept on the device between batches."""
+
+    def held_bytes(self) -> int | None:
+        """The memory that the worker holds on a GPU."""
+        return None
+
     def _view(self, tasks: Sequence[Task]) -> tuple[Tensors, Tensors]:
         """The tasks' inputs and outputs as tensors over shared memory, each once."""
         inputs = {ref for task in tasks for ref in (*task.inputs, task.grad) if ref}

@@ -38,3 +38,8 @@ class HotFields:
                     self._nbytes += copy.nbytes
             while self._nbytes > self._capacity:
                 self._nbytes -= self._copies.popitem(last=False)[1].nbytes
+
+    def clear(self) -> None:
+        with self._lock:
+            self._copies.clear()
+            self._nbytes = 0

@@ -5,13 +5,14 @@ import mmap
 import os
 import socket
 import threading
-from typing import BinaryIO, NoReturn
+from typing import NoReturn
 
 import torch
 
-from gridwarp._errors import GridwarpError, InvalidInputError, ServerError, TooLargeError
-from gridwarp_service._protocol import Outcome, Ready, Task, WorkerConfig, pack, receive
+from gridwarp_service._protocol import Answer, Ready, WorkerConfig, pack, receive
 from gridwarp_service._settings import StartupError
+from gridwarp_service._worker._batches import run_jobs
+from gridwarp_service._worker._confinement import limit_heap
 from gridwarp_service._worker._cuda import CudaExecutor, pin
 from gridwarp_service._worker._executor import Executor
 from gridwarp_service._worker._hot_fields import HotFields
@@ -32,6 +33,7 @@ def serve_lanes(lanes: list[socket.socket]) -> None:
         return
     lanes[0].sendall(pack(ready))
     fields = HotFields(config.field_bytes)
+    locks = [threading.Lock() for _ in lanes]
 
     def serve(index: int) -> NoReturn:
         try:
@@ -40,7 +42,9 @@ def serve_lanes(lanes: list[socket.socket]) -> None:
                 executor = Executor(memory, config.device, ready.backend)
             else:
                 executor = CudaExecutor(memory, config.device, ready.backend, fields)
-            _answer_batches(lanes[index], readers[index], executor)
+            while True:
+                outcomes = run_jobs(executor, receive(readers[index]), locks, index)
+                lanes[index].sendall(pack(Answer(outcomes, executor.held_bytes())))
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException:
@@ -54,40 +58,11 @@ def serve_lanes(lanes: list[socket.socket]) -> None:
 
 def _start(config: WorkerConfig, memory: mmap.mmap) -> Ready:
     torch.set_num_threads(config.threads)
-    device, name = torch.device(config.device), "CPU"
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        name = torch.cuda.get_device_name(device)
-        pin(memory, config.resident_bytes)
-    return Ready(choose_backend(device, config.backend), name)
-
-
-def _answer_batches(lane: socket.socket, reader: BinaryIO, executor: Executor) -> NoReturn:
-    while True:
-        lane.sendall(pack(_run_jobs(executor, receive(reader))))
-
-
-def _run_jobs(executor: Executor, jobs: list[list[Task]]) -> list[Outcome]:
-    """Run the jobs together; if that fails, run each half, until the bad ones stand alone."""
-    try:
-        executor.run([task for job in jobs for task in job])
-    except Exception as error:
-        executor.wait()  # After a device fault this raises too, and the worker is replaced.
-        if len(jobs) == 1:
-            return [Outcome(1, _blame(error))]
-    else:
-        return [Outcome(len(jobs))] * len(jobs)
-    half = len(jobs) // 2
-    return _run_jobs(executor, jobs[:half]) + _run_jobs(executor, jobs[half:])
-
-
-def _blame(error: Exception) -> GridwarpError:
-    if isinstance(error, ValueError):
-        return InvalidInputError(str(error))
-    # torch's CPU allocator raises a plain RuntimeError.
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate" in str(error):
-        return TooLargeError(
-            "The request does not fit in the device's memory. Send less at a time."
-        )
-    logger.error("A job failed.", exc_info=error)
-    return ServerError("The kernel failed on this request. The server's log has more.")
+    device = torch.device(config.device)
+    if device.type == "cpu":
+        backend = choose_backend(device, config.backend)
+        limit_heap(config.heap_bytes, config.threads)
+        return Ready(backend, "CPU")
+    torch.cuda.set_device(device)
+    pin(memory, config.resident_bytes)
+    return Ready(choose_backend(device, config.backend), torch.cuda.get_device_name(device))
