@@ -11,6 +11,7 @@ from gridwarp_kernels._matrices import Matrix
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import resize as _resize
 from gridwarp_kernels._ops import splat as _splat
+from gridwarp_kernels._ops.registration import traceable
 from gridwarp_kernels._options import (
     Backend,
     Disparity,
@@ -26,7 +27,7 @@ from gridwarp_kernels._options import (
 Sampled = Tensor | Any
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def warp(
     image: Tensor,
     flow: Tensor,
@@ -91,7 +92,7 @@ def warp(
     return _gather.run(plan, mask, backend)
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def remap(
     image: Tensor,
     map: Tensor,
@@ -127,7 +128,7 @@ def remap(
     return _gather.run(plan, mask, backend)
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def grid_sample(
     image: Tensor,
     grid: Tensor,
@@ -167,7 +168,7 @@ def grid_sample(
     return _gather.run(plan, mask, backend)
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def transform(
     image: Tensor,
     matrix: Matrix,
@@ -213,7 +214,7 @@ def transform(
     return _gather.run(plan, mask, backend)
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def resize(
     image: Tensor,
     size: int | Sequence[int] | None = None,
@@ -250,7 +251,7 @@ def resize(
     return _resize.run(plan, backend)
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def splat(
     image: Tensor,
     flow: Tensor,

@@ -177,7 +177,7 @@ def resize(
         if not all(0 < factor <= MAX_SIDE for factor in factors):
             raise ValueError(f"scale must be above 0 and finite; got {scale}")
         sides = zip(image.shape[2:], factors, strict=True)
-        size = [torch.sym_max(1, math.floor(side * factor + 0.5)) for side, factor in sides]
+        size = [max(1, math.floor(side * factor + 0.5)) for side, factor in sides]
     assert size is not None
     if one_of("mode", mode, ResizeMode) in ("nearest", "area") and align_corners:
         raise ValueError(f"align_corners needs bilinear, bicubic or lanczos; mode is {mode}")

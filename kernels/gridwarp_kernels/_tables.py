@@ -36,7 +36,7 @@ class Table:
 
 
 def _tent(d: Floats) -> Floats:
-    return np.maximum(1 - np.abs(d), 0)
+    return np.where(np.abs(d) < 1, 1 - np.abs(d), 0)
 
 
 def _cubic(d: Floats, a: float) -> Floats:

@@ -38,4 +38,4 @@ def torch_table(
         step = (size_in - 1) / (size_out - 1) if size_out > 1 else 0.0
     # With antialias, torch takes only the step from align_corners, and not the first centre.
     centres = i * step if align_corners and not antialias else (i + 0.5) * step - 0.5
-    return filtered(mode, antialias, centres, step, size_in)
+    return filtered(mode, antialias, centres.astype(np.float64), step, size_in)

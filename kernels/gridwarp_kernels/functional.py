@@ -15,6 +15,7 @@ from torch import Tensor
 from gridwarp_kernels import _dtypes, _options, _plans, _shapes
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import resize as _resize
+from gridwarp_kernels._ops.registration import traceable
 from gridwarp_kernels._resampling import Resampling
 
 __all__ = ["grid_sample", "interpolate"]
@@ -32,7 +33,7 @@ _MODES: dict[str, tuple[Any, tuple[int, ...]]] = {
 }
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def grid_sample(
     input: Tensor,
     grid: Tensor,
@@ -52,7 +53,7 @@ def grid_sample(
     return _gather.sample(plan, interleaved=False, masked=False, backend="auto")[0]
 
 
-@torch.compiler.allow_in_graph
+@traceable
 def interpolate(
     input: Tensor,
     size: int | Sequence[int] | None = None,
@@ -82,6 +83,7 @@ def interpolate(
         )
         size = [math.floor(side * f) for side, f in zip(input.shape[2:], factors, strict=True)]
         scales = scales if recompute_scale_factor else factors
+    assert size is not None
     sides = _shapes.check_size(_options.one_or_each("size", size, axes, "axis"))
     if axes == 1:
         input, sides, scales = input[:, :, None], (1, *sides), (None, *scales)

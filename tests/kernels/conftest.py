@@ -14,7 +14,7 @@ if not CUDA:
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick_interpreter():
-    """The interpreter patches all of `tl` anew for each helper called, which takes most of its time.
+    """The interpreter patches all of `tl` anew for each helper called, which is most of its time.
 
     The launch has already done so for the project's own helpers.
     """

@@ -121,7 +121,7 @@ def compile_for(capability, run):
 
     with (
         mock.patch.object(triton.JITFunction, "run", compile_only),
-        mock.patch.object(_backends, "_interprets", lambda: True),
+        mock.patch.object(_backends, "_interprets", return_value=True),
     ):
         run()
     return compiled

@@ -23,7 +23,7 @@ def test_agrees_with_the_reference(target, source):
     if source == "flow":
         field = draw.vectors(1, (17, 31), 2).float()
     elif source == "map":
-        field = 9 + draw.vectors(1, (8, 9), 4).float()
+        field = 3 + draw.vectors(1, (8, 9), 2).float()
     elif source == "grid":
         field = draw.vectors(1, (8, 9), 0.3).float()
     options |= draw.edges(image)

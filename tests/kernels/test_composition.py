@@ -67,8 +67,8 @@ def test_vmap_over_one_argument_and_an_inner_axis(target):
 
 
 @pytest.mark.parametrize("case", ["warp", "bicubic resize"])
-def test_hessians(target, case):
-    loss, (image, field) = loss_of(case, target), inputs(target, size=(3, 3))
+def test_hessians(default_target, case):
+    loss, (image, field) = loss_of(case, default_target), inputs(default_target, size=(3, 3))
     direction, step = field.cos(), 1e-6
     hessian = jacrev(grad(loss, 1), 1)(image, field).view(field.numel(), -1)
     ahead, behind = (grad(loss, 1)(image, field + s * direction) for s in (step, -step))

@@ -52,6 +52,12 @@ def differentiable(function: type[torch.autograd.Function]) -> Callable[..., Any
     return call
 
 
+def traceable(function: Callable[P, R]) -> Callable[P, R]:
+    """Have torch.compile trace the ops that `function` calls, and not its Python."""
+    torch.compiler.allow_in_graph(function)  # type: ignore[no-untyped-call]
+    return function
+
+
 def _is_tracked(value: object) -> bool:
     return isinstance(value, Tensor) and (
         value.requires_grad or forward_ad.unpack_dual(value).tangent is not None

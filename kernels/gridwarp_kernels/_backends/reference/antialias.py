@@ -72,6 +72,7 @@ def antialias_gradients(
         [image, field],
         [grad.where(~shrinking.where[:, None], 0), fraction.grad, inverse.grad],
     )
+    assert image.grad is not None
     return for_image + image.grad, for_field
 
 

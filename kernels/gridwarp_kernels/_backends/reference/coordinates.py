@@ -51,14 +51,19 @@ def _stretch(flow: Tensor, size: Sequence[int]) -> Tensor:
     known = (flow.abs() <= UNKNOWN_FLOW).all(dim=-1, keepdim=True)
     sums = torch.cat([flow.where(known, 0), known.to(flow.dtype)], dim=-1)
     for dim, new in enumerate(size, start=1):
-        old, before = flow.shape[dim], (slice(None),) * dim
+        old = flow.shape[dim]
         i = torch.arange(new, device=flow.device)
         centre = (((2 * i + 1) * old - new).double() / (2 * new)).clamp(0, old - 1)
         low = centre.long()
         share = (centre - low).view(-1, *[1] * (flow.ndim - dim - 1))
-        sums = sums[*before, low].lerp(sums[*before, (low + 1).clamp(max=old - 1)], share)
-        known = known[*before, (2 * i + 1) * old // (2 * new)]
+        sums = _take(sums, dim, low).lerp(_take(sums, dim, (low + 1).clamp(max=old - 1)), share)
+        known = _take(known, dim, (2 * i + 1) * old // (2 * new))
     return torch.where(known, sums[..., :-1] / sums[..., -1:].where(known, 1), torch.nan)
+
+
+def _take(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
+    """`index_select`, whose gradient on CUDA would add in no fixed order."""
+    return tensor.movedim(dim, 0)[index].movedim(0, dim)
 
 
 def locate(

@@ -62,7 +62,7 @@ def read(
     sampling: Sampling, image: Tensor, sample: Tensor, tap: Sequence[Tap], fill: Tensor
 ) -> Tensor:
     """A tap's values, channels last. Beyond a `constant` and a `zeros` edge at once, fill wins."""
-    values = image.movedim(1, -1)[sample, *(axis.index for axis in tap[::-1])]
+    values = image.movedim(1, -1)[sample, *(axis.at for axis in tap[::-1])]
     for kind, value in (("zeros", torch.zeros_like(fill)), ("constant", fill)):
         for padding, axis in zip(sampling.padding, tap, strict=True):
             if padding == kind:

@@ -23,7 +23,7 @@ def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
             for axis in tap:
                 lands &= ~axis.outside
             shares = (weight[..., None] * values).where(lands[..., None], 0)
-            index = (samples(out), *(axis.index for axis in tap[::-1]))
+            index = (samples(out), *(axis.at for axis in tap[::-1]))
             sums.index_put_(index, shares, accumulate=True)
         out.copy_(sums.movedim(-1, 1))
 

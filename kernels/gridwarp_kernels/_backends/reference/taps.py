@@ -10,7 +10,7 @@ from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW, TAPS
 
 
 class Tap(NamedTuple):
-    index: Tensor
+    at: Tensor
     """Always inside the image."""
     weight: Tensor
     outside: Tensor

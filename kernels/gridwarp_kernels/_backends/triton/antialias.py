@@ -75,7 +75,7 @@ def _antialias_kernel(
     shrinks &= place.known
     tile = Tile(tile.row_ptr, tile.sample, tile.pixel, tile.sizes, shrinks, tile.channels)
 
-    # The loops run to the tile's largest footprint; smaller ones just give their far taps no weight.
+    # The loops run to the tile's largest footprint; smaller ones give their far taps no weight.
     scale = (TAPS // 2) / (inverse.xx * inverse.yy - inverse.xy * inverse.xy)
     reach_x = _largest((inverse.yy + tl.abs(inverse.xy)) * scale, shrinks)
     reach_y = _largest((inverse.xx + tl.abs(inverse.xy)) * scale, shrinks)
