@@ -91,7 +91,7 @@ def _run_splats(
 ) -> None:
     loads = [splat.load(plan) for plan, _ in planned]
     tasks = [
-        Scatter(load, plan.flow, load.new_zeros(load.shape))
+        Scatter(load, plan.flow, load.new_empty(load.shape))
         for load, (plan, _) in zip(loads, planned, strict=True)
     ]
     _backends.scatter(backend, sampling, tasks)

@@ -1,7 +1,6 @@
 """What a resize does: a few passes, each along one axis with one table."""
 
-from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._options import ResizeMode
+from gridwarp_kernels._table_caches import table_cache
 from gridwarp_kernels._tables import Table, table, transposed
 from gridwarp_kernels._torch_tables import TorchMode, torch_table
 
@@ -68,7 +68,7 @@ def _table(resampling: Resampling, dim: int, size_in: int, size_out: int) -> Tab
     if adjoint:
         return transposed(_table(resampling._replace(adjoint=False), dim, size_out, size_in))
     if torch_scales is None:
-        return table(mode, antialias, align_corners, size_in, size_out)
+        return table(cast(ResizeMode, mode), antialias, align_corners, size_in, size_out)
     return torch_table(mode, antialias, align_corners, size_in, size_out, torch_scales[dim])
 
 
@@ -85,7 +85,7 @@ def _order(image: Tensor, out: Tensor) -> list[int]:
     return [-3, *plane] if out.shape[2] < image.shape[2] else [*plane, -3]
 
 
-@lru_cache(maxsize=256)
+@table_cache(256)
 def _is_identity(table: Table) -> bool:
     in_place = np.array_equal(table.start, np.arange(table.size_in))
     return in_place and bool((table.weights == 1).all()) and table.taps == 1

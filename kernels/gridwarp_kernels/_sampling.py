@@ -78,7 +78,7 @@ class Scatter(NamedTuple):
     values: Tensor
     field: Tensor
     out: Tensor
-    """fp32 or fp64, which is the sums' dtype; dense, and zero to begin with."""
+    """fp32 or fp64, which is the sums' dtype; dense. The backend zeroes it first."""
 
 
 class Slope(NamedTuple):

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp_kernels._options import ResizeMode
+from gridwarp_kernels._table_caches import table_cache
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -102,7 +103,7 @@ def _overlaps(size_in: int, size_out: int) -> Table:
     return tabulate(index, overlap.clip(min=0).astype(np.float64), size_in)
 
 
-@lru_cache(maxsize=256)
+@table_cache(256)
 def transposed(table: Table) -> Table:
     """The adjoint, which takes a result's gradient to the source's. Some rows may be all zero."""
     line = np.arange(table.size_in)
@@ -118,7 +119,7 @@ def transposed(table: Table) -> Table:
     return Table(start.astype(np.int32), weights, table.size_out)
 
 
-@lru_cache(maxsize=256)
+@table_cache(256)
 def table(
     mode: ResizeMode, antialias: bool, align_corners: bool, size_in: int, size_out: int
 ) -> Table:

@@ -1,16 +1,16 @@
 """Weight tables by `torch.nn.functional.interpolate`'s rules, quirks included, for its drop-in."""
 
-from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
+from gridwarp_kernels._table_caches import table_cache
 from gridwarp_kernels._tables import Table, filtered, picks, tabulate
 
 TorchMode = Literal["nearest", "nearest-exact", "area", "bilinear", "bicubic", "lanczos"]
 
 
-@lru_cache(maxsize=256)
+@table_cache(256)
 def torch_table(
     mode: TorchMode,
     antialias: bool,

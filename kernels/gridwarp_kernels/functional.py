@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gridwarp_kernels import _dtypes, _options, _plans, _shapes

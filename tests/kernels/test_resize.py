@@ -1,9 +1,12 @@
 """resize on every backend, against the float64 reference."""
 
+import gc
+
 import pytest
 import torch
 
 import gridwarp_kernels as gk
+from gridwarp_kernels._tables import Table
 from tests.kernels.cases import (
     FLOATS,
     INTEGERS,
@@ -92,6 +95,12 @@ def test_area_weighs_by_exact_overlap(target):
     image = torch.tensor([0, 30, 90], dtype=torch.uint8).view(1, 1, 1, 3)
     result = target(gk.resize, image, (1, 2), mode="area", out_dtype=torch.float32)
     assert result.flatten().tolist() == pytest.approx([10, 70])
+
+
+def test_no_cache_keeps_a_very_long_table(target):
+    target(gk.resize, torch.ones(1, 1, 1, 20_000), (1, 9))
+    gc.collect()
+    assert not [t for t in gc.get_objects() if type(t) is Table and t.size_in == 20_000]
 
 
 def test_a_column_becomes_a_row_without_a_square_between(target):

@@ -12,6 +12,7 @@ from gridwarp_kernels._dtypes import SUPPORTED
 from gridwarp_kernels._options import Backend, one_of
 from gridwarp_kernels._resampling import Resampling, Resize, lay_out
 from gridwarp_kernels._sampling import Gather, Sampling, Scatter, Slope
+from gridwarp_kernels._table_caches import LONGEST_KEPT, forget_tables
 
 
 class Kernels(Protocol):
@@ -66,6 +67,9 @@ def gather(backend: Backend, sampling: Sampling, tasks: Sequence[Gather]) -> Non
 def scatter(backend: Backend, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     if torch.are_deterministic_algorithms_enabled():
         sampling = sampling._replace(deterministic=True)
+    for task in tasks:
+        if not task.values.numel():
+            task.out.zero_()
     if work := [
         task._replace(field=_readable(task.field)) for task in tasks if task.values.numel()
     ]:
@@ -85,8 +89,10 @@ def resize(
     pairs = [(image, out) for image, out in pairs if out.numel()]
     if work := [lay_out(resampling, _bytes(image), _bytes(out)) for image, out in pairs]:
         _load(backend).resize(work)
-    for _, out in pairs:
+    for image, out in pairs:
         _saturate_bool(out)
+        if max(*image.shape[2:], *out.shape[2:]) > LONGEST_KEPT:
+            forget_tables()
 
 
 @cache

@@ -62,7 +62,7 @@ def scatter(
     interleaved: bool,
     backend: str,
 ) -> Tensor:
-    sums = new_image(values, size, sum_dtype(values.dtype, dtype), interleaved).zero_()
+    sums = new_image(values, size, sum_dtype(values.dtype, dtype), interleaved)
     task = Scatter(values, field, sums)
     _backends.scatter(cast(Backend, backend), unpack(Sampling, sampling), [task])
     return sums.to(dtype)

@@ -31,6 +31,7 @@ from gridwarp_kernels._sampling import Gather, Sampling
 
 LEAST_SQUARED = tl.constexpr(_sampling.LEAST_SHRINK**2)
 MAX_RADIUS = tl.constexpr(_sampling.MAX_RADIUS)
+_SHAPE = Shape(pixels_per_thread=1, warps=2)
 
 
 class _Symmetric(NamedTuple):
@@ -196,7 +197,7 @@ def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
         launch(
             _antialias_kernel,
             group,
-            Shape(pixels_per_thread=1, warps=2),
+            _SHAPE,
             # Differences of positions would show fp32's rounding.
             **settings.placing(sampling, field, torch.float64),
             **settings.filling(sampling, image.device, sum_dtype(image.dtype, out.dtype)),

@@ -21,6 +21,8 @@ from gridwarp_kernels._backends.triton.uploads import uploaded
 from gridwarp_kernels._resampling import Pass, Resize
 from gridwarp_kernels._tables import Table
 
+_SHAPE = Shape(2)
+
 
 @kernel
 def _resize_kernel(
@@ -60,7 +62,7 @@ def _resize_kernel(
             totals = [tl.load(plane + first) for plane in planes]
         else:
             totals = [tl.zeros((BLOCK,), SUMS) * minus_zero(SUMS) for _ in planes]
-            for k in range(weights.sizes[1]):
+            for k in tl.range(weights.sizes[1], loop_unroll_factor=4):
                 weight = tl.load(weights.ptr + (k * weights.strides[1] + i))
                 totals = add_tap(totals, planes, first + k * image.strides[AXIS], weight)
         store_channels(out, tile, channel, totals)
@@ -82,7 +84,7 @@ def resize(tasks: Sequence[Resize]) -> None:
             launch(
                 _resize_kernel,
                 [_task(step) for step in group],
-                Shape(2),
+                _SHAPE,
                 AXIS=-1 - group[0].along.dim,
                 COPY=group[0].sums is None,
             )

@@ -170,6 +170,8 @@ def _land(
 
 
 def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
+    for task in tasks:
+        task.out.zero_()
     if not sampling.deterministic:
         for group in groups(tasks, lambda task: task.out.dtype):
             _run(sampling, "add", group, [(task.out, None) for task in group])

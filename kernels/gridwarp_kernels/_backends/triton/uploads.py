@@ -1,12 +1,13 @@
 """Small constant tensors, kept on the device so that a repeated call copies nothing."""
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
+
+from gridwarp_kernels._table_caches import table_cache
 
 # A captured CUDA graph reads its uploads' host side again on every replay.
 _captured: list[Tensor] = []
@@ -23,7 +24,7 @@ def uploaded(device: torch.device, build: Callable[..., Tensor], *key: Hashable)
     return _upload(device, stream, build, key)
 
 
-@lru_cache(maxsize=1024)
+@table_cache(1024)
 def _upload(
     device: torch.device, stream: int | None, build: Callable[..., Tensor], key: tuple[Any, ...]
 ) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain, product
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from gridwarp_kernels._backends.cpu.simd.jit import LANES, Compiled
 from gridwarp_kernels._backends.cpu.simd.memory import pack_job
 from gridwarp_kernels._backends.cpu.simd.runs import bits_of
 from gridwarp_kernels._resampling import Pass, Resize
+from gridwarp_kernels._table_caches import table_cache
 from gridwarp_kernels._tables import Table
 
 # The dims of a `_View`: batch, planes, the spatial axes from the outermost to x, and channels.
@@ -86,7 +87,7 @@ def _run(calls: Sequence[_Call], scratch_bytes: int, image: int, out: int) -> No
         call.step.code.run(pack_job(source, target) + call.job, scratch)
 
 
-@lru_cache(maxsize=64)
+@table_cache(64)
 def _plan(
     image: Layout,
     out: Layout,

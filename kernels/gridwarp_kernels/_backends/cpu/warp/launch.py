@@ -1,5 +1,6 @@
 """Cuts each task into pieces and runs them."""
 
+import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -33,6 +34,10 @@ def slope(sampling: Sampling, tasks: Sequence[Slope]) -> None:
 
 def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     """Always deterministic. Threads take whole images or, if those are too few, bands of them."""
+    for task in tasks:
+        pages.prefer_huge(task.out)
+        # Not `zero_`, whose OpenMP threads would go on spinning beside ours.
+        ctypes.memset(task.out.data_ptr(), 0, task.out.nbytes)
     launches = [
         _Launch(programs.scattering, sampling, (out, field, values, None))
         for values, field, out in tasks
