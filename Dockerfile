@@ -24,6 +24,7 @@ FROM ${PYTHON_IMAGE} AS runtime
 RUN useradd --uid 10001 --gid 0 --no-create-home --home-dir /var/cache/gridwarp gridwarp \
     && install --directory --owner 10001 --group 0 --mode 0775 /var/cache/gridwarp
 COPY --from=build /opt/gridwarp /opt/gridwarp
+COPY deploy/healthcheck.py /opt/healthcheck.py
 ENV PATH=/opt/gridwarp/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     GRIDWARP_HOST=0.0.0.0 \
@@ -33,8 +34,7 @@ ENV PATH=/opt/gridwarp/bin:$PATH \
 WORKDIR /var/cache/gridwarp
 EXPOSE 8000 50051
 # The first start compiles the kernels, hence the long start period.
-HEALTHCHECK --interval=15s --timeout=5s --start-period=5m CMD ["python", "-c", \
-    "import http.client, os, sys; server = http.client.HTTPConnection('127.0.0.1', int(os.getenv('GRIDWARP_PORT') or 8000)); server.request('GET', '/readyz'); sys.exit(server.getresponse().status != 200)"]
+HEALTHCHECK --interval=15s --timeout=5s --start-period=5m CMD ["python", "/opt/healthcheck.py"]
 ENTRYPOINT ["gridwarp"]
 CMD ["serve"]
 

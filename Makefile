@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow lint bench gpu-check
+.PHONY: demo test test-slow test-deploy test-ray soak lint bench bench-service bench-sizing bench-ray
+.PHONY: gpu-check
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -13,6 +14,18 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
+# Needs helm, haproxy and Docker Compose, though no Docker engine and no cluster.
+test-deploy: .venv/.installed-deploy
+	$(BIN)/pytest -m deploy tests/deploy --ignore tests/deploy/test_ray.py
+
+# Needs unshare and ip, and root or user namespaces.
+test-ray: .venv/.installed-ray
+	$(BIN)/pytest -m deploy tests/deploy/test_ray.py
+
+soak: $(READY)
+	$(BIN)/python -m tests.soak
+	$(BIN)/pytest -m slow tests/service/test_schema.py
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -20,6 +33,15 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.cpu
+
+bench-service: $(READY)
+	$(BIN)/python -m benchmarks.service
+
+bench-sizing: $(READY)
+	$(BIN)/python -m benchmarks.sizing
+
+bench-ray: .venv/.installed-ray
+	$(BIN)/python -m benchmarks.ray_proxy
 
 # For a CUDA host. It installs nothing: it takes .venv if there is one, else $(PYTHON), which needs
 # only torch, triton, numba, numpy and pytest. With pytest-xdist, kernels compile on every core.
@@ -34,4 +56,12 @@ gpu-check:
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv/.installed-deploy: $(READY)
+	$(BIN)/pip install --quiet "kubernetes-validate>=1.35"
+	touch $@
+
+.venv/.installed-ray: $(READY)
+	$(BIN)/pip install --quiet --editable ".[ray]"
 	touch $@

@@ -1,0 +1,78 @@
+"""What can be checked of the compose file and the image without a Docker engine."""
+
+import json
+import os
+import re
+import shutil
+import ssl
+import subprocess
+import sys
+
+import httpx
+import pytest
+import trustme
+
+from gridwarp_service._settings import Settings
+from tests.deploy.programs import DEPLOY, output_of
+from tests.service.process import PATIENCE_SECONDS, Server
+
+pytestmark = pytest.mark.deploy
+
+DOCKERFILE = (DEPLOY.parent / "Dockerfile").read_text()
+DEFAULTS = {name: field.default for name, field in Settings.model_fields.items()}
+
+
+def is_healthy(server, **settings):
+    settings |= {"host": "0.0.0.0", "port": server.http.base_url.port}
+    env = {f"GRIDWARP_{name.upper()}": str(value) for name, value in settings.items()}
+    command = [sys.executable, DEPLOY / "healthcheck.py"]
+    check = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+    assert "Traceback" not in check.stderr
+    return check.returncode == 0
+
+
+@pytest.mark.parametrize("name", ["gpu", "cpu"])
+def test_compose_accepts_the_file_and_it_suits_the_server(name):
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    arguments = ["-f", DEPLOY / "compose.yaml", "--profile", name, "config", "--format", "json"]
+    (service,) = json.loads(output_of(*compose, *arguments))["services"].values()
+    assert f" AS {service['build']['target']}\n" in DOCKERFILE
+    published = {(port["host_ip"], port["target"]) for port in service["ports"]}
+    assert published == {("127.0.0.1", DEFAULTS["port"]), ("127.0.0.1", DEFAULTS["grpc_port"])}
+    assert int(service["stop_grace_period"].removesuffix("s")) >= DEFAULTS["drain_seconds"] + 5
+
+
+def test_the_image_exposes_both_ports_and_sets_only_real_settings():
+    assert f"EXPOSE {DEFAULTS['port']} {DEFAULTS['grpc_port']}\n" in DOCKERFILE
+    names = set(re.findall(r"GRIDWARP_(\w+)=", DOCKERFILE))
+    assert names
+    assert {name.lower() for name in names} <= DEFAULTS.keys()
+
+
+def test_the_health_check_passes_a_plain_server(server):
+    assert is_healthy(server)
+
+
+@pytest.mark.parametrize("mutual", [False, True], ids=["tls", "mutual-tls"])
+def test_the_health_check_follows_a_guarded_server(tmp_path, mutual):
+    authority = trustme.CA()
+    certificate = authority.issue_cert("127.0.0.1")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    certificate.private_key_pem.write_to_path(tmp_path / "key.pem")
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    settings = {"tls_cert_file": tmp_path / "cert.pem", "tls_key_file": tmp_path / "key.pem"}
+    if mutual:
+        settings["tls_client_ca_file"] = tmp_path / "ca.pem"
+    context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+    certificate.configure_cert(context)
+    headers = {"Authorization": "Bearer a-key-for-the-tests"}
+    http = httpx.Client(verify=context, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False)
+
+    with Server(tmp_path, http=http, api_key="a-key-for-the-tests", **settings) as server:
+        server.wait_until_listening()
+        if not mutual:
+            with server.worker_paused():
+                assert is_healthy(server, **settings) == http.get("/readyz").is_success
+        server.wait_until_ready()
+        assert is_healthy(server, **settings)
+    assert not is_healthy(server, **settings)
