@@ -34,8 +34,9 @@ def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
         matrix = torch.cat([matrix, last_row.expand(matrix.shape[0], 1, side)], dim=1)
     if inverse:
         return matrix
-    inverted, singular = torch.linalg.inv_ex(matrix)
-    return torch.where(singular[:, None, None] == 0, inverted, torch.nan)
+    regular = (torch.linalg.inv_ex(matrix.detach()).info == 0)[:, None, None]
+    # The inner `where` keeps a singular matrix's gradient at zero.
+    return torch.where(regular, torch.linalg.inv_ex(matrix.where(regular, 0)).inverse, torch.nan)
 
 
 def _check_shape(shape: Sequence[int], side: int) -> None:

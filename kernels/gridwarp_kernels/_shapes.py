@@ -16,6 +16,8 @@ def check_image(image: Tensor) -> int:
         raise TypeError(f"image must be a torch.Tensor; got {type(image).__name__}")
     if image.ndim not in (4, 5):
         raise ValueError(f"image must be N×C×H×W or N×C×D×H×W; got {by(image.shape)}")
+    if image.shape[1] == 0:
+        raise ValueError(f"image must have at least one channel; got {by(image.shape)}")
     check_dtype("image", image.dtype)
     check_size(image.shape[2:], "the image's sides")
     return image.ndim - 2

@@ -66,6 +66,7 @@ def test_one_image_serves_many_fields():
         (lambda: gk.warp(IMAGE, FLOW, flow_scale=torch.nan), "flow_scale must be finite"),
         (lambda: gk.warp(IMAGE, FLOW, backend="cuda"), "backend must be one of"),
         (lambda: gk.warp(IMAGE.cfloat(), FLOW), "image is torch.complex64"),
+        (lambda: gk.warp(IMAGE[:, :0], FLOW), "at least one channel"),
         (lambda: gk.remap(IMAGE[..., :0], FLOW), "sides must be from 1"),
         (lambda: gk.transform(IMAGE, [1, 0, 0, 1]), "matrix must be 2×3 or 3×3"),
         (lambda: gk.transform(IMAGE, [1, 2, 0, 2, 4, 0]), "singular"),

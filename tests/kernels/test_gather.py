@@ -201,7 +201,9 @@ def test_matrix_goes_from_source_to_destination(target):
 
 
 def test_a_singular_tensor_matrix_gives_unknown_coordinates(target):
-    result, mask = target(gk.transform, torch.ones(1, 1, 2, 2), torch.ones(2, 3), fill=5, mask=True)
+    matrix = torch.ones(2, 3, requires_grad=True)
+    result, mask = target(gk.transform, torch.ones(1, 1, 2, 2), matrix, fill=5, mask=True)
+    assert not torch.autograd.grad(result.sum(), matrix)[0].any()
     assert (result == 5).all()
     assert not mask.any()
 
