@@ -118,8 +118,10 @@ class Endpoint:
         return UnavailableError(detail, code="timeout", status=504)
 
     def unreachable(self, cause: object) -> UnavailableError:
-        detail = f"Cannot reach {self.url} ({cause}). Check that `gridwarp serve` is running there."
-        return UnavailableError(detail, code="unreachable")
+        cure = "Check that `gridwarp serve` is running there."
+        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+            cure = "Check the host's name, or give its certificate's authority as `ca_file`."
+        return UnavailableError(f"Cannot reach {self.url} ({cause}). {cure}", code="unreachable")
 
 
 def _invalid(detail: str) -> InvalidInputError:

@@ -17,7 +17,7 @@ class GateSettings(BaseModel):
 
     grpc_connection_seconds: float = Field(300, ge=1, le=1e6)
 
-    log_format: Literal["auto", "json", "text"] = "text"
+    log_format: Literal["auto", "json", "text"] = "auto"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("log_format", "log_level", mode="before")

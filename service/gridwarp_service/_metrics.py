@@ -91,5 +91,6 @@ class _State(Collector):
         for worker in service.supervisors:
             up.add_metric([worker.device], float(worker.state == "ready"))
             restarts.add_metric([worker.device], worker.restarts)
-            memory.add_metric([worker.device], worker.device_bytes)
+            if (held := worker.device_bytes) is not None:
+                memory.add_metric([worker.device], held)
         yield from (up, restarts, memory)

@@ -57,7 +57,7 @@ def _configure(service: Service, gate: Gate, tls: Tls | None) -> uvicorn.Config:
     settings = service.settings
     config = uvicorn.Config(
         create_app(service, gate),
-        http=UploadProtocol,
+        http=UploadProtocol.limited_by(settings),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -65,7 +65,7 @@ def _configure(service: Service, gate: Gate, tls: Tls | None) -> uvicorn.Config:
         timeout_graceful_shutdown=math.ceil(settings.drain_seconds) + _FAREWELL_SECONDS,
     )
     config.load()
-    config.ssl = tls.rest if tls else None
+    config.ssl = tls.context if tls else None
     return config
 
 
@@ -98,7 +98,7 @@ def _listen(host: str, port: int, setting: str) -> socket.socket:
 async def _start_grpc(grpc: GrpcServer, host: str, port: int, tls: Tls | None) -> int:
     # gRPC binds its own socket, and when it cannot, its exception does not say why.
     _listen(host, port, "grpc_port").close()
-    return await grpc.start(_address(host, port), tls.grpc if tls else None)
+    return await grpc.start(_address(host, port), tls)
 
 
 def _address(host: str, port: int) -> str:

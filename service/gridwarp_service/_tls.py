@@ -1,17 +1,20 @@
 """One certificate for both ports, in the form that each one's library takes."""
 
 import ssl
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
-
-import grpc
 
 from gridwarp_service._settings import Settings, StartupError
 
 
-class Tls(NamedTuple):
-    rest: ssl.SSLContext
-    grpc: grpc.ServerCredentials
+@dataclass(frozen=True)
+class Tls:
+    """A context for REST, and the PEM files' contents for gRPC."""
+
+    context: ssl.SSLContext
+    chain: bytes
+    key: bytes = field(repr=False)
+    client_authorities: bytes | None
 
 
 def load_tls(settings: Settings) -> Tls | None:
@@ -21,12 +24,7 @@ def load_tls(settings: Settings) -> Tls | None:
         if settings.tls_key_file or settings.tls_client_ca_file:
             raise StartupError("Setting `tls_cert_file`: the other TLS settings need it. Give it.")
         return None
-    # Python's context comes first, since gRPC looks at the files late and does not name a fault.
-    context = _context(settings)
-    credentials = grpc.ssl_server_credentials(
-        [(key or chain, chain)], authorities, require_client_auth=authorities is not None
-    )
-    return Tls(context, credentials)
+    return Tls(_context(settings), chain, key or chain, authorities)
 
 
 def _read(settings: Settings, name: str) -> bytes | None:
@@ -38,6 +36,7 @@ def _read(settings: Settings, name: str) -> bytes | None:
 
 
 def _context(settings: Settings) -> ssl.SSLContext:
+    """Building it checks the files for gRPC too, which would fail later and not say why."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     try:

@@ -4,6 +4,7 @@ import importlib.util
 
 import pytest
 
+from tests.service.guarded import GuardedServer
 from tests.service.process import Server
 
 
@@ -14,6 +15,14 @@ def triton_server(tmp_path_factory):
         pytest.skip("Triton is not installed")
     directory = tmp_path_factory.mktemp("triton")
     with Server(directory, {"TRITON_INTERPRET": "1"}, backend="triton") as server:
+        server.wait_until_ready()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def guarded(tmp_path_factory):
+    """A server with API keys, TLS and JSON logs. Its `http` trusts it and sends a key."""
+    with GuardedServer(tmp_path_factory.mktemp("guarded")) as server:
         server.wait_until_ready()
         yield server
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from tests.service.guarded import KEY
 from tests.service.process import PATIENCE_SECONDS
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -29,10 +30,19 @@ def browser():
 
 @pytest.fixture
 def page(browser, server):
+    yield from open_page(browser, server)
+
+
+@pytest.fixture
+def guarded_page(browser, guarded):
+    yield from open_page(browser, guarded)
+
+
+def open_page(browser, server):
     """A page that must end with no script error, and without having asked another host."""
     faults = []
     with browser.new_context(
-        base_url=server.url, viewport={"width": 1280, "height": 800}
+        base_url=server.url, ignore_https_errors=True, viewport={"width": 1280, "height": 800}
     ) as context:
         context.set_default_timeout(1000 * PATIENCE_SECONDS)
         context.route(
@@ -152,3 +162,40 @@ def test_docs_need_no_other_host(page):
     page.goto("/docs")
     page.wait_for_selector(".opblock, .errors-wrapper, .version-pragma")
     assert page.locator("[data-path='/v1/warp']").count() == 1
+
+
+def test_the_playground_asks_for_a_key_and_keeps_it_out_of_the_snippets(
+    guarded_page, guarded, tmp_path
+):
+    page = guarded_page
+    page.goto("/")
+    assert settled(page) == "Enter the server's API key."
+    for key, error in [("wrong", "The server refused this API key."), (KEY, "")]:
+        page.fill("[name=key]", key)
+        page.press("[name=key]", "Enter")
+        assert settled(page) == error
+
+    Image.fromarray(PIXELS).save(image := tmp_path / "image.png")
+    np.save(flow := tmp_path / "flow.npy", np.zeros((12, 16, 2), np.float32))
+    assert drop(page, "body", flow, image) == ""
+    trust = dict.fromkeys(("CURL_CA_BUNDLE", "SSL_CERT_FILE"), str(guarded.ca_file))
+    env = os.environ | trust | {"GRIDWARP_API_KEY": KEY}
+    for snippet, runner in [("curl", "sh"), ("python", sys.executable)]:
+        code = page.text_content(f"#{snippet}")
+        assert KEY not in code
+        subprocess.run([runner, "-c", code], cwd=tmp_path, env=env, check=True)
+        assert_array_equal(Image.open(tmp_path / "out.png"), PIXELS)
+        (tmp_path / "out.png").unlink()
+
+
+def test_the_docs_page_sends_the_key_that_it_is_given(guarded_page):
+    page = guarded_page
+    page.goto("/docs")
+    page.click("button.authorize")
+    page.fill(".auth-container input", KEY)
+    page.click(".auth-container button.authorize")
+    page.click("button.btn-done")
+    page.click("[data-path='/v1/info']")
+    with page.expect_response("**/v1/info") as answer:
+        page.click("button.execute")
+    assert answer.value.status == 200

@@ -46,6 +46,8 @@ def run(
     url: services.Url = None,
     api_key: services.ApiKey = None,
     ca_file: services.CaFile = None,
+    cert_file: services.CertFile = None,
+    key_file: services.KeyFile = None,
     timeout: services.Timeout = None,
     device: services.Device = None,
     backend: services.Backend = None,
@@ -54,8 +56,9 @@ def run(
 ) -> None:
     """The keyword-only parameters are flags of every op's command."""
     op = Op.named(name)
+    tls_files = ca_file, cert_file, key_file
     service = services.open_service(
-        url, api_key, ca_file, timeout, device=device, backend=backend, threads=threads
+        url, api_key, tls_files, timeout, device=device, backend=backend, threads=threads
     )
     directories = {part: path for part, path in paths.items() if path.is_dir()}
     if skip_frame and "image" not in directories:

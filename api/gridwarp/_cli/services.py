@@ -18,6 +18,8 @@ Url = Annotated[
 ]
 ApiKey = Annotated[str | None, typer.Option(envvar="GRIDWARP_API_KEY", help="The server's key.")]
 CaFile = Annotated[Path | None, typer.Option(help="PEM certificates to trust for the server.")]
+CertFile = Annotated[Path | None, typer.Option(help="Our own PEM certificate, for mutual TLS.")]
+KeyFile = Annotated[Path | None, typer.Option(help="Its PEM key, if in a file of its own.")]
 Timeout = Annotated[
     float | None, typer.Option(help="Seconds to wait for the server's answer. Default: no limit.")
 ]
@@ -39,15 +41,19 @@ def serve(**settings: Any) -> None:
 def open_service(
     url: str | None,
     api_key: str | None,
-    ca_file: Path | None,
+    tls_files: tuple[Path | None, Path | None, Path | None],
     timeout: float | None,
     **settings: Any,
 ) -> Iterator[Sender]:
-    """The server at `url`, or without one a service of our own with these settings."""
+    """The server at `url`, or without one a service of our own with these settings.
+
+    `tls_files` are the authorities to trust, our certificate and its key.
+    """
     settings = _given(settings)
     if url is None:
-        if ca_file or timeout is not None:
-            raise InvalidInputError("--ca-file and --timeout are for a server. Give its --url.")
+        if any(tls_files) or timeout is not None:
+            flags = "--ca-file, --cert-file, --key-file and --timeout"
+            raise InvalidInputError(f"{flags} are for a server. Give its --url.")
         with server_extra("running without --url"):
             from gridwarp_service._local import LocalService
         with LocalService(**settings) as service:
@@ -56,7 +62,7 @@ def open_service(
         name = next(iter(settings))
         raise InvalidInputError(f"--{name} is the server's to choose. Leave it out with --url.")
     else:
-        with closing(connect(Endpoint(url, timeout, api_key, ca_file))) as connection:
+        with closing(connect(Endpoint(url, timeout, api_key, *tls_files))) as connection:
             yield Sender(connection, DEFAULT_RETRIES)
 
 

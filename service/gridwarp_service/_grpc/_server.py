@@ -13,6 +13,7 @@ from gridwarp_service._grpc._handlers import SERVICE_NAME, create_handler
 from gridwarp_service._grpc._health import Health
 from gridwarp_service._service import Service
 from gridwarp_service._settings import StartupError
+from gridwarp_service._tls import Tls
 
 
 class GrpcServer:
@@ -22,6 +23,8 @@ class GrpcServer:
         # Workers start by fork and exec. gRPC would pause its threads around each fork, and revive
         # them in a child that has no use for them.
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+        # Its core would write to stderr, past our log, for each client that fails a handshake.
+        os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
         self._closing = asyncio.Event()
         max_request_bytes = min(int(service.settings.max_body_bytes), MAX_MESSAGE_BYTES)
         self._server = grpc.aio.server(
@@ -43,11 +46,11 @@ class GrpcServer:
         names = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
 
-    async def start(self, address: str, tls: grpc.ServerCredentials | None) -> int:
+    async def start(self, address: str, tls: Tls | None) -> int:
         """Listen on `HOST:PORT`, and return the port."""
         try:
             if tls:
-                port = self._server.add_secure_port(address, tls)
+                port = self._server.add_secure_port(address, _credentials(tls))
             else:
                 port = self._server.add_insecure_port(address)
         except RuntimeError:
@@ -59,3 +62,8 @@ class GrpcServer:
         """Refuse new calls and frames, and finish those that were accepted."""
         self._closing.set()
         await self._server.stop(grace_seconds)
+
+
+def _credentials(tls: Tls) -> grpc.ServerCredentials:
+    authorities = tls.client_authorities
+    return grpc.ssl_server_credentials([(tls.key, tls.chain)], authorities, bool(authorities))

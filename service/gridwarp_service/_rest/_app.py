@@ -36,6 +36,9 @@ from gridwarp_service._service import Service
 
 _Endpoint = Callable[[Request, Visit], Awaitable[Response]]
 
+# TLS encrypts all that it is given into a copy, which the memory budget does not count.
+_SLICE_BYTES = 4 * 2**20
+
 
 def create_app(service: Service, gate: Gate | None = None) -> FastAPI:
     """Build the ASGI app over a service, which the caller keeps running.
@@ -170,7 +173,11 @@ class _FileReply(Response):
     def __init__(self, file: File, headers: Mapping[str, str]) -> None:
         length = {"Content-Length": str(sum(map(len, file.pieces)))}
         super().__init__(headers={**headers, **length}, media_type=file.media_type)
-        self._pieces = file.pieces
+        self._pieces = [
+            memoryview(piece)[start : start + _SLICE_BYTES]
+            for piece in file.pieces
+            for start in range(0, len(piece), _SLICE_BYTES)
+        ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})

@@ -86,8 +86,9 @@ async function request(show, signal) {
 
   const isPicture = input.dtype === "uint8" && input.channels <= 4 && !options.precision;
   const format = options.format ?? (isPicture ? "png" : options.mask ? "npz" : "npy");
-  $("#curl").textContent = curl(SERVER, name, files, options, format);
-  $("#python").textContent = python(SERVER, name, files, options, format);
+  const server = { url: SERVER, needsKey: Boolean(controls.key.value) };
+  $("#curl").textContent = curl(server, name, files, options, format);
+  $("#python").textContent = python(server, name, files, options, format);
 
   const reply = await post(name, { ...files, ...options, ...AS_TENSORS }, signal);
   const { image, mask } = readReply(reply.body);
@@ -103,16 +104,33 @@ async function request(show, signal) {
 async function post(route, fields, signal) {
   const body = new FormData();
   for (const [name, value] of Object.entries(fields)) body.append(name, value);
+  const sent = { method: "POST", headers: authorization(), body, signal };
   const began = performance.now();
-  const response = await fetch(`v1/${route}`, { method: "POST", body, signal }).catch(() => {
+  const response = await fetch(`v1/${route}`, sent).catch(() => {
     throw new Error(`Cannot reach ${SERVER}. Check that the server is running, then press Run.`);
   });
+  if (response.status === 401) throw askForKey();
   if (!response.ok) {
     const problem = await response.json().catch(() => ({}));
     throw new Error(problem.detail ?? `The server answered ${response.status}.`);
   }
   const content = await response.arrayBuffer();
   return { body: content, headers: response.headers, elapsed: performance.now() - began };
+}
+
+/** The key lives in its field alone: it is not stored, and the snippets do not show it. */
+function authorization() {
+  const key = controls.key.value.trim();
+  if (/[^!-~]/.test(key)) throw new Error("An API key has no spaces, and only ASCII characters.");
+  return key ? { Authorization: `Bearer ${key}` } : {};
+}
+
+function askForKey() {
+  controls.key.parentElement.hidden = false;
+  controls.key.focus();
+  $("#info").hidden = true; // A link cannot carry the key.
+  const isWrong = Boolean(controls.key.value);
+  return new Error(isWrong ? "The server refused this API key." : "Enter the server's API key.");
 }
 
 /** The options that differ from the op's defaults, as form fields. */

@@ -15,7 +15,8 @@ function literal(text) {
 export function curl(server, op, files, options, format) {
   const form = (fields) => fields.map(([name, value]) => `-F ${quoted(`${name}=${value}`)}`).join(" ");
   return [
-    `curl ${quoted(`${server}/v1/${op}`)}`,
+    `curl ${quoted(`${server.url}/v1/${op}`)}`,
+    ...(server.needsKey ? ['-H "Authorization: Bearer $GRIDWARP_API_KEY"'] : []),
     form(Object.entries(files).map(([part, file]) => [part, upload(file.name)])),
     form(Object.entries({ ...options, format })),
     `-o ${quoted(`out.${format}`)}`,
@@ -26,9 +27,11 @@ export function python(server, op, files, options, format) {
   const names = Object.values(files).map((file) => JSON.stringify(file.name));
   const keywords = Object.entries(options).map(([name, value]) => `${name}=${literal(value)}`);
   const call = `result = client.${op.replace("-", "_")}(`;
+  const key = server.needsKey ? ', api_key=os.environ["GRIDWARP_API_KEY"]' : "";
   return [
+    ...(server.needsKey ? ["import os"] : []),
     "import gridwarp",
-    `client = gridwarp.Client(${JSON.stringify(server)})`,
+    `client = gridwarp.Client(${JSON.stringify(server.url)}${key})`,
     `${call}${names.join(", ")},`,
     `${" ".repeat(call.length)}${keywords.join(", ")})`,
     `result.save(${JSON.stringify(`out.${format}`)})`,
