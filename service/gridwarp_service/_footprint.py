@@ -19,7 +19,9 @@ _ENCODER_BYTES_PER_PIXEL = {"webp": 40}
 _HDF5_READER_BYTES = 64 * 2**20
 _RESIZE_TABLE_BYTES_PER_PIXEL = 300
 # The reference backend holds indices, weights and values for whole images at once.
-_REFERENCE_COPIES = 40
+_REFERENCE_COPIES, _REFERENCE_GRADIENT_COPIES = 16, 40
+_SCATTER_COPIES = 5
+_ENCODER_COPIES = 4
 
 
 def decoding(data: memoryview, input: Input) -> int:
@@ -64,10 +66,11 @@ def _computing(item: Item, backend: str) -> int:
         # Between its passes an image has some axes at their old size and some at their new.
         pixels += max(math.prod((*image.size[:k], *size[k:])) for k in range(1, len(size)))
     sums = output.shape[0] * pixels * (image.channels + 1) * itemsize
+    is_backward = isinstance(item.product, Gradients)
     if backend != "cpu":
-        return tables + _REFERENCE_COPIES * sums
-    if isinstance(item.product, Gradients) or isinstance(options, SplatOptions):
-        return tables + 4 * sums
+        return tables + sums * (_REFERENCE_GRADIENT_COPIES if is_backward else _REFERENCE_COPIES)
+    if is_backward or isinstance(options, SplatOptions):
+        return tables + sums * _SCATTER_COPIES
     if isinstance(options, ResizeOptions) or getattr(options, "antialias", False):
         return tables + sums
     # A plain warp copies only an input whose layout or dtype its loops cannot read.
@@ -75,11 +78,14 @@ def _computing(item: Item, backend: str) -> int:
 
 
 def _encoding(product: Result | Gradients) -> int:
-    if isinstance(product, Result) and product.is_header_only:
-        return 0
     output = product.output
+    is_widened = output.dtype.name == "bfloat16" and output.format != "safetensors"
+    is_plain = output.format in ("npy", "safetensors") and not output.is_premultiplied
+    if isinstance(product, Result) and is_plain and not is_widened:
+        return 0  # The values go out from where they lie.
     pixels = output.shape[0] * math.prod(output.shape[2:])
-    return 4 * _nbytes(product) + _ENCODER_BYTES_PER_PIXEL.get(output.format, 0) * pixels
+    copies = _ENCODER_COPIES * (2 if is_widened else 1)
+    return copies * _nbytes(product) + _ENCODER_BYTES_PER_PIXEL.get(output.format, 0) * pixels
 
 
 def _nbytes(product: Result | Gradients) -> int:

@@ -18,7 +18,7 @@ from gridwarp_service._formats import flow_view, probe_field, reply_headers
 from gridwarp_service._products import Arrays, Gradients, Result
 from gridwarp_service._protocol import ArrayRef, Task
 from gridwarp_service._reply import File, Reply, zip_files
-from gridwarp_service._request import Item, Request, Source, check_input, validate
+from gridwarp_service._request import Item, Request, Source, check_input, check_options, validate
 from gridwarp_service._request_id import current_request_id
 from gridwarp_service._scheduler import Job, Scheduler
 from gridwarp_service._settings import Settings
@@ -71,11 +71,13 @@ class Pipeline:
 
     async def store_field(self, data: memoryview, options: Mapping[str, Any] | None = None) -> str:
         """Keep a flow, map or grid, and return the `field_id` that stands for it."""
+        check_options(options or {}, self._settings)
         async with self._admission.working():
             return await self._in_thread(self._store_field, data, FieldOptions.parse(options or {}))
 
     async def view_flow(self, data: memoryview, options: Mapping[str, Any]) -> File:
         """Draw a flow as a PNG."""
+        check_options(options, self._settings)
         async with self._admission.working():
             return await self._in_thread(self._view_flow, data, FlowViewOptions.parse(options))
 

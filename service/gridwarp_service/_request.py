@@ -49,6 +49,7 @@ class Item(NamedTuple):
 
 def validate(request: Request, limits: Settings, store: FieldStore) -> list[Item]:
     """Plan a kernel call for each `image` part, without decoding or allocating anything."""
+    check_options(request.options, limits)
     given = dict(request.options)
     field_id = str(given.pop(FIELD_ID, None) or "").strip()
     options = request.op.options.parse(given)
@@ -72,6 +73,18 @@ def validate(request: Request, limits: Settings, store: FieldStore) -> list[Item
 def missing(name: str) -> InvalidInputError:
     detail = f"`{name}` is missing. Send it as a file, as in `curl -F {name}=@FILE`."
     return InvalidInputError(detail, code="missing_part")
+
+
+def check_options(options: Mapping[str, Any], limits: Settings) -> None:
+    """Refuse an option that is too long, as a form would spell it."""
+    for name, value in options.items():
+        if len(str(value).encode(errors="replace")) > limits.max_option_bytes:
+            raise too_long(name, limits)
+
+
+def too_long(option: str, limits: Settings) -> TooLargeError:
+    limit = f"`max_option_bytes`, {limits.max_option_bytes:,} bytes"
+    return TooLargeError(f"`{option}` is longer than {limit}. Shorten it.")
 
 
 def check_input(input: Input, limits: Settings) -> None:

@@ -74,6 +74,18 @@ class Server:
         self.wait_until_listening()
         self._wait_alive(lambda: "Ready." in self.log and self.http.get("/readyz").is_success)
 
+    def wait_until_idle(self):
+        wait_for(lambda: (info := self.info())["requests"] == info["bytes_in_flight"] == 0)
+
+    def begin_upload(self, length):
+        """A socket on which a request has declared a body of this length, and sent none of it."""
+        connection = socket.create_connection(("127.0.0.1", self.http.base_url.port))
+        connection.sendall(
+            b"POST /v1/warp HTTP/1.1\r\nHost: test\r\nContent-Length: %d\r\n"
+            b"Content-Type: multipart/form-data; boundary=b\r\n\r\n" % length
+        )
+        return connection
+
     def is_listening(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.http.base_url.port)) == 0

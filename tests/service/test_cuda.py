@@ -6,8 +6,17 @@ import numpy as np
 import pytest
 import torch
 
-from tests.service.forms import load, make_flow, make_image, post, rubberwhale_error, store
-from tests.service.process import Server
+from tests.service.forms import (
+    assert_problem,
+    load,
+    make_flow,
+    make_image,
+    post,
+    rubberwhale_error,
+    store,
+)
+from tests.service.process import Server, wait_for
+from tests.service.test_faults import sabotage
 from tests.service.test_operators import check_gradients, check_result, each_case
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -18,7 +27,9 @@ def gpu(tmp_path_factory):
     # So little is pinned that concurrent requests spill into pageable memory too.
     # And so few stored fields fit on the device that they push each other out.
     limits = {"resident_bytes": "16MiB", "max_field_device_bytes": "2MiB"}
-    with Server(tmp_path_factory.mktemp("gpu"), device="cuda:0", **limits) as server:
+    directory = tmp_path_factory.mktemp("gpu")
+    env = sabotage(directory / "no-start") | {"SABOTAGE_ONLY_JOBS": "1"}
+    with Server(directory, env, device="cuda:0", **limits) as server:
         server.wait_until_ready()
         yield server
 
@@ -78,3 +89,36 @@ def test_it_agrees_with_the_cpu(gpu, server, precision):
     )
     np.testing.assert_allclose(actual["image"].astype(float), expected["image"], atol=1, rtol=0)
     np.testing.assert_array_equal(actual["mask"], expected["mask"])
+
+
+def post_together(gpu, fills):
+    """Warp by nothing, in one batch, once for each fill; see sabotage/sitecustomize.py."""
+    form = {"image": make_image(), "flow": 0 * make_flow()}
+    with ThreadPoolExecutor(len(fills) + 2) as pool:
+        with gpu.worker_paused():
+            for lanes in (1, 2):
+                pool.submit(post, gpu, "warp", **form)
+                wait_for(lambda lanes=lanes: gpu.worker()["running_jobs"] == lanes)
+            replies = [pool.submit(post, gpu, "warp", fill=fill, **form) for fill in fills]
+            wait_for(lambda: gpu.info()["queued_jobs"] == len(fills))
+        return [reply.result() for reply in replies]
+
+
+def test_running_out_of_device_memory_splits_the_batch(gpu):
+    pid = gpu.worker()["pid"]
+    never_fits, *others = post_together(gpu, [-9, -8, -8, 0])
+    assert_problem(never_fits, 413, "too_large", "device's memory")
+    for reply in others:
+        np.testing.assert_array_equal(load(reply.raise_for_status().content), make_image())
+    assert "ran out of memory. Splitting it." in gpu.log
+    assert gpu.worker()["pid"] == pid
+    assert gpu.worker()["device_memory_bytes"] > 0
+
+
+def test_a_cuda_fault_restarts_the_worker_and_fails_only_its_job(gpu):
+    restarts = gpu.worker()["restarts"]
+    poison, mate = post_together(gpu, [-10, 0])
+    assert_problem(poison, 500, "worker_crashed")
+    np.testing.assert_array_equal(load(mate.raise_for_status().content), make_image())
+    gpu.wait_until_ready()
+    assert (gpu.worker()["restarts"], gpu.worker()["backend"]) == (restarts + 2, "triton")

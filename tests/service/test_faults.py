@@ -2,10 +2,10 @@
 
 import os
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from tests.service.forms import assert_problem, make_flow, make_image, post, post_as_one_batch
@@ -13,6 +13,11 @@ from tests.service.process import Server, is_running, wait_for
 
 WARP = {"image": make_image(), "flow": make_flow()}
 CRASH, RAISE, RUN_OUT_OF_MEMORY = (("warp", WARP | {"fill": fill}) for fill in (-1, -2, -3))
+DEADLOCK, SPIN, FIT_ONLY_ALONE, TAKE_2_GIB = (("warp", WARP | {"fill": -n}) for n in range(4, 8))
+
+
+def sabotage(no_start):
+    return {"PYTHONPATH": str(Path(__file__).parent / "sabotage"), "SABOTAGE_NO_START": no_start}
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +27,9 @@ def no_start(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sabotaged(no_start):
-    env = {"PYTHONPATH": str(Path(__file__).parent / "sabotage"), "SABOTAGE_NO_START": no_start}
-    with Server(no_start.parent, env, max_body_bytes="1MiB", memory_bytes="8MiB") as server:
+    with Server(
+        no_start.parent, sabotage(no_start), memory_bytes="64MiB", stall_timeout_seconds=4
+    ) as server:
         server.wait_until_ready()
         yield server
 
@@ -45,6 +51,45 @@ def test_a_failing_kernel_fails_only_its_own_job(sabotaged):
     assert mate.content == post(sabotaged, "warp", **WARP).raise_for_status().content
 
 
+def test_a_batch_that_runs_out_of_memory_is_split(sabotaged):
+    alone = post(sabotaged, "warp", **FIT_ONLY_ALONE[1]).raise_for_status().content
+    two_images = ("warp", FIT_ONLY_ALONE[1] | {"image": [WARP["image"]] * 2})
+    *replies, zipped = post_as_one_batch(sabotaged, [FIT_ONLY_ALONE] * 3 + [two_images])
+    assert [(reply.content, reply.headers["x-batch-size"]) for reply in replies] == [
+        (alone, "1")
+    ] * 3
+    assert zipped.content.count(alone) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_worker_cannot_take_far_more_than_the_budget(sabotaged):
+    assert_problem(post(sabotaged, "warp", **TAKE_2_GIB[1]), 413, "too_large", "memory")
+
+
+def test_a_stopped_worker_is_replaced_and_its_job_is_answered(sabotaged):
+    expected = post(sabotaged, "warp", **WARP).raise_for_status().content
+    with ThreadPoolExecutor() as pool, sabotaged.worker_paused() as pid:
+        reply = pool.submit(post, sabotaged, "warp", **WARP)
+        wait_for(lambda: not is_running(pid))
+        assert_problem(sabotaged.http.get("/readyz"), 503, "not_ready")
+        assert reply.result().content == expected
+    assert "`stall_timeout_seconds`" in sabotaged.log
+    assert sabotaged.http.get("/readyz").is_success
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hang", [DEADLOCK, SPIN], ids=["deadlock", "spin"])
+def test_a_job_that_hangs_two_workers_fails_alone(tmp_path, hang):
+    env = sabotage(tmp_path / "no-start") | {"SABOTAGE_ONLY_JOBS": "1"}
+    with Server(tmp_path, env, stall_timeout_seconds=2, batch_timeout_seconds=6) as server:
+        server.wait_until_ready()
+        expected = post(server, "warp", **WARP).raise_for_status().content
+        poison, mate = post_as_one_batch(server, [hang, ("warp", WARP)])
+        assert_problem(poison, 500, "worker_crashed")
+        assert mate.content == expected
+        assert server.log.count("for over 6 s" if hang is SPIN else "has done nothing") == 2
+
+
 def test_a_job_that_kills_two_workers_fails_alone(sabotaged):
     expected = post(sabotaged, "warp", **WARP).raise_for_status().content
     restarts = sabotaged.worker()["restarts"]
@@ -53,6 +98,7 @@ def test_a_job_that_kills_two_workers_fails_alone(sabotaged):
     assert mate.content == expected
     sabotaged.wait_until_ready()
     assert sabotaged.worker()["restarts"] == restarts + 2
+    assert "starts in 1 s" in sabotaged.log  # The second of them had achieved nothing.
     assert sabotaged.info()["bytes_in_flight"] == 0
 
 
@@ -72,36 +118,16 @@ def test_jobs_get_503_while_no_worker_can_start_and_then_service_resumes(sabotag
     assert post(sabotaged, "warp", **WARP).status_code == 200
 
 
-@pytest.mark.parametrize("is_declared", [True, False])
-def test_the_body_limit(sabotaged, is_declared):
-    request = sabotaged.http.build_request("POST", "/v1/warp", files={"image": bytes(2**20)})
-    body, headers = request.read(), {"content-type": request.headers["content-type"]}
-    content = body if is_declared else iter([body])
-    reply = sabotaged.http.post("/v1/warp", content=content, headers=headers)
-    assert_problem(reply, 413, "too_large", "max_body_bytes")
-
-
-def test_memory_that_is_taken_gives_429_and_memory_that_does_not_exist_413(sabotaged):
-    square = {"image": np.zeros((1, 1), np.uint8), "mode": "nearest"}
-    with ThreadPoolExecutor() as pool, sabotaged.worker_paused():
-        first = pool.submit(post, sabotaged, "resize", width=2000, **square)
-        wait_for(lambda: sabotaged.worker()["running_jobs"] == 1)
-        second = post(sabotaged, "resize", width=2000, **square)
-    assert_problem(second, 429, "overloaded", "memory_bytes")
-    assert first.result().status_code == 200
-    assert post(sabotaged, "resize", width=2000, **square).status_code == 200
-    assert_problem(
-        post(sabotaged, "resize", width=3000, **square), 413, "too_large", "memory_bytes"
-    )
-
-
 def test_sigterm_finishes_accepted_work_and_exits_cleanly(sabotaged):
     # This ends the module's server, so it comes last.
+    earlier = sabotaged.log
     with ThreadPoolExecutor() as pool, sabotaged.worker_paused() as pid:
         accepted = pool.submit(post, sabotaged, "warp", **WARP)
         wait_for(lambda: sabotaged.worker()["running_jobs"] == 1)
         sabotaged.process.terminate()
+        os.kill(pid, signal.SIGTERM)  # As systemd would.
         wait_for(lambda: not sabotaged.is_listening())
     assert accepted.result().status_code == 200
     assert sabotaged.wait_for_exit() == 0
     assert not is_running(pid)
+    assert "died" not in sabotaged.log[len(earlier) :]

@@ -11,6 +11,11 @@ class BufferFile(io.RawIOBase):
         self._data = data
         self._position = 0
 
+    def close(self) -> None:
+        # A library's reference cycles may keep this object, and must not keep shared memory too.
+        self._data = memoryview(b"")
+        super().close()
+
     def readable(self) -> bool:
         return True
 

@@ -84,7 +84,7 @@ def _open(data: memoryview, part: str) -> Iterator[tifffile.TiffFile]:
     # Some microscopes' files name other files, which must not be looked for on this host.
     alone: dict[str, Any] = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False}
     stream: Any = BufferFile(data)
-    with blaming_the_file(part, "TIFF"), tifffile.TiffFile(stream, **alone) as file:
+    with stream, blaming_the_file(part, "TIFF"), tifffile.TiffFile(stream, **alone) as file:
         yield file
 
 

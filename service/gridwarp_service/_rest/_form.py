@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from gridwarp._errors import InvalidInputError, RequestError, TooLargeError, UnsupportedFormatError
 from gridwarp_service._arena import Arena
 from gridwarp_service._ops import Form
+from gridwarp_service._request import too_long
 from gridwarp_service._rest._presence import client_left
 from gridwarp_service._settings import Settings
 
@@ -91,8 +92,7 @@ class _Reader:
         self.is_complete = False
         self._form = form
         self._files = files
-        self._max_parts = limits.max_parts
-        self._max_option_bytes = limits.max_option_bytes
+        self._limits = limits
         self._count = 0
         self._name = ""
         self._is_unchosen = False
@@ -137,8 +137,8 @@ class _Reader:
 
     def _on_headers_finished(self) -> None:
         self._count += 1
-        if self._count > self._max_parts:
-            detail = f"The form has more parts than `max_parts`, {self._max_parts}. Split it."
+        if self._count > (limit := self._limits.max_parts):
+            detail = f"The form has more parts than `max_parts`, {limit}. Split it."
             raise TooLargeError(detail)
         if not self._name:
             raise _malformed("a part has no name")
@@ -151,9 +151,8 @@ class _Reader:
     def _on_part_data(self, data: bytes, start: int, end: int) -> None:
         if self._name in self._form.parts:
             self._files.write(memoryview(data)[start:end])
-        elif len(self._text) + end - start > self._max_option_bytes:
-            limit = f"`max_option_bytes`, {self._max_option_bytes:,} bytes"
-            raise TooLargeError(f"`{self._name}` is longer than {limit}. Shorten it.")
+        elif len(self._text) + end - start > self._limits.max_option_bytes:
+            raise too_long(self._name, self._limits)
         else:
             self._on_text(data, start, end)
 

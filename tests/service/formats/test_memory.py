@@ -1,0 +1,49 @@
+"""Decoders and shared memory: they let go of it at once, and leave nothing of what it held."""
+
+import contextlib
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+from gridwarp import RequestError
+from tests.service.formats.test_damage import FILES, probe
+
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.parametrize("name", FILES)]
+
+
+def sound_and_damaged(content):
+    rng = np.random.default_rng(0)
+    yield np.frombuffer(content, np.uint8).copy()
+    for _ in range(150):
+        damaged = np.frombuffer(content, np.uint8).copy()
+        damaged[rng.integers(len(content), size=2)] = rng.choice([0, 1, rng.integers(256)], 2)
+        yield damaged
+
+
+def decode(name, upload, old_byte=0):
+    with contextlib.suppress(RequestError):
+        if (probed := probe(name, upload.data)).nbytes < 2**20:
+            buffer = np.full(probed.nbytes, old_byte, np.uint8)
+            probed.decode_into(buffer.data)
+            return buffer.tobytes()
+    return None
+
+
+def test_an_upload_is_let_go_without_waiting_for_the_garbage_collector(name):
+    gc.disable()
+    try:
+        uploads = []
+        for upload in map(np.copy, sound_and_damaged(FILES[name])):
+            decode(name, upload)
+            uploads.append(weakref.ref(upload))
+        del upload
+        assert [index for index, upload in enumerate(uploads) if upload() is not None] == []
+    finally:
+        gc.enable()
+
+
+def test_a_decoded_file_holds_none_of_the_buffers_old_bytes(name):
+    for upload in sound_and_damaged(FILES[name]):
+        assert decode(name, upload, old_byte=0x55) == decode(name, upload, old_byte=0xAA)

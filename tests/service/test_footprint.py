@@ -1,0 +1,156 @@
+"""The budget's estimates, against the memory that real processes take."""
+
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gridwarp
+from tests.service.formats import files
+from tests.service.forms import post
+from tests.service.process import Server, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
+
+# What a request takes whatever its size: socket buffers, codecs' tables, threads' stacks.
+OVERHEAD = 6 * 2**20
+
+
+def noise(n, channels=3, dtype=np.uint8):
+    return files.noise((n, n, channels), dtype)
+
+
+def flow(n):
+    return files.noise((n, n, 2), np.float32)
+
+
+def warp(n, **form):
+    return "warp", {"image": noise(n), "flow": flow(n)} | form
+
+
+def read(image):
+    return "transform", {"image": image, "matrix": "1,0,0,0,1,0", "width": 4, "height": 4}
+
+
+def write(n, format, channels=3, **form):
+    return "resize", {"image": noise(n // 2, channels), "scale": 2, "format": format} | form
+
+
+CODECS = {
+    "read png": lambda n: read(files.png_file(noise(n))),
+    "read rgba": lambda n: read(files.png_file(noise(n, 4))),
+    "read jpeg": lambda n: read(
+        files.pil_file(noise(n), "JPEG", progressive=True, subsampling=0, exif=files.exif_block(6))
+    ),
+    "read webp": lambda n: read(files.pil_file(noise(n), "WEBP", method=0)),
+    "read avif": lambda n: read(files.pil_file(noise(n), "AVIF", speed=10)),
+    "read gif": lambda n: read(files.pil_file(Image.fromarray(noise(n)).convert("P"), "GIF")),
+    "read bmp": lambda n: read(files.pil_file(noise(n), "BMP")),
+    "read tiff": lambda n: read(files.tiff_file(noise(n), compression="zlib", rowsperstrip=n)),
+    "read npz": lambda n: read(files.npz_file(image=noise(n))),
+    "write png": lambda n: write(n, "png", mask=True),
+    "write rgba": lambda n: (
+        "resize",
+        {"image": files.png_file(noise(n // 2, 4)), "scale": 2},
+    ),
+    "write jpeg": lambda n: write(n, "jpeg", range="0,200"),
+    "write webp": lambda n: write(n, "webp"),
+    "write tiff": lambda n: write(n, "tiff", precision="bf16"),
+    "write npz": lambda n: write(n, "npz", precision="bf16"),
+    "write zip": lambda n: write(n, "npy", image=[noise(n // 2)] * 3),
+}
+KERNELS = {
+    "warp": warp,
+    "lanczos": lambda n: warp(n, mode="lanczos", precision="fp32"),
+    "antialias": lambda n: warp(n, antialias=True),
+    "coarse flow": lambda n: warp(n, flow=flow(n // 8), flow_resize="scale"),
+    "warp gradient": lambda n: ("warp/backward", warp(n, grad=noise(n), mode="bicubic")[1]),
+    "splat": lambda n: ("splat", warp(n)[1]),
+    "exact splat": lambda n: ("splat", warp(n, deterministic=True)[1]),
+    "splat gradient": lambda n: ("splat/backward", warp(n, grad=noise(n))[1]),
+    "shrink": lambda n: ("resize", {"image": noise(n), "scale": 0.3, "precision": "fp32"}),
+    "tall to wide": lambda n: ("resize", {"image": noise(n)[:, :5], "width": n, "height": 5}),
+    "wide to tall": lambda n: ("resize", {"image": noise(n)[:5], "width": 5, "height": n}),
+    "volume": lambda n: (
+        "transform",
+        {
+            "image": noise(n).reshape(8, n // 8, n, 3),
+            "layout": "DHWC",
+            "matrix": "1,0,0,.5,0,1,0,.5,0,0,1,.5",
+        },
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def server_with(tmp_path_factory):
+    # Whatever is freed goes back to the system at once, so each request's peak is its own.
+    env = {"MALLOC_MMAP_THRESHOLD_": "131072", "MALLOC_TRIM_THRESHOLD_": "131072"}
+
+    @cache
+    def start(backend):
+        server = Server(tmp_path_factory.mktemp(backend), env, backend=backend, resident_bytes=0)
+        stack.enter_context(server).wait_until_ready()
+        return server
+
+    with ExitStack() as stack:
+        yield start
+
+
+def status_bytes(pid, name):
+    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+@pytest.mark.parametrize(
+    ("backend", "case", "side"),
+    [("cpu", case, 1600) for case in CODECS | KERNELS]
+    + [("reference", case, 640) for case in KERNELS],
+)
+def test_a_request_takes_no_more_than_it_claims(server_with, backend, case, side):
+    server, make = server_with(backend), (CODECS | KERNELS)[case]
+    route, form = make(64)
+    post(server, route, **form).raise_for_status()  # Compiles its kernel, and loads its codec.
+    route, form = make(side)
+    server.wait_until_idle()
+    before = {}
+    for pid in (server.process.pid, server.worker()["pid"]):
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # Forgets the peak so far.
+        before[pid] = status_bytes(pid, "VmRSS")
+    with ThreadPoolExecutor() as pool, server.worker_paused():
+        reply = pool.submit(post, server, route, **form)
+        wait_for(lambda: server.worker()["running_jobs"] or reply.done())
+        claimed = server.info()["bytes_in_flight"]
+    reply.result().raise_for_status()
+    taken = [status_bytes(pid, "VmHWM") - rss for pid, rss in before.items()]
+    assert max(taken) <= claimed + OVERHEAD
+
+
+@pytest.mark.parametrize("transport", ["url", "grpc_url"])
+def test_a_burst_of_many_times_the_budget_gets_429_and_stays_near_it(tmp_path, transport):
+    budget, image = 256 * 2**20, noise(2500)
+
+    def send(client):
+        try:
+            return client.resize(image, width=8).numpy().shape
+        except gridwarp.OverloadedError as error:
+            return error.status
+
+    with (
+        Server(tmp_path, memory_bytes=budget, max_body_bytes="20MiB") as server,
+        ExitStack() as stack,
+    ):
+        server.wait_until_ready()
+        url = getattr(server, transport)
+        clients = [stack.enter_context(gridwarp.Client(url, retries=0)) for _ in range(80)]
+        before = status_bytes(server.process.pid, "VmRSS")
+        with ThreadPoolExecutor(len(clients)) as pool:
+            assert set(pool.map(send, clients)) == {(8, 8, 3), 429}
+        peak = status_bytes(server.process.pid, "VmHWM") - before
+        print(f"{len(clients) * image.nbytes >> 20} MiB sent; the front grew by {peak >> 20} MiB")
+        assert peak < 2 * budget  # Which is what the default leaves in a container.

@@ -1,0 +1,1 @@
+"""`make soak`: mixed traffic and faults against one real server."""
