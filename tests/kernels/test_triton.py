@@ -76,7 +76,7 @@ def test_64_bit_indices_give_the_same_bits():
 
 
 @on_the_gpu_too
-@pytest.mark.parametrize(("size", "channels"), [((21, 40), 3), ((3, 19, 9), 5)])
+@pytest.mark.parametrize(("size", "channels"), [((21, 40), 3), ((2, 19, 9), 5)])
 def test_threads_that_walk_down_rows(monkeypatch, size, channels):
     """The interpreter does so only for images larger than its block."""
     monkeypatch.setattr(launch, "_INTERPRETER_BLOCK", 128)
@@ -87,7 +87,7 @@ def test_threads_that_walk_down_rows(monkeypatch, size, channels):
 
 @on_the_gpu_too
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-@pytest.mark.parametrize(("size", "channels"), [((14, 200), 3), ((4, 14, 130), 5)])
+@pytest.mark.parametrize(("size", "channels"), [((14, 200), 3), ((3, 9, 130), 5)])
 def test_interior_tiles_give_the_bits_of_edge_tiles(monkeypatch, size, channels, dtype):
     monkeypatch.setattr(launch, "_INTERPRETER_BLOCK", 256)
     draw = Draw(size)
@@ -106,7 +106,7 @@ def test_64_bit_indices_are_chosen_by_reach():
     def wide(*shape):
         tensor = torch.empty(shape, device="meta")
         return descriptors.describe(
-            [descriptors.Task((tensor,), 1)], [tensor], 256, 1
+            [descriptors.Task((tensor,), 1)], [tensor], 256, 1, 64
         ).needs_64_bits
 
     assert wide(1, 1, 2**16, 2**15 + 1)

@@ -15,9 +15,10 @@ from gridwarp_kernels._backends.triton import filters, settings
 from gridwarp_kernels._backends.triton.coordinates import Place, locate
 from gridwarp_kernels._backends.triton.descriptors import Task
 from gridwarp_kernels._backends.triton.gather import gather
-from gridwarp_kernels._backends.triton.launch import Shape, alike, kernel, launch
+from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, clamp
 from gridwarp_kernels._backends.triton.padding import CONSTANT, fold, is_inside, padding_of
+from gridwarp_kernels._backends.triton.shapes import SHAPES
 from gridwarp_kernels._backends.triton.tiles import (
     Tile,
     View,
@@ -31,7 +32,6 @@ from gridwarp_kernels._sampling import Gather, Sampling
 
 LEAST_SQUARED = tl.constexpr(_sampling.LEAST_SHRINK**2)
 MAX_RADIUS = tl.constexpr(_sampling.MAX_RADIUS)
-_SHAPE = Shape(pixels_per_thread=1, warps=2)
 
 
 class _Symmetric(NamedTuple):
@@ -64,6 +64,7 @@ def _antialias_kernel(
 ) -> None:
     """`scale_ptr` is fp64, and `fill_ptr` has the sums' dtype."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
+    tl.static_assert(ROUNDS == 1)
     tile = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     out = open_view(tile, 0, out_ptr, INDEX)
     image = open_view(tile, 1, image_ptr, INDEX)
@@ -197,7 +198,7 @@ def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
         launch(
             _antialias_kernel,
             group,
-            _SHAPE,
+            SHAPES["antialias"],
             # Differences of positions would show fp32's rounding.
             **settings.placing(sampling, field, torch.float64),
             **settings.filling(sampling, image.device, sum_dtype(image.dtype, out.dtype)),

@@ -21,9 +21,6 @@ VIEW = tl.constexpr(9)
 VIEWS = tl.constexpr(4)
 ROW = tl.constexpr(HEAD + VIEWS * VIEW)
 
-# Wide enough for whole cache lines, yet a few rows high so that rows share their taps.
-_TILE_WIDTH = 64
-
 
 class Task(NamedTuple):
     tensors: tuple[Any, ...]
@@ -50,7 +47,7 @@ class Description(NamedTuple):
 
 
 def describe(
-    tasks: Sequence[Task], bases: Sequence[Tensor], block: int, rounds: int
+    tasks: Sequence[Task], bases: Sequence[Tensor], block: int, rounds: int, tile_width: int
 ) -> Description:
     """The table for programs that each do `rounds` blocks of `block` pixels.
 
@@ -60,7 +57,7 @@ def describe(
     programs, wide = 0, False
     for tensors, channels in tasks:
         layouts = tuple(map(_layout, tensors, bases))
-        row = _describe_row(layouts, channels, block, rounds)
+        row = _describe_row(layouts, channels, block, rounds, tile_width)
         table += (programs, *row.table)
         programs, wide = programs + row.programs, wide or row.needs_64_bits
     return Description(tuple(table), programs, wide)
@@ -75,10 +72,10 @@ def _layout(tensor: Tensor | None, base: Tensor) -> Layout:
 
 @lru_cache(maxsize=256)
 def _describe_row(
-    layouts: tuple[Layout, ...], channels: int, block: int, rounds: int
+    layouts: tuple[Layout, ...], channels: int, block: int, rounds: int, tile_width: int
 ) -> Description:
     batch, _, *depth, height, width = layouts[0].shape
-    wide = max(_TILE_WIDTH, block * rounds // power_of_two(height))
+    wide = max(tile_width, block * rounds // power_of_two(height))
     wide = min(wide, block, power_of_two(width))
     across, down = -(-width // wide), -(-height // (block // wide * rounds))
     row = [wide.bit_length() - 1, across, down, channels]

@@ -13,6 +13,7 @@ from gridwarp_kernels._backends.triton.descriptors import Task
 from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
 from gridwarp_kernels._backends.triton.padding import is_inside
+from gridwarp_kernels._backends.triton.shapes import shape_for
 from gridwarp_kernels._backends.triton.taps import (
     Taps,
     fill_weight,
@@ -138,7 +139,7 @@ def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
         launch(
             _gather_kernel,
             group,
-            settings.shape(sampling),
+            shape_for("gather", sampling, group[0].channels),
             **settings.placing(sampling, field, sums),
             **settings.filling(sampling, image.device, image.dtype if copy else sums),
             COPY=copy,

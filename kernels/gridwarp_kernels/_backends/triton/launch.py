@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,21 +13,13 @@ from torch import Tensor
 
 from gridwarp_kernels._backends.triton import descriptors
 from gridwarp_kernels._backends.triton.descriptors import Task
+from gridwarp_kernels._backends.triton.shapes import Shape
 from gridwarp_kernels._backends.triton.uploads import numbers, uploaded
 
 T = TypeVar("T")
 
 # The interpreter pays for each program and hardly for its size.
 _INTERPRETER_BLOCK = 2**16
-
-
-class Shape(NamedTuple):
-    """How much one program does."""
-
-    pixels_per_thread: int
-    warps: int = 4
-    rounds: int = 1
-    """How many rows each thread walks down, which spreads the cost of reading the descriptor."""
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -72,7 +64,7 @@ def launch(jitted: Any, tasks: Sequence[Task], shape: Shape, **arguments: Any) -
         block = min(4 * descriptors.power_of_two(largest), _INTERPRETER_BLOCK)
         rounds = rounds if largest > block else 1
     group, more = channel_groups(tasks[0].channels)
-    rows, programs, wide = descriptors.describe(tasks, bases, block, rounds)
+    rows, programs, wide = descriptors.describe(tasks, bases, block, rounds, shape.width)
     with _running_on(first.device):
         jitted[(programs,)](
             uploaded(first.device, numbers, rows, torch.int64),

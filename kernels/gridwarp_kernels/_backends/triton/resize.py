@@ -8,8 +8,9 @@ import triton.language as tl
 from torch import Tensor
 
 from gridwarp_kernels._backends.triton.descriptors import Task
-from gridwarp_kernels._backends.triton.launch import Shape, channel_groups, groups, kernel, launch
+from gridwarp_kernels._backends.triton.launch import channel_groups, groups, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
+from gridwarp_kernels._backends.triton.shapes import SHAPES
 from gridwarp_kernels._backends.triton.tiles import (
     channel_planes,
     find_tile,
@@ -20,8 +21,6 @@ from gridwarp_kernels._backends.triton.tiles import (
 from gridwarp_kernels._backends.triton.uploads import uploaded
 from gridwarp_kernels._resampling import Pass, Resize
 from gridwarp_kernels._tables import Table
-
-_SHAPE = Shape(2)
 
 
 @kernel
@@ -42,6 +41,7 @@ def _resize_kernel(
     ROUNDS: tl.constexpr,
 ) -> None:
     """The weights' view has one row for each tap, and the sums' dtype."""
+    tl.static_assert(ROUNDS == 1)
     tile = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     out = open_view(tile, 0, out_ptr, INDEX)
     image = open_view(tile, 1, image_ptr, INDEX)
@@ -84,7 +84,7 @@ def resize(tasks: Sequence[Resize]) -> None:
             launch(
                 _resize_kernel,
                 [_task(step) for step in group],
-                _SHAPE,
+                SHAPES["resize"],
                 AXIS=-1 - group[0].along.dim,
                 COPY=group[0].sums is None,
             )

@@ -18,6 +18,7 @@ from gridwarp_kernels._backends.triton.coordinates import locate, place_of, read
 from gridwarp_kernels._backends.triton.descriptors import Task
 from gridwarp_kernels._backends.triton.launch import alike, groups, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import is_finite
+from gridwarp_kernels._backends.triton.shapes import shape_for
 from gridwarp_kernels._backends.triton.taps import find_taps, slab_offsets, slab_weights, slabs
 from gridwarp_kernels._backends.triton.tiles import (
     Tile,
@@ -206,7 +207,7 @@ def _run(
         launch(
             _scatter_kernel,
             group,
-            settings.shape(sampling),
+            shape_for("scatter", sampling, group[0].channels),
             **settings.placing(sampling, group[0].tensors[1], sums),
             bits=_bits(sampling, tasks[0]),
             SUMS=tl.float64 if sums == torch.float64 else tl.float32,

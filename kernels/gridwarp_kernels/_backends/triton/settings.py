@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._backends.triton import padding
-from gridwarp_kernels._backends.triton.launch import Shape
 from gridwarp_kernels._backends.triton.uploads import numbers, uploaded
 from gridwarp_kernels._dtypes import convert
 from gridwarp_kernels._sampling import TAPS, Sampling
@@ -16,10 +15,6 @@ from gridwarp_kernels._sampling import TAPS, Sampling
 def field_view(sampling: Sampling, field: Tensor) -> Tensor:
     """The field with its components as channels."""
     return field[:, :, None] if sampling.source == "matrix" else field.movedim(-1, 1)
-
-
-def shape(sampling: Sampling) -> Shape:
-    return Shape(1, 4, 8)
 
 
 def placing(sampling: Sampling, field: Tensor, sums: torch.dtype) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from gridwarp_kernels._backends.triton.coordinates import (
 from gridwarp_kernels._backends.triton.descriptors import Task
 from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
 from gridwarp_kernels._backends.triton.padding import BORDER, WRAP, padding_of
+from gridwarp_kernels._backends.triton.shapes import shape_for
 from gridwarp_kernels._backends.triton.taps import (
     Taps,
     find_taps,
@@ -153,7 +154,7 @@ def slope(sampling: Sampling, tasks: Sequence[Slope]) -> None:
         launch(
             _slope_kernel,
             group,
-            settings.shape(sampling),
+            shape_for("slope", sampling, group[0].channels),
             **settings.placing(sampling, field, sums),
             **settings.filling(sampling, image.device, sums),
         )
