@@ -1,1 +1,1 @@
-"""The gridwarp server. It has no public Python interface: run it with `gridwarp serve`."""
+"""The gridwarp server. Run it with `gridwarp serve`; only `ray_serve` is public Python."""
