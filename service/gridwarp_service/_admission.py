@@ -4,20 +4,16 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager
-from typing import TypeVar
 
 from gridwarp._errors import GridwarpError, OverloadedError, RequestError, UnavailableError
 from gridwarp_service._arena import Arena
 from gridwarp_service._budget import Claim
+from gridwarp_service._intake import Intake, Read
 from gridwarp_service._settings import Settings
-
-_T = TypeVar("_T")
 
 _STOPPING = "The server is stopping. Send the request again, to another replica if there is one."
 # A message lies on the heap three times while it is parsed: whole, as fields, and as one field.
 _MESSAGE_COPIES = 3
-_FEWEST_READERS = 4
-_TURN_SECONDS = 1.0
 
 
 class Admission:
@@ -25,6 +21,8 @@ class Admission:
 
     def __init__(self, settings: Settings, arena: Arena) -> None:
         self.count = 0
+        self.total = 0
+        """How many were ever admitted."""
         self.is_draining = False
         self._settings = settings
         self._arena = arena
@@ -32,8 +30,7 @@ class Admission:
         self._timers: set[asyncio.Timeout] = set()
         self._idle = asyncio.Event()
         self._idle.set()
-        readers = settings.memory_bytes // (_MESSAGE_COPIES * settings.max_body_bytes)
-        self._turns = asyncio.Semaphore(max(readers, _FEWEST_READERS))
+        self.intake = Intake(arena.budget, _MESSAGE_COPIES * settings.max_body_bytes)
 
     @contextlib.contextmanager
     def admit(self) -> Iterator[None]:
@@ -44,6 +41,7 @@ class Admission:
             detail = f"The queue is full: `max_requests` is {limit:,}. Try again shortly."
             raise OverloadedError(detail)
         self.count += 1
+        self.total += 1
         self._idle.clear()
         try:
             yield
@@ -60,21 +58,10 @@ class Admission:
         """The deadline from a whole request to its reply."""
         return self._deadline(self._settings.request_timeout_seconds, _slow_work)
 
-    async def receive(self, read: Callable[[], Awaitable[_T]]) -> _T:
-        """Read a message whose size is not known until all of it is on the heap.
-
-        Only a few are read at once, so that a burst cannot outrun the budget. A slow sender goes
-        on after its turn ends, and so holds nobody up for long.
-        """
-        async with self.uploading(), self._turns:
-            reading = asyncio.ensure_future(read())
-            try:
-                await asyncio.wait([reading], timeout=_TURN_SECONDS)
-            except asyncio.CancelledError:
-                reading.cancel()
-                raise
+    async def receive(self, read: Read) -> object:
+        """Read a call's message, in its turn and within the deadline."""
         async with self.uploading():
-            return await reading
+            return await self.intake.read_message(read)
 
     def claim_message(self, message: bytes) -> Claim:
         """Count a message that was read, and its parsing, against the budget."""

@@ -14,7 +14,7 @@ class Budget:
     """Grants claims on a fixed number of bytes. Any thread may use it."""
 
     def __init__(self, total: int) -> None:
-        self._total = total
+        self.total = total
         self._claimed = 0
         self._lock = threading.Lock()
         # A claim may die on any thread, even one that holds the lock, so it only appends here.
@@ -27,10 +27,10 @@ class Budget:
 
     def claim(self, nbytes: int) -> "Claim":
         """Raise `TooLargeError` for what can never fit, and `OverloadedError` if it cannot now."""
-        if nbytes > self._total:
-            raise never_fits(nbytes, self._total)
+        if nbytes > self.total:
+            raise never_fits(nbytes, self.total)
         with self._lock:
-            if self._settle() + nbytes > self._total:
+            if self._settle() + nbytes > self.total:
                 raise full()
             self._claimed += nbytes
         return Claim(nbytes, self._returned)

@@ -11,6 +11,7 @@ from typing import Any
 
 from gridwarp_service._admission import Admission
 from gridwarp_service._arena import Arena
+from gridwarp_service._heap import trim_when_idle
 from gridwarp_service._ops import OPS
 from gridwarp_service._pipeline import Pipeline
 from gridwarp_service._protocol import WorkerConfig
@@ -18,7 +19,7 @@ from gridwarp_service._scheduler import Scheduler
 from gridwarp_service._settings import Settings
 from gridwarp_service._supervisor import Supervisor
 
-_LIMIT_NAME = r"^max_|^memory_|_seconds$"
+_LIMIT_NAME = r"^max_|^memory_|^drain_|_timeout_"
 
 
 class Service:
@@ -44,11 +45,13 @@ class Service:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Keep the workers alive for the length of the block. Jobs may queue while they start."""
+        trimming = asyncio.create_task(trim_when_idle(self.admission))
         try:
             for supervisor in self.supervisors:
                 supervisor.start()
             yield
         finally:
+            trimming.cancel()
             await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors))
             self.scheduler.close()
             self._codecs.shutdown(wait=False, cancel_futures=True)

@@ -7,19 +7,24 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from PIL import Image
 
 import gridwarp
+from gridwarp._grpc import errors
+from gridwarp.v1 import gridwarp_pb2 as pb
 from tests.service.formats import files
 from tests.service.forms import post
+from tests.service.grpc_api.messages import channel_to, tensor
 from tests.service.process import Server, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 # What a request takes whatever its size: socket buffers, codecs' tables, threads' stacks.
 OVERHEAD = 6 * 2**20
+STREAM = "/gridwarp.v1.Gridwarp/Stream"
 
 
 def noise(n, channels=3, dtype=np.uint8):
@@ -131,9 +136,20 @@ def test_a_request_takes_no_more_than_it_claims(server_with, backend, case, side
     assert max(taken) <= claimed + OVERHEAD
 
 
-@pytest.mark.parametrize("transport", ["url", "grpc_url"])
+@pytest.mark.parametrize("transport", ["rest", "grpc", "stream"])
 def test_a_burst_of_many_times_the_budget_gets_429_and_stays_near_it(tmp_path, transport):
     budget, image = 256 * 2**20, noise(2500)
+    frame = pb.Frame(resize=pb.ResizeRequest(image=[tensor(image)], width=8)).SerializeToString()
+
+    def stream(_):
+        with channel_to(server) as channel:
+            try:
+                replies = list(
+                    channel.stream_stream(STREAM, None, pb.FrameReply.FromString)(iter([frame] * 2))
+                )
+            except grpc.RpcError as error:
+                return errors.from_trailers(error.trailing_metadata()).status
+        return min(replies, key=lambda each: each.error.http_status).error.http_status or (8, 8, 3)
 
     def send(client):
         try:
@@ -146,11 +162,14 @@ def test_a_burst_of_many_times_the_budget_gets_429_and_stays_near_it(tmp_path, t
         ExitStack() as stack,
     ):
         server.wait_until_ready()
-        url = getattr(server, transport)
+        url = server.url if transport == "rest" else server.grpc_url
         clients = [stack.enter_context(gridwarp.Client(url, retries=0)) for _ in range(80)]
         before = status_bytes(server.process.pid, "VmRSS")
         with ThreadPoolExecutor(len(clients)) as pool:
-            assert set(pool.map(send, clients)) == {(8, 8, 3), 429}
+            assert set(pool.map(stream if transport == "stream" else send, clients)) == {
+                (8, 8, 3),
+                429,
+            }
         peak = status_bytes(server.process.pid, "VmHWM") - before
-        print(f"{len(clients) * image.nbytes >> 20} MiB sent; the front grew by {peak >> 20} MiB")
+        print(f"By {transport}, the front grew by {peak >> 20} MiB")
         assert peak < 2 * budget  # Which is what the default leaves in a container.

@@ -29,6 +29,7 @@ SETTINGS = {
 # The last rounds have no faults, so that one worker lives long enough to show a leak.
 FAULTS = [signal.SIGKILL, signal.SIGSTOP] * 3
 LOST_AFTER_SECONDS = 240
+SETTLING_SECONDS = 2.5  # An idle server trims its heap within two seconds.
 MIB = 2**20
 # An allocator's free lists still move this much once it has seen every size.
 FLAT_BYTES, FLAT_DESCRIPTORS = 24 * MIB, 2
@@ -81,6 +82,7 @@ async def _rounds(server, rounds, faults, tally):
         steps = _with_fault(server, numbers, fault)
         urls = itertools.islice(itertools.cycle([server.url, server.grpc_url]), USERS)
         await asyncio.gather(*(_be_user(server, url, steps, tally) for url in urls))
+        await asyncio.sleep(SETTLING_SECONDS)
         tally.looks.append(look := await asyncio.to_thread(_look, server))
         figures = [
             f"{k} {v / MIB:.0f} MiB" if "bytes" in k else f"{k} {v}"

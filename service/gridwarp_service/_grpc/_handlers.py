@@ -112,6 +112,7 @@ async def _stream(
             outcome.error.CopyFrom(errors.to_message(error))
         return await asyncio.to_thread(outcome.SerializeToString)
 
-    if not await relay(context.read, answer, partial(admission.send, context.write), closing):
+    read = admission.intake.paced(context.read)
+    if not await relay(read, answer, partial(admission.send, context.write), closing):
         detail = "The server is stopping. Send the frames that have no reply on a new stream."
         raise UnavailableError(detail)
