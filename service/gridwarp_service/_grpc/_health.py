@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from gridwarp_service._service import Service
@@ -14,7 +14,7 @@ from gridwarp_service._service import Service
 _WATCH_SECONDS = 0.2
 
 
-class Health(health_pb2_grpc.HealthServicer):
+class Health:
     """Unlike the library's servicer, it asks the service each time and lets watchers go on exit."""
 
     def __init__(self, service: Service, name: str, closing: asyncio.Event) -> None:
