@@ -18,8 +18,8 @@ T = TypeVar("T")
 
 DEFAULT_RETRIES = 3
 
-# Not 504: a job that ran out of time once would cost that time again. Not 500: it may have killed
-# two workers already.
+# Not 504: a job that ran out of time once would cost that time again. Not our own 500: it may
+# have killed two workers already.
 _PASSING = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
 
@@ -95,12 +95,12 @@ def _policy(retries: int) -> dict[str, Any]:
 
 
 def _may_pass(error: BaseException) -> bool:
+    if not isinstance(error, GridwarpError):
+        return False
+    # Some proxies, Ray's among them, answer 500 for a replica that died.
+    is_proxys_500 = (error.status, error.code) == (500, "unexpected_reply")
     # Coming back early would be no use, so a longer wait than ours is the caller's to decide on.
-    return (
-        isinstance(error, GridwarpError)
-        and error.status in _PASSING
-        and (error.retry_after or 0) <= _LONGEST_WAIT
-    )
+    return (error.status in _PASSING or is_proxys_500) and (error.retry_after or 0) <= _LONGEST_WAIT
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

@@ -93,6 +93,12 @@ def test_busy_server_is_left_alone_for_as_long_as_it_asks(connect, serve, waits)
     assert len({request.peer for request in server.seen}) == 1, "the connection was not reused"
 
 
+def test_a_proxy_that_lost_its_replica_is_tried_again(connect, serve, waits):
+    server = serve((500, {"Content-Type": "text/plain"}, b"Internal Server Error"), RESULT)
+    assert connect(server.url).resize(IMAGE, scale=1).numpy().shape == (2, 2)
+    assert len(server.seen) == 2
+
+
 def test_retries_are_bounded(connect, serve, waits):
     server = serve(*[problem(429, retry_after="1")] * 4)
     with pytest.raises(gridwarp.OverloadedError) as caught:
