@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from prometheus_client.parser import text_string_to_metric_families
 
 import gridwarp
 from tests.service.process import PATIENCE_SECONDS, wait_for
@@ -76,3 +77,13 @@ def under_load(*urls, threads_each=4, **keywords):
         load = Load(callers, stack.enter_context(ThreadPoolExecutor(len(callers))))
         stack.callback(load.stop)
         yield load
+
+
+def count(replica, **labels):
+    """How many of a replica's replies had these labels."""
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families(replica.http.get("/metrics").text)
+        for sample in family.samples
+        if sample.name == "gridwarp_requests_total" and labels.items() <= sample.labels.items()
+    )

@@ -1,72 +1,20 @@
-"""Two real replicas behind the HAProxy config that ships."""
+"""Two real replicas behind the HAProxy config that ships, and behind one DNS name."""
 
 import asyncio
-import contextlib
-import os
 import signal
-import socket
-import subprocess
-from typing import NamedTuple
 
 import numpy as np
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 import gridwarp
-from tests.deploy.load import under_load
-from tests.deploy.programs import DEPLOY, find
+from tests.deploy.haproxy import haproxy, port_of
+from tests.deploy.isolation import run_isolated
+from tests.deploy.load import count, under_load
 from tests.service.process import Server, wait_for
 
 pytestmark = pytest.mark.deploy
 
 TRANSPORTS = ("rest", "grpc")
-
-
-class Urls(NamedTuple):
-    rest: str
-    grpc: str
-
-
-@contextlib.contextmanager
-def haproxy(*replicas):
-    with (
-        socket.create_server(("127.0.0.1", 0)) as rest,
-        socket.create_server(("127.0.0.1", 0)) as grpc,
-    ):
-        env = {"BIND_REST": f"fd@{rest.fileno()}", "BIND_GRPC": f"fd@{grpc.fileno()}"}
-        for number, replica in enumerate(replicas, 1):
-            env[f"REPLICA_{number}"] = "127.0.0.1"
-            env[f"REPLICA_{number}_PORT"] = str(port_of(replica.url))
-            env[f"REPLICA_{number}_GRPC_PORT"] = str(port_of(replica.grpc_url))
-        command = [find("haproxy"), "-db", "-f", DEPLOY / "haproxy.cfg"]
-        process = subprocess.Popen(
-            command, env=os.environ | env, pass_fds=[rest.fileno(), grpc.fileno()]
-        )
-        urls = Urls(
-            *(
-                f"{scheme}://127.0.0.1:{listener.getsockname()[1]}"
-                for scheme, listener in (("http", rest), ("grpc", grpc))
-            )
-        )
-    try:
-        yield urls
-    finally:
-        process.kill()
-        process.wait()
-
-
-def port_of(url):
-    return int(url.rpartition(":")[2])
-
-
-def count(replica, **labels):
-    """How many of a replica's replies had these labels."""
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families(replica.http.get("/metrics").text)
-        for sample in family.samples
-        if sample.name == "gridwarp_requests_total" and labels.items() <= sample.labels.items()
-    )
 
 
 def wait_until_it_serves_both(load, replica):
@@ -129,3 +77,7 @@ def test_a_field_outlives_the_only_replica_that_stored_it(server, other):
     for shift, result in enumerate(results):
         np.testing.assert_array_equal(result.numpy(), np.roll(image, -shift, axis=1))
     assert count(server, code="field_not_stored") == misses + 4
+
+
+def test_grpc_clients_balance_over_a_name_with_several_addresses():
+    assert run_isolated("-m", "pytest", "tests/deploy/discovery_cases.py") == 0
