@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow test-deploy test-ray soak lint bench bench-service bench-sizing bench-ray
-.PHONY: gpu-check
+.PHONY: demo test test-slow test-deploy test-ray soak lint
+.PHONY: bench bench-service bench-sizing bench-proxies gpu-check
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -14,7 +14,7 @@ test: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# Needs helm, haproxy and Docker Compose, though no Docker engine and no cluster.
+# Needs helm, haproxy, Docker Compose and what test-ray needs, but no Docker engine or cluster.
 test-deploy: .venv/.installed-deploy
 	$(BIN)/pytest -m deploy tests/deploy --ignore tests/deploy/test_ray.py
 
@@ -40,8 +40,9 @@ bench-service: $(READY)
 bench-sizing: $(READY)
 	$(BIN)/python -m benchmarks.sizing
 
-bench-ray: .venv/.installed-ray
-	$(BIN)/python -m benchmarks.ray_proxy
+# Needs haproxy, and what test-ray needs.
+bench-proxies: .venv/.installed-ray
+	$(BIN)/python -m benchmarks.proxies
 
 # For a CUDA host. It installs nothing: it takes .venv if there is one, else $(PYTHON), which needs
 # only torch, triton, numba, numpy and pytest. With pytest-xdist, kernels compile on every core.

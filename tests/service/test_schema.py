@@ -1,7 +1,9 @@
 """schemathesis finds no 500, and no reply that the OpenAPI schema does not describe."""
 
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -15,23 +17,35 @@ CHECKS = (
     "response_schema_conformance",
 )
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
-def test_generated_requests(tmp_path):
-    with Server(tmp_path, max_pixels=100_000) as server:
+
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("schema"), max_pixels=100_000) as server:
         server.wait_until_ready()
-        command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
-        options = [
-            "--checks",
-            ",".join(CHECKS),
-            "--max-examples",
-            "60",
-            "--seed",
-            "0",
-            "--no-color",
-        ]
-        run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
-        print(run.stdout[-6000:], run.stderr)
-        assert run.returncode == 0
-        assert "Traceback" not in server.log
-        server.wait_until_idle()
+        yield server
+
+
+def run_schemathesis(server, directory, options, env):
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
+    command += ["--checks", ",".join(CHECKS), "--seed", "0", "--no-color", *options.split()]
+    assert subprocess.run(command, cwd=directory, env=os.environ | env).returncode == 0
+    assert "Traceback" not in server.log
+    server.wait_until_idle()
+
+
+def test_boundary_values_and_breaches_of_the_schema(target, tmp_path):
+    run_schemathesis(target, tmp_path, "--mode all --phases examples,coverage", {})
+
+
+def test_random_options_on_real_files(target, tmp_path):
+    # schemathesis 4.32 raises "Unsupported type: 'Binary'" when it fuzzes forms negatively.
+    options = "--mode positive --phases fuzzing --max-examples 50"
+    env = {
+        "SCHEMATHESIS_HOOKS": "tests.service.schema_hooks",
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+    }
+    earlier = len(target.log)
+    run_schemathesis(target, tmp_path, options, env)
+    assert all(f"rest {op} 200" in target.log[earlier:] for op in ("warp", "resize", "splat"))

@@ -29,6 +29,7 @@ from gridwarp_kernels._backends.triton.tiles import (
     below,
     channel_planes,
     find_tile,
+    following,
     offset,
     open_view,
     store_channels,
@@ -71,10 +72,7 @@ def _gather_kernel(
     for row in range(ROUNDS):
         tile = below(top, row)
         place = place_of(vector, tile, image.sizes, scale_ptr, SOURCE)
-        if ROUNDS > 1:
-            vector = read_vector(
-                field, below(top, tl.minimum(row + 1, ROUNDS - 1)), scale_ptr, SOURCE
-            )
+        vector = read_vector(field, following(top, row, ROUNDS), scale_ptr, SOURCE)
         if mask.sizes[0] > 0:
             valid = is_valid(place, image.sizes, paddings, SOURCE)
             tl.store(mask.ptr + offset(mask, tile.pixel), valid.to(tl.uint8), tile.active)
@@ -96,9 +94,8 @@ def _gather_kernel(
                 if COPY:
                     values = _pick(planes, taps, fills, filled)
                 else:
-                    values = _blend(
-                        _padding(image, taps, fills, filled), planes, taps.offsets, taps.weights
-                    )
+                    padding = _padding(image, taps, fills, filled)
+                    values = _blend(padding, planes, taps.offsets, taps.weights)
                 store_channels(out, tile, channel, values)
 
 

@@ -109,8 +109,8 @@ def _task(step: _Step) -> Task:
     image, out, (_, table), sums = step
     starts = uploaded(image.device, _starts, table)
     weights = uploaded(image.device, _weights, table, sums or torch.float32)
-    # A stride of 0 over N lets every image share the tables.
-    tables = (t.expand(len(image) + 1, 1, -1, -1) for t in (starts, weights))
+    # Expanding gives N a stride of 0, so that every image shares the tables.
+    tables = (t.expand(2, 1, -1, -1) for t in (starts, weights))
     return Task((out, image, *tables), image.shape[1])
 
 

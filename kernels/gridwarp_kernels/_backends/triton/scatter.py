@@ -26,6 +26,7 @@ from gridwarp_kernels._backends.triton.tiles import (
     below,
     channel_planes,
     find_tile,
+    following,
     load_channels,
     open_view,
 )
@@ -122,7 +123,7 @@ def _add_merged(
         taps = find_taps(
             place_of(vector, tile, out.sizes, scale_ptr, SOURCE), out, paddings, 2, SUMS
         )
-        vector = read_vector(field, below(top, tl.minimum(row + 1, ROUNDS - 1)), scale_ptr, SOURCE)
+        vector = read_vector(field, following(top, row, ROUNDS), scale_ptr, SOURCE)
         offsets, weights = slab_offsets(taps.offsets, 0), slab_weights(taps.weights, 0)
         lower_at, lower = (), ()
         for pair in tl.static_range(PAIRS):

@@ -29,6 +29,7 @@ from gridwarp_kernels._backends.triton.tiles import (
     below,
     channel_planes,
     find_tile,
+    following,
     load_channels,
     open_view,
     store_channels,
@@ -70,10 +71,7 @@ def _slope_kernel(
     for row in range(ROUNDS):
         tile = below(top, row)
         place = place_of(vector, tile, image.sizes, scale_ptr, SOURCE)
-        if ROUNDS > 1:
-            vector = read_vector(
-                field, below(top, tl.minimum(row + 1, ROUNDS - 1)), scale_ptr, SOURCE
-            )
+        vector = read_vector(field, following(top, row, ROUNDS), scale_ptr, SOURCE)
         taps = find_taps(place, image, paddings, TAPS, SUMS)
         rates = _rates(place, taps, image.sizes, paddings)
         along_fill = tl.zeros((BLOCK,), SUMS)

@@ -73,6 +73,12 @@ def below(tile: Tile, rows: tl.tensor) -> Tile:
 
 
 @triton.jit
+def following(top: Tile, row: tl.tensor, ROUNDS: tl.constexpr) -> Tile:
+    """The round after `row`, to read ahead from. The last round is followed by itself."""
+    return below(top, tl.minimum(row + 1, ROUNDS - 1))
+
+
+@triton.jit
 def open_view(tile: Tile, NUMBER: tl.constexpr, base_ptr: tl.tensor, INDEX: tl.constexpr) -> View:
     view_ptr = tile.row_ptr + HEAD + NUMBER * VIEW
     return View(
