@@ -21,6 +21,7 @@ class Admission:
 
     def __init__(self, settings: Settings, arena: Arena) -> None:
         self.count = 0
+        """In this front. The queue's length is a limit on them all together."""
         self.total = 0
         """How many were ever admitted."""
         self.is_draining = False
@@ -30,14 +31,15 @@ class Admission:
         self._timers: set[asyncio.Timeout] = set()
         self._idle = asyncio.Event()
         self._idle.set()
-        self.intake = Intake(arena.budget, _MESSAGE_COPIES * settings.max_body_bytes)
+        largest_claim = _MESSAGE_COPIES * settings.max_body_bytes
+        self.intake = Intake(arena.budget, largest_claim, arena.layout.fronts)
 
     @contextlib.contextmanager
     def admit(self) -> Iterator[None]:
         """Hold a place in the queue for the length of the block, or refuse at once."""
         if self.is_draining:
             raise UnavailableError(_STOPPING)
-        if self.count >= (limit := self._settings.max_requests):
+        if not self._arena.requests.add_within(1, limit := self._settings.max_requests):
             detail = f"The queue is full: `max_requests` is {limit:,}. Try again shortly."
             raise OverloadedError(detail)
         self.count += 1
@@ -46,6 +48,7 @@ class Admission:
         try:
             yield
         finally:
+            self._arena.requests.add(-1)
             self.count -= 1
             if not self.count:
                 self._idle.set()

@@ -1,66 +1,64 @@
 """The shared memory that holds every upload, input, result and stored field.
 
-It is one sparse anonymous file that the front and each worker map once, so an array crosses
-between processes as an offset, a shape and strides.
+It is one sparse anonymous file that each process maps once, so an array crosses between them as an
+offset, a shape and strides.
 """
 
-import bisect
 import math
 import mmap
 import os
 import tempfile
-import threading
 import weakref
-from collections import deque
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gridwarp_service._budget import Budget, Claim, full, never_fits
+from gridwarp_service._count import Count
 from gridwarp_service._protocol import ArrayRef
+from gridwarp_service._space import Space, Span
 
 _PAGE = mmap.PAGESIZE
+_COUNT_BYTES = 8
 
 
-class _Space:
-    """The free parts of some ranges of addresses. The lowest that fits is taken first."""
+class Layout(NamedTuple):
+    """The file's parts: resident pages, the counts, each front's other pages, and the shelf.
 
-    def __init__(self, *ranges: tuple[int, int]) -> None:
-        self._free = list(ranges)
-        self._lock = threading.Lock()
-        # Finalizers run on any thread, even one that holds the lock, so they only append here.
-        self._returned: deque[tuple[int, int]] = deque()
+    A front may need the whole budget, so each has addresses for it. Unused, they cost nothing.
+    The counts' page keeps any array from being half pinned, which CUDA's copies do not accept.
+    """
+
+    budget: int
+    resident: int
+    shelf: int
+    fronts: int
+
+    @classmethod
+    def within(cls, budget: int, resident_each: int, shelf: int = 0, fronts: int = 1) -> Self:
+        """The largest layout of whole pages that keeps within these sizes."""
+        sizes = budget, min(resident_each, budget // 4 // fronts), shelf
+        budget, resident_each, shelf = (size // _PAGE * _PAGE for size in sizes)
+        return cls(budget, resident_each * fronts, shelf, fronts)
+
+    def resident_span(self, front: int) -> Span:
+        each = self.resident // self.fronts
+        return Span(front * each, (front + 1) * each)
+
+    def count_span(self, which: int) -> Span:
+        start = self.resident + which * self.fronts * _COUNT_BYTES
+        return Span(start, start + self.fronts * _COUNT_BYTES)
+
+    def passing_span(self, front: int) -> Span:
+        each = self.budget - self.resident // self.fronts
+        start = self.resident + _PAGE + front * each
+        return Span(start, start + each)
 
     @property
-    def free_bytes(self) -> int:
-        with self._lock:
-            self._merge_returned()
-            return sum(stop - start for start, stop in self._free)
-
-    def take(self, nbytes: int) -> tuple[int, int] | None:
-        with self._lock:
-            self._merge_returned()
-            for index, (start, stop) in enumerate(self._free):
-                if stop - start >= nbytes:
-                    rest = start + nbytes
-                    self._free[index : index + 1] = [(rest, stop)] if rest < stop else []
-                    return start, rest
-        return None
-
-    def give_back(self, start: int, stop: int) -> None:
-        self._returned.append((start, stop))
-
-    def _merge_returned(self) -> None:
-        while self._returned:
-            start, stop = self._returned.popleft()
-            index = bisect.bisect(self._free, (start, stop))
-            if index < len(self._free) and self._free[index][0] == stop:
-                stop = self._free.pop(index)[1]
-            if index > 0 and self._free[index - 1][1] == start:
-                index -= 1
-                start = self._free.pop(index)[0]
-            self._free.insert(index, (start, stop))
+    def shelf_span(self) -> Span:
+        start = self.passing_span(self.fronts - 1).stop
+        return Span(start, start + self.shelf)
 
 
 class Arena:
@@ -70,29 +68,27 @@ class Arena:
     is running, a socket sending the reply) holds a reference to it, so its memory cannot pass to
     another request too early, however the request ends.
 
-    The lowest free address is used first, and the first `resident` bytes keep their pages between
-    requests: steady traffic takes no page faults, and GPU workers pin that range once. Pages above
-    it go back to the system as soon as they are free.
+    The lowest free address is used first, and the resident bytes keep their pages between requests:
+    steady traffic takes no page faults, and GPU workers pin that range once. Pages above it go back
+    to the system as soon as they are free.
 
-    Stored fields outlive requests, so they have a `shelf` of their own beyond `size`, where they
-    can neither crowd requests out nor break up their space.
+    Stored fields outlive requests, so they have a shelf of their own, where they can neither crowd
+    requests out nor break up their space. Only the hub allocates there.
     """
 
-    def __init__(self, size: int, resident: int, shelf: int = 0) -> None:
-        self.size = size // _PAGE * _PAGE
-        self.resident = min(resident, self.size // 4) // _PAGE * _PAGE
-        self.shelf = shelf // _PAGE * _PAGE
-        self.budget = Budget(self.size)
-        # The unused page after the resident ones keeps any array from being half pinned, which
-        # CUDA's copies do not accept.
-        end = self.size + _PAGE
-        self._requests = _Space((0, self.resident), (self.resident + _PAGE, end))
-        self._shelf = _Space((end, end + self.shelf))
-        self.fd = _anonymous_file()
+    def __init__(self, layout: Layout, fd: int | None = None, front: int = 0) -> None:
+        """Make a new arena, or join the one whose file is `fd` as one of its fronts."""
+        self.layout = layout
+        self.fd = _anonymous_file(layout.shelf_span.stop) if fd is None else fd
         weakref.finalize(self, os.close, self.fd)
-        os.ftruncate(self.fd, end + self.shelf)
         self._memory = mmap.mmap(self.fd, 0)
         self._address = _address_of(np.frombuffer(self._memory, np.uint8))
+        self._space = Space(layout.resident_span(front), layout.passing_span(front))
+        self._shelf = Space(layout.shelf_span)
+        self.requests, self._claimed = (
+            Count(self.at(layout.count_span(which)).data.cast("q"), front) for which in range(2)
+        )
+        self.budget = Budget(layout.budget, self._claimed)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Like `numpy.empty`. The array holds old bytes: write all of it before sending it.
@@ -104,7 +100,7 @@ class Arena:
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         self.check_fits(nbytes)
         claim = self.budget.claim(_whole_pages(nbytes))
-        if (root := self._allocate(self._requests, nbytes, claim)) is None:
+        if (root := self._allocate(self._space, nbytes, claim)) is None:
             claim.release()
             raise full()
         return root.view(dtype).reshape(shape)
@@ -115,13 +111,27 @@ class Arena:
 
     def check_fits(self, nbytes: int) -> None:
         """Refuse for good what no amount of waiting would make room for."""
-        if nbytes > (largest := self.size - self.resident):
+        if nbytes > (largest := self.layout.budget - self.layout.resident):
             raise never_fits(nbytes, largest)
 
     def lend(self, array: NDArray[Any]) -> memoryview:
         """A dense array's bytes, as a view that does not keep them from being reused."""
-        start = self.locate(array).offset
-        return memoryview(self._memory)[start : start + array.nbytes]
+        return self.at(self.span_of(array)).data
+
+    def at(self, span: Span) -> NDArray[np.uint8]:
+        """The bytes there, whoever holds them. NumPy makes this the base of all its views."""
+        return np.frombuffer(self._memory, np.uint8, span.stop - span.start, span.start)
+
+    def span_of(self, array: NDArray[Any]) -> Span:
+        """Where a dense array of this arena lies."""
+        start = _address_of(array) - self._address
+        return Span(start, start + array.nbytes)
+
+    def clear(self, front: int) -> None:
+        """Take back all that a dead front held, once no worker is at any of its jobs."""
+        self._drop_pages(self.layout.passing_span(front))
+        self.requests.clear(front)
+        self._claimed.clear(front)
 
     def holds(self, data: memoryview) -> bool:
         """Whether the bytes lie in this arena."""
@@ -141,36 +151,42 @@ class Arena:
     @property
     def on_shelf(self) -> int:
         """The bytes that stored fields hold."""
-        return self.shelf - self._shelf.free_bytes
+        return self.layout.shelf - self._shelf.free_bytes
 
     def _allocate(
-        self, space: _Space, nbytes: int, claim: Claim | None = None
+        self, space: Space, nbytes: int, claim: Claim | None = None
     ) -> NDArray[np.uint8] | None:
         if (taken := space.take(_whole_pages(nbytes))) is None:
             return None
-        # NumPy makes this array the base of every view that derives from it.
-        root = np.frombuffer(self._memory, np.uint8, nbytes, taken[0])
-        weakref.finalize(root, self._give_back, space, *taken, claim).atexit = False
+        root = self.at(Span(taken.start, taken.start + nbytes))
+        weakref.finalize(root, self._give_back, space, taken, claim).atexit = False
         return root
 
-    def _give_back(self, space: _Space, start: int, stop: int, claim: Claim | None) -> None:
-        if start > self.resident and hasattr(mmap, "MADV_REMOVE"):
-            self._memory.madvise(mmap.MADV_REMOVE, start, stop - start)
-        space.give_back(start, stop)
+    def _give_back(self, space: Space, span: Span, claim: Claim | None) -> None:
+        if span.start > self.layout.resident:
+            self._drop_pages(span)
+        space.give_back(span)
         if claim:
             claim.release()
+
+    def _drop_pages(self, span: Span) -> None:
+        if hasattr(mmap, "MADV_REMOVE"):
+            self._memory.madvise(mmap.MADV_REMOVE, span.start, span.stop - span.start)
 
 
 def _whole_pages(nbytes: int) -> int:
     return -(-max(nbytes, 1) // _PAGE) * _PAGE
 
 
-def _anonymous_file() -> int:
+def _anonymous_file(nbytes: int) -> int:
     # Unlike /dev/shm, which Docker caps at 64 MB, a memfd is bounded only by memory.
     if hasattr(os, "memfd_create"):
-        return os.memfd_create("gridwarp")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+        fd = os.memfd_create("gridwarp")
+    else:
+        with tempfile.TemporaryFile() as file:
+            fd = os.dup(file.fileno())
+    os.ftruncate(fd, nbytes)
+    return fd
 
 
 def _address_of(array: NDArray[Any]) -> int:

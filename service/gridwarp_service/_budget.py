@@ -1,45 +1,37 @@
 """The count of bytes in flight, wherever they lie: shared memory, the heap or a worker."""
 
-import threading
 import weakref
-from collections import deque
 from typing import Self
 
 import numpy as np
 
 from gridwarp._errors import OverloadedError, TooLargeError
+from gridwarp_service._count import Count
 
 
 class Budget:
-    """Grants claims on a fixed number of bytes. Any thread may use it."""
+    """Grants claims on a fixed number of bytes, which all fronts share. Any thread may use it."""
 
-    def __init__(self, total: int) -> None:
+    def __init__(self, total: int, claimed: Count) -> None:
         self.total = total
-        self._claimed = 0
-        self._lock = threading.Lock()
-        # A claim may die on any thread, even one that holds the lock, so it only appends here.
-        self._returned: deque[int] = deque()
+        self._claimed = claimed
 
     @property
     def in_use(self) -> int:
-        with self._lock:
-            return self._settle()
+        return self._claimed.total
 
     def claim(self, nbytes: int) -> "Claim":
         """Raise `TooLargeError` for what can never fit, and `OverloadedError` if it cannot now."""
         if nbytes > self.total:
             raise never_fits(nbytes, self.total)
-        with self._lock:
-            if self._settle() + nbytes > self.total:
-                raise full()
-            self._claimed += nbytes
-        return Claim(nbytes, self._returned)
+        if not self._claimed.add_within(nbytes, self.total):
+            raise full()
+        return Claim(nbytes, self._claimed)
 
     def overdraw(self, nbytes: int) -> "Claim":
         """Count bytes that exist already, so that refusing them would free nothing."""
-        with self._lock:
-            self._claimed += nbytes
-        return Claim(nbytes, self._returned)
+        self._claimed.add(nbytes)
+        return Claim(nbytes, self._claimed)
 
     def count(self, content: bytes) -> memoryview:
         """A view of the bytes, which are counted for as long as anything refers to it."""
@@ -47,18 +39,13 @@ class Budget:
         weakref.finalize(array, self.overdraw(len(content)).release).atexit = False
         return array.data
 
-    def _settle(self) -> int:
-        while self._returned:
-            self._claimed -= self._returned.popleft()
-        return self._claimed
-
 
 class Claim:
     """Bytes that count as taken until its `with` block ends, or the last reference to it goes."""
 
-    def __init__(self, nbytes: int, returned: deque[int]) -> None:
+    def __init__(self, nbytes: int, claimed: Count) -> None:
         self._nbytes = nbytes
-        self._returned = returned
+        self._claimed = claimed
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +58,7 @@ class Claim:
 
     def release(self) -> None:
         nbytes, self._nbytes = self._nbytes, 0
-        self._returned.append(nbytes)
+        self._claimed.add(-nbytes)
 
 
 def full() -> OverloadedError:

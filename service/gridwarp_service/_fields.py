@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,36 @@ def identify(file: memoryview, options: FieldOptions) -> str:
     return digest
 
 
+class Fields(Protocol):
+    """The store as the pipeline's threads see it, whichever process keeps it."""
+
+    def find(self, id: str) -> Field | None:
+        """Look a field up, which counts as using it."""
+
+    def put(self, id: str, decoded: memoryview, input: Input) -> None:
+        """Keep a copy of the values in shared memory that a `detached` input describes."""
+
+
+def detached(input: Input) -> Input:
+    """The input without its decoder, which would keep the upload's memory from being reused."""
+    return replace(input, stored=replace(input.stored, decode=_already_decoded, offset=0))
+
+
+def not_stored(id: str) -> FieldNotStoredError:
+    return FieldNotStoredError(
+        f"No field is stored as `field_id` {id[:80]!r}. It may have made room for others, "
+        "or been sent to another server. Store it again."
+    )
+
+
+def check_fits(nbytes: int, arena: Arena) -> None:
+    if nbytes > arena.layout.shelf:
+        raise TooLargeError(
+            f"`field` takes {nbytes:,} bytes, and `max_field_store_bytes` is "
+            f"{arena.layout.shelf:,}. Send it with each request instead."
+        )
+
+
 class FieldStore:
     """Keeps fields on the arena's shelf, and drops the least recently used to make room.
 
@@ -46,35 +76,16 @@ class FieldStore:
         return len(self._fields)
 
     def find(self, id: str) -> Field | None:
-        """Look a field up, which counts as using it."""
         with self._lock:
             if id in self._fields:
                 self._fields.move_to_end(id)
             return self._fields.get(id)
 
-    def get(self, id: str) -> Field:
-        if (field := self.find(id)) is None:
-            raise FieldNotStoredError(
-                f"No field is stored as `field_id` {id[:80]!r}. It may have made room for others, "
-                "or been sent to another server. Store it again."
-            )
-        return field
-
-    def check_fits(self, nbytes: int) -> None:
-        if nbytes > self._arena.shelf:
-            raise TooLargeError(
-                f"`field` takes {nbytes:,} bytes, and `max_field_store_bytes` is "
-                f"{self._arena.shelf:,}. Send it with each request instead."
-            )
-
     def put(self, id: str, decoded: memoryview, input: Input) -> None:
-        """Keep a copy of the values that `input` describes."""
         values = self._make_room(input.nbytes)
         values[:] = np.frombuffer(decoded, np.uint8)
-        # The old `decode` would keep the upload's memory from being reused.
-        ready = replace(input.stored, decode=_already_decoded, offset=0)
         with self._lock:
-            self._fields.setdefault(id, Field(values, replace(input, stored=ready)))
+            self._fields.setdefault(id, Field(values, input))
 
     def _make_room(self, nbytes: int) -> NDArray[np.uint8]:
         with self._lock:

@@ -8,11 +8,11 @@ from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
 from gridwarp._errors import AuthenticationError, GridwarpError, ServerError
+from gridwarp_service._hub import Hub
 from gridwarp_service._keys import Keys
-from gridwarp_service._metrics import Metrics
+from gridwarp_service._metrics import Ending
 from gridwarp_service._reply import Reply
 from gridwarp_service._request_id import current_request_id
-from gridwarp_service._service import Service
 
 logger = logging.getLogger("gridwarp.requests")
 
@@ -29,11 +29,11 @@ class Caller(NamedTuple):
 
 
 class Gate:
-    """Transports that share a gate share its metrics."""
+    """Lets callers in, and tells the hub how their requests ended."""
 
-    def __init__(self, service: Service) -> None:
-        self.keys = Keys(service.settings)
-        self.metrics = Metrics(service)
+    def __init__(self, keys: Keys, hub: Hub) -> None:
+        self.keys = keys
+        self._hub = hub
 
     def authenticate(self, caller: Caller, op: str, authorization: str) -> None:
         """Record and raise an `AuthenticationError`, unless the caller may come in."""
@@ -44,7 +44,7 @@ class Gate:
                 raise
 
     def visit(self, caller: Caller, op: str) -> "Visit":
-        return Visit(caller, op, self.metrics)
+        return Visit(caller, op, self._hub)
 
 
 class Visit:
@@ -53,16 +53,17 @@ class Visit:
     A bug's exception goes to the log, and leaves the block as a `ServerError`.
     """
 
-    def __init__(self, caller: Caller, op: str, metrics: Metrics) -> None:
+    def __init__(self, caller: Caller, op: str, hub: Hub) -> None:
         self.caller = caller
         self.op = op
         """As in its route. Where only the message tells, set it once that is read."""
-        self._metrics = metrics
+        self._hub = hub
+        self._stages: Mapping[str, float] = {}
         self._job: Mapping[str, Any] = {}
 
     def note(self, reply: Reply) -> None:
         """Record how the request's job was run."""
-        self._metrics.count_stages(self.op, reply.seconds)
+        self._stages = reply.seconds
         stages = {f"{stage}_ms": _milliseconds(seconds) for stage, seconds in reply.seconds.items()}
         self._job = {**stages, "batch_size": reply.batch_size, "backend": reply.backend}
 
@@ -91,7 +92,7 @@ class Visit:
     ) -> None:
         seconds = time.perf_counter() - self._began
         transport, _, address = self.caller
-        self._metrics.count_request(transport, self.op, code, status, seconds)
+        self._hub.count(Ending(transport, self.op, code, status, seconds, self._stages))
         level = (
             logging.INFO if status < 500 else logging.ERROR if status == 500 else logging.WARNING
         )

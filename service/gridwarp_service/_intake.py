@@ -15,7 +15,7 @@ from gridwarp_service._budget import Budget
 
 Read = Callable[[], Awaitable[object]]
 
-_FEWEST_TURNS = 4
+_FEWEST_TURNS, _FEWEST_TURNS_EACH = 4, 2
 _TURN_SECONDS = 1.0
 _POLL_SECONDS = 0.02
 # HTTP/2 lets a client send about this much of a message that nobody has asked for yet.
@@ -25,9 +25,9 @@ _WINDOW_BYTES = 4 * 2**20
 class Intake:
     """Gives turns to read: a few at a time, or as the budget allows where the size is foreseen."""
 
-    def __init__(self, budget: Budget, largest_claim: int) -> None:
+    def __init__(self, budget: Budget, largest_claim: int, fronts: int) -> None:
         self._budget = budget
-        turns = max(budget.total // largest_claim, _FEWEST_TURNS)
+        turns = max(max(budget.total // largest_claim, _FEWEST_TURNS) // fronts, _FEWEST_TURNS_EACH)
         # Apart, since a stream may open long before it has anything to send.
         self._calls, self._streams = asyncio.Semaphore(turns), asyncio.Semaphore(turns)
 

@@ -10,6 +10,7 @@ from anyio.from_thread import start_blocking_portal
 
 from gridwarp._errors import RequestError
 from gridwarp_service._devices import find_devices
+from gridwarp_service._hub import LocalHub
 from gridwarp_service._ops import BACKWARD, OPS, Op
 from gridwarp_service._reply import Reply
 from gridwarp_service._request import Request
@@ -37,11 +38,13 @@ class LocalService:
 
     def __enter__(self) -> Self:
         device = find_devices(self._settings.device)[0]
-        self._service = Service(self._settings, [device])
+        hub = LocalHub(self._settings, [device])
+        self._service = Service(self._settings, hub)
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
-            stack.enter_context(self._portal.wrap_async_context_manager(self._service.running()))
-            self._portal.call(self._service.wait_until_started)
+            for running in (hub.running(), self._service.running()):
+                stack.enter_context(self._portal.wrap_async_context_manager(running))
+            self._portal.call(hub.wait_until_started)
             self._cleanup = stack.pop_all()
         return self
 

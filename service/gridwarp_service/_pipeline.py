@@ -9,18 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gridwarp._schemas import FieldOptions, FlowViewOptions
-from gridwarp_service import _footprint
+from gridwarp_service import _fields, _footprint
 from gridwarp_service._admission import Admission
-from gridwarp_service._arena import Arena
 from gridwarp_service._budget import Claim
-from gridwarp_service._fields import FieldStore, identify
 from gridwarp_service._formats import flow_view, probe_field, reply_headers
+from gridwarp_service._hub import Hub
 from gridwarp_service._products import Arrays, Gradients, Result
 from gridwarp_service._protocol import ArrayRef, Task
 from gridwarp_service._reply import File, Reply, zip_files
 from gridwarp_service._request import Item, Request, Source, check_input, check_options, validate
 from gridwarp_service._request_id import current_request_id
-from gridwarp_service._scheduler import Job, Scheduler
+from gridwarp_service._scheduler import Job
 from gridwarp_service._settings import Settings
 
 _T = TypeVar("_T")
@@ -43,22 +42,14 @@ class Pipeline:
     """
 
     def __init__(
-        self,
-        settings: Settings,
-        arena: Arena,
-        admission: Admission,
-        scheduler: Scheduler,
-        codecs: Executor,
-        host_backend: Callable[[], str | None],
+        self, settings: Settings, hub: Hub, admission: Admission, codecs: Executor
     ) -> None:
-        self.fields = FieldStore(arena)
         self._settings = settings
-        self._arena = arena
+        self._hub = hub
+        self._arena = hub.arena
         self._admission = admission
-        self._scheduler = scheduler
         self._codecs = codecs
         self._free_codecs = asyncio.Semaphore(settings.threads)
-        self._host_backend = host_backend
 
     async def run(self, request: Request, *, zip: bool = False, copies: int = 0) -> Reply:
         """Run an op or its backward.
@@ -86,7 +77,7 @@ class Pipeline:
         job, orders = await self._in_thread(self._prepare, request, zip, copies)
         job.request_id = current_request_id.get()
         decoded = time.perf_counter()
-        receipt = await self._scheduler.run(job)
+        receipt = await self._hub.run(job)
         computed = time.perf_counter()
         product = orders[0].product
         if len(orders) == 1 and isinstance(product, Result) and product.is_header_only:
@@ -100,7 +91,7 @@ class Pipeline:
             "encode": time.perf_counter() - computed,
         }
         notes = reply_headers([order.product.output for order in orders])
-        claim = job.scratch if copies else None
+        claim = orders[0].scratch if copies else None
         return Reply(files, seconds, receipt.batch_size, receipt.backend, notes, claim)
 
     async def _in_thread(self, work: Callable[..., _T], *arguments: object) -> _T:
@@ -109,7 +100,7 @@ class Pipeline:
             return await asyncio.get_running_loop().run_in_executor(self._codecs, work, *arguments)
 
     def _prepare(self, request: Request, zipped: bool, copies: int) -> tuple[Job, list[_Order]]:
-        items = validate(request, self._settings, self.fields)
+        items = validate(request, self._settings, self._hub.fields)
         # By label, so that a field which serves every image is decoded and uploaded once.
         sources = {
             source.input.part: source
@@ -120,13 +111,13 @@ class Pipeline:
         scratch = self._claim_scratch(items, sources.values(), zipped, copies)
         orders = [self._allocate(item.product, scratch) for item in items]
         decoded = {label: self._decode(source) for label, source in sources.items()}
-        job = Job(arrays=[np.asarray(values) for values in decoded.values()], scratch=scratch)
+        tasks, arrays = [], [np.asarray(values) for values in decoded.values()]
         for item, order in zip(items, orders, strict=True):
             image = item.sources[0].input
             item.product.output.check_values(image.view(decoded[image.part]))
-            job.tasks.append(self._task(request.op.name, item, decoded, order.arrays))
-            job.arrays += order.arrays.values()
-        return job, orders
+            tasks.append(self._task(request.op.name, item, decoded, order.arrays))
+            arrays += order.arrays.values()
+        return Job(tasks, sum(array.nbytes for array in arrays), (arrays, scratch)), orders
 
     def _claim_scratch(
         self, items: Sequence[Item], sources: Collection[Source], zipped: bool, copies: int
@@ -135,7 +126,8 @@ class Pipeline:
         uploads = [source for source in sources if not source.field_id]
         to_decode = [source for source in uploads if not self._is_ready(source)]
         reply_copies = copies + (_ZIP_COPIES if zipped and len(items) > 1 else 0)
-        nbytes = _footprint.of_request(items, to_decode, self._host_backend(), reply_copies)
+        host_backend = self._hub.status.host_backend
+        nbytes = _footprint.of_request(items, to_decode, host_backend, reply_copies)
         self._arena.check_fits(
             nbytes
             + (1 + copies) * sum(len(source.data) for source in uploads)
@@ -180,17 +172,17 @@ class Pipeline:
         )
 
     def _store_field(self, data: memoryview, options: FieldOptions) -> str:
-        id = identify(data, options)
-        if self.fields.find(id) is None:
+        id = _fields.identify(data, options)
+        if self._hub.fields.find(id) is None:
             field = probe_field(data, "field", options, image_size=None)
             check_input(field, self._settings)
-            self.fields.check_fits(field.nbytes)
+            _fields.check_fits(field.nbytes, self._arena)
             source = Source(data, field)
             scratch = 0 if self._is_ready(source) else _footprint.decoding(data, field)
             self._arena.check_fits(len(data) + (scratch and scratch + field.nbytes))
             # Decoded first, so that a damaged file takes no other field's place.
             with self._arena.budget.claim(scratch):
-                self.fields.put(id, self._decode(source), field)
+                self._hub.fields.put(id, self._decode(source), _fields.detached(field))
         return id
 
     def _view_flow(self, data: memoryview, options: FlowViewOptions) -> File:

@@ -1,9 +1,9 @@
-"""What the front and its workers say to each other. Pixels are not part of it.
+"""What the hub and its workers say to each other. Pixels are not part of it.
 
-    front → worker   WorkerConfig, once, on the first lane
-    worker → front   Ready, or the StartupError that it then exits with
-    front → worker   a batch: one list of Tasks for each job    ┐ in turn,
-    worker → front   an Answer                                  ┘ on every lane
+    hub → worker   WorkerConfig, once, on the first lane
+    worker → hub   Ready, or the StartupError that it then exits with
+    hub → worker   a batch: one list of Tasks for each job    ┐ in turn,
+    worker → hub   an Answer                                  ┘ on every lane
 
 A lane is a private socket between parent and child, which is why pickle is safe here.
 """
@@ -11,11 +11,12 @@ A lane is a private socket between parent and child, which is why pickle is safe
 import asyncio
 import pickle
 import struct
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar
 
 from gridwarp._errors import GridwarpError
 
 Backend = Literal["auto", "triton", "cpu", "reference"]
+_T = TypeVar("_T")
 _LENGTH = struct.Struct("<Q")
 
 
@@ -69,6 +70,14 @@ class Answer(NamedTuple):
     """One for each job."""
     device_bytes: int | None
     """The GPU memory that the worker holds after the batch."""
+
+
+def unless_error(answer: _T | GridwarpError) -> _T:
+    """An answer that is an error is raised."""
+    if isinstance(answer, GridwarpError):
+        # Raising the answer itself would tie its holder's frame, and its memory, into a cycle.
+        raise type(answer)(answer.detail, code=answer.code, status=answer.status)
+    return answer
 
 
 def pack(message: object) -> bytes:

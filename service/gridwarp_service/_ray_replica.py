@@ -10,11 +10,14 @@ import ray
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gridwarp_service._devices import find_devices
+from gridwarp_service._gate import Gate
+from gridwarp_service._hub import LocalHub
+from gridwarp_service._keys import Keys
 from gridwarp_service._rest import create_app
 from gridwarp_service._service import Service
 from gridwarp_service._settings import Settings, StartupError
 
-_LISTENER_SETTINGS = ("host", "port", "grpc_", "tls_")
+_LISTENER_SETTINGS = ("host", "port", "fronts", "grpc_", "tls_")
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:
@@ -32,16 +35,19 @@ class Replica:
     async def __init__(self, arguments: Mapping[str, Any]) -> None:  # type: ignore[misc]
         self._cleanup = contextlib.AsyncExitStack()
         settings = _settings_for_this_actor(arguments)
-        self._service = Service(settings, await asyncio.to_thread(find_devices, settings.device))
+        self._hub = LocalHub(settings, await asyncio.to_thread(find_devices, settings.device))
+        self._service = Service(settings, self._hub)
+        self._gate = Gate(Keys(settings), self._hub)
+        await self._cleanup.enter_async_context(self._hub.running())
         await self._cleanup.enter_async_context(self._service.running())
-        await self._service.wait_until_started()
+        await self._hub.wait_until_started()
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
-        return _ForRaysProxy(create_app(self._service))
+        return _ForRaysProxy(create_app(self._service, self._gate))
 
     async def check_health(self) -> None:
         # A worker that is being replaced is no reason to move: its jobs wait here for the next.
-        if all(worker["state"] == "failed" for worker in self._service.describe()["workers"]):
+        if all(worker.state == "failed" for worker in self._hub.supervisors):
             raise RuntimeError("No worker can start on this replica's device.")
 
     async def __del__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gridwarp._errors import InvalidInputError, TooLargeError
 from gridwarp._schemas import Options, PaddedOptions, SplatOptions, TransformOptions
-from gridwarp_service._fields import FieldStore
+from gridwarp_service._fields import Fields, not_stored
 from gridwarp_service._formats import (
     Input,
     Output,
@@ -47,7 +47,7 @@ class Item(NamedTuple):
     product: Result | Gradients
 
 
-def validate(request: Request, limits: Settings, store: FieldStore) -> list[Item]:
+def validate(request: Request, limits: Settings, store: Fields) -> list[Item]:
     """Plan a kernel call for each `image` part, without decoding or allocating anything."""
     check_options(request.options, limits)
     given = dict(request.options)
@@ -58,8 +58,9 @@ def validate(request: Request, limits: Settings, store: FieldStore) -> list[Item
     _check_parts(request, has_field_id=bool(field_id))
     shared = None
     if field_id:
-        values, input = store.get(field_id)
-        shared = Source(values.data, input, field_id)
+        if (field := store.find(field_id)) is None:
+            raise not_stored(field_id)
+        shared = Source(field.values.data, field.input, field_id)
     items = []
     for index in range(len(request.parts["image"])):
         sources = _probe_inputs(request, options, shared, index)

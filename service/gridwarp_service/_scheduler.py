@@ -1,19 +1,16 @@
 """The queue between requests and workers, where batches form."""
 
 import asyncio
-import contextlib
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gridwarp._errors import GridwarpError, ServerError, UnavailableError
-from gridwarp_service._budget import Claim
-from gridwarp_service._protocol import Task
+from gridwarp_service._protocol import Task, unless_error
 
 _NO_WORKER = "No worker is running. Try again shortly."
+_WITHDRAWN = "The request was withdrawn."
 
 
 class Receipt(NamedTuple):
@@ -24,32 +21,29 @@ class Receipt(NamedTuple):
     compute_seconds: float
 
 
+Verdict = Receipt | GridwarpError
+
+
 @dataclass(eq=False)
 class Job:
     """All the kernel work of one request."""
 
-    tasks: list[Task] = field(default_factory=list)
-    arrays: list[NDArray[Any]] = field(default_factory=list)
-    """What the tasks refer to. Holding it keeps the memory from other requests."""
-    scratch: Claim | None = None
-    """The memory that a worker takes beside them, which counts for as long as it might."""
+    tasks: list[Task]
+    nbytes: int
+    memory: object = None
+    """What the tasks refer to, and a claim on their scratch. Holding it keeps others from it."""
     request_id: str | None = None
-    crashed_a_worker: bool = False
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays)
 
 
-class Ticket(NamedTuple):
+@dataclass(eq=False)
+class Ticket:
     """A job, and the way back to the request that waits for it."""
 
     job: Job
-    answer: "asyncio.Future[Receipt | GridwarpError]"
-
-    def settle(self, answer: Receipt | GridwarpError) -> None:
-        if not self.answer.done():
-            self.answer.set_result(answer)
+    settle: Callable[[Verdict], None]
+    """Called once, when no worker can touch the job's memory any more."""
+    is_withdrawn: bool = False
+    crashed_a_worker: bool = False
 
 
 class Scheduler:
@@ -74,26 +68,29 @@ class Scheduler:
         return len(self._waiting) + len(self._retries)
 
     async def run(self, job: Job) -> Receipt:
-        """Return once a worker has written the job's outputs.
-
-        Cancelling takes a waiting job out of the queue. One that is running goes on, and keeps its
-        memory until the worker has finished or died.
-        """
-        if not self._is_open:
-            raise UnavailableError(_NO_WORKER)
-        ticket = Ticket(job, asyncio.get_running_loop().create_future())
-        self._waiting.append(ticket)
-        self._arrival.set()
+        """Return once a worker has written the job's outputs. Cancelling withdraws it."""
+        verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+        ticket = Ticket(job, lambda given: None if verdict.done() else verdict.set_result(given))
+        self.submit(ticket)
         try:
-            answer = await ticket.answer
+            return unless_error(await verdict)
         except asyncio.CancelledError:
-            with contextlib.suppress(ValueError):
-                (self._retries if job.crashed_a_worker else self._waiting).remove(ticket)
+            self.withdraw(ticket)
             raise
-        if isinstance(answer, GridwarpError):
-            # Raising the answer itself would tie this frame, and the job's memory, into a cycle.
-            raise type(answer)(answer.detail, code=answer.code, status=answer.status)
-        return answer
+
+    def submit(self, ticket: Ticket) -> None:
+        if self._is_open:
+            self._waiting.append(ticket)
+            self._arrival.set()
+        else:
+            ticket.settle(UnavailableError(_NO_WORKER))
+
+    def withdraw(self, ticket: Ticket) -> None:
+        """Take a waiting job out of the queue. One that is running goes on, but is not retried."""
+        ticket.is_withdrawn = True
+        if ticket in (queue := self._retries if ticket.crashed_a_worker else self._waiting):
+            queue.remove(ticket)
+            ticket.settle(UnavailableError(_WITHDRAWN))
 
     async def next_batch(self, running: Callable[[], Sequence[Ticket]]) -> list[Ticket]:
         """Wait for work for one of a worker's lanes. `running` gives the jobs on its others."""
@@ -108,11 +105,13 @@ class Scheduler:
     def retry(self, tickets: Sequence[Ticket]) -> None:
         """Give a dead worker's jobs one more try, apart, so that the guilty one fails alone."""
         for ticket in tickets:
-            if ticket.job.crashed_a_worker:
+            if ticket.crashed_a_worker:
                 detail = "Two workers died or hung on this request. The server's log has more."
                 ticket.settle(ServerError(detail, code="worker_crashed"))
-            elif not ticket.answer.cancelled():
-                ticket.job.crashed_a_worker = True
+            elif ticket.is_withdrawn:
+                ticket.settle(UnavailableError(_WITHDRAWN))
+            else:
+                ticket.crashed_a_worker = True
                 self._retries.append(ticket)
         self._arrival.set()
 
@@ -131,7 +130,7 @@ class Scheduler:
         # A retried job has a whole worker to itself, so that no other's fault can count as its own.
         if self._retries:
             return [] if running else [self._retries.popleft()]
-        if any(ticket.job.crashed_a_worker for ticket in running):
+        if any(ticket.crashed_a_worker for ticket in running):
             return []
         return self._take_waiting()
 
@@ -139,8 +138,6 @@ class Scheduler:
         batch: list[Ticket] = []
         room = self._max_batch_bytes
         while self._waiting and (not batch or self._waiting[0].job.nbytes <= room):
-            ticket = self._waiting.popleft()
-            if not ticket.answer.cancelled():
-                batch.append(ticket)
-                room -= ticket.job.nbytes
+            batch.append(self._waiting.popleft())
+            room -= batch[-1].job.nbytes
         return batch

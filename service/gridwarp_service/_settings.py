@@ -1,6 +1,7 @@
 """What an operator can set, by argument or by `GRIDWARP_*` variable."""
 
 import re
+import sys
 from typing import Annotated, Any, Self
 
 from pydantic import ByteSize, Field, PositiveInt, ValidationError, ValidationInfo, field_validator
@@ -26,6 +27,12 @@ def _spare_memory() -> int:
     return max(usable_memory() - _GIB, 128 * _MIB)
 
 
+def _default_fronts() -> int:
+    """Only Linux deals a port's connections out evenly."""
+    room = min(usable_cores() // 4, usable_memory() // (4 * _GIB), 8)
+    return max(room, 1) if sys.platform == "linux" else 1
+
+
 def _default_budget() -> ByteSize:
     return ByteSize(_spare_memory() // 2)
 
@@ -45,6 +52,7 @@ class Settings(BaseSettings, GateSettings):
     device: str = "auto"
     backend: Backend = "auto"
     threads: PositiveInt = Field(default_factory=usable_cores)
+    fronts: int = Field(default_factory=_default_fronts, ge=1, le=64)
 
     max_body_bytes: ByteSize = Field(ByteSize(_GIB), gt=0)
     max_parts: PositiveInt = 256

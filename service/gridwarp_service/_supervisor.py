@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import os
-import signal
 import socket
-import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +11,7 @@ from typing import Any, Literal
 
 import psutil
 
+from gridwarp_service import _children
 from gridwarp_service._protocol import Answer, Ready, WorkerConfig, pack, receive_async
 from gridwarp_service._scheduler import Receipt, Scheduler, Ticket
 from gridwarp_service._settings import Settings, StartupError
@@ -23,6 +21,7 @@ logger = logging.getLogger("gridwarp")
 
 State = Literal["starting", "ready", "failed"]
 
+_WORKER = "gridwarp_service._worker"
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 1.0, 30.0
 _LONGEST_START_SECONDS = 900
 
@@ -141,6 +140,7 @@ class Supervisor:
         logger.warning("%s Trying the reference backend.", reason)
         self._fallback_reason = reason
         self._config = self._config._replace(backend="reference")
+        self._on_change()
 
     async def _run_one_worker(self) -> None:
         async with self._spawn() as process:
@@ -174,7 +174,7 @@ class Supervisor:
             logger.error("Worker on %s %s. Killing it.", self.device, fault)
             if self.state == "ready":  # A process that is stuck in a driver may be slow to die.
                 self._enter("starting")
-            await _kill(process)
+            await _children.kill(process)
 
         watcher = asyncio.create_task(watch())
         try:
@@ -193,22 +193,11 @@ class Supervisor:
                     near, far = socket.socketpair()
                     fds.append(far_ends.enter_context(far).fileno())
                     self._lanes.append(_Lane(*await asyncio.open_connection(sock=near)))
-                process = await self._start_process(fds)
+                process = await _children.start(_WORKER, fds, [self._config.arena_fd])
             # This runs before the lanes close: only a dead worker has surely stopped writing.
-            cleanup.push_async_callback(_kill, process)
+            cleanup.push_async_callback(_children.kill, process)
             self._pid = process.pid
             yield process
-
-    async def _start_process(self, lane_fds: list[int]) -> asyncio.subprocess.Process:
-        try:
-            return await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "gridwarp_service._worker", *map(str, lane_fds)),
-                pass_fds=[*lane_fds, self._config.arena_fd],
-                stdin=asyncio.subprocess.PIPE,  # The worker exits when this pipe closes.
-                start_new_session=True,  # Ctrl-C is for the front, which drains first.
-            )
-        except OSError as error:
-            raise StartupError(f"No process could start for {self.device}: {error}.") from None
 
     async def _handshake(self, process: asyncio.subprocess.Process) -> Ready:
         try:
@@ -256,12 +245,3 @@ class Supervisor:
         self.state = state
         self._first_outcome.set()
         self._on_change()
-
-
-async def _kill(process: asyncio.subprocess.Process) -> None:
-    if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)  # Its compilers too.
-    await process.wait()
-    if process.stdin:
-        process.stdin.close()

@@ -14,6 +14,8 @@ import httpx
 
 # Only a hung test waits this long. A first start compiles kernels, perhaps on a busy machine.
 PATIENCE_SECONDS = 300
+FRONTS = int(os.environ.get("GRIDWARP_FRONTS", 1))
+DEFAULTS = {"device": "cpu", "port": 0, "grpc_port": 0, "log_format": "text", "fronts": FRONTS}
 
 
 def wait_for(condition):
@@ -37,7 +39,7 @@ class Server:
     """Keyword arguments are settings; `env` adds other variables, and `http` is the client."""
 
     def __init__(self, directory, env=None, http=None, **settings):
-        settings = {"device": "cpu", "port": 0, "grpc_port": 0, "log_format": "text"} | settings
+        settings = DEFAULTS | settings
         inherited = {
             name: value
             for name, value in os.environ.items()

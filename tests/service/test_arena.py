@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from gridwarp._errors import OverloadedError, TooLargeError
-from gridwarp_service._arena import Arena
+from gridwarp_service._arena import Arena, Layout
 
 PAGE = mmap.PAGESIZE
 
 
 @pytest.fixture
 def arena():
-    return Arena(64 * PAGE, resident=16 * PAGE)
+    return Arena(Layout.within(64 * PAGE, 16 * PAGE))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_only_resident_pages_are_kept(arena):
 def test_another_mapping_sees_an_array_where_it_is_said_to_be(monkeypatch, has_memfd):
     if not has_memfd:
         monkeypatch.delattr(os, "memfd_create", raising=False)
-    arena = Arena(64 * PAGE, resident=0)
+    arena = Arena(Layout.within(64 * PAGE, 0))
     array = arena.empty((2, 3), np.int16)
     array[:] = [[1, 2, 3], [4, 5, 6]]
     ref = arena.locate(array.T)

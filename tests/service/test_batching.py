@@ -2,7 +2,6 @@
 
 import asyncio
 
-import numpy as np
 import pytest
 
 from gridwarp_service._scheduler import Job, Scheduler
@@ -47,11 +46,12 @@ def test_a_job_that_the_kernels_refuse_fails_alone(server):
 def batches_of(sizes, *, limit, abandoned=()):
     async def schedule():
         scheduler = Scheduler(limit)
-        jobs = [Job([], [np.empty(size, np.uint8)]) for size in sizes]
+        jobs = [Job([], size) for size in sizes]
         requests = [asyncio.create_task(scheduler.run(job)) for job in jobs]
         await asyncio.sleep(0)
         for index in abandoned:
             requests[index].cancel()
+        await asyncio.sleep(0)
         batches = []
         while scheduler.queued:
             batches.append([t.job.nbytes for t in await scheduler.next_batch(list)])

@@ -1,5 +1,6 @@
 """The metrics, the log, and the dashboard and the page that name the metrics."""
 
+import asyncio
 import io
 import json
 import os
@@ -19,7 +20,8 @@ from gridwarp._errors import ServerError
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
 from gridwarp_service._gate import Caller, Gate
-from gridwarp_service._service import Service
+from gridwarp_service._hub import LocalHub
+from gridwarp_service._keys import Keys
 from gridwarp_service._settings import Settings
 from tests.service.forms import make_flow, make_image, picture, post
 from tests.service.grpc_api.messages import IMAGE, refusal, tensor, warp
@@ -142,12 +144,13 @@ def test_codecs_keep_their_remarks_out_of_the_log(guarded):
 
 
 def test_a_bug_is_logged_and_its_cause_is_kept_from_the_caller(caplog):
-    gate = Gate(Service(Settings.load(), []))
+    hub = LocalHub(Settings.load(), [])
+    gate = Gate(Keys(hub.settings), hub)
     with pytest.raises(ServerError) as caught, gate.visit(Caller("rest", "a", None), "warp"):
         raise KeyError("secret")
     assert "secret" not in caught.value.detail
     assert "KeyError: 'secret'" in caplog.text
-    assert b'{code="internal_error",op="warp",status="500"' in gate.metrics.render("")[0]
+    assert b'{code="internal_error",op="warp",status="500"' in asyncio.run(hub.scrape(""))[0]
 
 
 @pytest.mark.parametrize("format", ["json", "text"])

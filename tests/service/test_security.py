@@ -20,7 +20,7 @@ import gridwarp
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
 from gridwarp_service._keys import Keys
-from gridwarp_service._serve import exposure
+from gridwarp_service._listeners import exposure
 from gridwarp_service._settings import Settings, StartupError
 from gridwarp_service._tls import load_tls
 from tests.api.clients import open_client

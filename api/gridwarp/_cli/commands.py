@@ -26,6 +26,9 @@ Weight = Annotated[
 Host = Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")]
 Port = Annotated[int | None, typer.Option(help="The port for REST. Default: 8000.")]
 GrpcPort = Annotated[int | None, typer.Option(help="The port for gRPC. Default: 50051.")]
+Fronts = Annotated[
+    int | None, typer.Option(help="Processes that serve the ports. Default: one per four cores.")
+]
 # A key itself is never a flag, since every user of a machine can read its command lines.
 ApiKeyFile = Annotated[
     Path | None, typer.Option(help="Keys that callers must send, one a line. Or GRIDWARP_API_KEY.")
@@ -49,6 +52,7 @@ def serve(
     device: Device = None,
     backend: Backend = None,
     threads: Threads = None,
+    fronts: Fronts = None,
     api_key_file: ApiKeyFile = None,
     tls_cert_file: TlsCertFile = None,
     tls_key_file: TlsKeyFile = None,

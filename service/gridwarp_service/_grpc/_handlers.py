@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 from urllib.parse import unquote
@@ -64,7 +65,8 @@ async def _answer(gate: Gate, op: str, exchange: _Exchange, _: object, context: 
     except GridwarpError as error:
         code, details, trailers = errors.to_status(error)
     # Aborting raises, and in the block above that would keep the request's memory alive.
-    await context.abort(code, details, (*trailers, ("x-request-id", request_id)))
+    with suppress(grpc.aio.InternalError):  # No status can follow a first reply that is stuck.
+        await context.abort(code, details, (*trailers, ("x-request-id", request_id)))
 
 
 def _host(peer: str) -> str:

@@ -31,8 +31,8 @@ class GrpcServer:
             handlers=[create_handler(service, gate, self._closing)],
             options=[
                 ("grpc.max_receive_message_length", max_request_bytes),
-                # Otherwise a second server on the same port silently takes half of the calls.
-                ("grpc.so_reuseport", 0),
+                # Only for fronts: a second server on the port would take half of the calls.
+                ("grpc.so_reuseport", int(service.arena.layout.fronts > 1)),
                 # Clients then resolve the name again and find new replicas. Open calls go on.
                 (
                     "grpc.max_connection_age_ms",
@@ -46,17 +46,16 @@ class GrpcServer:
         names = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
 
-    async def start(self, address: str, tls: Tls | None) -> int:
-        """Listen on `HOST:PORT`, and return the port."""
+    async def start(self, address: str, tls: Tls | None) -> None:
+        """Listen on `HOST:PORT`."""
         try:
             if tls:
-                port = self._server.add_secure_port(address, _credentials(tls))
+                self._server.add_secure_port(address, _credentials(tls))
             else:
-                port = self._server.add_insecure_port(address)
+                self._server.add_insecure_port(address)
         except RuntimeError:
             raise StartupError(f"Cannot listen for gRPC on {address}.") from None
         await self._server.start()
-        return port
 
     async def stop(self, grace_seconds: float) -> None:
         """Refuse new calls and frames, and finish those that were accepted."""

@@ -40,12 +40,8 @@ _Endpoint = Callable[[Request, Visit], Awaitable[Response]]
 _SLICE_BYTES = 4 * 2**20
 
 
-def create_app(service: Service, gate: Gate | None = None) -> FastAPI:
-    """Build the ASGI app over a service, which the caller keeps running.
-
-    Give a gate to share it with another transport.
-    """
-    gate = gate or Gate(service)
+def create_app(service: Service, gate: Gate) -> FastAPI:
+    """Build the ASGI app over a service, which the caller keeps running."""
     app = FastAPI(
         title="gridwarp",
         summary="Warp and resize images.",
@@ -79,7 +75,7 @@ def create_app(service: Service, gate: Gate | None = None) -> FastAPI:
     @app.get("/metrics", tags=["status"], response_class=PlainTextResponse)
     async def metrics(request: Request) -> Response:
         """Requests, times, load and workers, for Prometheus."""
-        page, media_type = gate.metrics.render(request.headers.get("accept", ""))
+        page, media_type = await service.hub.scrape(request.headers.get("accept", ""))
         return Response(page, media_type=media_type)
 
     keyed = _openapi.behind_key({}, is_required=gate.keys.are_required)
@@ -88,7 +84,7 @@ def create_app(service: Service, gate: Gate | None = None) -> FastAPI:
     async def info(request: Request) -> dict[str, Any]:
         """Devices, backends, load, limits and versions."""
         _authenticate(gate, request, "info")
-        return service.describe()
+        return await service.hub.describe()
 
     mount_playground(app)
     return app

@@ -4,12 +4,13 @@ import os
 import socket
 import sys
 
+from gridwarp_service._children import follow_parent
 from gridwarp_service._logging import log_to_stderr
 from gridwarp_service._worker import _confinement
 
 
 def main() -> None:
-    _confinement.follow_parent()
+    follow_parent()
     _confinement.leave_signals_to_parent()
     _confinement.die_first()
     log_to_stderr()

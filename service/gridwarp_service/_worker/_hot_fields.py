@@ -13,7 +13,7 @@ class HotFields:
     """The most recently used copies, up to a number of bytes. All of a worker's lanes share it.
 
     A copy is found by its whole `ArrayRef`. That includes the hash of the field's content, so it
-    cannot go stale, and the front need not say when it drops a field.
+    cannot go stale, and the hub need not say when it drops a field.
     """
 
     def __init__(self, capacity: int) -> None:

@@ -22,7 +22,7 @@ logger = logging.getLogger("gridwarp")
 
 
 def serve_lanes(lanes: list[socket.socket]) -> None:
-    """Report to the front, then serve until the process ends."""
+    """Report to the hub, then serve until the process ends."""
     readers = [lane.makefile("rb") for lane in lanes]
     config: WorkerConfig = receive(readers[0])
     memory = mmap.mmap(config.arena_fd, 0)

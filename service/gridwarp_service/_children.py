@@ -1,0 +1,48 @@
+"""The hub's child processes, workers and fronts: how they start, and how they surely end."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import threading
+
+from gridwarp_service._settings import StartupError
+
+_PR_SET_PDEATHSIG = 1
+
+
+async def start(module: str, links: list[int], inherited: list[int]) -> asyncio.subprocess.Process:
+    """Run a module with these file descriptors. The `links` are its arguments too."""
+    try:
+        return await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", module, *map(str, links)),
+            pass_fds=[*links, *inherited],
+            stdin=asyncio.subprocess.PIPE,  # For `follow_parent`.
+            start_new_session=True,  # Ctrl-C is for the parent, which stops things in order.
+        )
+    except OSError as error:
+        raise StartupError(f"No process could start for {module}: {error}.") from None
+
+
+async def kill(process: asyncio.subprocess.Process) -> None:
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)  # Its compilers too.
+    await process.wait()
+    if process.stdin:
+        process.stdin.close()
+
+
+def follow_parent() -> None:
+    """Called in a child: end when the parent does, however it ends."""
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+    if sys.platform == "linux":  # This also reaches a process that is stopped, or holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def _exit_when_stdin_closes() -> None:
+    # The parent never writes to this pipe, and the system closes it however the parent ends.
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)

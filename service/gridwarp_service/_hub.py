@@ -1,0 +1,156 @@
+"""What all of a server's fronts share: the workers, their queue, stored fields and metrics."""
+
+import asyncio
+import contextlib
+import os
+import platform
+import re
+from collections.abc import AsyncIterator, Callable
+from importlib import metadata
+from typing import Any, NamedTuple, Protocol
+
+from gridwarp_service._arena import Arena, Layout
+from gridwarp_service._fields import Fields, FieldStore
+from gridwarp_service._metrics import Ending, FrontState, Metrics
+from gridwarp_service._ops import OPS
+from gridwarp_service._protocol import WorkerConfig
+from gridwarp_service._scheduler import Job, Receipt, Scheduler
+from gridwarp_service._settings import Settings
+from gridwarp_service._supervisor import Supervisor
+
+_LIMIT_NAME = r"^max_|^memory_|^drain_|_timeout_"
+
+
+class Status(NamedTuple):
+    """What a front needs to know of the workers."""
+
+    is_ready: bool
+    """Whether every device has passed its check, some worker serves, and the hub is staying."""
+    host_backend: str | None
+    """The backend of the worker that computes in the host's memory, if one does."""
+
+
+class Hub(Protocol):
+    """The hub as a front sees it, whether it is in the same process or in the parent."""
+
+    @property
+    def arena(self) -> Arena: ...
+
+    @property
+    def fields(self) -> Fields: ...
+
+    @property
+    def status(self) -> Status: ...
+
+    async def run(self, job: Job) -> Receipt:
+        """Return once a worker has written the job's outputs. It may be cancelled."""
+
+    def count(self, ending: Ending) -> None:
+        """Add a request to the metrics."""
+
+    async def scrape(self, accept: str) -> tuple[bytes, str]:
+        """The metrics and their media type, for a scraper that sent this `Accept` header."""
+
+    async def describe(self) -> dict[str, Any]:
+        """Devices, backends, load, limits and versions."""
+
+
+class LocalHub:
+    """The hub itself. With several `fronts`, each is a child process; see `_fronts`."""
+
+    def __init__(self, settings: Settings, devices: list[str], fronts: int = 1) -> None:
+        self.settings = settings
+        sizes = settings.memory_bytes, settings.resident_bytes, settings.max_field_store_bytes
+        self.arena = Arena(Layout.within(*sizes, fronts))
+        self.fields = FieldStore(self.arena)
+        self.scheduler = Scheduler(settings.max_batch_bytes)
+        self.supervisors = [
+            Supervisor(self._configure(device), settings, self.scheduler, self._follow_workers)
+            for device in devices
+        ]
+        self.fronts = [FrontState(os.getpid() if fronts == 1 else None) for _ in range(fronts)]
+        self.watchers: list[Callable[[], None]] = []
+        """Called when the status may have changed."""
+        self._is_leaving = False
+        self._metrics = Metrics(self)
+        self._versions = _installed_versions()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Keep the workers alive for the length of the block. Jobs may queue while they start."""
+        try:
+            for supervisor in self.supervisors:
+                supervisor.start()
+            yield
+        finally:
+            await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors))
+            self.scheduler.close()
+
+    async def wait_until_started(self) -> None:
+        """Return once every device has had a worker, or raise the first `StartupError`."""
+        await asyncio.gather(*(supervisor.started() for supervisor in self.supervisors))
+
+    def leave(self) -> None:
+        """Stop being ready. The workers go on, for the requests that were accepted."""
+        self._is_leaving = True
+        self._announce()
+
+    @property
+    def status(self) -> Status:
+        workers = self.supervisors
+        serves = all(w.report for w in workers) and any(w.state == "ready" for w in workers)
+        host_backend = next((w.backend for w in workers if w.device == "cpu"), None)
+        return Status(serves and not self._is_leaving, host_backend)
+
+    async def run(self, job: Job) -> Receipt:
+        return await self.scheduler.run(job)
+
+    def count(self, ending: Ending) -> None:
+        self._metrics.count(ending)
+
+    async def scrape(self, accept: str) -> tuple[bytes, str]:
+        return self._metrics.render(accept)
+
+    async def describe(self) -> dict[str, Any]:
+        limits = {name for name in Settings.model_fields if re.search(_LIMIT_NAME, name)}
+        return {
+            "ops": list(OPS),
+            "fronts": [vars(front).copy() for front in self.fronts],
+            "workers": [supervisor.describe() for supervisor in self.supervisors],
+            "requests": self.arena.requests.total,
+            "queued_jobs": self.scheduler.queued,
+            "bytes_in_flight": self.arena.in_use,
+            "stored_fields": {"count": len(self.fields), "bytes": self.arena.on_shelf},
+            "limits": self.settings.model_dump(include=limits),
+            "versions": self._versions,
+        }
+
+    def _configure(self, device: str) -> WorkerConfig:
+        return WorkerConfig(
+            device,
+            self.settings.backend,
+            self.settings.threads,
+            self.arena.fd,
+            self.arena.layout.resident,
+            self.settings.max_field_device_bytes,
+            self.settings.memory_bytes,
+        )
+
+    def _follow_workers(self) -> None:
+        if all(supervisor.state == "failed" for supervisor in self.supervisors):
+            self.scheduler.close()
+        else:
+            self.scheduler.open()
+        self._announce()
+
+    def _announce(self) -> None:
+        for watcher in self.watchers:
+            watcher()
+
+
+def _installed_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in ("gridwarp", "torch", "triton", "numba"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return versions
