@@ -14,20 +14,21 @@ class Shape(NamedTuple):
     """Of a tile: wide enough for whole cache lines, yet leaving rows that share their taps."""
 
 
+# From `benchmarks.gpu_shapes` on an H100: the fastest, or a near one that spills no registers.
 SHAPES = {
-    "gather picture": Shape(2, 4, 4, 64),
-    "gather features": Shape(2, 4, 1, 64),
-    "gather volume": Shape(2, 4, 1, 64),
-    "gather wide": Shape(1, 4, 1, 64),
-    "scatter picture": Shape(1, 4, 8, 64),
-    "scatter features": Shape(1, 4, 8, 64),
-    "scatter volume": Shape(1, 4, 8, 64),
-    "scatter wide": Shape(1, 4, 1, 64),
-    "slope picture": Shape(1, 4, 8, 64),
-    "slope features": Shape(1, 4, 1, 64),
-    "slope volume": Shape(1, 4, 1, 64),
-    "slope wide": Shape(1, 4, 1, 64),
-    "antialias": Shape(1, 2, 1, 64),
+    "gather picture": Shape(2, 4, 1, 64),
+    "gather features": Shape(1, 4, 1, 32),
+    "gather volume": Shape(1, 1, 8, 32),
+    "gather wide": Shape(1, 1, 8, 32),
+    "scatter picture": Shape(1, 1, 8, 32),
+    "scatter features": Shape(2, 1, 8, 64),
+    "scatter volume": Shape(1, 1, 8, 32),
+    "scatter wide": Shape(1, 4, 8, 32),
+    "slope picture": Shape(1, 2, 8, 64),
+    "slope features": Shape(4, 4, 1, 32),
+    "slope volume": Shape(1, 1, 8, 32),
+    "slope wide": Shape(1, 1, 8, 32),
+    "antialias": Shape(1, 1, 1, 32),
     "resize": Shape(2, 4, 1, 64),
 }
 
