@@ -29,6 +29,7 @@ from benchmarks.service_cases import (
 from benchmarks.service_load import Server, Tally, free_port
 
 PEERS = {OPENCV: "opencv", TORCH: "pillow_and_torch", CEILING: "ceiling"}
+SETTINGS = ("threads", "device", "fronts")
 BURSTS = 3
 COLUMNS = (
     *("Request", "Server", "Requests/s", "× OpenCV", "p50, ms", "p99, ms"),
@@ -37,14 +38,14 @@ COLUMNS = (
 
 
 @contextmanager
-def running_servers(threads: int, device: str, grpc_port: int) -> Iterator[dict[str, Server]]:
+def running_servers(options: argparse.Namespace, grpc_port: int) -> Iterator[dict[str, Server]]:
     with ExitStack() as stack:
 
         def start(*arguments: object) -> Server:
-            return stack.enter_context(closing(Server(arguments, free_port(), threads)))
+            return stack.enter_context(closing(Server(arguments, free_port(), options.threads)))
 
-        flags = f"--grpc-port={grpc_port}", f"--threads={threads}", f"--device={device}"
-        own = start("gridwarp", "serve", *flags)
+        flags = [f"--{name}={getattr(options, name)}" for name in SETTINGS]
+        own = start("gridwarp", "serve", f"--grpc-port={grpc_port}", *flags)
         peers = {
             name: start("uvicorn", "--factory", f"benchmarks.service_peers:{app}")
             for name, app in PEERS.items()
@@ -114,6 +115,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--skip", nargs="+", default=[], choices=list(PEERS), help="peers to omit")
     parser.add_argument("--threads", type=int, default=len(psutil.Process().cpu_affinity()))
     parser.add_argument("--device", default="cpu", help="gridwarp's; the peers use the CPU")
+    parser.add_argument("--fronts", type=int, default=1, help="gridwarp's; each peer has one")
     options = parser.parse_args()
     options.cases = [name for name in CASES if any(p in name for p in options.filters or [""])]
     if not options.cases:
@@ -125,8 +127,9 @@ def main() -> int:
     options, grpc_port = parse_arguments(), free_port()
     packages = "torch", "opencv-python-headless", "pillow", "uvicorn", "grpcio"
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
-    print(f"{cpu_name()}, threads: {options.threads}, device: {options.device}. {versions}.\n")
-    with running_servers(options.threads, options.device, grpc_port) as servers:
+    settings = ", ".join(f"{name}: {getattr(options, name)}" for name in SETTINGS)
+    print(f"{cpu_name()}, {settings}. {versions}.\n")
+    with running_servers(options, grpc_port) as servers:
         idle = (f"{name} {servers[name].memory_bytes() / 1e6:,.0f}" for name in (REST, *PEERS))
         print(f"Idle memory, MB: {', '.join(idle)}.\n\nMean difference from our pixels:\n")
         fields, agreed = {}, True

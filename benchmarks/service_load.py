@@ -25,6 +25,7 @@ HOST = "127.0.0.1"
 PATIENCE_SECONDS = 300
 SAMPLING_SECONDS = 0.02
 KEEP_ALIVE_SECONDS = 2  # uvicorn closes a connection that is idle for five.
+_WORKER = "gridwarp_service._worker"
 
 Send = Callable[[], bytes | None]
 """Sends the request and gives its reply, or None if the server was too full to take it."""
@@ -54,13 +55,16 @@ class Server:
         )
         self._cleanup.callback(self._stop)
         self._pids: list[int] = []
+        self._fronts: list[psutil.Process] = []
 
     def wait_until_ready(self, path: str) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
                 if httpx.get(f"http://{HOST}:{self.port}{path}", trust_env=False).is_success:
-                    self._pids = [each.pid for each in (self._process, *self._process.children())]
+                    family = [self._process, *self._process.children()]
+                    self._pids = [each.pid for each in family]
+                    self._fronts = [each for each in family if _WORKER not in each.cmdline()]
                     return
             time.sleep(0.2)
         self._log.seek(0)
@@ -76,8 +80,8 @@ class Server:
         return 1024 * (sum(own) + max(shared))
 
     def front_cpu_seconds(self) -> float:
-        times = self._process.cpu_times()
-        return times.user + times.system
+        """Of every process but the workers."""
+        return sum(sum(process.cpu_times()[:2]) for process in self._fronts)
 
     def close(self) -> None:
         self._cleanup.close()

@@ -1,4 +1,4 @@
-"""Hands freed heap memory back to the system, which glibc's allocator seldom does by itself."""
+"""Has glibc's allocator keep freed pages during work, and hand them back after it."""
 
 import asyncio
 import ctypes
@@ -6,6 +6,15 @@ import ctypes
 from gridwarp_service._admission import Admission
 
 _QUIET_SECONDS = 1.0
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+
+def reuse_pages() -> None:
+    """Call it before any thread starts. Fresh pages would cost gRPC more than its copies do."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)  # The threads' own heaps are unmapped as soon as they empty.
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
 
 
 async def trim_when_idle(admission: Admission) -> None:

@@ -12,8 +12,9 @@ from gridwarp._schemas import FieldOptions, FlowViewOptions
 from gridwarp_service import _fields, _footprint
 from gridwarp_service._admission import Admission
 from gridwarp_service._budget import Claim
-from gridwarp_service._formats import flow_view, probe_field, reply_headers
+from gridwarp_service._formats import flow_view, is_plain, probe_field, reply_headers
 from gridwarp_service._hub import Hub
+from gridwarp_service._ops import FIELD_ID
 from gridwarp_service._products import Arrays, Gradients, Result
 from gridwarp_service._protocol import ArrayRef, Task
 from gridwarp_service._reply import File, Reply, zip_files
@@ -24,6 +25,7 @@ from gridwarp_service._settings import Settings
 
 _T = TypeVar("_T")
 _ZIP_COPIES = 2
+_SLIGHT_BYTES, _SLIGHT_FILES = 2 * 2**20, 4
 
 
 class _Order(NamedTuple):
@@ -36,7 +38,7 @@ class _Order(NamedTuple):
 
 
 class Pipeline:
-    """Takes requests to replies. Whatever touches pixels runs off the event loop.
+    """Takes requests to replies. Whatever takes time runs off the event loop.
 
     Each method raises the `GridwarpError` that says why it cannot answer, and may be cancelled.
     """
@@ -74,7 +76,10 @@ class Pipeline:
 
     async def _run(self, request: Request, zip: bool, copies: int) -> Reply:
         began = time.perf_counter()
-        job, orders = await self._in_thread(self._prepare, request, zip, copies)
+        if _is_slight(request):
+            job, orders = self._prepare(request, zip, copies)
+        else:
+            job, orders = await self._in_thread(self._prepare, request, zip, copies)
         job.request_id = current_request_id.get()
         decoded = time.perf_counter()
         receipt = await self._hub.run(job)
@@ -202,3 +207,10 @@ class Pipeline:
         count = self._arena.budget.count
         pieces = [count(piece) if isinstance(piece, bytes) else piece for piece in file.pieces]
         return file._replace(pieces=pieces)
+
+
+def _is_slight(request: Request) -> bool:
+    """Whether preparing it is surely quicker than the trip to a thread, and waits for nothing."""
+    files = [file for files in request.parts.values() for file in files]
+    is_small = len(files) <= _SLIGHT_FILES and sum(map(len, files)) <= _SLIGHT_BYTES
+    return is_small and FIELD_ID not in request.options and all(map(is_plain, files))

@@ -16,6 +16,10 @@ class File(NamedTuple):
     extension: str
 
     @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.pieces))
+
+    @property
     def content(self) -> bytes:
         return b"".join(self.pieces)
 

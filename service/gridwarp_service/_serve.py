@@ -11,6 +11,7 @@ from typing import Any
 from gridwarp_service import _listeners
 from gridwarp_service._devices import find_devices
 from gridwarp_service._fronts import Fronts
+from gridwarp_service._heap import reuse_pages
 from gridwarp_service._hub import LocalHub
 from gridwarp_service._keys import Keys
 from gridwarp_service._logging import start_logging
@@ -30,6 +31,7 @@ def serve(**overrides: Any) -> None:
     """
     # uvicorn drains on either signal and then raises it again. Both mean a clean exit.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    reuse_pages()
     try:
         settings = Settings.load(**overrides)
         start_logging(settings)

@@ -4,7 +4,6 @@ import importlib.util
 
 import pytest
 
-from tests.service.guarded import GuardedServer
 from tests.service.process import Server
 
 
@@ -22,6 +21,8 @@ def triton_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def guarded(tmp_path_factory):
     """A server with API keys, TLS and JSON logs. Its `http` trusts it and sends a key."""
+    from tests.service.guarded import GuardedServer  # GPU hosts need not have its libraries.
+
     with GuardedServer(tmp_path_factory.mktemp("guarded")) as server:
         server.wait_until_ready()
         yield server

@@ -17,7 +17,8 @@ DEADLOCK, SPIN, FIT_ONLY_ALONE, TAKE_2_GIB = (("warp", WARP | {"fill": -n}) for 
 
 
 def sabotage(no_start):
-    return {"PYTHONPATH": str(Path(__file__).parent / "sabotage"), "SABOTAGE_NO_START": no_start}
+    paths = filter(None, [str(Path(__file__).parent / "sabotage"), os.environ.get("PYTHONPATH")])
+    return {"PYTHONPATH": os.pathsep.join(paths), "SABOTAGE_NO_START": no_start}
 
 
 @pytest.fixture(scope="module")

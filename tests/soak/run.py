@@ -130,9 +130,16 @@ async def _until_admitted(kind, user, sample, tally):
 def _look(server):
     server.wait_until_ready()
     server.wait_until_idle()
-    front, worker = psutil.Process(server.process.pid), psutil.Process(server.worker()["pid"])
-    own = [(m := process.memory_info()).rss - m.shared for process in (front, worker)]
-    return Look(*own, _arena_bytes(front), front.num_fds(), worker.num_fds())
+    pids = {server.process.pid, *(front["pid"] for front in server.info()["fronts"])}
+    fronts, worker = list(map(psutil.Process, pids)), psutil.Process(server.worker()["pid"])
+    own = sum(map(_own_bytes, fronts)), _own_bytes(worker)
+    descriptors = sum(front.num_fds() for front in fronts), worker.num_fds()
+    return Look(*own, _arena_bytes(fronts[0]), *descriptors)
+
+
+def _own_bytes(process):
+    memory = process.memory_info()
+    return memory.rss - memory.shared
 
 
 def _arena_bytes(front):

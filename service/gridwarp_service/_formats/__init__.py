@@ -32,6 +32,7 @@ from gridwarp_service._formats.inputs import (
 )
 from gridwarp_service._formats.layouts import Strided
 from gridwarp_service._formats.outputs import Output, encode_arrays, plan_output, reply_headers
+from gridwarp_service._formats.recognition import is_plain
 from gridwarp_service._formats.stored import Stored
 from gridwarp_service._formats.summary import summarise
 from gridwarp_service._formats.wheel import flow_view
@@ -45,6 +46,7 @@ __all__ = [
     "check_orientation",
     "encode_arrays",
     "flow_view",
+    "is_plain",
     "media_type",
     "plan_output",
     "probe_field",

@@ -92,5 +92,10 @@ def probe(
     return stored
 
 
+def is_plain(data: memoryview) -> bool:
+    """Whether a file is an npy or a .flo, whose reading is at most a copy."""
+    return bytes(data[:6]).startswith((b"\x93NUMPY", b"PIEH"))
+
+
 def _look_up(table: Mapping[bytes, _T], start: bytes) -> _T | None:
     return next((table[pattern] for pattern in table if re.match(pattern, start, re.DOTALL)), None)

@@ -10,6 +10,7 @@ from gridwarp_service._arena import Arena
 from gridwarp_service._children import follow_parent
 from gridwarp_service._fronts._messages import FrontConfig
 from gridwarp_service._fronts._remote import RemoteHub
+from gridwarp_service._heap import reuse_pages
 from gridwarp_service._logging import log_to_stderr
 from gridwarp_service._protocol import pack, receive_async
 from gridwarp_service._service import Service
@@ -19,6 +20,7 @@ from gridwarp_service._transports import Transports, run_loop
 
 
 def main() -> None:
+    reuse_pages()
     follow_parent()
     log_to_stderr()
     # uvicorn drains on either signal and then raises it again. Both mean a clean exit.

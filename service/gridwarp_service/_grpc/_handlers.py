@@ -14,6 +14,7 @@ from gridwarp._errors import GridwarpError, RequestError, UnavailableError
 from gridwarp._grpc import errors, requests
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp_service._gate import Caller, Gate, Visit
+from gridwarp_service._grpc._copying import copying
 from gridwarp_service._grpc._methods import Methods
 from gridwarp_service._grpc._stream import relay
 from gridwarp_service._ops import OPS, STORE_FIELD, VIEW_FLOW
@@ -23,7 +24,7 @@ from gridwarp_service._service import Service
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
-_Method: TypeAlias = Callable[[bytes, Visit], Awaitable[Message]]
+_Method: TypeAlias = Callable[[bytes, Visit], Awaitable[bytes]]
 _Exchange: TypeAlias = Callable[[_Context, Caller, str], Awaitable[None]]
 """Reads and answers a call that was let in. The last argument is its op."""
 
@@ -83,15 +84,14 @@ async def _unary(
             detail = "The call has no message, or one longer than `max_body_bytes`."
             raise RequestError(detail, code="malformed_body")
         with admission.claim_message(data):
-            reply = await asyncio.to_thread((await method(data, visit)).SerializeToString)
+            reply = await method(data, visit)
         del data
         await admission.send(context.write, reply)
 
 
-async def _run(methods: Methods, kind: type[Message], data: bytes, visit: Visit) -> Message:
+async def _run(methods: Methods, kind: type[Message], data: bytes, visit: Visit) -> bytes:
     reply = pb.Reply()
-    await methods.run(kind, data, visit, reply)
-    return reply
+    return await copying(await methods.run(kind, data, visit, reply), reply.SerializeToString)
 
 
 async def _stream(
@@ -106,13 +106,13 @@ async def _stream(
     admission = service.admission
 
     async def answer(index: int, frame: bytes) -> bytes:
-        outcome = pb.FrameReply(index=index)
+        outcome, nbytes = pb.FrameReply(index=index), 0
         try:
             with gate.visit(caller, op) as visit, admission.admit(), admission.claim_message(frame):
-                await methods.run(pb.Frame, frame, visit, outcome.reply)
+                nbytes = await methods.run(pb.Frame, frame, visit, outcome.reply)
         except GridwarpError as error:
             outcome.error.CopyFrom(errors.to_message(error))
-        return await asyncio.to_thread(outcome.SerializeToString)
+        return await copying(nbytes, outcome.SerializeToString)
 
     read = admission.intake.paced(context.read)
     if not await relay(read, answer, partial(admission.send, context.write), closing):

@@ -1,10 +1,9 @@
 """Each unary method, from a request's bytes to its reply.
 
 gRPC would parse and serialise on the event loop, and report a malformed message as a fault of the
-server's. So it hands over bytes, and threads do that work here.
+server's. So it hands over bytes, and that work is done here.
 """
 
-import asyncio
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from gridwarp._grpc import replies, requests
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp_service._gate import Visit
 from gridwarp_service._grpc import _payloads
+from gridwarp_service._grpc._copying import copying
 from gridwarp_service._ops import BACKWARD, OPS, Op
 from gridwarp_service._reply import Reply
 from gridwarp_service._request import Request
@@ -36,22 +36,27 @@ class Methods:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def run(self, kind: type[Message], data: bytes, visit: Visit, reply: pb.Reply) -> None:
-        """Answer an op's request, a `BackwardRequest` or a `Frame`, into `reply`."""
-        call = await asyncio.to_thread(self._read_call, kind, data)
+    async def run(self, kind: type[Message], data: bytes, visit: Visit, reply: pb.Reply) -> int:
+        """Answer an op's request, `BackwardRequest` or `Frame` into `reply`, and say its size."""
+        call = await copying(len(data), self._read_call, kind, data)
         visit.op = call.request.op.route
         answer = await self._service.pipeline.run(call.request, copies=_RESULT_COPIES)
-        await asyncio.to_thread(_write_results, reply, answer, call.wants_tensors)
+        nbytes = sum(file.nbytes for file in answer.files)
+        requests.check_length(nbytes, "The reply")
+        await copying(nbytes, _write_results, reply, answer, call.wants_tensors)
         _write_account(reply, answer, visit.caller.request_id)
         visit.note(answer)
+        return nbytes
 
-    async def store_field(self, data: bytes) -> pb.StoreFieldReply:
-        given = await asyncio.to_thread(self._read_field, pb.StoreFieldRequest, data, "field")
-        return pb.StoreFieldReply(id=await self._service.pipeline.store_field(*given))
+    async def store_field(self, data: bytes) -> bytes:
+        given = await copying(len(data), self._read_field, pb.StoreFieldRequest, data, "field")
+        id = await self._service.pipeline.store_field(*given)
+        return pb.StoreFieldReply(id=id).SerializeToString()
 
-    async def flow_view(self, data: bytes) -> pb.FlowViewReply:
-        given = await asyncio.to_thread(self._read_field, pb.FlowViewRequest, data, "flow")
-        return pb.FlowViewReply(png=(await self._service.pipeline.view_flow(*given)).content)
+    async def flow_view(self, data: bytes) -> bytes:
+        given = await copying(len(data), self._read_field, pb.FlowViewRequest, data, "flow")
+        png = await self._service.pipeline.view_flow(*given)
+        return await copying(png.nbytes, pb.FlowViewReply(png=png.content).SerializeToString)
 
     def _read_call(self, kind: type[Message], data: bytes) -> _Call:
         message = _parse(kind, data)
@@ -106,14 +111,12 @@ def _op_of(message: Message) -> Op:
 
 
 def _write_results(reply: pb.Reply, answer: Reply, as_tensors: bool) -> None:
-    contents = [file.content for file in answer.files]
-    requests.check_length(sum(map(len, contents)), "The reply")
-    for file, content in zip(answer.files, contents, strict=True):
+    for file in answer.files:
         if as_tensors:
-            _payloads.write_tensors(reply.results.add(), content)
+            _payloads.write_tensors(reply.results.add(), file.content)
         else:
             result = reply.results.add(media_type=file.media_type)
-            result.file = content
+            result.file = file.content
 
 
 def _write_account(reply: pb.Reply, answer: Reply, request_id: str) -> None:

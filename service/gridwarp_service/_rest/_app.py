@@ -38,6 +38,8 @@ _Endpoint = Callable[[Request, Visit], Awaitable[Response]]
 
 # TLS encrypts all that it is given into a copy, which the memory budget does not count.
 _SLICE_BYTES = 4 * 2**20
+# Copying this much is quicker than one more write to the socket.
+_JOINED_BYTES = 2**18
 
 
 def create_app(service: Service, gate: Gate) -> FastAPI:
@@ -167,11 +169,11 @@ class _FileReply(Response):
     """Sends a file piece by piece, so that a tensor goes from shared memory to the socket."""
 
     def __init__(self, file: File, headers: Mapping[str, str]) -> None:
-        length = {"Content-Length": str(sum(map(len, file.pieces)))}
+        length = {"Content-Length": str(file.nbytes)}
         super().__init__(headers={**headers, **length}, media_type=file.media_type)
         self._pieces = [
             memoryview(piece)[start : start + _SLICE_BYTES]
-            for piece in file.pieces
+            for piece in ([file.content] if file.nbytes <= _JOINED_BYTES else file.pieces)
             for start in range(0, len(piece), _SLICE_BYTES)
         ]
 
