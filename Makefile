@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 
 .PHONY: demo test test-slow test-deploy test-ray soak lint
-.PHONY: bench bench-service bench-sizing bench-proxies gpu-check
+.PHONY: bench bench-service bench-scaling bench-sizing bench-proxies gpu-check
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -36,6 +36,9 @@ bench: $(READY)
 
 bench-service: $(READY)
 	$(BIN)/python -m benchmarks.service
+
+bench-scaling: $(READY)
+	$(BIN)/python -m benchmarks.scaling
 
 bench-sizing: $(READY)
 	$(BIN)/python -m benchmarks.sizing

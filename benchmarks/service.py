@@ -111,7 +111,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.service", description=__doc__)
     parser.add_argument("filters", nargs="*", help="run only rows whose name holds one of these")
     parser.add_argument("--connections", type=int, nargs="+", default=[1, 4, 32])
-    parser.add_argument("--seconds", type=float, default=1.5, help="how long to load each server")
+    parser.add_argument("--seconds", type=float, default=4.5, help="how long to load each server")
     parser.add_argument("--skip", nargs="+", default=[], choices=list(PEERS), help="peers to omit")
     parser.add_argument("--threads", type=int, default=len(psutil.Process().cpu_affinity()))
     parser.add_argument("--device", default="cpu", help="gridwarp's; the peers use the CPU")

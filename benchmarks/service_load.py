@@ -36,6 +36,16 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
+def memory_bytes(pids: Sequence[int]) -> int:
+    """The processes' own resident memory, and the most that one shares. Code is left out."""
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in pids]
+    own, shared = (
+        [int(re.findall(rf"{name}:\s+(\d+)", status)[0]) for status in statuses]
+        for name in ("RssAnon", "RssShmem")
+    )
+    return 1024 * (sum(own) + max(shared))
+
+
 class Server:
     """A Python module that serves on `port`, from now until `close`."""
 
@@ -71,13 +81,7 @@ class Server:
         sys.exit(f"A server did not start:\n{self._log.read()}")
 
     def memory_bytes(self) -> int:
-        """Its processes' own resident memory, and once what they share. Code is left out."""
-        statuses = [Path(f"/proc/{pid}/status").read_text() for pid in self._pids]
-        own, shared = (
-            [int(re.findall(rf"{name}:\s+(\d+)", status)[0]) for status in statuses]
-            for name in ("RssAnon", "RssShmem")
-        )
-        return 1024 * (sum(own) + max(shared))
+        return memory_bytes(self._pids)
 
     def front_cpu_seconds(self) -> float:
         """Of every process but the workers."""

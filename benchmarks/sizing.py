@@ -38,10 +38,10 @@ def cases(client: gridwarp.Client) -> dict[str, Callable[[], Any]]:
     stored = client.store_field(flow)
     return {
         "Warp 256×256, npy, with its flow": partial(client.warp, photo(SMALL), motion(SMALL)),
-        "Resize 1080p to 640 wide, JPEG": partial(client.resize, jpeg, width=640),
+        "Resize 1080p to 640 wide, JPEG": partial(client.resize, jpeg, width=640, format="jpeg"),
         "Warp 1080p, npy, stored flow": partial(client.warp, npy, stored),
         "Warp 1080p, npy, with its flow": partial(client.warp, npy, flow),
-        "Warp 1080p, JPEG, stored flow": partial(client.warp, jpeg, stored),
+        "Warp 1080p, JPEG, stored flow": partial(client.warp, jpeg, stored, format="jpeg"),
         "Warp 1080p, PNG, stored flow": partial(client.warp, png, stored),
     }
 

@@ -27,9 +27,9 @@ def _spare_memory() -> int:
     return max(usable_memory() - _GIB, 128 * _MIB)
 
 
-def _default_fronts() -> int:
+def _default_fronts(settings: dict[str, Any]) -> int:
     """Only Linux deals a port's connections out evenly."""
-    room = min(usable_cores() // 4, usable_memory() // (4 * _GIB), 8)
+    room = min(settings.get("threads", 1) // 4, usable_memory() // (4 * _GIB), 8)
     return max(room, 1) if sys.platform == "linux" else 1
 
 

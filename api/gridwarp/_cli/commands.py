@@ -27,7 +27,7 @@ Host = Annotated[str | None, typer.Option(help="The address to listen on. Defaul
 Port = Annotated[int | None, typer.Option(help="The port for REST. Default: 8000.")]
 GrpcPort = Annotated[int | None, typer.Option(help="The port for gRPC. Default: 50051.")]
 Fronts = Annotated[
-    int | None, typer.Option(help="Processes that serve the ports. Default: one per four cores.")
+    int | None, typer.Option(help="Processes that serve the ports. Default: one per four threads.")
 ]
 # A key itself is never a flag, since every user of a machine can read its command lines.
 ApiKeyFile = Annotated[
