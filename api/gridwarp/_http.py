@@ -1,5 +1,6 @@
 """The HTTP transports."""
 
+import io
 import ssl
 import time
 from collections.abc import Iterator
@@ -79,8 +80,9 @@ def _tls(endpoint: Endpoint) -> ssl.SSLContext:
     return context
 
 
-def _files(parts: Parts) -> list[tuple[str, tuple[str, bytes]]]:
-    return [(part, (part, content)) for part, content in parts]
+def _files(parts: Parts) -> list[tuple[str, tuple[str, io.BytesIO]]]:
+    # httpx sends a file in pieces. Of plain bytes it would copy all the rest after each write.
+    return [(part, (part, io.BytesIO(content))) for part, content in parts]
 
 
 @contextmanager

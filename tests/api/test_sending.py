@@ -11,6 +11,7 @@ from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pytest
 import trustme
@@ -169,3 +170,16 @@ def test_key_goes_over_mutual_tls_and_only_to_a_trusted_server(connect, serve, t
         connect(server.url, api_key="sesame", retries=0).resize(IMAGE, scale=1)
     connect(server.url, api_key="sesame", **files).resize(IMAGE, scale=1)
     assert [request.headers["Authorization"] for request in server.seen] == ["Bearer sesame"]
+
+
+def test_a_large_file_is_written_in_pieces_so_that_its_time_is_linear(monkeypatch):
+    lengths = []
+
+    def handle_request(transport, request):
+        lengths.extend(map(len, request.stream))
+        return httpx.Response(200, headers=RESULT[1], content=RESULT[2])
+
+    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", handle_request)
+    with gridwarp.Client("http://127.0.0.1:1") as client:
+        client.resize(np.zeros((2048, 2048), np.uint8), width=2)
+    assert max(lengths) <= 2**20 < 2**22 < sum(lengths)
