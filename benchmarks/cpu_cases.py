@@ -72,7 +72,7 @@ def flow_warp(
             warped = functional.grid_sample(image.float(), grid, align_corners=False)
             return warped.round_().to(torch.uint8)
 
-        peers.append(Peer("torch pipeline", pipeline, torch.as_tensor))
+        peers = [Peer("torch pipeline", pipeline, torch.as_tensor)]
 
     def ours() -> Tensor:
         result = gk.warp(image, flow, mode=mode, mask=mask)
@@ -230,7 +230,8 @@ def shrink(dtype: type) -> Race:
 
 
 CASES: dict[str, Callable[[], Race]] = {
-    "warp 1080p RGB8 bilinear": partial(flow_warp, with_torch=True),
+    "warp 1080p RGB8 bilinear": flow_warp,
+    "warp 1080p RGB8 bilinear, beside torch": partial(flow_warp, with_torch=True),
     "warp 1080p RGB8, with mask": partial(flow_warp, mask=True),
     "warp 1080p RGB8, 2% unknown vectors": partial(flow_warp, kind="holes"),
     "warp 1080p RGB8, random flow": partial(flow_warp, kind="random"),

@@ -59,9 +59,10 @@ def traceable(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _is_tracked(value: object) -> bool:
-    return isinstance(value, Tensor) and (
-        value.requires_grad or forward_ad.unpack_dual(value).tangent is not None
-    )
+    if not isinstance(value, Tensor):
+        return False
+    is_recorded = value.requires_grad and torch.is_grad_enabled()  # Not in a plain backward pass.
+    return is_recorded or forward_ad.unpack_dual(value).tangent is not None
 
 
 def _batch_rule(op: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
