@@ -66,9 +66,9 @@ class Admission:
         async with self.uploading():
             return await self.intake.read_message(read)
 
-    def claim_message(self, message: bytes) -> Claim:
+    def claim_message(self, nbytes: int) -> Claim:
         """Count a message that was read, and its parsing, against the budget."""
-        return self._arena.budget.claim(_MESSAGE_COPIES * len(message))
+        return self._arena.budget.claim(_MESSAGE_COPIES * nbytes)
 
     async def send(self, write: Callable[[bytes], Awaitable[object]], message: bytes) -> None:
         """Write a reply, which counts against the budget until its reader has taken it."""

@@ -14,7 +14,7 @@ from gridwarp._errors import GridwarpError, RequestError, UnavailableError
 from gridwarp._grpc import errors, requests
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp_service._gate import Caller, Gate, Visit
-from gridwarp_service._grpc._copying import copying
+from gridwarp_service._grpc._copying import Received, copying
 from gridwarp_service._grpc._methods import Methods
 from gridwarp_service._grpc._stream import relay
 from gridwarp_service._ops import OPS, STORE_FIELD, VIEW_FLOW
@@ -24,7 +24,7 @@ from gridwarp_service._service import Service
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
-_Method: TypeAlias = Callable[[bytes, Visit], Awaitable[bytes]]
+_Method: TypeAlias = Callable[[Received, Visit], Awaitable[bytes]]
 _Exchange: TypeAlias = Callable[[_Context, Caller, str], Awaitable[None]]
 """Reads and answers a call that was let in. The last argument is its op."""
 
@@ -80,16 +80,20 @@ async def _unary(
 ) -> None:
     admission = service.admission
     with gate.visit(caller, op) as visit, admission.admit():
-        if not isinstance(data := await admission.receive(context.read), bytes):
-            detail = "The call has no message, or one longer than `max_body_bytes`."
-            raise RequestError(detail, code="malformed_body")
-        with admission.claim_message(data):
+        data = _as_message(await admission.receive(context.read))
+        with admission.claim_message(data.nbytes):
             reply = await method(data, visit)
-        del data
         await admission.send(context.write, reply)
 
 
-async def _run(methods: Methods, kind: type[Message], data: bytes, visit: Visit) -> bytes:
+def _as_message(read: object) -> Received:
+    if not isinstance(read, bytes):
+        detail = "The call has no message, or one longer than `max_body_bytes`."
+        raise RequestError(detail, code="malformed_body")
+    return Received(read)
+
+
+async def _run(methods: Methods, kind: type[Message], data: Received, visit: Visit) -> bytes:
     reply = pb.Reply()
     return await copying(await methods.run(kind, data, visit, reply), reply.SerializeToString)
 
@@ -105,10 +109,14 @@ async def _stream(
 ) -> None:
     admission = service.admission
 
-    async def answer(index: int, frame: bytes) -> bytes:
+    async def answer(index: int, frame: Received) -> bytes:
         outcome, nbytes = pb.FrameReply(index=index), 0
         try:
-            with gate.visit(caller, op) as visit, admission.admit(), admission.claim_message(frame):
+            with (
+                gate.visit(caller, op) as visit,
+                admission.admit(),
+                admission.claim_message(frame.nbytes),
+            ):
                 nbytes = await methods.run(pb.Frame, frame, visit, outcome.reply)
         except GridwarpError as error:
             outcome.error.CopyFrom(errors.to_message(error))

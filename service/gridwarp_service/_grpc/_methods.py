@@ -7,14 +7,14 @@ server's. So it hands over bytes, and that work is done here.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
-from gridwarp._errors import InvalidInputError, RequestError, TooLargeError
+from gridwarp._errors import InvalidInputError, TooLargeError
 from gridwarp._grpc import replies, requests
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp_service._gate import Visit
 from gridwarp_service._grpc import _payloads
-from gridwarp_service._grpc._copying import copying
+from gridwarp_service._grpc._copying import Received, copying
 from gridwarp_service._ops import BACKWARD, OPS, Op
 from gridwarp_service._reply import Reply
 from gridwarp_service._request import Request
@@ -36,9 +36,9 @@ class Methods:
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    async def run(self, kind: type[Message], data: bytes, visit: Visit, reply: pb.Reply) -> int:
+    async def run(self, kind: type[Message], data: Received, visit: Visit, reply: pb.Reply) -> int:
         """Answer an op's request, `BackwardRequest` or `Frame` into `reply`, and say its size."""
-        call = await copying(len(data), self._read_call, kind, data)
+        call = await copying(data.nbytes, self._read_call, kind, data)
         visit.op = call.request.op.route
         answer = await self._service.pipeline.run(call.request, copies=_RESULT_COPIES)
         nbytes = sum(file.nbytes for file in answer.files)
@@ -48,18 +48,18 @@ class Methods:
         visit.note(answer)
         return nbytes
 
-    async def store_field(self, data: bytes) -> bytes:
-        given = await copying(len(data), self._read_field, pb.StoreFieldRequest, data, "field")
+    async def store_field(self, data: Received) -> bytes:
+        given = await copying(data.nbytes, self._read_field, pb.StoreFieldRequest, data, "field")
         id = await self._service.pipeline.store_field(*given)
         return pb.StoreFieldReply(id=id).SerializeToString()
 
-    async def flow_view(self, data: bytes) -> bytes:
-        given = await copying(len(data), self._read_field, pb.FlowViewRequest, data, "flow")
+    async def flow_view(self, data: Received) -> bytes:
+        given = await copying(data.nbytes, self._read_field, pb.FlowViewRequest, data, "flow")
         png = await self._service.pipeline.view_flow(*given)
         return await copying(png.nbytes, pb.FlowViewReply(png=png.content).SerializeToString)
 
-    def _read_call(self, kind: type[Message], data: bytes) -> _Call:
-        message = _parse(kind, data)
+    def _read_call(self, kind: type[Message], data: Received) -> _Call:
+        message = data.parse(kind)
         contents, op = requests.read(message), _op_of(message)
         options = contents.options
         images = contents.parts.get("image", ())
@@ -70,9 +70,9 @@ class Methods:
         return _Call(Request(op, self._to_files(contents), options), wants_tensors)
 
     def _read_field(
-        self, kind: type[Message], data: bytes, part: str
+        self, kind: type[Message], data: Received, part: str
     ) -> tuple[memoryview, Mapping[str, str]]:
-        contents = requests.read(_parse(kind, data))
+        contents = requests.read(data.parse(kind))
         if part not in contents.parts:
             detail = f"`{part}` is missing. Send it as a file or a tensor."
             raise InvalidInputError(detail, code="missing_part")
@@ -89,14 +89,6 @@ class Methods:
             ]
             for name, inputs in contents.parts.items()
         }
-
-
-def _parse(kind: type[Message], data: bytes) -> Message:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        detail = f"The message is not a {kind.DESCRIPTOR.name}. Build it from gridwarp.proto."
-        raise RequestError(detail, code="malformed_body") from None
 
 
 def _op_of(message: Message) -> Op:

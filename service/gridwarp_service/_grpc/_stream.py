@@ -5,13 +5,15 @@ import itertools
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from gridwarp_service._grpc._copying import Received
+
 WINDOW = 4
 """How many frames may be read and not yet answered. Past it, HTTP/2 makes the client wait."""
 
 
 async def relay(
     receive: Callable[[], Awaitable[object]],
-    answer: Callable[[int, bytes], Coroutine[Any, Any, bytes]],
+    answer: Callable[[int, Received], Coroutine[Any, Any, bytes]],
     send: Callable[[bytes], Awaitable[None]],
     closing: asyncio.Event,
 ) -> bool:
@@ -24,7 +26,8 @@ async def relay(
             await room.acquire()
             if not isinstance(frame := await receive(), bytes):
                 return
-            pending.put_nowait(asyncio.create_task(answer(index, frame)))
+            pending.put_nowait(asyncio.create_task(answer(index, Received(frame))))
+            del frame
 
     # Not a TaskGroup: when cancelled, that ties its tasks into a reference cycle, and their shared
     # memory would stay taken until the next garbage collection.
