@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -82,6 +83,7 @@ async def _rounds(server, rounds, faults, tally):
         steps = _with_fault(server, numbers, fault)
         urls = itertools.islice(itertools.cycle([server.url, server.grpc_url]), USERS)
         await asyncio.gather(*(_be_user(server, url, steps, tally) for url in urls))
+        gc.collect()  # grpc.aio keeps a closed channel connected until its calls are collected.
         await asyncio.sleep(SETTLING_SECONDS)
         tally.looks.append(look := await asyncio.to_thread(_look, server))
         figures = [

@@ -1,18 +1,20 @@
 """The hub's end of a front's link."""
 
 import asyncio
-import contextlib
+import logging
 from collections.abc import Coroutine
 from functools import partial
 from typing import Any
 
-from gridwarp._errors import GridwarpError
+from gridwarp._errors import GridwarpError, ServerError
 from gridwarp_service._fields import Field
 from gridwarp_service._fronts import _messages as messages
 from gridwarp_service._hub import LocalHub
 from gridwarp_service._metrics import Ending
 from gridwarp_service._protocol import pack, receive_async
 from gridwarp_service._scheduler import Job, Ticket, Verdict
+
+logger = logging.getLogger("gridwarp")
 
 
 class Desk:
@@ -31,9 +33,12 @@ class Desk:
         self._hub.watchers.append(self._send_status)
         try:
             self._send_status()
-            with contextlib.suppress(EOFError, ConnectionError):
-                while True:
-                    self._take(*await receive_async(reader))
+            while True:
+                self._take(*await receive_async(reader))
+        except (EOFError, ConnectionError):
+            pass
+        except Exception:
+            logger.exception("A front's link failed.")
         finally:
             self._hub.watchers.remove(self._send_status)
             for ticket in list(self._tickets.values()):
@@ -62,23 +67,23 @@ class Desk:
                 self._send(number, field and (hub.arena.span_of(field.values), field.input))
             case messages.ReturnField():
                 del self._loans[number]
-            case messages.PutField():
-                self._answer_later(number, asyncio.to_thread(self._put, message))
+            case messages.PutField(id, span, input):
+                values = hub.arena.at(span).data
+                self._answer_later(number, asyncio.to_thread(hub.fields.put, id, values, input))
             case messages.Scrape(accept):
                 self._answer_later(number, hub.scrape(accept))
             case messages.Describe():
                 self._answer_later(number, hub.describe())
 
-    def _put(self, field: messages.PutField) -> GridwarpError | None:
-        try:
-            self._hub.fields.put(field.id, self._hub.arena.at(field.span).data, field.input)
-        except GridwarpError as refusal:
-            return refusal.with_traceback(None)
-        return None
-
     def _answer_later(self, number: int, work: Coroutine[Any, Any, object]) -> None:
         async def answer() -> None:
-            self._send(number, await work)
+            try:
+                self._send(number, await work)
+            except GridwarpError as refusal:
+                self._send(number, refusal)
+            except Exception:
+                logger.exception("The hub could not answer a front.")
+                self._send(number, ServerError("The server failed. Its log has the cause."))
 
         self._errands.add(errand := asyncio.create_task(answer()))
         errand.add_done_callback(self._errands.remove)

@@ -49,11 +49,12 @@ class RemoteHub:
         self._tell(next(self._numbers), ending)
 
     async def scrape(self, accept: str) -> tuple[bytes, str]:
-        page: tuple[bytes, str] = await self._ask(next(self._numbers), messages.Scrape(accept))
+        answer = await self._ask(next(self._numbers), messages.Scrape(accept))
+        page: tuple[bytes, str] = unless_error(answer)
         return page
 
     async def describe(self) -> dict[str, Any]:
-        return dict(await self._ask(next(self._numbers), messages.Describe()))
+        return dict(unless_error(await self._ask(next(self._numbers), messages.Describe())))
 
     def find(self, id: str) -> Field | None:
         number = next(self._numbers)
