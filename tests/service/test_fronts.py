@@ -110,7 +110,8 @@ def test_a_field_stored_at_one_front_serves_the_other_and_is_kept_while_in_use(s
 
 
 @pytest.mark.parametrize(
-    ("uploads", "limit"), [([32 * MIB, 31 * MIB], "memory_bytes"), ([100] * 4, "max_requests")]
+    ("uploads", "limit"),
+    [([27 * MIB, 27 * MIB, 7 * MIB], "memory_bytes"), ([100] * 4, "max_requests")],
 )
 def test_a_limit_holds_for_both_fronts_together(shared, fronts, uploads, limit):
     with contextlib.ExitStack() as held:
