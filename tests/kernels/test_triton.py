@@ -76,13 +76,17 @@ def test_64_bit_indices_give_the_same_bits():
 
 
 @on_the_gpu_too
-@pytest.mark.parametrize(("size", "channels"), [((21, 40), 3), ((2, 19, 9), 5)])
-def test_threads_that_walk_down_rows(monkeypatch, size, channels):
+@pytest.mark.parametrize(
+    ("size", "channels", "mode"),
+    [((21, 40), 3, "bilinear"), ((2, 19, 9), 5, "bilinear"), ((19, 9), 1, "bicubic")],
+)
+def test_threads_that_walk_down_rows(monkeypatch, size, channels, mode):
     """The interpreter does so only for images larger than its block."""
     monkeypatch.setattr(launch, "_INTERPRETER_BLOCK", 128)
     draw = Draw(size)
     image = draw.image(torch.float32, size, channels, batch=1)
-    test_gradients.check(TRITON, draw, gk.warp, image, (draw.vectors(1, size, 1) + 0.6).float())
+    flow = (draw.vectors(1, size, 1) + 0.6).float()
+    test_gradients.check(TRITON, draw, gk.warp, image, flow, mode=mode)
 
 
 @on_the_gpu_too
