@@ -18,7 +18,7 @@ Read = Callable[[], Awaitable[object]]
 _FEWEST_TURNS, _FEWEST_TURNS_EACH = 4, 2
 _TURN_SECONDS = 1.0
 _POLL_SECONDS = 0.02
-# HTTP/2 lets a client send about this much of a message that nobody has asked for yet.
+# A generous allowance for what gRPC buffers of a call that waits for its turn.
 _WINDOW_BYTES = 4 * 2**20
 
 

@@ -15,6 +15,8 @@ from gridwarp_service._service import Service
 from gridwarp_service._settings import StartupError
 from gridwarp_service._tls import Tls
 
+_LOOKAHEAD_BYTES = 2**18
+
 
 class GrpcServer:
     """Serves a service that the caller keeps running. Build it on the loop that will run it."""
@@ -31,6 +33,9 @@ class GrpcServer:
             handlers=[create_handler(service, gate, self._closing)],
             options=[
                 ("grpc.max_receive_message_length", max_request_bytes),
+                # Windows would otherwise grow to hold whole messages that nobody has asked for yet.
+                ("grpc.http2.bdp_probe", 0),
+                ("grpc.http2.lookahead_bytes", _LOOKAHEAD_BYTES),
                 # Only for fronts: a second server on the port would take half of the calls.
                 ("grpc.so_reuseport", int(service.arena.layout.fronts > 1)),
                 # Clients then resolve the name again and find new replicas. Open calls go on.
