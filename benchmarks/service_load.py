@@ -24,7 +24,7 @@ import psutil
 HOST = "127.0.0.1"
 PATIENCE_SECONDS = 300
 SAMPLING_SECONDS = 0.02
-KEEP_ALIVE_SECONDS = 2  # uvicorn closes a connection that is idle for five.
+KEEP_ALIVE_SECONDS = 2  # The peers' endpoints close a connection that is idle for five.
 _WORKER = "gridwarp_service._worker"
 
 Send = Callable[[], bytes | None]

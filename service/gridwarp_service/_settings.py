@@ -69,6 +69,7 @@ class Settings(BaseSettings, GateSettings):
     upload_timeout_seconds: _Seconds = 120
     request_timeout_seconds: _Seconds = 600
     download_timeout_seconds: _Seconds = 120
+    idle_timeout_seconds: _Seconds = 75
     batch_timeout_seconds: _Seconds = 120
     stall_timeout_seconds: _Seconds = 15
     drain_seconds: float = Field(30, ge=0, le=1e6)

@@ -43,6 +43,7 @@ class Transports(uvicorn.Server):
             ws="none",
             log_config=None,
             access_log=False,
+            timeout_keep_alive=math.ceil(service.settings.idle_timeout_seconds),
             timeout_graceful_shutdown=math.ceil(self._grace_seconds),
         )
         config.load()

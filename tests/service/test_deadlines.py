@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -12,6 +13,7 @@ import pytest
 import gridwarp
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
+from gridwarp_service._settings import Settings
 from tests.service.forms import make_flow, make_image, npy
 from tests.service.grpc_api.messages import channel_to, refusal, tensor
 from tests.service.process import Server, wait_for
@@ -21,6 +23,7 @@ LIMITS = {
     "upload_timeout_seconds": 1,
     "download_timeout_seconds": 1,
     "request_timeout_seconds": 4,
+    "idle_timeout_seconds": 7,
     "stall_timeout_seconds": 600,
     "drain_seconds": 0.2,
 }
@@ -51,6 +54,30 @@ def test_a_stalled_upload_gets_408_and_an_idle_connection_is_closed(hasty):
     assert b" 408 " in reply
     assert b"`upload_timeout_seconds`" in reply
     hasty.wait_until_idle()
+
+
+def test_a_used_connection_stays_open_for_the_idle_timeout(hasty):
+    def wait_for_close(method, length):
+        started = time.monotonic()
+        with socket.create_connection(("127.0.0.1", hasty.http.base_url.port)) as connection:
+            head = f"{method} /healthz HTTP/1.1\r\nHost: test\r\nContent-Length: {length}\r\n\r\n"
+            connection.sendall(head.encode())
+            reply = connection.makefile("rb")
+            status = int(reply.readline().split()[1])
+            connection.sendall(bytes(length))
+            reply.read()
+        return status, time.monotonic() - started
+
+    with ThreadPoolExecutor() as pool:
+        answered, refused_early = pool.map(wait_for_close, ("GET", "POST"), (0, 10))
+    assert (answered[0], refused_early[0]) == (200, 405)
+    assert min(answered[1], refused_early[1]) > 6.9
+
+
+def test_by_default_clients_give_up_an_idle_connection_before_the_server_does():
+    # If both did so at once, a request could meet the closing connection and be lost.
+    usual_for_proxies = 60
+    assert Settings().idle_timeout_seconds > max(httpx.Limits().keepalive_expiry, usual_for_proxies)
 
 
 def test_a_grpc_message_that_never_comes(hasty):

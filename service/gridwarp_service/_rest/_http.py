@@ -62,7 +62,7 @@ class UploadProtocol(HttpToolsProtocol):
         self._stop_timer("upload")
         super().on_message_complete()
         if self.cycle.response_complete:  # It was refused early, and the connection is idle now.
-            self._time_upload()
+            self._start_timer("upload", self._limits.idle_timeout_seconds)
 
     def pause_writing(self) -> None:
         super().pause_writing()
