@@ -8,12 +8,10 @@ from contextlib import AbstractAsyncContextManager
 from gridwarp._errors import GridwarpError, OverloadedError, RequestError, UnavailableError
 from gridwarp_service._arena import Arena
 from gridwarp_service._budget import Claim
-from gridwarp_service._intake import Intake, Read
+from gridwarp_service._intake import MESSAGE_COPIES, Intake, Read
 from gridwarp_service._settings import Settings
 
 _STOPPING = "The server is stopping. Send the request again, to another replica if there is one."
-# A message lies on the heap three times while it is parsed: whole, as fields, and as one field.
-_MESSAGE_COPIES = 3
 
 
 class Admission:
@@ -31,8 +29,7 @@ class Admission:
         self._timers: set[asyncio.Timeout] = set()
         self._idle = asyncio.Event()
         self._idle.set()
-        largest_claim = _MESSAGE_COPIES * settings.max_body_bytes
-        self.intake = Intake(arena.budget, largest_claim, arena.layout.fronts)
+        self.intake = Intake(arena.budget, settings.max_body_bytes, arena.layout.fronts)
 
     @contextlib.contextmanager
     def admit(self) -> Iterator[None]:
@@ -68,7 +65,7 @@ class Admission:
 
     def claim_message(self, nbytes: int) -> Claim:
         """Count a message that was read, and its parsing, against the budget."""
-        return self._arena.budget.claim(_MESSAGE_COPIES * nbytes)
+        return self._arena.budget.claim(MESSAGE_COPIES * nbytes)
 
     async def send(self, write: Callable[[bytes], Awaitable[object]], message: bytes) -> None:
         """Write a reply, which counts against the budget until its reader has taken it."""

@@ -15,6 +15,9 @@ from gridwarp_service._budget import Budget
 
 Read = Callable[[], Awaitable[object]]
 
+MESSAGE_COPIES = 3
+"""How many times a message lies on the heap while gRPC assembles it, and again as it is parsed."""
+
 _FEWEST_TURNS, _FEWEST_TURNS_EACH = 4, 2
 _TURN_SECONDS = 1.0
 _POLL_SECONDS = 0.02
@@ -25,8 +28,9 @@ _WINDOW_BYTES = 4 * 2**20
 class Intake:
     """Gives turns to read: a few at a time, or as the budget allows where the size is foreseen."""
 
-    def __init__(self, budget: Budget, largest_claim: int, fronts: int) -> None:
+    def __init__(self, budget: Budget, max_message_bytes: int, fronts: int) -> None:
         self._budget = budget
+        largest_claim = MESSAGE_COPIES * max_message_bytes
         turns = max(max(budget.total // largest_claim, _FEWEST_TURNS) // fronts, _FEWEST_TURNS_EACH)
         # Apart, since a stream may open long before it has anything to send.
         self._calls, self._streams = asyncio.Semaphore(turns), asyncio.Semaphore(turns)
@@ -43,7 +47,7 @@ class Intake:
             nonlocal expected
             turn = self._one_of(self._streams) if expected is None else self._room_for(expected)
             frame = await _read_in_turn(read, turn)
-            expected = len(frame) if isinstance(frame, bytes) else 0
+            expected = MESSAGE_COPIES * len(frame) if isinstance(frame, bytes) else 0
             return frame
 
         return read_frame
