@@ -17,7 +17,7 @@ from gridwarp_service._rest import create_app
 from gridwarp_service._service import Service
 from gridwarp_service._settings import Settings, StartupError
 
-_LISTENER_SETTINGS = ("host", "port", "fronts", "grpc_", "tls_")
+_LISTENER_SETTINGS = ("host", "port", "fronts", "grpc_", "idle_", "tls_")
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:

@@ -62,7 +62,12 @@ def worker_pid(http):
 
 @pytest.mark.parametrize(
     ("name", "reason"),
-    [("max_pixel", "no setting"), ("port", "http_options"), ("tls_cert_file", "http_options")],
+    [
+        ("max_pixel", "no setting"),
+        ("port", "http_options"),
+        ("idle_timeout_seconds", "http_options"),
+        ("tls_cert_file", "http_options"),
+    ],
 )
 def test_an_argument_that_would_be_ignored_is_refused(name, reason):
     with pytest.raises(gridwarp.GridwarpError, match=reason) as refusal:
