@@ -59,13 +59,15 @@ def store(server, field, **options):
 
 
 def post_as_one_batch(server, requests):
-    """Queue (route, fields) requests behind a paused worker, and return their replies."""
+    """Queue (route, fields) requests in order behind a paused worker, and return their replies."""
     with ThreadPoolExecutor(len(requests) + 1) as pool:
         with server.worker_paused():
             pool.submit(post, server, "resize", image=make_image(), width=4)
             wait_for(lambda: server.worker()["running_jobs"] == 1)
-            replies = [pool.submit(post, server, route, **fields) for route, fields in requests]
-            wait_for(lambda: server.info()["queued_jobs"] == len(requests))
+            replies = []
+            for route, fields in requests:
+                replies.append(pool.submit(post, server, route, **fields))
+                wait_for(lambda: server.info()["queued_jobs"] == len(replies))
         return [reply.result() for reply in replies]
 
 
