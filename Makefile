@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test test-slow test-deploy test-ray soak lint
+.PHONY: demo test test-lengthy test-slow test-deploy test-ray soak lint
 .PHONY: bench bench-service bench-scaling bench-sizing bench-proxies gpu-check
 
 demo: $(READY)
@@ -10,6 +10,10 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# Gradients, volumes and composition on interpreted Triton.
+test-lengthy: $(READY)
+	$(BIN)/pytest -n 2 -m "lengthy and interpreted"
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

@@ -65,7 +65,9 @@ if CUDA:
         for name in ("triton", "reference")
     ]
 else:
-    TARGETS.append(pytest.param(Target("triton", "cpu"), id="triton"))
+    TARGETS.append(
+        pytest.param(Target("triton", "cpu"), id="triton", marks=pytest.mark.interpreted)
+    )
 
 
 @pytest.fixture(params=TARGETS)

@@ -11,6 +11,8 @@ from gridwarp_kernels._ops import library
 from gridwarp_kernels._ops.arguments import pack
 from tests.kernels.cases import Draw
 
+pytestmark = pytest.mark.lengthy
+
 CASES = {
     "warp": lambda x, f, **k: gk.warp(x, f, mask=True, **k)[0],
     "grid_sample": lambda x, f, **k: gk.grid_sample(x, f, mode="bicubic", **k),

@@ -11,6 +11,8 @@ from gridwarp_kernels._backends.reference.gather import sample
 from gridwarp_kernels._batch import gradients
 from tests.kernels.cases import MODES, OPS, Draw, assert_gradient_agrees, assert_same_bits, name
 
+pytestmark = pytest.mark.lengthy
+
 
 def differentiate(function, inputs, grad):
     leaves = [tensor.detach().requires_grad_() for tensor in inputs]

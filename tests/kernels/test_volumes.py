@@ -7,6 +7,8 @@ import gridwarp_kernels as gk
 from tests.kernels import test_gather, test_resize
 from tests.kernels.cases import MODES, OPS, Draw, name
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.mark.parametrize("source", OPS)
 @pytest.mark.parametrize("mode", MODES)
