@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._batch import Call, run_batch
+from gridwarp_kernels.batch import KernelCall, run_batch
 
 DEVICE, BATCH, SHRINK = ("cuda", 16, 1) if torch.cuda.is_available() else ("cpu", 2, 15)
 FULL_HD, UHD, HD, FEATURES, THUMBNAIL, CUBE = (
@@ -194,7 +194,7 @@ def ragged() -> Race:
         tall = [t.movedim(1, -1).view(1, -1, width, 3).movedim(-1, 1) for t in (image, out)]
         flows = flow.view(1, -1, width, 2)
         calls = [
-            Call("warp", (tall[0][:, :, a:b], flows[:, a:b]), {}, tall[1][:, :, a:b])
+            KernelCall("warp", (tall[0][:, :, a:b], flows[:, a:b]), {}, tall[1][:, :, a:b])
             for a, b in itertools.pairwise(cuts)
         ]
         run_batch(calls, "auto")

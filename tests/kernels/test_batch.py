@@ -4,14 +4,14 @@ import pytest
 import torch
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._batch import Call, run_batch
+from gridwarp_kernels.batch import KernelCall, run_batch
 from tests.kernels.cases import OPS, Draw, assert_same_bits, name
 
 
 def poisoned_call(target, draw, op, inputs, options, alone):
     out = draw.view(torch.full_like(alone, 77, memory_format=torch.contiguous_format), 1)
     mask = torch.zeros_like(alone[:, 0], dtype=torch.bool) if draw.random() < 0.7 else None
-    return Call(
+    return KernelCall(
         op.__name__, tuple(map(target.move, inputs)), options, *map(target.move, (out, mask))
     )
 
@@ -51,7 +51,7 @@ def test_ragged_resizes(target, dtype):
 
 def test_a_wrong_buffer_stops_the_batch_before_anything_runs():
     image, flow = torch.ones(1, 1, 2, 2), torch.zeros(1, 2, 2, 2)
-    good = Call("warp", (image, flow), {}, torch.zeros(1, 1, 2, 2))
+    good = KernelCall("warp", (image, flow), {}, torch.zeros(1, 1, 2, 2))
     with pytest.raises(ValueError, match="its buffer is"):
         run_batch([good, good._replace(out=torch.zeros(1, 1, 2, 1))], "reference")
     assert not good.out.any()

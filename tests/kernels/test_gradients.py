@@ -8,7 +8,7 @@ import gridwarp_kernels as gk
 from gridwarp_kernels import _plans
 from gridwarp_kernels._backends.reference.coordinates import locate
 from gridwarp_kernels._backends.reference.gather import sample
-from gridwarp_kernels._batch import gradients
+from gridwarp_kernels.batch import gradients
 from tests.kernels.cases import MODES, OPS, Draw, assert_gradient_agrees, assert_same_bits, name
 
 pytestmark = pytest.mark.lengthy

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._batch import Call, run_batch
+from gridwarp_kernels.batch import KernelCall, run_batch
 from tests.kernels.cases import Draw, assert_gradient_agrees, assert_same_bits, name
 
 
@@ -127,7 +127,7 @@ def test_deterministic_bits_ignore_threads_and_batch_mates(target):
 
     inputs = [(image[:, :, :9] * 1e20, flow[:, :9]), (image, flow)]
     inputs = [tuple(map(target.move, pair)) for pair in inputs]
-    calls = [Call("splat", pair, options, torch.empty_like(pair[0])) for pair in inputs]
+    calls = [KernelCall("splat", pair, options, torch.empty_like(pair[0])) for pair in inputs]
     run_batch(calls, target.backend)
     assert_same_bits(calls[1].out.cpu(), together)
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._batch import Call, run_batch
+from gridwarp_kernels.batch import KernelCall, run_batch
 from tests.kernels import test_gradients
 from tests.kernels.cases import Draw, assert_same_bits
 from tests.kernels.conftest import CUDA, Target
@@ -53,8 +53,8 @@ def test_a_ragged_batch_is_one_launch_for_each_pass(monkeypatch):
         image = torch.ones(1, 3, height, width, device=TRITON.device)
         flow = image.new_zeros(1, height, width, 2)
         size = (height + 1, width + 2)
-        calls.append(Call("warp", (image, flow), {}, torch.zeros_like(image)))
-        calls.append(Call("resize", (image,), {"size": size}, image.new_zeros(1, 3, *size)))
+        calls.append(KernelCall("warp", (image, flow), {}, torch.zeros_like(image)))
+        calls.append(KernelCall("resize", (image,), {"size": size}, image.new_zeros(1, 3, *size)))
     run_batch(calls, "triton")
     assert launches == [3, 3, 3]
     assert all(call.out.allclose(torch.ones_like(call.out)) for call in calls)

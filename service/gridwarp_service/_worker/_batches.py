@@ -6,7 +6,7 @@ import threading
 from collections.abc import Sequence
 
 from gridwarp._errors import GridwarpError, InvalidInputError, ServerError, TooLargeError
-from gridwarp_kernels._errors import ArgumentError
+from gridwarp_kernels.batch import ArgumentError
 from gridwarp_service._protocol import Outcome, Task
 from gridwarp_service._worker._causes import cause_of, is_out_of_memory
 from gridwarp_service._worker._executor import Executor

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import torch
 
-from gridwarp_kernels._batch import Call, gradients, run_batch
+from gridwarp_kernels.batch import KernelCall, gradients, run_batch
 from gridwarp_service._protocol import ArrayRef, Backend, Task
 
 Tensors = dict[ArrayRef, torch.Tensor]
@@ -50,7 +50,7 @@ class Executor:
         return flat.as_strided(ref.shape, ref.strides)
 
     def _launch(self, tasks: Sequence[Task], tensors: Tensors) -> None:
-        by_precision: dict[torch.dtype | None, list[Call]] = defaultdict(list)
+        by_precision: dict[torch.dtype | None, list[KernelCall]] = defaultdict(list)
         for task in tasks:
             if task.grad:
                 self._differentiate(task, tensors[task.grad], tensors)
@@ -82,7 +82,9 @@ def _widen(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return tensor.float() if is_other_half else tensor
 
 
-def _as_call(task: Task, tensors: Tensors) -> Call:
+def _as_call(task: Task, tensors: Tensors) -> KernelCall:
     inputs = tuple(tensors[ref] for ref in task.inputs)
     outputs = {name: tensors[ref] for name, ref in task.outputs.items()}
-    return Call(task.op, inputs, task.options | {"out_dtype": outputs["out"].dtype}, **outputs)
+    return KernelCall(
+        task.op, inputs, task.options | {"out_dtype": outputs["out"].dtype}, **outputs
+    )

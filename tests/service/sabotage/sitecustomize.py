@@ -18,9 +18,9 @@ def sabotage():
     import torch
 
     import gridwarp_kernels
-    from gridwarp_kernels import _batch
+    from gridwarp_kernels import batch
 
-    warp, run_batch = gridwarp_kernels.warp, _batch.run_batch
+    warp, run_batch = gridwarp_kernels.warp, batch.run_batch
 
     def wrong_warp(image, flow, *, backend, **options):
         return warp(image, -flow if backend == "cpu" else flow, backend="reference", **options)
@@ -52,7 +52,7 @@ def sabotage():
             raise ValueError("Pointer argument cannot be accessed from Triton")
         run_batch(calls, **options)
 
-    _batch.run_batch = fragile_run_batch
+    batch.run_batch = fragile_run_batch
     if "SABOTAGE_ONLY_JOBS" not in os.environ:
         gridwarp_kernels.warp = wrong_warp
 

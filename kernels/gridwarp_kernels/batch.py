@@ -17,6 +17,8 @@ from gridwarp_kernels._resampling import Resampling
 from gridwarp_kernels._sampling import Gather, Sampling, Scatter
 from gridwarp_kernels._shapes import by
 
+__all__ = ["ArgumentError", "KernelCall", "gradients", "run_batch"]
+
 _Plan = GatherPlan | ResizePlan | SplatPlan
 _PLANNERS: dict[str, Callable[..., _Plan]] = {
     "warp": _plans.warp,
@@ -28,7 +30,7 @@ _PLANNERS: dict[str, Callable[..., _Plan]] = {
 }
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """A call of the public function `op`, and where its result and mask are to go."""
 
     op: str
@@ -38,7 +40,7 @@ class Call(NamedTuple):
     mask: Tensor | None = None
 
 
-def run_batch(calls: Sequence[Call], backend: Backend) -> None:
+def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     """Run calls on one device. Those with equal options and dtypes share a launch.
 
     Sizes and matrices may differ within a launch, and each call gets the bits it would get
@@ -49,7 +51,7 @@ def run_batch(calls: Sequence[Call], backend: Backend) -> None:
     backend = _backends.choose(backend, calls[0].out.device)
     gathers: dict[Sampling, list[Gather]] = defaultdict(list)
     resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    splats: dict[Sampling, list[tuple[SplatPlan, Call]]] = defaultdict(list)
+    splats: dict[Sampling, list[tuple[SplatPlan, KernelCall]]] = defaultdict(list)
     for call in calls:
         plan = _PLANNERS[call.op](*call.inputs, **call.options)
         _check_buffers(call, plan)
@@ -88,7 +90,7 @@ def gradients(
 
 
 def _run_splats(
-    backend: Backend, sampling: Sampling, planned: list[tuple[SplatPlan, Call]]
+    backend: Backend, sampling: Sampling, planned: list[tuple[SplatPlan, KernelCall]]
 ) -> None:
     loads = [splat.load(plan) for plan, _ in planned]
     tasks = [
@@ -103,7 +105,7 @@ def _run_splats(
             call.mask.copy_(landed)
 
 
-def _check_buffers(call: Call, plan: _Plan) -> None:
+def _check_buffers(call: KernelCall, plan: _Plan) -> None:
     """Kernels trust the buffers' shapes, so a wrong one would be written out of bounds."""
     batch, channels = plan.image.shape[:2]
     needed = ((batch, channels, *plan.size), plan.dtype, plan.image.device)

@@ -1,0 +1,70 @@
+"""The rules for a result's size, dtype and batch, which the kernels and the service both follow.
+
+The service plans requests in processes that never load torch. So this module imports nothing but
+the standard library, and dtypes go by the names that torch and NumPy share.
+"""
+
+import math
+from collections.abc import Sequence
+
+UNKNOWN_FLOW = 1e9
+"""A flow component beyond this is unknown, as in .flo files."""
+
+_BEYOND_FP32 = ("int32", "uint32", "int64", "uint64", "float64")
+_INTEGER_RANGES = {
+    "bool": (0, 1),
+    "uint8": (0, 2**8 - 1),
+    "int8": (-(2**7), 2**7 - 1),
+    "uint16": (0, 2**16 - 1),
+    "int16": (-(2**15), 2**15 - 1),
+    "int32": (-(2**31), 2**31 - 1),
+    "int64": (-(2**63), 2**63 - 1),
+}
+
+
+def scaled_side(side: int, scale: float) -> int:
+    """The length of a side that is resized by a factor."""
+    return max(1, math.floor(side * scale + 0.5))
+
+
+def size_or_own(given: Sequence[int | None], own: Sequence[int]) -> tuple[int, ...]:
+    """A transform's size: each side that was given, and otherwise the image's."""
+    return tuple(old if new is None else new for new, old in zip(given, own, strict=True))
+
+
+def common_batch(first: int, second: int) -> int | None:
+    """The N of two inputs together, or None if they do not fit. An N of 1 serves any other."""
+    if first == second or second == 1:
+        return first
+    return second if first == 1 else None
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def sum_dtype(*dtypes: str) -> str:
+    """What values are added up in: fp32, unless that cannot hold every value of one of `dtypes`."""
+    return "float64" if any(dtype in _BEYOND_FP32 for dtype in dtypes) else "float32"
+
+
+def gradient_dtype(dtype: str) -> str:
+    """An input's own dtype, or for integers the float that they are added up in."""
+    return dtype if is_float(dtype) else sum_dtype(dtype)
+
+
+def wider(first: str, second: str) -> str:
+    """The narrowest dtype that holds the values of both."""
+    if first == second:
+        return first
+    if first in _INTEGER_RANGES and second in _INTEGER_RANGES:
+        ends = (*_INTEGER_RANGES[first], *_INTEGER_RANGES[second])
+        ranges = _INTEGER_RANGES.items()
+        return next(name for name, (low, high) in ranges if low <= min(ends) and max(ends) <= high)
+    real, other = (first, second) if is_float(first) else (second, first)
+    return real if other in ("bool", "uint8", "int8") else sum_dtype(first, second)
+
+
+def splat_dtype(image: str, weight: str | None, reduce: str) -> str:
+    """A splat's result is as wide as its image and its weight, and a sum is at least fp32."""
+    return sum_dtype(image) if reduce == "sum" else wider(image, weight or image)
