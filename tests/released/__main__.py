@@ -1,0 +1,31 @@
+"""Record the public surface of a release in COMMIT.txt: `python -m tests.released COMMIT`."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.released.history import FOLDER, extract
+from tests.service.process import Server
+
+PACKAGES = "api", "kernels", "service"
+
+
+def record(commit, tree):
+    extract(commit, tree, *PACKAGES)
+    sys.path[:0] = paths = [str(tree / package) for package in PACKAGES]
+    from tests.released import surface  # Only now does it import the release's packages.
+
+    command = sys.executable, "-m", "gridwarp", "serve"
+    with Server(tree, {"PYTHONPATH": os.pathsep.join(paths)}, command=command) as server:
+        server.wait_until_ready()
+        sections = [surface.to_lines(surface.survey(each, server)) for each in surface.SECTIONS]
+    text = "\n\n".join(map("\n".join, sections))
+    (FOLDER / f"{commit}.txt").write_text(f"{text}\n")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory() as directory:
+        record(sys.argv[1], Path(directory))
