@@ -17,7 +17,7 @@ import httpx
 
 from benchmarks.cpu_inputs import FULL_HD, SMALL, motion, photo
 from benchmarks.sizing import as_file
-from gridwarp_service._host import usable_cores
+from gridwarp_service.settings import usable_cores
 from tests.deploy import ray_cluster
 from tests.deploy.haproxy import haproxy
 from tests.deploy.isolation import is_isolated, run_isolated

@@ -25,7 +25,7 @@ HOST = "127.0.0.1"
 PATIENCE_SECONDS = 300
 SAMPLING_SECONDS = 0.02
 KEEP_ALIVE_SECONDS = 2  # The peers' endpoints close a connection that is idle for five.
-_WORKER = "gridwarp_service._worker"
+_WORKER = "gridwarp_service.worker"
 
 Send = Callable[[], bytes | None]
 """Sends the request and gives its reply, or None if the server was too full to take it."""

@@ -7,20 +7,21 @@ Example::
 """
 
 from gridwarp._client import AsyncClient, Client
-from gridwarp._errors import (
+from gridwarp._inputs import StoredField
+from gridwarp._result import Gradients, Result
+from gridwarp.contract.errors import (
     AuthenticationError,
     FieldNotStoredError,
     GridwarpError,
     InvalidInputError,
     OverloadedError,
     RequestError,
+    RequestWarning,
     ServerError,
     TooLargeError,
     UnavailableError,
     UnsupportedFormatError,
 )
-from gridwarp._result import Gradients, Result
-from gridwarp._uploads import StoredField
 
 __all__ = [
     "AsyncClient",
@@ -32,6 +33,7 @@ __all__ = [
     "InvalidInputError",
     "OverloadedError",
     "RequestError",
+    "RequestWarning",
     "Result",
     "ServerError",
     "StoredField",

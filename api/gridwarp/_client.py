@@ -2,28 +2,55 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Coroutine, Iterator, Mapping
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar, Unpack
 
-from gridwarp._calls import Call, Op
+from gridwarp._calls import PreparedCall
+from gridwarp._inputs import Source, StoredField, Upload, to_upload
 from gridwarp._keywords import FieldKeywords
 from gridwarp._operations import Operations
-from gridwarp._pipelining import FAULTS, async_pipeline, async_zip_rows, pipeline, zip_rows
+from gridwarp._pipelining import async_pipeline, async_zip_rows, pipeline, zip_rows
 from gridwarp._result import Gradients, Result
-from gridwarp._sending import DEFAULT_RETRIES, AsyncSender, Sender, connect, connect_async
+from gridwarp._sending import DEFAULT_RETRIES, Sender, finish
 from gridwarp._series import Series
-from gridwarp._transport import Endpoint
-from gridwarp._uploads import Source, StoredField, to_upload
+from gridwarp._transports import connect, connect_async
+from gridwarp._transports.endpoint import Endpoint
+from gridwarp.contract.ops import Op
+from gridwarp.contract.options import FieldOptions
 
 T = TypeVar("T")
 _Later: TypeAlias = Coroutine[Any, Any, T]
 _File: TypeAlias = str | os.PathLike[str] | None
 
 
+class _Connected(ABC):
+    def __init__(
+        self,
+        url: str = "http://localhost:8000",
+        *,
+        timeout: float | None = 120,
+        retries: int = DEFAULT_RETRIES,
+        api_key: str | None = None,
+        ca_file: _File = None,
+        cert_file: _File = None,
+        key_file: _File = None,
+    ) -> None:
+        files = [None if file is None else Path(file) for file in (ca_file, cert_file, key_file)]
+        self._sender = self._connect(Endpoint(url, timeout, api_key, *files), retries)
+
+    @abstractmethod
+    def _connect(self, endpoint: Endpoint, retries: int) -> Sender: ...
+
+    async def _send(self, prepared: PreparedCall) -> Any:
+        return prepared.read(await self._sender.send(prepared))
+
+
 class Client(
-    Operations[Result, list[Result], Gradients, Iterator[Result], Iterator[Result | Exception]]
+    _Connected,
+    Operations[Result, list[Result], Gradients, Iterator[Result], Iterator[Result | Exception]],
 ):
     """A connection to a gridwarp server, with a method for each op.
 
@@ -41,28 +68,13 @@ class Client(
         key_file: That certificate's key, unless `cert_file` holds it too.
     """
 
-    def __init__(
-        self,
-        url: str = "http://localhost:8000",
-        *,
-        timeout: float | None = 120,
-        retries: int = DEFAULT_RETRIES,
-        api_key: str | None = None,
-        ca_file: _File = None,
-        cert_file: _File = None,
-        key_file: _File = None,
-    ) -> None:
-        endpoint = Endpoint(url, timeout, api_key, *_paths(ca_file, cert_file, key_file))
-        self._connection = connect(endpoint)
-        self._sender = Sender(self._connection, retries)
-
     def store_field(self, field: Source, **options: Unpack[FieldKeywords]) -> StoredField:
         """Upload a flow, map or grid once. Pass the handle wherever that field would go."""
-        return self._sender.store_field(to_upload(field, "field"), options)
+        return finish(self._sender.store_field(*_read_field(field, options)))
 
     def close(self) -> None:
         """Close the connections. Leaving a `with` block does this."""
-        self._connection.close()
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -70,57 +82,41 @@ class Client(
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
-        return self._send(Call.prepare(op, arguments).lossless())
+    def _connect(self, endpoint: Endpoint, retries: int) -> Sender:
+        self._transport = connect(endpoint)
+        return Sender.blocking(self._transport.send, retries)
 
-    def _send(self, call: Call) -> Any:
-        return call.read(self._sender.send(call))
+    def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
+        return finish(self._send(PreparedCall.of(op, arguments).lossless()))
 
     def _map(self, series: Series) -> Iterator[Any]:
-        rows = zip_rows(series.columns)
-        for outcome in pipeline(rows, series.prepare, self._send, series.concurrency):
-            if isinstance(outcome, FAULTS) and not series.return_exceptions:
-                raise outcome
-            yield outcome
+        rows, concurrency = zip_rows(series.columns), series.concurrency
+        for outcome in pipeline(rows, series.prepare, lambda c: finish(self._send(c)), concurrency):
+            yield series.checked(outcome)
 
 
 class AsyncClient(
+    _Connected,
     Operations[
         _Later[Result],
         _Later[list[Result]],
         _Later[Gradients],
         AsyncIterator[Result],
         AsyncIterator[Result | Exception],
-    ]
+    ],
 ):
     """`Client` for asyncio: the same arguments and methods, awaited, and `async for` over `map`.
 
     Files are read and arrays packed on a thread, so the event loop is never held up.
     """
 
-    def __init__(
-        self,
-        url: str = "http://localhost:8000",
-        *,
-        timeout: float | None = 120,
-        retries: int = DEFAULT_RETRIES,
-        api_key: str | None = None,
-        ca_file: _File = None,
-        cert_file: _File = None,
-        key_file: _File = None,
-    ) -> None:
-        endpoint = Endpoint(url, timeout, api_key, *_paths(ca_file, cert_file, key_file))
-        self._connection = connect_async(endpoint)
-        self._sender = AsyncSender(self._connection, retries)
-
     async def store_field(self, field: Source, **options: Unpack[FieldKeywords]) -> StoredField:
         """Upload a flow, map or grid once. Pass the handle wherever that field would go."""
-        upload = await asyncio.to_thread(to_upload, field, "field")
-        return await self._sender.store_field(upload, options)
+        return await self._sender.store_field(*await asyncio.to_thread(_read_field, field, options))
 
     async def close(self) -> None:
         """Close the connections. Leaving an `async with` block does this."""
-        await self._connection.close()
+        await self._transport.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -128,22 +124,23 @@ class AsyncClient(
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
-        call = await asyncio.to_thread(Call.prepare, op, arguments)
-        return await self._send(call.lossless())
+    def _connect(self, endpoint: Endpoint, retries: int) -> Sender:
+        self._transport = connect_async(endpoint)
+        return Sender(self._transport.send, retries)
 
-    async def _send(self, call: Call) -> Any:
-        return await asyncio.to_thread(call.read, await self._sender.send(call))
+    async def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
+        prepared = (await asyncio.to_thread(PreparedCall.of, op, arguments)).lossless()
+        if op.is_backward:  # Its reply is unpacked at once.
+            return await asyncio.to_thread(prepared.read, await self._sender.send(prepared))
+        return await self._send(prepared)
 
     async def _map(self, series: Series) -> AsyncIterator[Any]:
         rows = async_zip_rows(series.columns)
         outcomes = async_pipeline(rows, series.prepare, self._send, series.concurrency)
         async with aclosing(outcomes):
             async for outcome in outcomes:
-                if isinstance(outcome, FAULTS) and not series.return_exceptions:
-                    raise outcome
-                yield outcome
+                yield series.checked(outcome)
 
 
-def _paths(*files: _File) -> list[Path | None]:
-    return [None if file is None else Path(file) for file in files]
+def _read_field(field: Source, keywords: Mapping[str, Any]) -> tuple[Upload, FieldOptions]:
+    return to_upload(field, "field").as_file(), FieldOptions.parse(keywords)

@@ -9,32 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp._errors import InvalidInputError
 from gridwarp._pictures import to_pil
-from gridwarp._schemas import Format
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.formats import BY_SUFFIX, FILE_TYPES, Format
 
 if TYPE_CHECKING:
     import PIL.Image
 
-SUFFIXES: dict[Format, str] = {
-    "png": ".png",
-    "jpeg": ".jpg",
-    "webp": ".webp",
-    "tiff": ".tiff",
-    "npy": ".npy",
-    "npz": ".npz",
-    "safetensors": ".safetensors",
-}
-_FORMATS: dict[str, Format] = {suffix: format for format, suffix in SUFFIXES.items()}
-_FORMATS |= {".jpeg": "jpeg", ".tif": "tiff"}
-_SIGNATURES: dict[Format, tuple[bytes, ...]] = {
-    "png": (b"\x89PNG",),
-    "jpeg": (b"\xff\xd8\xff",),
-    "webp": (b"RIFF",),
-    "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
-    "npy": (b"\x93NUMPY",),
-    "npz": (b"PK\x03\x04",),
-}
 _SAFETENSORS_KINDS = {"F": "f", "I": "i", "U": "u"}
 _PNG_DEPTH = 24
 _WEBP_MAX_SIDE = 16383
@@ -43,15 +24,11 @@ _WEBP_MAX_SIDE = 16383
 def format_of(path: Path) -> Format:
     """The format that a file's name asks for."""
     try:
-        return _FORMATS[path.suffix.lower()]
+        return BY_SUFFIX[path.suffix.lower()]
     except KeyError:
-        detail = f"{path.name!r} names no format. End it in one of {', '.join(SUFFIXES.values())}."
+        suffixes = ", ".join(kind.suffix for kind in FILE_TYPES.values())
+        detail = f"{path.name!r} names no format. End it in one of {suffixes}."
         raise InvalidInputError(detail, code="unwritable_result") from None
-
-
-def format_in(content: bytes) -> Format:
-    """The format of a server's reply. Only safetensors has no signature."""
-    return next((f for f, start in _SIGNATURES.items() if content.startswith(start)), "safetensors")
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -68,7 +45,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def read_entries(content: bytes) -> dict[str, NDArray[Any]]:
     """Read the arrays of an npz or safetensors file."""
-    if format_in(content) == "npz":
+    if content.startswith(b"PK\x03\x04"):
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             return dict(archive)
     import safetensors
@@ -77,9 +54,9 @@ def read_entries(content: bytes) -> dict[str, NDArray[Any]]:
     return {name: _from_safetensors(**entry) for name, entry in entries}
 
 
-def read_image(content: bytes) -> NDArray[Any]:
+def read_image(format: Format, content: bytes) -> NDArray[Any]:
     """Read a tensor in its own layout, or a picture as [D×]H×W[×C]."""
-    match format_in(content):
+    match format:
         case "npy":
             return np.asarray(np.load(io.BytesIO(content), allow_pickle=False))
         case "npz" | "safetensors":
@@ -88,16 +65,16 @@ def read_image(content: bytes) -> NDArray[Any]:
             import tifffile
 
             return tifffile.imread(io.BytesIO(content))
-    image = open_picture(content)
+    image = open_picture(format, content)
     return _read_deep_png(content) if image is None else np.array(image)
 
 
-def open_picture(content: bytes) -> "PIL.Image.Image | None":
+def open_picture(format: Format, content: bytes) -> "PIL.Image.Image | None":
     """Open a PNG, JPEG or WebP with its palette and profile, unless it is too deep for Pillow."""
     from PIL import JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     # Not `Image.open`, which takes a result of 180 megapixels for a decompression bomb.
-    match format_in(content):
+    match format:
         case "jpeg":
             return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
         case "webp":

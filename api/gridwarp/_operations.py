@@ -6,19 +6,20 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from numpy.typing import ArrayLike
 
-from gridwarp._calls import Op, OpName
+from gridwarp._calls import name_operand, op_named
+from gridwarp._inputs import Source, StoredField
 from gridwarp._keywords import (
     AnyOpKeywords,
     GridSampleKeywords,
+    RemapKeywords,
     ResizeKeywords,
-    SamplingKeywords,
     SplatKeywords,
     TransformKeywords,
     WarpKeywords,
 )
 from gridwarp._pipelining import DEFAULT_CONCURRENCY
 from gridwarp._series import Series
-from gridwarp._uploads import Source, StoredField
+from gridwarp.contract.ops import BACKWARD, OPS, Op, OpName
 
 One = TypeVar("One")
 Many = TypeVar("Many")
@@ -57,20 +58,20 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         `warp(frame2, flow_1_to_2)` resembles frame 1. The flow holds (u, v) in pixels, x right and
         y down, shaped H×W×2 or 2×H×W. A list of images takes one flow for all, or one each.
         """
-        return self._call(Op.named("warp"), dict(options, image=image, flow=flow))
+        return self._call(OPS["warp"], dict(options, image=image, flow=flow))
 
     @overload
-    def remap(self, image: Source, map: Field, **options: Unpack[SamplingKeywords]) -> One: ...
+    def remap(self, image: Source, map: Field, **options: Unpack[RemapKeywords]) -> One: ...
     @overload
     def remap(
-        self, image: Sources, map: Field | Sources, **options: Unpack[SamplingKeywords]
+        self, image: Sources, map: Field | Sources, **options: Unpack[RemapKeywords]
     ) -> Many: ...
     def remap(self, image: Any, map: Any, **options: Any) -> Any:
         """Sample an image at the (x, y) that `map` holds for each pixel of the result.
 
         Pixel centres are at integers, as in `cv2.remap`. The result has the map's size.
         """
-        return self._call(Op.named("remap"), dict(options, image=image, map=map))
+        return self._call(OPS["remap"], dict(options, image=image, map=map))
 
     @overload
     def grid_sample(
@@ -85,7 +86,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
 
         The coordinates are those of `torch.nn.functional.grid_sample`.
         """
-        return self._call(Op.named("grid_sample"), dict(options, image=image, grid=grid))
+        return self._call(OPS["grid_sample"], dict(options, image=image, grid=grid))
 
     @overload
     def transform(
@@ -100,7 +101,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
 
         A volume takes 3×4. The result has the image's size unless the options give another.
         """
-        return self._call(Op.named("transform"), dict(options, image=image, matrix=matrix))
+        return self._call(OPS["transform"], dict(options, image=image, matrix=matrix))
 
     @overload
     def resize(self, image: Source, **options: Unpack[ResizeKeywords]) -> One: ...
@@ -111,7 +112,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
 
         Given only one side, the aspect is kept. A volume also has a `depth`.
         """
-        return self._call(Op.named("resize"), dict(options, image=image))
+        return self._call(OPS["resize"], dict(options, image=image))
 
     @overload
     def splat(
@@ -135,7 +136,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         `splat(frame1, flow_1_to_2)` resembles frame 2. `reduce` says how pixels that land together
         combine; `linear` and `softmax` rank them by `weight`, which is H×W.
         """
-        return self._call(Op.named("splat"), dict(options, image=image, flow=flow, weight=weight))
+        return self._call(OPS["splat"], dict(options, image=image, flow=flow, weight=weight))
 
     def backward(
         self,
@@ -160,9 +161,9 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         """
         if isinstance(image, list | tuple):
             raise TypeError("`backward` takes one image. Stack a batch along a leading axis.")
-        known = Op.named(op)
+        known = BACKWARD[op_named(op).name]
         arguments = dict(options, image=image, grad=grad, weight=weight)
-        gradients: Grads = self._call(known, arguments | known.place(field))
+        gradients: Grads = self._call(known, arguments | name_operand(known, field))
         return gradients
 
     @overload
@@ -216,6 +217,6 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
             return_exceptions: Give a failed image's error in place of its result, and go on.
             options: The op's own.
         """
-        known = Op.named(op)
-        arguments = dict(options, image=images, weight=weight) | known.place(field)
+        known = op_named(op)
+        arguments = dict(options, image=images, weight=weight) | name_operand(known, field)
         return self._map(Series(known, arguments, concurrency, return_exceptions))

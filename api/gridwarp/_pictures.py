@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp._errors import InvalidInputError
+from gridwarp.contract.errors import InvalidInputError
 
 if TYPE_CHECKING:
     import PIL.Image

@@ -16,7 +16,7 @@ from concurrent.futures import Future
 from threading import Thread
 from typing import Any, TypeVar
 
-from gridwarp._errors import GridwarpError, InvalidInputError
+from gridwarp.contract.errors import GridwarpError, InvalidInputError
 
 T = TypeVar("T")
 Row = dict[str, Any]

@@ -1,7 +1,6 @@
 """What an op returns."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import _files, _pictures
-from gridwarp._errors import InvalidInputError
-from gridwarp._schemas import Format, Options
-from gridwarp._uploads import Upload
+from gridwarp._inputs import Upload
+from gridwarp.contract.calls import Reply
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.formats import FILE_TYPES, Format
+from gridwarp.contract.options import Options
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -20,18 +21,20 @@ if TYPE_CHECKING:
 
 _PIL_FORMATS = ("png", "jpeg", "webp")
 _PICTURE_FORMATS = (*_PIL_FORMATS, "tiff")
-_SERVER_TIMING = re.compile(r"([\w-]+)\s*;[^,]*?\bdur=([^,;\s]+)")
 
 
 class _Answer:
-    def __init__(self, content: bytes, headers: Mapping[str, str]) -> None:
-        headers = {name.lower(): value for name, value in headers.items()}
-        stages = _SERVER_TIMING.findall(headers.get("server-timing", ""))
+    def __init__(self, content: bytes, headers: Reply | Mapping[str, str]) -> None:
+        if not isinstance(reply := headers, Reply):  # As the released constructors take them.
+            from gridwarp._transports.http import read_headers
+
+            reply = read_headers(reply)
         self.content = content
-        self.timing = {stage: float(duration) for stage, duration in stages}
-        self.backend = headers.get("x-backend", "")
-        self.batch_size = int(headers.get("x-batch-size", 1))
-        self.request_id = headers.get("x-request-id", "")
+        self.timing = {stage: round(duration, 2) for stage, duration in reply.timing.items()}
+        self.backend = reply.backend
+        self.batch_size = reply.batch_size
+        self.request_id = reply.request_id
+        self.warnings = list(reply.warnings)
 
 
 class Gradients(_Answer, Mapping[str, NDArray[Any]]):
@@ -41,7 +44,7 @@ class Gradients(_Answer, Mapping[str, NDArray[Any]]):
     The attributes are those of `Result`.
     """
 
-    def __init__(self, content: bytes, headers: Mapping[str, str]) -> None:
+    def __init__(self, content: bytes, headers: Reply | Mapping[str, str]) -> None:
         super().__init__(content, headers)
         entries = _files.read_entries(content)
         self._arrays = {name.removeprefix("grad_"): array for name, array in entries.items()}
@@ -69,22 +72,24 @@ class Result(_Answer):
         backend: The kernels that ran: `triton`, `cpu` or `reference`.
         batch_size: How many jobs shared the launch that ran this one.
         request_id: The server's name for the request.
+        warnings: A `RequestWarning` for each option that probably did not do what was meant.
     """
 
     def __init__(
-        self, content: bytes, headers: Mapping[str, str], options: Options, source: Upload
+        self, content: bytes, headers: Reply | Mapping[str, str], options: Options, source: Upload
     ) -> None:
         super().__init__(content, headers)
-        self._options = options
+        assert options.format, "clients always name one"
+        self._options, self._format = options, options.format
         self._source_dtype = source.picture_dtype
         self._source_shape = source.shape
 
     def __repr__(self) -> str:
-        return f"<gridwarp.Result: {self._options.format}, {len(self.content):,} bytes>"
+        return f"<gridwarp.Result: {self._format}, {len(self.content):,} bytes>"
 
     def numpy(self) -> NDArray[Any]:
         """A new array in the image's layout: H×W or H×W×C for a picture. bf16 comes as float32."""
-        return _files.read_image(self.content)
+        return _files.read_image(self._format, self.content)
 
     def torch(self) -> "torch.Tensor":
         """A new CPU tensor, shaped as `numpy` is. A bf16 result comes as bf16."""
@@ -117,7 +122,7 @@ class Result(_Answer):
         """Which pixels came from inside the image, [N×][D×]H×W; None without `mask=True`."""
         if not self._options.mask:
             return None
-        if self._options.format in _PICTURE_FORMATS:
+        if self._format in _PICTURE_FORMATS:
             return self._pixels(volume=True)[..., -1].astype(np.bool_)
         return _files.read_entries(self.content)["mask"]
 
@@ -139,7 +144,7 @@ class Result(_Answer):
             detail = f"`range` scales values into a picture, not into {format}. Leave it out."
             raise InvalidInputError(detail, code="invalid_option")
 
-        if format == self._options.format and range is None:
+        if format == self._format and range is None:
             content = self.content
         elif format in _PICTURE_FORMATS:
             content = self._as_picture(format, range)
@@ -150,7 +155,7 @@ class Result(_Answer):
 
     def _repr_png_(self) -> bytes | None:
         """What a notebook shows: a volume's middle slice, and floats from least to greatest."""
-        if self._options.format == "png":
+        if self._format == "png":
             return self.content
         try:
             pixels = self._pixels(volume=True)
@@ -167,7 +172,7 @@ class Result(_Answer):
         if format != "tiff" or range is not None or pixels.dtype == np.bool_:
             pixels = self._integers(pixels, range)
         if format in ("jpeg", "webp") and pixels.dtype == np.uint16:
-            raise _range_required("16 bits deep", f"a {_files.SUFFIXES[format]} file")
+            raise _range_required("16 bits deep", f"a {FILE_TYPES[format].suffix} file")
         if format != "jpeg" and (mask := self.mask) is not None:
             is_scaled = self._source_dtype is not None and pixels.dtype.kind == "f"
             white = _pictures.white(self._source_dtype if is_scaled else pixels.dtype)
@@ -179,7 +184,8 @@ class Result(_Answer):
         return _files.encode_picture(format, pixels, quality, profile)
 
     def _picture(self) -> "PIL.Image.Image | None":
-        return _files.open_picture(self.content) if self._options.format in _PIL_FORMATS else None
+        is_picture = self._format in _PIL_FORMATS
+        return _files.open_picture(self._format, self.content) if is_picture else None
 
     def _pixels(self, *, volume: bool = False) -> NDArray[Any]:
         """The result as H×W×C, or where a volume will do as [D×]H×W×C."""
@@ -203,7 +209,7 @@ class Result(_Answer):
         raise _range_required(pixels.dtype.name, "a picture")
 
     def _layout(self, shape: tuple[int, ...]) -> str | None:
-        if self._options.format in _PICTURE_FORMATS or self._source_dtype is not None:
+        if self._format in _PICTURE_FORMATS or self._source_dtype is not None:
             axes = "DHW" if "D" in (self._options.layout or "") else "HW"
             return axes if len(shape) == len(axes) else f"{axes}C"
         return self._options.layout or _pictures.guess_layout(self._source_shape or shape)

@@ -1,18 +1,30 @@
-"""Get a call through: try again when the server is busy, and put back a field that it forgot."""
+"""Get a call through: try again when the server is busy, and put back a field that it forgot.
 
+The logic is written once, as coroutines. For a blocking client nothing in them ever suspends, so
+`finish` can run them without an event loop.
+"""
+
+import asyncio
 import random
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import tenacity
 
-from gridwarp._calls import Call
-from gridwarp._errors import FieldNotStoredError, GridwarpError, InvalidInputError, TooLargeError
-from gridwarp._schemas import Schema, VectorAxis
-from gridwarp._transport import AsyncConnection, Connection, Endpoint, Reply, Transport
-from gridwarp._uploads import StoredField, Upload
+from gridwarp._calls import PreparedCall
+from gridwarp._inputs import StoredField, Upload
+from gridwarp.contract.calls import Call, Reply
+from gridwarp.contract.errors import (
+    FieldNotStoredError,
+    GridwarpError,
+    InvalidInputError,
+    TooLargeError,
+)
+from gridwarp.contract.ops import STORE_FIELD
+from gridwarp.contract.options import FieldOptions
 
 T = TypeVar("T")
 
@@ -27,71 +39,58 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
 class Sender:
     """Sends calls to a service. Every op is a pure function, so any of them may be sent twice."""
 
-    def __init__(self, transport: Transport, retries: int) -> None:
-        self._transport = transport
-        self._policy = _policy(retries)
+    def __init__(
+        self,
+        send: Callable[[Call], Awaitable[Reply]],
+        retries: int,
+        sleep: Callable[[float], Awaitable[None]] | None = None,
+    ) -> None:
+        if retries < 0:
+            raise InvalidInputError("`retries` must be 0 or more.", code="invalid_option")
+        self._send = tenacity.AsyncRetrying(
+            sleep=sleep or asyncio.sleep,
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=_wait,
+            stop=tenacity.stop_after_attempt(1 + retries),
+            reraise=True,
+        ).wraps(send)
 
-    def send(self, call: Call) -> Reply:
-        run = self._transport.backward if call.is_backward else self._transport.run
-        if field := call.stored:
+    @classmethod
+    def blocking(cls, send: Callable[[Call], Reply], retries: int) -> Self:
+        """A sender whose coroutines block the thread in place of suspending."""
+
+        async def send_now(call: Call) -> Reply:
+            return send(call)
+
+        async def sleep(seconds: float) -> None:
+            time.sleep(seconds)  # noqa: ASYNC251
+
+        return cls(send_now, retries, sleep)
+
+    async def send(self, prepared: PreparedCall) -> Reply:
+        if field := prepared.stored:
             with suppress(FieldNotStoredError):
-                return self._retrying(run, *call.request(field.id))
-            with suppress(FieldNotStoredError, TooLargeError):
-                field = self.store_field(field._upload, field._options)
-                return self._retrying(run, *call.request(field.id))
-        # Behind a load balancer the upload and the call may reach different replicas. The field
-        # then travels with the call, until every replica has had its turn at an upload.
-        return self._retrying(run, *call.request())
-
-    def store_field(self, upload: Upload, keywords: Mapping[str, Any]) -> StoredField:
-        form = _FieldOptions.parse(keywords).to_form()
-        field_id = self._retrying(self._transport.store_field, upload.content, form)
-        return StoredField(field_id, upload, form)
-
-    def _retrying(self, attempt: Callable[..., T], *arguments: Any) -> T:
-        return tenacity.Retrying(**self._policy)(attempt, *arguments)
-
-
-class AsyncSender:
-    """`Sender` for asyncio."""
-
-    def __init__(self, transport: AsyncConnection, retries: int) -> None:
-        self._transport = transport
-        self._policy = _policy(retries)
-
-    async def send(self, call: Call) -> Reply:
-        run = self._transport.backward if call.is_backward else self._transport.run
-        if field := call.stored:
-            with suppress(FieldNotStoredError):
-                return await self._retrying(run, *call.request(field.id))
+                return await self._send(prepared.to_call(field.id))
             with suppress(FieldNotStoredError, TooLargeError):
                 field = await self.store_field(field._upload, field._options)
-                return await self._retrying(run, *call.request(field.id))
-        return await self._retrying(run, *call.request())
+                return await self._send(prepared.to_call(field.id))
+        # Behind a load balancer the upload and the call may reach different replicas. The field
+        # then travels with the call, until every replica has had its turn at an upload.
+        return await self._send(prepared.to_call())
 
-    async def store_field(self, upload: Upload, keywords: Mapping[str, Any]) -> StoredField:
-        form = _FieldOptions.parse(keywords).to_form()
-        field_id = await self._retrying(self._transport.store_field, upload.content, form)
-        return StoredField(field_id, upload, form)
-
-    async def _retrying(self, attempt: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        return await tenacity.AsyncRetrying(**self._policy)(attempt, *arguments)
-
-
-class _FieldOptions(Schema):
-    field_key: str | None = None
-    vector_axis: VectorAxis | None = None
+    async def store_field(self, file: Upload, options: FieldOptions) -> StoredField:
+        """It takes a file and no array, so that the id is the same over every transport."""
+        reply = await self._send(Call(STORE_FIELD, {"field": [file.content]}, options))
+        return StoredField(reply.field_id, file, options)
 
 
-def _policy(retries: int) -> dict[str, Any]:
-    if retries < 0:
-        raise InvalidInputError("`retries` must be 0 or more.", code="invalid_option")
-    return {
-        "retry": tenacity.retry_if_exception(_may_pass),
-        "wait": _wait,
-        "stop": tenacity.stop_after_attempt(1 + retries),
-        "reraise": True,
-    }
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run one of a blocking sender's coroutines to its end."""
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("a blocking sender never suspends")
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -108,26 +107,3 @@ def _wait(state: tenacity.RetryCallState) -> float:
     error = state.outcome and state.outcome.exception()
     doubling = tenacity.wait_exponential(_FIRST_WAIT, _LONGEST_WAIT)(state)
     return max(getattr(error, "retry_after", None) or 0, doubling) * random.uniform(1, 1.5)
-
-
-# A transport's library is slow to import, so only the one in use is loaded.
-
-
-def connect(endpoint: Endpoint) -> Connection:
-    if endpoint.scheme.startswith("grpc"):
-        from gridwarp._grpc import GrpcTransport
-
-        return GrpcTransport(endpoint)
-    from gridwarp._http import HttpTransport
-
-    return HttpTransport(endpoint)
-
-
-def connect_async(endpoint: Endpoint) -> AsyncConnection:
-    if endpoint.scheme.startswith("grpc"):
-        from gridwarp._grpc import AsyncGrpcTransport
-
-        return AsyncGrpcTransport(endpoint)
-    from gridwarp._http import AsyncHttpTransport
-
-    return AsyncHttpTransport(endpoint)

@@ -1,1 +1,4 @@
-"""The gridwarp server. Run it with `gridwarp serve`; only `ray_serve` is public Python."""
+"""The gridwarp server. Run it with `gridwarp serve`; only `ray_serve` is public Python.
+
+docs/architecture.md describes the layers, which import only downwards.
+"""

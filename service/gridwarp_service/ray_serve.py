@@ -6,7 +6,7 @@ from typing import Any
 try:
     from ray import serve
 
-    from gridwarp_service._ray_replica import Replica, check_arguments
+    from gridwarp_service.server.ray_replica import Replica, check_arguments
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"Serving with Ray needs the `ray` extra: pip install 'gridwarp[ray]' ({error})"

@@ -32,6 +32,18 @@ def test_warp_runs_without_a_server(gridwarp, shifted, tmp_path):
     assert_array_equal(Image.open(tmp_path / "out.png"), shifted)
 
 
+@pytest.mark.parametrize("image", ["image.png", "frames"])
+def test_a_warning_is_one_line_however_many_files_earn_it(gridwarp, server, tmp_path, image):
+    (tmp_path / "frames").mkdir()
+    for name in ("a.png", "b.png"):
+        (tmp_path / "frames" / name).write_bytes((tmp_path / "image.png").read_bytes())
+    done = gridwarp(f"warp {image} flow.npy -o out.png --fill 255 --url {server.url}")
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, (tmp_path / "out.png").exists()) == (0, True)
+    assert line.startswith("gridwarp: warning: ")
+    assert line.endswith("beyond the edge too. [fill_without_constant]")
+
+
 def test_folder_runs_without_a_server(gridwarp, shifted, tmp_path):
     (tmp_path / "frames").mkdir()
     (tmp_path / "image.png").rename(tmp_path / "frames/a.png")

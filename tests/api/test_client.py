@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import gridwarp
-from gridwarp._calls import OPS
-from gridwarp._schemas.spelling import choices_of
+from gridwarp.contract.ops import OPS
+from gridwarp.contract.spelling import choices_of
 
 
 @pytest.mark.parametrize("kind", ["path", "str", "bytes", "pil", "numpy", "torch"])
@@ -212,15 +212,15 @@ def typed_keywords(method):
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def test_typed_keywords_are_the_schemas_options(op):
     keywords = typed_keywords(getattr(gridwarp.Client, op.name))
-    assert keywords.keys() == op.schema.model_fields.keys() - {"matrix"}
+    assert keywords.keys() == op.options.model_fields.keys() - {"matrix"}
     for name, annotation in keywords.items():
-        expected = op.schema.model_fields[name].annotation
+        expected = op.options.model_fields[name].annotation
         assert set(choices_of(annotation)) == set(choices_of(expected)), name
 
 
 @pytest.mark.parametrize("method", [gridwarp.Client.map, gridwarp.Client.backward])
 def test_methods_for_any_op_take_every_option(method):
-    options = {name for op in OPS.values() for name in op.schema.model_fields}
+    options = {name for op in OPS.values() for name in op.options.model_fields}
     assert typed_keywords(method).keys() == options - {"matrix"}
 
 

@@ -4,22 +4,25 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from grpc import StatusCode
 
 import gridwarp
-from gridwarp import _schemas as schemas
-from gridwarp._grpc import errors, replies, requests
-from gridwarp._grpc.channels import target_of
-from gridwarp._schemas.spelling import choices_of
-from gridwarp._transport import Endpoint
+from gridwarp._transports.endpoint import Endpoint
+from gridwarp._transports.grpc import target_of
+from gridwarp.contract import messages, statuses
+from gridwarp.contract.calls import Call, File, Reply
+from gridwarp.contract.ops import ALL_OPS, BACKWARD, OPS
+from gridwarp.contract.spelling import choices_of
 from gridwarp.v1 import gridwarp_pb2 as pb
 
 ROOT = Path(__file__).parents[2]
-OPS = ("Warp", "Remap", "GridSample", "Transform", "Resize", "Splat")
-SCHEMAS = {name: getattr(schemas, f"{name}Options") for name in (*OPS, "FlowView")} | {
-    "StoreField": schemas.FieldOptions
-}
+SCHEMAS = {op.method: op.options for op in ALL_OPS if not op.is_backward}
+
+
+def over_the_wire(message):
+    return message.FromString(message.SerializeToString())
 
 
 def option_fields(descriptor):
@@ -33,12 +36,12 @@ def option_fields(descriptor):
     return fields
 
 
-def test_the_stubs_are_those_of_the_proto(tmp_path):
+def test_generated_files_are_up_to_date(tmp_path):
     pytest.importorskip("grpc_tools", reason="grpcio-tools needs a recent grpcio")
     subprocess.run([sys.executable, ROOT / "scripts/generate_stubs.py", tmp_path], check=True)
-    fresh = {path.name: path.read_text() for path in tmp_path.glob("gridwarp/v1/*")}
-    committed = {path.name: path.read_text() for path in ROOT.glob("api/gridwarp/v1/*_pb2*")}
-    assert len(fresh) == 3
+    fresh = {path.relative_to(tmp_path): path.read_text() for path in tmp_path.rglob("*.*")}
+    committed = {path: (ROOT / "api" / path).read_text() for path in fresh}
+    assert len(fresh) == 5
     assert committed == fresh, "Run scripts/generate_stubs.py."
 
 
@@ -64,45 +67,45 @@ def test_every_enum_has_the_words_of_its_option():
                 words.setdefault(field.enum_type, set()).update(map(str.lower, choices))
     words[pb.Format.DESCRIPTOR].add("tensor")
     for enum, expected in words.items():
-        assert {requests.word_of(enum, value.number, "") for value in enum.values[1:]} == expected
+        assert {messages.word_of(enum, value.number, "") for value in enum.values[1:]} == expected
 
 
+@pytest.mark.parametrize("ops", [OPS, BACKWARD], ids=["forward", "backward"])
 @pytest.mark.parametrize(
-    ("method", "keywords"),
+    ("name", "keywords"),
     [
-        ("Warp", {}),
-        ("Warp", {"flow_scale": 0, "padding": "wrap,constant", "fill": (0.1, -1e300, "inf")}),
-        ("Warp", {"premultiply": False, "image_key": "left,right", "layout": "NCDHW"}),
-        ("Resize", {"scale": 1 / 3, "antialias": False, "mode": "area", "precision": "bf16"}),
-        ("Transform", {"matrix": [*range(9)], "width": 2**29, "range": (0, 1), "quality": 1}),
-        ("Splat", {"reduce": "softmax", "flow_resize": "keep", "deterministic": True}),
+        ("warp", {}),
+        ("warp", {"flow_scale": 0, "padding": "wrap,constant", "fill": (0.1, -1e300, "inf")}),
+        ("warp", {"premultiply": False, "image_key": "left,right", "layout": "NCDHW"}),
+        ("resize", {"scale": 1 / 3, "antialias": False, "mode": "area", "precision": "bf16"}),
+        ("transform", {"matrix": [*range(9)], "width": 2**29, "range": (0, 1), "quality": 1}),
+        ("splat", {"reduce": "softmax", "flow_resize": "keep", "deterministic": True}),
     ],
 )
-def test_options_survive_the_wire(method, keywords):
-    sent, message = SCHEMAS[method].parse(keywords), getattr(pb, f"{method}Request")()
-    requests.write(message, [("image", b"first"), ("image", b"second")], sent.to_form())
-    parts, options = requests.read(message.FromString(message.SerializeToString()))
-    assert options == sent.to_form() | ({"layout": "ncdhw"} if "layout" in keywords else {})
-    assert SCHEMAS[method].parse(options) == sent
-    assert [image.file for image in parts["image"]] == [b"first", b"second"]
+def test_a_call_survives_the_wire(ops, name, keywords):
+    op, array = ops[name], np.arange(6, dtype=np.float16).reshape(2, 3)
+    parts = {part: [b"file", array] for part in op.parts if part != op.field}
+    sent = Call.parse(op, parts, keywords | ({"field_id": "cafe"} if op.field else {}))
+    call = messages.read_call(over_the_wire(messages.write_call(sent)), lambda part: part, 9, 99)
+    assert (call.op, call.field_id, call.wants_arrays) == (op, sent.field_id, False)
+    assert call.options.given() == sent.options.given()
+    assert call.parts.keys() == parts.keys()
+    for file, values in call.parts.values():
+        assert file == b"file"
+        np.testing.assert_array_equal(values, array, strict=True)
 
 
-def test_a_reply_gives_the_headers_of_rest():
-    headers = {
-        "Server-Timing": "decode;dur=0.50, queue;dur=0.00, compute;dur=12.25, encode;dur=3.00",
-        "X-Batch-Size": "3",
-        "X-Backend": "cpu",
-        "X-Request-Id": "frame-7",
-        "X-Exif-Orientation": "1,6",
-    }
-    reply = pb.Reply(
-        results=[{}, {"exif_orientation": 6}],
-        timing={"decode_ms": 0.5, "compute_ms": 12.25, "encode_ms": 3},
-        batch_size=3,
-        backend="cpu",
+def test_a_reply_survives_the_wire():
+    reply = Reply(
+        [File("png", [b"first"]), File("npy", [b"second"])],
         request_id="frame-7",
+        timing={"decode": 0.5, "queue": 0, "compute": 12.25, "encode": 3},
+        backend="cpu",
+        batch_size=3,
+        exif_orientations=[1, 6],
+        warnings=[gridwarp.RequestWarning("why", "2×3")],
     )
-    assert replies.read(reply).headers == headers
+    assert messages.read_reply(over_the_wire(messages.write_reply(OPS["warp"], reply))) == reply
 
 
 @pytest.mark.parametrize(
@@ -123,8 +126,8 @@ def test_a_reply_gives_the_headers_of_rest():
 )
 def test_errors_survive_the_wire(status, code, retry_after):
     sent = gridwarp.GridwarpError.from_problem({"status": status, "code": "why", "detail": "2×3"})
-    wire = errors.to_status(sent)
-    received = errors.from_trailers(wire.trailing_metadata)
+    wire = statuses.to_status(sent)
+    received = statuses.from_trailers(wire.trailing_metadata)
     assert (wire.code, wire.details) == (code, "2×3")
     assert (type(received), received.to_problem()) == (type(sent), sent.to_problem())
     assert received.retry_after == retry_after

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import gridwarp
-from gridwarp_service._settings import Settings
+from gridwarp_service.settings import Settings
 from tests.deploy.load import Caller
 from tests.deploy.programs import DEPLOY, output_of
 

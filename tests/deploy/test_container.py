@@ -12,7 +12,7 @@ import httpx
 import pytest
 import trustme
 
-from gridwarp_service._settings import Settings
+from gridwarp_service.settings import Settings
 from tests.deploy.programs import DEPLOY, output_of
 from tests.service.process import PATIENCE_SECONDS, Server
 

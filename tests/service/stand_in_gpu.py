@@ -1,4 +1,4 @@
-"""A stand-in for `_gpu.Gpu` on the CPU, as unhelpful as CUDA is allowed to be.
+"""A stand-in for `gpu.Gpu` on the CPU, as unhelpful as CUDA is allowed to be.
 
 Nothing that is queued on a stream happens until that stream is waited for, and new memory holds
 junk. So a missing wait gives wrong pixels every time, where a card would give them now and then.
@@ -32,11 +32,11 @@ def environment(*cards):
 
 def install():
     """Called in a worker or a survey, before it imports what uses the GPU."""
-    from gridwarp_service._worker import _driver, _gpu
+    from gridwarp_service.worker import driver, gpu
 
-    _driver.find_driver = lambda: "a stand-in"
-    _gpu.Gpu = StandInGpu
-    if "gridwarp_service._worker" in sys.orig_argv:
+    driver.find_driver = lambda: "a stand-in"
+    gpu.Gpu = StandInGpu
+    if "gridwarp_service.worker" in sys.orig_argv:
         from tests.kernels.interpreter import skip_repatching
 
         skip_repatching()

@@ -7,15 +7,15 @@ import random
 import numpy as np
 import pytest
 
-from gridwarp._errors import OverloadedError, TooLargeError
-from gridwarp_service._arena import Arena, Layout
+from gridwarp import OverloadedError, TooLargeError
+from gridwarp_service.memory.arena import Arena, Regions
 
 PAGE = mmap.PAGESIZE
 
 
 @pytest.fixture
 def arena():
-    return Arena(Layout.within(64 * PAGE, 16 * PAGE))
+    return Arena(Regions.within(64 * PAGE, 16 * PAGE))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_only_resident_pages_are_kept(arena):
 def test_another_mapping_sees_an_array_where_it_is_said_to_be(monkeypatch, has_memfd):
     if not has_memfd:
         monkeypatch.delattr(os, "memfd_create", raising=False)
-    arena = Arena(Layout.within(64 * PAGE, 0))
+    arena = Arena(Regions.within(64 * PAGE, 0))
     array = arena.empty((2, 3), np.int16)
     array[:] = [[1, 2, 3], [4, 5, 6]]
     ref = arena.locate(array.T)

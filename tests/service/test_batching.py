@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gridwarp_service._scheduler import Job, Scheduler
+from gridwarp_service.hub.scheduler import Job, Scheduler
 from tests.service.forms import (
     assert_problem,
     make_flow,

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from gridwarp_service._worker._causes import cause_of, is_out_of_memory
+from gridwarp_service.worker.causes import cause_of, is_out_of_memory
 from tests.service.stand_in_gpu import ADVICE, ASSERTION
 
 MIG = (

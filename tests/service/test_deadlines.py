@@ -13,7 +13,7 @@ import pytest
 import gridwarp
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
-from gridwarp_service._settings import Settings
+from gridwarp_service.settings import Settings
 from tests.service.forms import make_flow, make_image, npy
 from tests.service.grpc_api.messages import channel_to, refusal, tensor
 from tests.service.process import Server, wait_for

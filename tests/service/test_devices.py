@@ -2,8 +2,8 @@
 
 import pytest
 
-from gridwarp_service._devices import Card, Survey, find_devices
-from gridwarp_service._local import LocalService
+from gridwarp_service.hub.devices import Card, Survey, find_devices
+from gridwarp_service.server.local import LocalService
 from tests.service import old_driver, stand_in_gpu
 from tests.service.forms import make_flow, make_image, npy, post
 from tests.service.process import Server

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 import gridwarp
-from gridwarp_service._doctor.checks import run_checks
-from gridwarp_service._doctor.toolchain import find_caches
-from gridwarp_service._ops import OPS
+from gridwarp.contract.ops import OPS
+from gridwarp_service.server.doctor.checks import run_checks
+from gridwarp_service.server.doctor.toolchain import find_caches
 from tests.service import old_driver, stand_in_gpu
 from tests.service.process import PATIENCE_SECONDS, sabotage
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from gridwarp_service._protocol import ArrayRef
-from gridwarp_service._worker._hot_fields import HotFields
+from gridwarp_service.protocol import ArrayRef
+from gridwarp_service.worker.field_cache import FieldCache
 from tests.service.forms import assert_problem, make_flow, make_image, npy, post, store
 from tests.service.oracle import uniform
 from tests.service.process import Server, wait_for
@@ -123,7 +123,7 @@ def test_a_worker_keeps_only_the_hottest_stored_fields_on_its_device():
     a, b, c, large, upload = (
         ArrayRef(0, (4,), (1,), "float32", id) for id in ("a", "b", "c", "large", None)
     )
-    hot, copy = HotFields(capacity=32), torch.zeros(4)
+    hot, copy = FieldCache(capacity=32), torch.zeros(4)
     for used in ({a: copy, upload: copy}, {b: copy}, {a: copy}, {c: copy, large: torch.zeros(9)}):
         hot.keep(used)
     found = hot.find([a, b, c, large, upload, a._replace(shape=(2, 2))])

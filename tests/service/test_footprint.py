@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import gridwarp
-from gridwarp._grpc import errors
+from gridwarp.contract import statuses
 from gridwarp.v1 import gridwarp_pb2 as pb
 from tests.service.formats import files
 from tests.service.forms import post
@@ -148,7 +148,7 @@ def test_a_burst_of_many_times_the_budget_gets_429_and_stays_near_it(tmp_path, t
                     channel.stream_stream(STREAM, None, pb.FrameReply.FromString)(iter([frame] * 2))
                 )
             except grpc.RpcError as error:
-                return errors.from_trailers(error.trailing_metadata()).status
+                return statuses.from_trailers(error.trailing_metadata()).status
         return min(replies, key=lambda each: each.error.http_status).error.http_status or (8, 8, 3)
 
     def send(client):

@@ -2,8 +2,7 @@
 
 import pytest
 
-from gridwarp_service import _settings
-from gridwarp_service._host import usable_cores, usable_memory
+from gridwarp_service.settings import Settings, usable_cores, usable_memory
 
 MIB = 2**20
 GROUPS = {
@@ -52,6 +51,6 @@ def test_no_limit_means_the_whole_machine(tmp_path):
     ("limit", "budget", "store"), [(1024, 64, 16), (4096, 1536, 384), (17 * 1024, 8192, 1024)]
 )
 def test_the_budget_follows_the_limit(monkeypatch, limit, budget, store):
-    monkeypatch.setattr(_settings, "usable_memory", lambda: limit * MIB)
-    settings = _settings.Settings()
+    monkeypatch.setattr("gridwarp_service.settings.usable_memory", lambda: limit * MIB)
+    settings = Settings()
     assert (settings.memory_bytes, settings.max_field_store_bytes) == (budget * MIB, store * MIB)

@@ -4,12 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from gridwarp._errors import GridwarpError
-from gridwarp_service._local import LocalService
-from gridwarp_service._settings import StartupError
+from gridwarp import GridwarpError
+from gridwarp.contract.calls import Call
+from gridwarp.contract.ops import BACKWARD, OPS, STORE_FIELD
+from gridwarp_service.protocol import StartupError
+from gridwarp_service.server.local import LocalService
 from tests.service.forms import make_flow, make_image, npy, picture, post, store
 
-PARTS = [("image", picture(make_image())), ("grid", npy(make_flow() / 3))]
+IMAGE, GRID = picture(make_image()), npy(make_flow() / 3)
+PARTS = {"image": [IMAGE], "grid": [GRID]}
+SAMPLE = Call.parse(OPS["grid_sample"], PARTS, {"mode": "bicubic"})
 
 
 @pytest.fixture(scope="module")
@@ -19,18 +23,18 @@ def local():
 
 
 def test_it_gives_the_servers_bytes(local, server):
-    reply = local.run("grid-sample", PARTS, {"mode": "bicubic"})
-    assert reply.content == post(server, "grid-sample", mode="bicubic", **dict(PARTS)).content
-    assert (reply.media_type, reply.headers["X-Batch-Size"]) == ("image/png", "1")
+    reply = local.send(SAMPLE)
+    assert reply.files[0].content == post(server, "grid-sample", mode="bicubic", **PARTS).content
+    assert (reply.files[0].format, reply.batch_size) == ("png", 1)
 
 
 def test_it_stores_fields_and_gives_gradients(local, server):
-    (_, image), (_, grid) = PARTS
-    options = {"field_id": local.store_field(grid), "deterministic": "true"}
-    assert options["field_id"] == store(server, grid)
-    reply = local.backward("grid-sample", [("image", image), ("grad", image)], options)
-    expected = post(server, "grid-sample/backward", image=image, grad=image, **options)
-    assert (reply.content, reply.media_type) == (expected.content, "application/x-npz")
+    field_id = local.send(Call.parse(STORE_FIELD, {"field": [GRID]}, {})).field_id
+    assert field_id == store(server, GRID)
+    parts, options = {"image": [IMAGE], "grad": [IMAGE]}, {"field_id": field_id, "deterministic": 1}
+    [file] = local.send(Call.parse(BACKWARD["grid_sample"], parts, options)).files
+    expected = post(server, "grid-sample/backward", **parts, **options)
+    assert (file.content, file.format) == (expected.content, "npz")
 
 
 @pytest.mark.lengthy
@@ -38,7 +42,7 @@ def test_a_backend_that_fails_its_check_gives_way_to_the_reference(monkeypatch, 
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "sabotage"))
     monkeypatch.setenv("SABOTAGE_NO_START", str(tmp_path / "absent"))
     with LocalService(device="cpu", backend="auto") as local:
-        assert local.run("grid-sample", PARTS, {}).headers["X-Backend"] == "reference"
+        assert local.send(SAMPLE).backend == "reference"
 
 
 @pytest.mark.slow
@@ -48,16 +52,7 @@ def test_a_backend_asked_for_by_name_has_no_fallback(monkeypatch):
         LocalService(device="cpu", backend="triton").__enter__()
 
 
-@pytest.mark.parametrize(
-    ("op", "options", "code"),
-    [
-        ("twirl", {}, "not_found"),
-        ("warp", {}, "unknown_field"),
-        ("grid_sample", {"mood": "calm"}, "unknown_field"),
-        ("grid_sample", {"mode": "calm"}, "invalid_option"),
-    ],
-)
-def test_it_raises_the_servers_errors(local, op, options, code):
+def test_it_raises_the_servers_errors(local):
     with pytest.raises(GridwarpError) as raised:
-        local.run(op, PARTS, options)
-    assert raised.value.code == code
+        local.send(Call.parse(OPS["grid_sample"], PARTS | {"image": [IMAGE[:-99]]}, {}))
+    assert raised.value.code == "damaged_file"

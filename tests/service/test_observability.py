@@ -16,14 +16,13 @@ import grpc
 import png
 import pytest
 
-from gridwarp._errors import ServerError
+from gridwarp import ServerError
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
-from gridwarp_service._devices import Devices
-from gridwarp_service._gate import Caller, Gate
-from gridwarp_service._hub import LocalHub
-from gridwarp_service._keys import Keys
-from gridwarp_service._settings import Settings
+from gridwarp_service.front.records import Caller, RequestRecord
+from gridwarp_service.hub.devices import Devices
+from gridwarp_service.hub.hub import LocalHub
+from gridwarp_service.settings import Settings
 from tests.service.forms import make_flow, make_image, picture, post
 from tests.service.grpc_api.messages import IMAGE, refusal, tensor, warp
 from tests.service.guarded import BEARER
@@ -146,8 +145,10 @@ def test_codecs_keep_their_remarks_out_of_the_log(guarded):
 
 def test_a_bug_is_logged_and_its_cause_is_kept_from_the_caller(caplog):
     hub = LocalHub(Settings.load(), Devices([]))
-    gate = Gate(Keys(hub.settings), hub)
-    with pytest.raises(ServerError) as caught, gate.visit(Caller("rest", "a", None), "warp"):
+    with (
+        pytest.raises(ServerError) as caught,
+        RequestRecord(Caller("rest", "a", None), "warp", hub),
+    ):
         raise KeyError("secret")
     assert "secret" not in caught.value.detail
     assert "KeyError: 'secret'" in caplog.text
@@ -158,8 +159,7 @@ def test_a_bug_is_logged_and_its_cause_is_kept_from_the_caller(caplog):
 def test_no_message_can_forge_a_record_or_steer_a_terminal(format):
     program = r"""
 import logging, warnings
-from gridwarp_service._logging import log_to_stderr
-from gridwarp_service._request_id import current_request_id
+from gridwarp_service.logs import current_request_id, log_to_stderr
 log_to_stderr()
 current_request_id.set("job-7")
 words = 'a\n2020 ERROR forged\r\x1b[2J\u2028\udc80"}'

@@ -126,6 +126,17 @@ def test_dropped_files_are_warped_and_drawn(own_files):
         assert_array_equal(drawn(own_files, "result"), shifted)
 
 
+def test_a_warning_is_shown_beside_the_result_until_it_is_heeded(own_files):
+    own_files.fill("[name=more]", "fill=255")
+    own_files.press("[name=more]", "Enter")
+    assert settled(own_files) == ""
+    assert "Set `padding=constant`" in own_files.inner_text("#warnings")
+    assert own_files.is_visible("#result canvas")
+    own_files.select_option("[name=padding]", "constant")
+    assert settled(own_files) == ""
+    assert not own_files.is_visible("#warnings")
+
+
 def test_keyboard_sets_options_and_the_snippets_give_what_is_shown(own_files, tmp_path):
     own_files.focus("[name=op]")
     for key in ["Tab", "ArrowDown", "ArrowDown", "Tab", "End", "Tab", "Tab"]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gridwarp_service._ops import OPS
+from gridwarp.contract.ops import OPS
 from tests.service.forms import load, make_flow, make_image, npy, picture, post
 from tests.service.process import wait_for
 

@@ -19,10 +19,11 @@ from numpy.testing import assert_array_equal
 import gridwarp
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
-from gridwarp_service._keys import Keys
-from gridwarp_service._listeners import exposure
-from gridwarp_service._settings import Settings, StartupError
-from gridwarp_service._tls import load_tls
+from gridwarp_service.front.keys import Keys
+from gridwarp_service.protocol import StartupError
+from gridwarp_service.server.listeners import exposure
+from gridwarp_service.server.tls import load_tls
+from gridwarp_service.settings import Settings
 from tests.api.clients import open_client
 from tests.service.forms import assert_problem, make_image, npy, picture
 from tests.service.grpc_api.messages import refusal, warp
@@ -230,7 +231,7 @@ def test_a_guard_that_cannot_work_stops_the_start(settings, cause, tmp_path, mon
     (tmp_path / "empty").touch()
     for name in "ab":
         issue(trustme.CA(), name, tmp_path)
-    load = Keys if any(name.startswith("api") for name in settings) else load_tls
+    load = Keys.load if any(name.startswith("api") for name in settings) else load_tls
     with pytest.raises(StartupError, match=cause) as caught:
         load(Settings.load(**settings))
     assert "sesame" not in caught.value.detail

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 
 import pytest
 
-from gridwarp_service._settings import Settings, StartupError
+from gridwarp_service.protocol import StartupError
+from gridwarp_service.settings import Settings
 from tests.service.forms import rubberwhale_error
 from tests.service.process import Server, is_running, wait_for
 

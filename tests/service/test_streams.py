@@ -6,10 +6,10 @@ import threading
 import pytest
 import torch
 
-from gridwarp_service._protocol import ArrayRef, Task
-from gridwarp_service._worker._batches import run_jobs
-from gridwarp_service._worker._cuda import CudaExecutor, pin
-from gridwarp_service._worker._hot_fields import HotFields
+from gridwarp_service.protocol import ArrayRef, Task
+from gridwarp_service.worker.batches import run_jobs
+from gridwarp_service.worker.cuda import CudaExecutor, pin
+from gridwarp_service.worker.field_cache import FieldCache
 from tests.service.stand_in_gpu import Card, StandInGpu
 
 HEIGHT, WIDTH = 5, 7
@@ -19,7 +19,7 @@ class Worker:
     """Shared memory with an image and a stored flow in it, and two lanes on one card."""
 
     def __init__(self):
-        self.memory, self.card, self.fields = mmap.mmap(-1, 2**16), Card(), HotFields(2**20)
+        self.memory, self.card, self.fields = mmap.mmap(-1, 2**16), Card(), FieldCache(2**20)
         gpus = [StandInGpu("cuda:0", self.card) for _ in range(2)]
         self.lanes = [CudaExecutor(self.memory, gpu, "reference", self.fields) for gpu in gpus]
         self._end = 0

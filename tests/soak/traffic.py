@@ -9,7 +9,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import gridwarp
-from gridwarp._grpc import errors
+from gridwarp.contract import statuses
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
 from tests.service.forms import picture
@@ -95,7 +95,7 @@ async def stream(user, sample):
     assert [frame.index for frame in frames] == [0, 1]
     for frame in frames:
         if frame.HasField("error"):
-            raise errors.from_message(frame.error)
+            raise statuses.from_message(frame.error)
         assert_array_equal(messages.image_of(frame.reply), sample.moved)
 
 

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 from pydantic.fields import FieldInfo
 
-from gridwarp._schemas import Options, Schema, spell
-from gridwarp._schemas.spelling import choices_of
+from gridwarp.contract.options import Options
+from gridwarp.contract.schema import Schema
+from gridwarp.contract.spelling import choices_of, spell
 
 Command = Callable[..., None]
 

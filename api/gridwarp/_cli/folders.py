@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 
-from gridwarp._errors import InvalidInputError
+from gridwarp.contract.errors import InvalidInputError
 
 
 class Frame(StrEnum):

@@ -1,5 +1,6 @@
 """Run an op over single files or whole folders."""
 
+import inspect
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,21 +9,28 @@ from typing import Annotated, Any, TypeGuard
 import typer
 
 from gridwarp import _files
-from gridwarp._calls import Call, Op, OpName
+from gridwarp._calls import PreparedCall, split_arguments
 from gridwarp._cli import folders, services
-from gridwarp._errors import (
+from gridwarp._cli.flags import Command, flags_from
+from gridwarp._inputs import StoredField, Upload, to_upload
+from gridwarp._pipelining import DEFAULT_CONCURRENCY, FAULTS, pipeline
+from gridwarp._sending import Sender, finish
+from gridwarp.contract.calls import Reply
+from gridwarp.contract.errors import (
     AuthenticationError,
     GridwarpError,
     InvalidInputError,
+    RequestWarning,
     TooLargeError,
 )
-from gridwarp._pipelining import DEFAULT_CONCURRENCY, FAULTS, pipeline
-from gridwarp._sending import Sender
-from gridwarp._transport import Reply
-from gridwarp._uploads import StoredField, Upload, to_upload
+from gridwarp.contract.formats import FILE_TYPES
+from gridwarp.contract.ops import Op
+from gridwarp.contract.options import FieldOptions
 
 _ALL_FAILED, _SOME_FAILED = 1, 3
 
+Image = Annotated[Path, typer.Argument(help="An image or a volume, or a folder of them.")]
+Field = Annotated[Path, typer.Argument(help="One file for all images, or a folder with one each.")]
 Output = Annotated[
     Path,
     typer.Option("--output", "-o", help="The file to write, or for folders the folder to fill."),
@@ -36,8 +44,26 @@ Concurrency = Annotated[
 ]
 
 
+def command_for(op: Op) -> Command:
+    """An op's command: an argument for each part that it needs, and flags for all the rest."""
+
+    def command(**arguments: Any) -> None:
+        paths, flags = split_arguments(op, arguments)
+        run(op, paths, **flags)
+
+    def parameter(part: str) -> inspect.Parameter:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        if part in op.required_parts:
+            return inspect.Parameter(part, kind, annotation=Image if part == "image" else Field)
+        flag = typer.Option(help=f"{op.parts[part]}: a file, or a folder.")
+        return inspect.Parameter(part, kind, default=None, annotation=Annotated[Path | None, flag])
+
+    vars(command)["__signature__"] = inspect.Signature(list(map(parameter, op.parts)))
+    return flags_from(op.options, run)(command)
+
+
 def run(
-    name: OpName,
+    op: Op,
     paths: Mapping[str, Path],
     *,
     output: Output,
@@ -55,7 +81,6 @@ def run(
     **options: Any,
 ) -> None:
     """The keyword-only parameters are flags of every op's command."""
-    op = Op.named(name)
     tls_files = ca_file, cert_file, key_file
     service = services.open_service(
         url, api_key, tls_files, timeout, device=device, backend=backend, threads=threads
@@ -68,12 +93,15 @@ def run(
     if not directories:
         # The service writes the output's own format, so that the result is encoded once.
         format = options["format"] or _files.format_of(output)
-        call = Call.prepare(op, {**paths, **options, "format": format})
+        prepared = PreparedCall.of(op, {**paths, **options, "format": format})
         with service as sender:
-            _files.write_whole(output, sender.send(call).content)
+            reply = finish(sender.send(prepared))
+        _files.write_whole(output, reply.files[0].content)
+        for warning in reply.warnings:
+            print(_spell(warning), file=sys.stderr)
         return
 
-    op.schema.parse(options)
+    op.options.parse(options)
     rows = folders.pair(directories, skip_frame)
     shared = {part: to_upload(paths[part], part) for part in paths if part not in directories}
     if output.exists() and any(output.samefile(folder) for folder in directories.values()):
@@ -82,7 +110,10 @@ def run(
         sources = {**shared, **_stored(sender, op, shared, options)}
         output.mkdir(parents=True, exist_ok=True)
         replies = pipeline(
-            rows, lambda row: Call.prepare(op, row | sources | options), sender.send, concurrency
+            rows,
+            lambda row: PreparedCall.of(op, row | sources | options),
+            lambda prepared: finish(sender.send(prepared)),
+            concurrency,
         )
         failures = _write_all([next(iter(row.values())) for row in rows], replies, output)
     if failures:
@@ -96,15 +127,19 @@ def explain(fault: Exception) -> str:
     return str(fault)
 
 
+def _spell(warning: RequestWarning) -> str:
+    return f"gridwarp: warning: {warning.detail} [{warning.code}]"
+
+
 def _stored(
     sender: Sender, op: Op, shared: Mapping[str, Upload], options: Mapping[str, Any]
 ) -> dict[str, StoredField]:
     """Upload the field that serves a whole folder once, if the server has room to keep it."""
     if op.field is None or op.field not in shared:
         return {}
-    keywords = {name: options[name] for name in ("field_key", "vector_axis")}
+    how = FieldOptions.parse({name: options[name] for name in FieldOptions.model_fields})
     try:
-        return {op.field: sender.store_field(shared[op.field], keywords)}
+        return {op.field: finish(sender.store_field(shared[op.field], how))}
     except TooLargeError:
         return {}
 
@@ -114,6 +149,7 @@ def _write_all(inputs: Sequence[Path], replies: Iterable[Reply | Exception], fol
     from tqdm import tqdm
 
     written: dict[Path, Path] = {}
+    warned: set[str] = set()
     with tqdm(total=len(inputs), unit="file", disable=None, leave=False) as progress:
         for source, reply in zip(inputs, replies, strict=True):
             if _concerns_every_file(reply):
@@ -123,6 +159,10 @@ def _write_all(inputs: Sequence[Path], replies: Iterable[Reply | Exception], fol
             except FAULTS as fault:
                 reason = explain(fault).removeprefix(f"{source}: ")
                 progress.write(f"gridwarp: {source}: {reason}", sys.stderr)
+            for warning in reply.warnings if isinstance(reply, Reply) else ():
+                if warning.code not in warned:
+                    warned.add(warning.code)
+                    progress.write(_spell(warning), sys.stderr)
             progress.update()
     if failures := len(inputs) - len(written):
         print(f"gridwarp: {failures} of {len(inputs)} files failed.", file=sys.stderr)
@@ -134,10 +174,11 @@ def _write_one(
 ) -> None:
     if isinstance(reply, Exception):
         raise reply
-    target = folder / f"{source.stem}{_files.SUFFIXES[_files.format_in(reply.content)]}"
+    [file] = reply.files
+    target = folder / f"{source.stem}{FILE_TYPES[file.format].suffix}"
     if target in written:
         raise InvalidInputError(f"{target} is the result of {written[target]}. Rename one of them.")
-    _files.write_whole(target, reply.content)
+    _files.write_whole(target, file.content)
     written[target] = source
 
 

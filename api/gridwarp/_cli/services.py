@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from gridwarp._errors import GridwarpError, InvalidInputError
-from gridwarp._sending import DEFAULT_RETRIES, Sender, connect
-from gridwarp._transport import Endpoint
+from gridwarp._sending import DEFAULT_RETRIES, Sender
+from gridwarp._transports import connect
+from gridwarp._transports.endpoint import Endpoint
+from gridwarp.contract.errors import GridwarpError, InvalidInputError
 
 Url = Annotated[
     str | None,
@@ -33,7 +34,7 @@ _WORKER_PACKAGES = ("torch", "numba")
 
 def serve(**settings: Any) -> None:
     with server_extra("serving"):
-        from gridwarp_service._serve import serve
+        from gridwarp_service.server.serve import serve
     serve(**_given(settings))
 
 
@@ -55,15 +56,15 @@ def open_service(
             flags = "--ca-file, --cert-file, --key-file and --timeout"
             raise InvalidInputError(f"{flags} are for a server. Give its --url.")
         with server_extra("running without --url"):
-            from gridwarp_service._local import LocalService
+            from gridwarp_service.server.local import LocalService
         with LocalService(**settings) as service:
-            yield Sender(service, DEFAULT_RETRIES)
+            yield Sender.blocking(service.send, DEFAULT_RETRIES)
     elif settings:
         name = next(iter(settings))
         raise InvalidInputError(f"--{name} is the server's to choose. Leave it out with --url.")
     else:
-        with closing(connect(Endpoint(url, timeout, api_key, *tls_files))) as connection:
-            yield Sender(connection, DEFAULT_RETRIES)
+        with closing(connect(Endpoint(url, timeout, api_key, *tls_files))) as transport:
+            yield Sender.blocking(transport.send, DEFAULT_RETRIES)
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
@@ -77,7 +78,7 @@ def server_extra(purpose: str) -> Iterator[None]:
     if not all(map(find_spec, _WORKER_PACKAGES)):
         raise GridwarpError(detail, code="missing_extra")
     try:
-        from gridwarp_service._logging import quiet_libraries
+        from gridwarp_service.logs import quiet_libraries
 
         quiet_libraries()
         yield

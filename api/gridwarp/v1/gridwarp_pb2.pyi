@@ -466,18 +466,28 @@ class OutputOptions(_message.Message):
     def __init__(self, format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., mask: _Optional[bool] = ..., quality: _Optional[int] = ..., range: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("results", "timing", "batch_size", "backend", "request_id")
+    __slots__ = ("results", "timing", "batch_size", "backend", "request_id", "warnings")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     results: _containers.RepeatedCompositeFieldContainer[Result]
     timing: Timing
     batch_size: int
     backend: str
     request_id: str
-    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., batch_size: _Optional[int] = ..., backend: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[RequestWarning]
+    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., batch_size: _Optional[int] = ..., backend: _Optional[str] = ..., request_id: _Optional[str] = ..., warnings: _Optional[_Iterable[_Union[RequestWarning, _Mapping]]] = ...) -> None: ...
+
+class RequestWarning(_message.Message):
+    __slots__ = ("code", "detail")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    detail: str
+    def __init__(self, code: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("file", "media_type", "tensors", "exif_orientation")

@@ -9,8 +9,8 @@ import png
 import tifffile
 from PIL import Image
 
-from gridwarp._schemas import Options
-from gridwarp_service._formats import probe_field, probe_image
+from gridwarp.contract.options import Options
+from gridwarp_service.formats import probe_field, probe_image
 
 
 def noise(shape, dtype=np.uint8):

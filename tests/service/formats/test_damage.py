@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from gridwarp import InvalidInputError, RequestError
-from gridwarp._schemas import WarpOptions
-from gridwarp_service._formats import probe_field, probe_image
+from gridwarp.contract.options import WarpOptions
+from gridwarp_service.formats import probe_field, probe_image
 from tests.service.formats.files import (
     exif_block,
     flo_file,

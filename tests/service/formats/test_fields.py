@@ -7,7 +7,7 @@ import safetensors.numpy
 from numpy.testing import assert_array_equal
 
 from gridwarp import InvalidInputError, UnsupportedFormatError
-from gridwarp_service._formats import probe_field, probe_weight
+from gridwarp_service.formats import probe_field, probe_weight
 from tests.service.formats.files import (
     flo_file,
     hdf5_file,

@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageCms
 
 from gridwarp import InvalidInputError
-from gridwarp._schemas import Options
-from gridwarp_service._formats import plan_output, probe_image
+from gridwarp.contract.options import Options
+from gridwarp_service.formats import plan_output, probe_image
 from tests.service.formats.files import exif_block, noise, npy_file, pil_file, png_file, png_pixels
 
 MASK = noise((1, 5, 7), bool)
@@ -28,7 +28,7 @@ def rewrite(content, **options):
     image, output = plan(content, **options)
     result = output.view(memoryview(bytearray(output.nbytes)))
     result[...] = image.load()
-    return output.encode(result, MASK if options.get("mask") else None)
+    return output.encode(output.finish(result, MASK if options.get("mask") else None)).content
 
 
 def load(content):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gridwarp import InvalidInputError
-from gridwarp._schemas import TransformOptions, WarpOptions
+from gridwarp.contract.options import TransformOptions, WarpOptions
 
 
 @pytest.mark.parametrize(

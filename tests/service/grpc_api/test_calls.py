@@ -13,8 +13,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 from PIL import ExifTags, Image
 
+from gridwarp.contract.ops import BACKWARD, OPS
 from gridwarp.v1 import gridwarp_pb2 as pb
-from gridwarp_service._ops import BACKWARD, OPS
 from tests.service.grpc_api.messages import (
     FLOW,
     IMAGE,

@@ -13,7 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import gridwarp
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
-from gridwarp_service._grpc._stream import WINDOW
+from gridwarp_service.grpc.stream import WINDOW
 from tests.service.grpc_api.messages import FLOW, IMAGE, arrays, channel_to, image_of, tensor, warp
 from tests.service.process import Server, wait_for
 

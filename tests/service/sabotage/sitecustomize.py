@@ -67,8 +67,8 @@ def fail_an_assertion(device):
         stand_in_gpu.CARD.fail_an_assertion()
 
 
-is_worker = "gridwarp_service._worker" in sys.orig_argv
-is_survey = "gridwarp_service._worker._survey" in sys.orig_argv
+is_worker = "gridwarp_service.worker" in sys.orig_argv
+is_survey = "gridwarp_service.worker.survey" in sys.orig_argv
 if "STAND_IN_GPUS" in os.environ and (is_worker or is_survey):
     from tests.service import stand_in_gpu
 

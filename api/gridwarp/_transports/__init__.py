@@ -1,0 +1,46 @@
+"""The ways to reach a server. Each has one method, `send(call) -> reply`.
+
+A transport makes one attempt, and raises a `GridwarpError` for anything but success. Its library is
+slow to import, so only the one in use is loaded.
+"""
+
+from typing import Protocol
+
+from gridwarp._transports.endpoint import Endpoint
+from gridwarp.contract.calls import Call, Reply
+
+
+class Transport(Protocol):
+    """Threads may share one."""
+
+    def send(self, call: Call) -> Reply: ...
+
+    def close(self) -> None: ...
+
+
+class AsyncTransport(Protocol):
+    """It may be built before the loop that will use it is running."""
+
+    async def send(self, call: Call) -> Reply: ...
+
+    async def close(self) -> None: ...
+
+
+def connect(endpoint: Endpoint) -> Transport:
+    if endpoint.scheme.startswith("grpc"):
+        from gridwarp._transports.grpc import GrpcTransport
+
+        return GrpcTransport(endpoint)
+    from gridwarp._transports.http import HttpTransport
+
+    return HttpTransport(endpoint)
+
+
+def connect_async(endpoint: Endpoint) -> AsyncTransport:
+    if endpoint.scheme.startswith("grpc"):
+        from gridwarp._transports.grpc import AsyncGrpcTransport
+
+        return AsyncGrpcTransport(endpoint)
+    from gridwarp._transports.http import AsyncHttpTransport
+
+    return AsyncHttpTransport(endpoint)

@@ -1,0 +1,129 @@
+"""A call and its reply, as every layer from the SDK's method to the server's pipeline sees them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp.contract.errors import InvalidInputError, RequestWarning
+from gridwarp.contract.formats import Format
+from gridwarp.contract.ops import FIELD_ID, Op
+from gridwarp.contract.schema import Schema
+
+Part: TypeAlias = bytes | memoryview | NDArray[Any]
+"""A whole file, or a dense array in C order, within `TENSOR_DTYPES` and `TENSOR_MAX_RANK`."""
+Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+
+TENSOR_DTYPES = (
+    *("bool", "uint8", "int8", "uint16", "int16", "int32", "int64"),
+    *("float16", "bfloat16", "float32", "float64"),
+)
+TENSOR_MAX_RANK = 5
+STAGES = ("decode", "queue", "compute", "encode")
+UPRIGHT = 1
+"""The EXIF orientation of a picture that needs no turning."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """An op, its parts and its validated options."""
+
+    op: Op
+    parts: Mapping[str, Sequence[Part]]
+    """By name. With several images, any other part is given once for all, or once for each."""
+    options: Schema
+    field_id: str | None = None
+    """A stored field, in place of the op's flow, map or grid."""
+    wants_arrays: bool = False
+    """Whether the results are to be arrays, and not files."""
+
+    @classmethod
+    def parse(
+        cls,
+        op: Op,
+        parts: Mapping[str, Sequence[Part]],
+        values: Mapping[str, Any],
+        *,
+        wants_arrays: bool = False,
+    ) -> Self:
+        """Validate what a server received: parts, and the values of options and `field_id`."""
+        options = dict(values)
+        field_id = options.pop(FIELD_ID, "").strip() or None
+        call = cls(op, parts, op.options.parse(options), field_id, wants_arrays)
+        call._check_parts()
+        return call
+
+    def _check_parts(self) -> None:
+        op = self.op
+        if self.field_id and op.field in self.parts:
+            detail = f"`{FIELD_ID}` stands in for `{op.field}`. Send only one of them."
+            raise InvalidInputError(detail, code="invalid_option")
+        for name in op.required_parts:
+            if name not in self.parts and not (self.field_id and name == op.field):
+                detail = f"`{name}` is missing. Send it as a file, as in `curl -F {name}=@FILE`."
+                raise InvalidInputError(detail, code="missing_part")
+        images = len(self.parts.get("image", ()))
+        for name, given in self.parts.items():
+            if len(given) not in (1, images):
+                fault = ". Send one in each request"
+                if images:
+                    fault = (
+                        f" and {images} `image` parts. Send one for all the images, or one for each"
+                    )
+                detail = f"There are {len(given)} `{name}` parts{fault}."
+                raise InvalidInputError(detail, code="batch_mismatch")
+
+
+class File(NamedTuple):
+    """An encoded result. Its pieces may be views of shared memory, which they keep in use."""
+
+    format: Format
+    pieces: Sequence[bytes | memoryview]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(map(len, self.pieces))
+
+    @property
+    def content(self) -> bytes:
+        return b"".join(self.pieces)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a call gave. Only an op on images has a timing, and what follows it here."""
+
+    files: Sequence[File] = ()
+    """A result for each image, in order."""
+    arrays: Sequence[Arrays] = ()
+    """In place of `files`, for a call that wants arrays: by the names that an npz would have."""
+    field_id: str = ""
+    request_id: str = ""
+    timing: Mapping[str, float] = field(default_factory=dict)
+    """Milliseconds in each of the `STAGES`."""
+    backend: str = ""
+    batch_size: int = 1
+    exif_orientations: Sequence[int] = ()
+    """By which each image was turned upright. Empty if none was turned."""
+    warnings: Sequence[RequestWarning] = ()
+    memory: object = None
+    """What a server has set aside for sending the reply, for as long as the reply exists."""
+
+    @property
+    def nbytes(self) -> int:
+        in_arrays = sum(array.nbytes for arrays in self.arrays for array in arrays.values())
+        return in_arrays + sum(file.nbytes for file in self.files)
+
+
+def bytes_in(part: Part) -> memoryview:
+    """A file's bytes, or an array's values in C order. Dense ones are not copied."""
+    if isinstance(part, np.ndarray):
+        return np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+    return memoryview(part)
+
+
+def part_label(name: str, index: int, count: int) -> str:
+    """What errors call one of `count` parts of this name."""
+    return name if count == 1 else f"{name}[{index}]"

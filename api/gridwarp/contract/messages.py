@@ -1,0 +1,258 @@
+"""Calls and replies as protobuf messages, in both directions. Only gRPC's users import this.
+
+A part or an option is the field of the same name, however deep in the message that lies. So a new
+one needs a line in the `.proto` and none here.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+from google.protobuf.descriptor import EnumDescriptor, FieldDescriptor
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+from numpy.typing import NDArray
+
+from gridwarp.contract.calls import (
+    STAGES,
+    TENSOR_DTYPES,
+    TENSOR_MAX_RANK,
+    UPRIGHT,
+    Call,
+    File,
+    Part,
+    Reply,
+    bytes_in,
+    part_label,
+)
+from gridwarp.contract.errors import (
+    InvalidInputError,
+    RequestWarning,
+    TooLargeError,
+    option_too_long,
+)
+from gridwarp.contract.formats import BY_MEDIA_TYPE, FILE_TYPES
+from gridwarp.contract.ops import ALL_OPS, BACKWARD, FIELD_ID, Op
+from gridwarp.contract.spelling import spell
+from gridwarp.v1 import gridwarp_pb2 as pb
+
+MAX_MESSAGE_BYTES = 2**31 - 2**20
+"""Protobuf's limit of 2 GiB, less some room for what goes with the payload."""
+
+_MAX_LIST_LENGTH = 8_192
+_OPS_BY_REQUEST = {f"{op.method}Request": op for op in ALL_OPS if not op.is_backward}
+_DTYPES = {name: getattr(pb, f"DTYPE_{name.upper()}") for name in TENSOR_DTYPES}
+
+
+def request_type(method: str) -> type[Message]:
+    return cast(type[Message], getattr(pb, f"{method}Request"))
+
+
+def write_call(call: Call) -> Message:
+    """The request of the call's method."""
+    parts = [(name, part) for name, given in call.parts.items() for part in given]
+    _check_length(sum(len(bytes_in(part)) for _, part in parts), "The request")
+    message = request_type(call.op.method)()
+    if call.op.is_backward:
+        getattr(message, call.op.name).SetInParent()
+    places = {field.name: (holder, field) for holder, field in _places(message)}
+    for name, part in parts:
+        inputs = getattr(places[name][0], name)
+        input = inputs.add() if _is_list(inputs) else inputs
+        if isinstance(part, np.ndarray):
+            _write_tensor(input.tensor, part)
+        else:
+            input.file = bytes(part)
+    values = call.options.given() | ({FIELD_ID: call.field_id} if call.field_id else {})
+    for name, value in values.items():
+        holder, field = places[name]
+        if isinstance(value, tuple):
+            getattr(holder, name).extend(_to_wire(field, item) for item in value)
+        else:
+            setattr(holder, name, _to_wire(field, value))
+    return message
+
+
+def op_of(request: Message) -> Op:
+    """The op of any method's request, or of a `Frame`."""
+    name = request.DESCRIPTOR.name
+    if name in _OPS_BY_REQUEST:
+        return _OPS_BY_REQUEST[name]
+    _refuse_unknown_fields(request)
+    if (chosen := request.WhichOneof("op")) is None:
+        choices = ", ".join(field.name for field in request.DESCRIPTOR.oneofs[0].fields)
+        raise InvalidInputError(f"The {name} has no `op`. Set one of {choices}.", code="missing_op")
+    is_backward = isinstance(request, pb.BackwardRequest)
+    return BACKWARD[chosen] if is_backward else op_of(getattr(request, chosen))
+
+
+def read_call(
+    request: Message, keep: Callable[[Part], Part], max_parts: int, max_option_bytes: int
+) -> Call:
+    """Validate a request. `keep` moves each part, as soon as it is read, to where it will stay."""
+    inputs: dict[str, Sequence[pb.Input]] = {}
+    options: dict[str, Any] = {}
+    for field, value in _given(request):
+        items = value if _is_list(value) else [value]
+        if len(items) > _MAX_LIST_LENGTH:
+            raise TooLargeError(f"`{field.name}` has over {_MAX_LIST_LENGTH:,} items. Shorten it.")
+        if _is_part(field):
+            inputs[field.name] = items
+            continue
+        values = tuple(_from_wire(field, item) for item in items)
+        if len(spell(values).encode()) > max_option_bytes:
+            raise option_too_long(field.name, max_option_bytes)
+        options[field.name] = values if _is_list(value) else values[0]
+    if sum(map(len, inputs.values())) > max_parts:
+        raise TooLargeError(f"The request has more parts than `max_parts`, {max_parts}. Split it.")
+    parts = {
+        name: [
+            keep(_read_part(input, part_label(name, index, len(given))))
+            for index, input in enumerate(given)
+        ]
+        for name, given in inputs.items()
+    }
+    all_tensors = all(input.HasField("tensor") for input in inputs.get("image", ()))
+    if wants_arrays := options.get("format", all_tensors and "tensor") == "tensor":
+        options.pop("format", None)
+    return Call.parse(op_of(request), parts, options, wants_arrays=wants_arrays)
+
+
+def write_reply(op: Op, reply: Reply, message: pb.Reply | None = None) -> Message:
+    """The reply of the op's method. A frame's is written into its own `message`, to save a copy."""
+    _check_length(reply.nbytes, "The reply")
+    if op.gives == "field_id":
+        return pb.StoreFieldReply(id=reply.field_id)
+    if op.gives == "drawing":
+        return pb.FlowViewReply(png=reply.files[0].content)
+    message = pb.Reply() if message is None else message
+    for file in reply.files:
+        message.results.add(media_type=FILE_TYPES[file.format].media_type).file = file.content
+    for arrays in reply.arrays:
+        tensors = message.results.add().tensors
+        for name, array in arrays.items():
+            _write_tensor(tensors[name], array)
+    for result, orientation in zip(message.results, reply.exif_orientations, strict=False):
+        result.exif_orientation = 0 if orientation == UPRIGHT else orientation
+    for stage, milliseconds in reply.timing.items():
+        setattr(message.timing, f"{stage}_ms", milliseconds)
+    for warning in reply.warnings:
+        message.warnings.add(code=warning.code, detail=warning.detail)
+    message.batch_size, message.backend = reply.batch_size, reply.backend
+    message.request_id = reply.request_id
+    return message
+
+
+def read_reply(message: pb.Reply | pb.StoreFieldReply) -> Reply:
+    """The reply to a call that asked for files, or stored a field."""
+    if isinstance(message, pb.StoreFieldReply):
+        return Reply(field_id=message.id)
+    orientations = [result.exif_orientation or UPRIGHT for result in message.results]
+    return Reply(
+        [File(BY_MEDIA_TYPE[result.media_type], [result.file]) for result in message.results],
+        request_id=message.request_id,
+        timing={stage: getattr(message.timing, f"{stage}_ms") for stage in STAGES},
+        backend=message.backend,
+        batch_size=message.batch_size,
+        exif_orientations=orientations if set(orientations) - {UPRIGHT} else (),
+        warnings=[RequestWarning(each.code, each.detail) for each in message.warnings],
+    )
+
+
+def word_of(enum: EnumDescriptor, number: int, field: str) -> str:
+    """An enum's value as the options spell it: MODE_BICUBIC is `bicubic`."""
+    if number == 0 or number not in enum.values_by_number:
+        choices = ", ".join(value.name for value in enum.values if value.number)
+        detail = f"`{field}` is {number}, which is no {enum.name}. The choices are {choices}."
+        raise InvalidInputError(detail, code="invalid_option")
+    return enum.values_by_number[number].name.removeprefix(_prefix(enum)).lower()
+
+
+def _write_tensor(tensor: pb.Tensor, array: NDArray[Any]) -> None:
+    tensor.dtype = _DTYPES[array.dtype.name]
+    tensor.shape.extend(array.shape)
+    tensor.data = array.tobytes()
+
+
+def _read_part(input: pb.Input, label: str) -> Part:
+    def invalid(fault: str) -> InvalidInputError:
+        return InvalidInputError(f"The tensor `{label}` {fault}.", code="invalid_tensor")
+
+    _refuse_unknown_fields(input)
+    if not input.HasField("tensor"):
+        return input.file
+    _refuse_unknown_fields(tensor := input.tensor)
+    if tensor.dtype not in _DTYPES.values():
+        raise invalid(f"has no known `dtype`. Give one of {', '.join(pb.Dtype.keys()[1:])}")
+    if len(tensor.shape) > TENSOR_MAX_RANK:
+        raise invalid(f"has {len(tensor.shape):,} axes. Give at most {TENSOR_MAX_RANK}")
+    dtype = np.dtype(word_of(pb.Dtype.DESCRIPTOR, tensor.dtype, "dtype"))
+    shape, data = tuple(tensor.shape), tensor.data  # Every reading of a bytes field copies it.
+    if len(data) != (promised := math.prod(shape) * dtype.itemsize):
+        raise invalid(
+            f"of shape {shape} and {pb.Dtype.Name(tensor.dtype)} takes {promised:,} bytes, but "
+            f"its `data` holds {len(data):,}. Correct one of the three"
+        )
+    try:
+        return np.frombuffer(data, dtype).reshape(shape)
+    except ValueError:  # With one axis of 0, the length says nothing of the others.
+        raise invalid(f"has the impossible shape {shape}") from None
+
+
+def _check_length(payload: int, what: str) -> None:
+    if payload > MAX_MESSAGE_BYTES:
+        raise TooLargeError(
+            f"{what} takes {payload:,} bytes, and a gRPC message holds {MAX_MESSAGE_BYTES:,}. "
+            "Work on less at a time, or use REST."
+        )
+
+
+def _refuse_unknown_fields(message: Message) -> None:
+    """Protobuf skips them, but a result computed without an option is a wrong result."""
+    if unknown := UnknownFieldSet(message):
+        raise InvalidInputError(
+            f"This server's {message.DESCRIPTOR.name} has no field number "
+            f"{unknown[0].field_number} of that type. Leave it out, or upgrade the server.",
+            code="unknown_field",
+        )
+
+
+def _places(message: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
+    """Each part's and option's field, with the message that has it."""
+    for field in cast(Sequence[FieldDescriptor], message.DESCRIPTOR.fields):
+        if field.message_type is None or _is_part(field):
+            yield message, field
+        elif field.containing_oneof is None or message.HasField(field.name):
+            yield from _places(getattr(message, field.name))
+
+
+def _given(message: Message) -> Iterator[tuple[FieldDescriptor, Any]]:
+    _refuse_unknown_fields(message)
+    for field, value in message.ListFields():
+        if field.message_type is None or _is_part(field):
+            yield field, value
+        else:
+            yield from _given(value)
+
+
+def _is_part(field: FieldDescriptor) -> bool:
+    return field.message_type is pb.Input.DESCRIPTOR
+
+
+def _is_list(value: object) -> bool:
+    # Old runtimes lack a descriptor's `is_repeated`, and new ones its `label`.
+    return hasattr(value, "extend")
+
+
+def _prefix(enum: EnumDescriptor) -> str:
+    return enum.values_by_number[0].name.removesuffix("UNSPECIFIED")
+
+
+def _from_wire(field: FieldDescriptor, value: Any) -> Any:
+    return word_of(field.enum_type, value, field.name) if field.enum_type else value
+
+
+def _to_wire(field: FieldDescriptor, value: Any) -> Any:
+    enum = field.enum_type
+    return enum.values_by_name[_prefix(enum) + value.upper()].number if enum else value

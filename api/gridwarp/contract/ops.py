@@ -1,0 +1,154 @@
+"""One spec for each op. The routes, OpenAPI, gRPC methods and commands all follow from these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from pydantic.alias_generators import to_pascal
+
+from gridwarp.contract import options
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.schema import Schema
+from gridwarp.contract.spelling import suggest
+
+FIELD_ID = "field_id"
+
+OpName = Literal["warp", "remap", "grid_sample", "transform", "resize", "splat"]
+
+
+@dataclass(frozen=True)
+class Op:
+    """Something that the service does."""
+
+    name: str
+    summary: str
+    description: str
+    parts: Mapping[str, str]
+    """The files or arrays that it takes, each with what it holds."""
+    options: type[Schema]
+    gives: Literal["image", "gradients", "field_id", "drawing"] = "image"
+    field: str | None = None
+    """The part that holds its coordinates, for which `field_id` can stand."""
+    optional_parts: tuple[str, ...] = ()
+
+    @property
+    def is_backward(self) -> bool:
+        return self.gives == "gradients"
+
+    @cached_property
+    def route(self) -> str:
+        """Its path after `/v1/`, and its name in metrics and logs."""
+        if self.gives == "field_id":
+            return "fields"
+        return self.name.replace("_", "-") + ("/backward" if self.is_backward else "")
+
+    @cached_property
+    def method(self) -> str:
+        """Its gRPC method, whose request message is named after it."""
+        return "Backward" if self.is_backward else to_pascal(self.name)
+
+    @cached_property
+    def required_parts(self) -> list[str]:
+        return [part for part in self.parts if part not in self.optional_parts]
+
+    def takes_option(self, name: str) -> bool:
+        return self.options.takes(name) or (name == FIELD_ID and self.field is not None)
+
+    def unknown_name(self, name: str) -> InvalidInputError:
+        """The error for a name that is neither a part nor an option of this op."""
+        known = sorted(filter(self.takes_option, (*self.options.model_fields, FIELD_ID)))
+        return InvalidInputError(
+            f"Unknown field {name[:80]!r}.{suggest(name, [*self.parts, *known])} "
+            f"{self.route} takes the parts {', '.join(self.parts)} "
+            f"and the options {', '.join(known)}.",
+            code="unknown_field",
+        )
+
+
+_IMAGE = {"image": "A picture or a tensor; repeat the part to get a ZIP of results"}
+_FLOW = {"flow": "A (u, v[, w]) offset in pixels for each pixel of the image"}
+_MAP = {"map": "An (x, y[, z]) position in the image for each pixel of the result"}
+_GRID = {"grid": "An (x, y[, z]) position from -1 to 1 for each pixel of the result"}
+_WEIGHT = {"weight": "A number for each pixel of the image, for `linear` and `softmax`"}
+_GRAD = {"grad": "The gradient of a loss by the op's result, shaped as that result"}
+
+OPS: Mapping[str, Op] = {
+    op.name: op
+    for op in (
+        Op(
+            "warp",
+            "Warp an image by an optical flow",
+            "The result is out[y, x] = image[y + v, x + u].",
+            _IMAGE | _FLOW,
+            options.WarpOptions,
+            field="flow",
+        ),
+        Op(
+            "remap",
+            "Sample an image at pixel coordinates",
+            "The result has the map's size.",
+            _IMAGE | _MAP,
+            options.RemapOptions,
+            field="map",
+        ),
+        Op(
+            "grid_sample",
+            "Sample an image at normalised coordinates",
+            "They run from -1 to 1, as in PyTorch.",
+            _IMAGE | _GRID,
+            options.GridSampleOptions,
+            field="grid",
+        ),
+        Op(
+            "transform",
+            "Warp an image by a matrix",
+            "It is affine or perspective, and leads from source to destination.",
+            _IMAGE,
+            options.TransformOptions,
+        ),
+        Op(
+            "resize",
+            "Resize an image",
+            "Give a width, a height or both, or else a scale.",
+            _IMAGE,
+            options.ResizeOptions,
+        ),
+        Op(
+            "splat",
+            "Push an image's pixels along an optical flow",
+            "Each moves from image[y, x] to out[y + v, x + u].",
+            _IMAGE | _FLOW | _WEIGHT,
+            options.SplatOptions,
+            field="flow",
+            optional_parts=("weight",),
+        ),
+    )
+}
+BACKWARD: Mapping[str, Op] = {
+    name: replace(
+        op,
+        summary=f"The gradients of {op.route}",
+        description="There is one for each input, in that input's shape.",
+        parts={**op.parts, **_GRAD},
+        gives="gradients",
+    )
+    for name, op in OPS.items()
+}
+STORE_FIELD = Op(
+    "store_field",
+    "Store a field, for later requests to name by `field_id`",
+    "The store is a cache: when a request gets `field_not_stored`, store the field again.",
+    {"field": "A flow, map or grid"},
+    options.FieldOptions,
+    gives="field_id",
+)
+FLOW_VIEW = Op(
+    "flow_view",
+    "Draw a flow in colour",
+    "On the Middlebury colour wheel hue is direction, saturation is length, and unknown is black.",
+    _FLOW,
+    options.FlowViewOptions,
+    gives="drawing",
+)
+ALL_OPS = (*OPS.values(), *BACKWARD.values(), STORE_FIELD, FLOW_VIEW)

@@ -1,0 +1,78 @@
+"""How options are validated, whether they come as form fields, keywords or a message's fields."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.spelling import choices_of, read_choice, read_list, read_name, spell, suggest
+
+
+class Schema(BaseModel):
+    """A set of options, which is read however its author spelt their names and values."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+    @classmethod
+    def takes(cls, name: str) -> bool:
+        """Whether `parse` knows an option by this name."""
+        return read_name(name) in cls.model_fields
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate form fields or keyword arguments. `None` and blank text count as left out.
+
+        Raises:
+            InvalidInputError: Its detail names each option at fault.
+        """
+        given: dict[str, Any] = {}
+        for typed, value in values.items():
+            if _is_blank(value):
+                continue
+            name = read_name(typed)
+            if name not in cls.model_fields:
+                raise InvalidInputError(
+                    f"Unknown option {typed[:80]!r}.{suggest(typed, cls.model_fields)} "
+                    f"The options here are: {', '.join(sorted(cls.model_fields))}.",
+                    code="unknown_field",
+                )
+            if name in given:
+                detail = f"Option `{name}` is given twice, once as {typed!r}. Keep one."
+                raise InvalidInputError(detail, code="invalid_option")
+            given[name] = value
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise InvalidInputError(_explain(error), code="invalid_option") from None
+
+    def given(self) -> dict[str, Any]:
+        """The options that were not left out, which `parse` reads back."""
+        return self.model_dump(exclude_unset=True, exclude_none=True)
+
+    def to_form(self) -> dict[str, str]:
+        """The same, spelled as form fields."""
+        return {name: spell(value) for name, value in self.given().items()}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if choices := tuple(choices_of(annotation)):
+            words = [read_choice(word, choices) for word in read_list(value)]
+            return words[0] if len(words) == 1 else words
+        return value.strip() if isinstance(value, str) else value
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _explain(error: ValidationError) -> str:
+    # A list with a bad item also fails its length check; the first complaint is the useful one.
+    sentences: dict[object, str] = {}
+    for fault in error.errors():
+        option = fault["loc"][0] if fault["loc"] else None
+        message = fault["msg"].removeprefix("Value error, ")
+        sentences.setdefault(option, f"Option `{option}`: {message}." if option else f"{message}.")
+    return " ".join(sentences.values())

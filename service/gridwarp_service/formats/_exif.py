@@ -1,0 +1,58 @@
+"""EXIF orientation: how a camera says which way up its pixels are."""
+
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp_service.formats._stored import Stored, filled_by
+
+PREFIX = b"Exif\0\0"
+
+_ORIENTATION_TAG = 0x0112
+_ENTRY_BYTES = 12
+_INTEGER_TYPES = {3: "H", 4: "I"}
+# The axes to reverse, after rows and columns have changed places for 5 to 8.
+_FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
+
+
+def read_orientation(block: bytes | memoryview) -> int:
+    """The orientation in an EXIF block. As in viewers, a missing or broken one counts as 1."""
+    tiff = bytes(block).removeprefix(PREFIX)
+    order = "<" if tiff.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+        (count,) = struct.unpack_from(f"{order}H", tiff, directory)
+        for entry in range(directory + 2, directory + 2 + count * _ENTRY_BYTES, _ENTRY_BYTES):
+            tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
+            if tag == _ORIENTATION_TAG and kind in _INTEGER_TYPES:
+                return valid(struct.unpack_from(order + _INTEGER_TYPES[kind], tiff, entry + 8)[0])
+    except struct.error:
+        pass
+    return 1
+
+
+def valid(orientation: object) -> int:
+    return int(orientation) if isinstance(orientation, int) and orientation in _FLIPS else 1
+
+
+def swaps_sides(orientation: int) -> bool:
+    return orientation >= 5
+
+
+def upright(stored: Stored, orientation: int) -> Stored:
+    """The picture turned as `orientation` says, with its channels last."""
+    assert stored.layout
+    layout = "".join(axis for axis in "NDHWC" if axis in stored.layout)
+    if (orientation, layout) == (1, stored.layout):
+        return stored
+    source = layout.replace("HW", "WH") if swaps_sides(orientation) else layout
+    axes = [stored.layout.index(axis) for axis in source]
+    flips = tuple(layout.index(axis) for axis in _FLIPS[orientation])
+
+    def fill(out: NDArray[Any]) -> None:
+        out[...] = np.flip(stored.load().transpose(axes), flips)
+
+    shape = tuple(stored.shape[axis] for axis in axes)
+    return filled_by(fill, stored.format, stored.dtype, shape, layout, stored.picture)

@@ -1,0 +1,168 @@
+"""Which axis is which, and the strides that put a file's axes in the kernels' order.
+
+A layout names an array's axes with the letters N, C, D, H and W. In a field, C is the vector.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp import InvalidInputError
+
+_MAX_GUESSED_CHANNELS = 4
+_IMAGE_CANDIDATES = {2: ("HW",), 3: ("HWC", "CHW"), 4: ("NHWC", "NCHW")}
+
+
+@dataclass(frozen=True)
+class Strided:
+    """How to see `nbytes` of flat memory as an array whose axes are in the kernels' order."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements, as torch counts them."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def view(self, buffer: memoryview) -> NDArray[Any]:
+        """See the start of `buffer` as the array, without copying."""
+        strides = [stride * self.dtype.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, buffer, strides=strides)
+
+
+def spatial_axes(layout: str) -> str:
+    return "DHW" if "D" in layout else "HW"
+
+
+def image_axes(layout: str) -> str:
+    """The order in which kernels take an image that is stored in `layout`."""
+    return f"NC{spatial_axes(layout)}"
+
+
+def field_axes(layout: str) -> str:
+    """The order in which kernels take a field that is stored in `layout`."""
+    return f"N{spatial_axes(layout)}C"
+
+
+def rearrange(
+    shape: tuple[int, ...], layout: str, axes: str, order: str = "C"
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and strides that present a dense array in `layout` with its axes as `axes`."""
+    extents = dict(zip(layout, shape, strict=True))
+    strides, step = {}, 1
+    for axis in layout if order == "F" else reversed(layout):
+        strides[axis] = step
+        step *= extents[axis]
+    # An absent axis has one element and may have any stride; these keep the array looking dense.
+    strides = {"N": step, "C": 1} | strides
+    return tuple(extents.get(axis, 1) for axis in axes), tuple(strides[axis] for axis in axes)
+
+
+def to_layout(array: NDArray[Any], axes: str, layout: str) -> NDArray[Any]:
+    """View an array with these axes in `layout`. The axes that it lacks must have one element."""
+    kept = [axis for axis in axes if axis in layout]
+    array = array.squeeze(tuple(i for i, axis in enumerate(axes) if axis not in layout))
+    return array.transpose([kept.index(axis) for axis in layout])
+
+
+def resolve_image_layout(shape: tuple[int, ...], named: str | None, part: str) -> str:
+    """Check the layout that the caller named, or find the only one that fits the shape."""
+    if named is not None:
+        if len(named) != len(shape):
+            raise InvalidInputError(
+                f"`layout={named}` names {len(named)} axes, but `{part}` has shape {shape}. "
+                "Name one letter for each axis.",
+                code="invalid_layout",
+            )
+        return named
+    candidates = _IMAGE_CANDIDATES.get(len(shape))
+    if candidates is None:
+        raise InvalidInputError(
+            f"`{part}` has shape {shape}. An image has 2 to 4 axes; any other needs `layout`.",
+            code="invalid_layout",
+        )
+    fitting = [c for c in candidates if _channels(shape, c) <= _MAX_GUESSED_CHANNELS]
+    if len(fitting) != 1:
+        raise InvalidInputError(
+            f"`{part}` has shape {shape}, which does not tell where its channels are. "
+            f"Set `layout` to {' or '.join(candidates)}, or for a volume to one with a D.",
+            code="ambiguous_layout",
+        )
+    return fitting[0]
+
+
+def resolve_field_layout(
+    shape: tuple[int, ...],
+    image_size: tuple[int, ...] | None,
+    vector_axis: str | None,
+    part: str,
+    *,
+    allow_tie: bool = False,
+) -> str:
+    """Find a field's vector axis, which holds one value for each image axis, or a disparity.
+
+    Where it could be first or last and `vector_axis` does not say, the reading that has the
+    image's size wins, and then a whole vector beats a disparity. With no image, 2-D beats 3-D.
+    A tie is refused, unless `allow_tie` lets last win it.
+    """
+    ranks = (2, 3) if image_size is None else (len(image_size),)
+    fitting = [layout for rank in ranks for layout in _field_layouts(shape, rank, vector_axis)]
+    if not fitting:
+        rank = ranks[0]
+        sides = "×".join("DHW"[-rank:])
+        where = f" where `vector_axis={vector_axis}` says" if vector_axis else ""
+        raise InvalidInputError(
+            f"`{part}` has shape {shape}, which has no axis of {rank}-component vectors{where}. "
+            f"Send {sides}×{rank} or {rank}×{sides}, with or without a leading batch axis.",
+            code="invalid_field",
+        )
+
+    def merit(layout: str) -> tuple[bool, bool, bool]:
+        size = tuple(shape[layout.index(axis)] for axis in spatial_axes(layout))
+        return size == image_size, _channels(shape, layout) > 1, "D" not in layout
+
+    best = max(map(merit, fitting))
+    chosen = [layout for layout in fitting if merit(layout) == best]
+    # Both readings of a disparity that has the image's size are the same array.
+    if len(chosen) > 1 and best[:2] != (True, False) and not allow_tie:
+        raise InvalidInputError(
+            f"`{part}` has shape {shape}, which does not tell where its vectors are. "
+            "Set `vector_axis` to first or last.",
+            code="ambiguous_layout",
+        )
+    return chosen[0]
+
+
+def resolve_weight_layout(shape: tuple[int, ...], image_size: tuple[int, ...], part: str) -> str:
+    """Find the axes of one value for each pixel, with or without a batch and an axis of 1."""
+    space = "DHW"[-len(image_size) :]
+    for layout in (space, f"{space}C", f"N{space}", f"N{space}C", f"NC{space}"):
+        if len(layout) == len(shape) and _channels(shape, layout) == 1:
+            size = tuple(shape[layout.index(axis)] for axis in space)
+            if size == image_size:
+                return layout
+    raise InvalidInputError(
+        f"`{part}` has shape {shape}. Send one value for each pixel, in shape {image_size}.",
+        code="size_mismatch",
+    )
+
+
+def _field_layouts(shape: tuple[int, ...], rank: int, vector_axis: str | None) -> list[str]:
+    space = "DHW"[-rank:]
+    first = () if vector_axis == "last" else (f"C{space}", f"NC{space}")
+    last = () if vector_axis == "first" else (f"{space}C", f"N{space}C")
+    components = (1, 2) if rank == 2 else (3,)
+    return [
+        layout
+        for layout in (space, *last, *first)
+        if len(layout) == len(shape) and _channels(shape, layout) in components
+    ]
+
+
+def _channels(shape: tuple[int, ...], layout: str) -> int:
+    return shape[layout.index("C")] if "C" in layout else 1

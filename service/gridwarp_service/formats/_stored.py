@@ -1,0 +1,110 @@
+"""What a format's reader reports about a file, and how it refuses one."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp import GridwarpError, InvalidInputError, UnsupportedFormatError
+
+DEFLATE_MAX_RATIO = 1032
+
+
+@dataclass(frozen=True)
+class Picture:
+    """What a picture's file says about its pixels, beyond their values."""
+
+    alpha: bool = False
+    """Whether the last channel is opacity, not multiplied into the others."""
+    orientation: int = 1
+    """EXIF's number, 1 to 8, for the turn that sets the pixels upright."""
+    profile: bytes | None = None
+    """The ICC profile."""
+    png_colour: bytes = b""
+    """The whole chunks in which a PNG names its gamma and primaries."""
+    palette: bytes | None = None
+    """RGBA entries, where the values are indices and not colours."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array as a file holds it, known from the file's headers alone."""
+
+    format: str
+    dtype: np.dtype[Any]
+    """In this machine's byte order, whatever the file's."""
+    shape: tuple[int, ...]
+    decode: Callable[[memoryview], None]
+    """Writes the values, densely and in `order`, to a buffer of exactly `nbytes`."""
+    layout: str | None = None
+    """The axes' names, where the format fixes them."""
+    order: Literal["C", "F"] = "C"
+    offset: int | None = None
+    """Where the file already holds the very bytes that `decode` would write."""
+    picture: Picture | None = None
+    indices: "Stored | None" = None
+    """A palette picture's other reading: its indices, in place of its colours."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def load(self) -> NDArray[Any]:
+        """Decode into a new array."""
+        buffer = np.empty(self.nbytes, np.uint8)
+        self.decode(buffer.data)
+        return np.ndarray(self.shape, self.dtype, buffer.data, order=self.order)
+
+
+def filled_by(
+    fill: Callable[[NDArray[Any]], object],
+    format: str,
+    dtype: np.dtype[Any] | type[np.generic],
+    shape: tuple[int, ...],
+    layout: str | None = None,
+    picture: Picture | None = None,
+) -> Stored:
+    """Describe the array that `fill` writes when it is handed one of this dtype and shape."""
+
+    def decode(out: memoryview) -> None:
+        fill(np.ndarray(shape, dtype, out))
+
+    return Stored(format, np.dtype(dtype), shape, decode, layout, picture=picture)
+
+
+def picture_axes(height: int, width: int, channels: int) -> tuple[tuple[int, ...], str]:
+    """A picture's shape and layout; grey has no channel axis."""
+    return ((height, width), "HW") if channels == 1 else ((height, width, channels), "HWC")
+
+
+def damaged(part: str, format: str, fault: object) -> InvalidInputError:
+    """The refusal for a file that breaks its own format's rules."""
+    return InvalidInputError(
+        f"`{part}` is a damaged {format} file: {str(fault)[:200].rstrip('.')}. "
+        "Check that the whole file was sent, or write it again.",
+        code="damaged_file",
+    )
+
+
+def unsupported(part: str, what: str, cure: str) -> UnsupportedFormatError:
+    """The refusal for a sound file that cannot be used."""
+    return UnsupportedFormatError(f"`{part}` is {what}. {cure}.")
+
+
+def animated(part: str, format: str) -> UnsupportedFormatError:
+    return unsupported(part, f"an animated {format}", "Send each frame as an image of its own")
+
+
+@contextmanager
+def blaming_the_file(part: str, format: str) -> Iterator[None]:
+    """Refuse the file for whatever a library raises: on bad data, that can be almost anything."""
+    try:
+        yield
+    except GridwarpError:
+        raise
+    except Exception as error:
+        raise damaged(part, format, str(error) or "it cannot be read") from None

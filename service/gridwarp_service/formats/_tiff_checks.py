@@ -1,0 +1,75 @@
+"""Whether a TIFF is whole.
+
+tifffile makes the best of a damaged file: it drops tags and pages, and leaves strips blank.
+"""
+
+import math
+import struct
+from collections.abc import Sequence
+
+import tifffile
+from tifffile import COMPRESSION
+
+from gridwarp_service.formats._stored import DEFLATE_MAX_RATIO, damaged, unsupported
+
+_FIRST_PRIVATE_TAG = 32_768
+_VALUE_BYTES = {
+    kind: struct.calcsize(f"<{code}") for kind, code in tifffile.TIFF.DATA_FORMATS.items()
+}
+# The compressions that are read, each with the most that it can shrink its data by.
+_MAX_RATIOS: dict[int, int] = {
+    COMPRESSION.NONE: 1,
+    COMPRESSION.PACKBITS: 64,
+    COMPRESSION.ADOBE_DEFLATE: DEFLATE_MAX_RATIO,
+    COMPRESSION.DEFLATE: DEFLATE_MAX_RATIO,
+    COMPRESSION.JPEG: 2048,
+    COMPRESSION.LZW: 4096,
+    COMPRESSION.LZMA: 8192,
+    COMPRESSION.ZSTD: 32_768,
+    COMPRESSION.CCITTRLE: 32_768,
+    COMPRESSION.CCITTFAX3: 32_768,
+    COMPRESSION.CCITTFAX4: 32_768,
+}
+
+
+def check_directories(file: tifffile.TiffFile, data: memoryview, part: str) -> None:
+    """Follow the chain of pages to its end, and each standard tag to its values."""
+    form = file.tiff
+    (position,) = struct.unpack_from(form.offsetformat, data, form.offsetsize)
+    room = len(data)  # Directories do not overlap, so a chain that loops runs out of this.
+    while position:
+        start = end = position + form.tagnosize
+        if start <= len(data):
+            end += struct.unpack_from(form.tagnoformat, data, position)[0] * form.tagsize
+        room -= end + form.offsetsize - position
+        if end + form.offsetsize > len(data) or room < 0:
+            raise damaged(part, "TIFF", "its chain of pages breaks off")
+        for tag, kind, count, value in struct.iter_unpack(form.tagheaderformat, data[start:end]):
+            length = count * _VALUE_BYTES.get(kind, 0)
+            (at,) = struct.unpack(form.offsetformat, value)
+            if tag < _FIRST_PRIVATE_TAG and length > max(form.offsetsize, len(data) - at):
+                raise damaged(part, "TIFF", f"the values of its tag {tag} are missing")
+        (position,) = struct.unpack_from(form.offsetformat, data, end)
+
+
+def check_pixels(stacks: Sequence[tifffile.TiffPageSeries], data: memoryview, part: str) -> None:
+    """Refuse a file that lacks a strip or a tile, or is too short for what it promises."""
+    promised = 0
+    for stack in stacks:
+        key = stack.keyframe
+        if key.compression not in _MAX_RATIOS:
+            name = getattr(key.compression, "name", key.compression)
+            raise unsupported(
+                part,
+                f"a TIFF with the compression {name}",
+                "Send it uncompressed, or with Deflate or LZW",
+            )
+        samples = max(math.prod(map(int, stack.shape)), math.prod(map(int, key.chunks)))
+        promised += samples * max(1, int(key.bitspersample)) // (8 * _MAX_RATIOS[key.compression])
+        if promised > len(data):
+            raise damaged(part, "TIFF", f"it is too short to hold shape {stack.shape}")
+        for page in stack:
+            spans = list(zip(page.dataoffsets, page.databytecounts, strict=True)) if page else []
+            is_inside = all(at and 0 < length <= len(data) - at for at, length in spans)
+            if len(spans) < math.prod(key.chunked) or not is_inside:
+                raise damaged(part, "TIFF", "some of its pixels are missing")

@@ -1,0 +1,53 @@
+"""A front is a process that serves ports. This is the part of it that its transports share."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+
+from gridwarp import AuthenticationError
+from gridwarp_service.front.admission import Admission
+from gridwarp_service.front.heap import trim_when_idle
+from gridwarp_service.front.keys import Keys
+from gridwarp_service.front.pipeline import Pipeline
+from gridwarp_service.front.records import Caller, RequestRecord
+from gridwarp_service.hub.hub import Hub
+from gridwarp_service.settings import Settings
+
+
+class Front:
+    """A transport has each request authenticated, recorded, admitted and then answered."""
+
+    def __init__(self, settings: Settings, hub: Hub, keys: Keys) -> None:
+        self.settings = settings
+        self.hub = hub
+        self.keys = keys
+        self.arena = hub.arena
+        self.admission = Admission(settings, hub.arena)
+        self._codecs = ThreadPoolExecutor(settings.threads, thread_name_prefix="codec")
+        self.pipeline = Pipeline(settings, hub, self.admission, self._codecs)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Serve requests only within this block, and keep the hub running around it."""
+        trimming = asyncio.create_task(trim_when_idle(self.admission))
+        try:
+            yield
+        finally:
+            trimming.cancel()
+            self._codecs.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.hub.status.is_ready and not self.admission.is_draining
+
+    def authenticate(self, caller: Caller, route: str, authorization: str) -> None:
+        """Record and raise an `AuthenticationError`, unless the caller may come in."""
+        try:
+            self.keys.check(authorization)
+        except AuthenticationError:
+            with self.record(caller, route):
+                raise
+
+    def record(self, caller: Caller, route: str) -> RequestRecord:
+        return RequestRecord(caller, route, self.hub)

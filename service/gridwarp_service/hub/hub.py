@@ -1,0 +1,176 @@
+"""The hub, and the interface by which fronts use it."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from gridwarp.contract.ops import OPS
+from gridwarp_service.hub.devices import Devices, installed_versions
+from gridwarp_service.hub.metrics import Metrics, RequestSummary
+from gridwarp_service.hub.scheduler import Job, JobReport, Scheduler
+from gridwarp_service.hub.supervisor import Supervisor
+from gridwarp_service.memory.arena import Arena, Regions
+from gridwarp_service.memory.fields import FieldStore, LocalFieldStore
+from gridwarp_service.protocol import StartupError, WorkerConfig
+from gridwarp_service.settings import Settings
+
+logger = logging.getLogger("gridwarp")
+
+_LIMIT_NAME = r"^max_|^memory_|^drain_|_timeout_"
+
+
+class Status(NamedTuple):
+    """What a front needs to know of the workers."""
+
+    is_ready: bool
+    """Whether the devices have been checked, some worker serves, and the hub is staying."""
+    host_backend: str | None
+    """The backend of the worker that computes in the host's memory, if one does."""
+
+
+class Hub(Protocol):
+    """The hub as a front sees it, whether it is in the same process or in the parent."""
+
+    @property
+    def arena(self) -> Arena: ...
+
+    @property
+    def fields(self) -> FieldStore: ...
+
+    @property
+    def status(self) -> Status: ...
+
+    async def run(self, job: Job) -> JobReport:
+        """Return once a worker has written the job's outputs. It may be cancelled."""
+
+    def count(self, summary: RequestSummary) -> None:
+        """Add a request to the metrics."""
+
+    async def scrape(self, accept: str) -> tuple[bytes, str]:
+        """The metrics and their media type, for a scraper that sent this `Accept` header."""
+
+    async def describe(self) -> dict[str, Any]:
+        """Devices, backends, load, limits and versions."""
+
+
+@dataclass
+class FrontState:
+    pid: int | None
+    restarts: int = 0
+
+
+class LocalHub:
+    """The hub itself. With several `fronts`, each is a child process; see `server.fronts`."""
+
+    def __init__(self, settings: Settings, devices: Devices, fronts: int = 1) -> None:
+        self.settings = settings
+        self._devices = devices
+        sizes = settings.memory_bytes, settings.resident_bytes, settings.max_field_store_bytes
+        self.arena = Arena(Regions.within(*sizes, fronts))
+        self.fields = LocalFieldStore(self.arena)
+        self.scheduler = Scheduler(settings.max_batch_bytes)
+        self.supervisors = [
+            Supervisor(self._configure(device), settings, self.scheduler, self._follow_workers)
+            for device in devices.names
+        ]
+        self.fronts = [FrontState(os.getpid() if fronts == 1 else None) for _ in range(fronts)]
+        self.watchers: list[Callable[[], None]] = []
+        """Called when the status may have changed."""
+        self._is_leaving = False
+        self._metrics = Metrics(lambda: self._describe() | {"is_ready": self.status.is_ready})
+        self.scheduler.on_batch = self._metrics.batch_sizes.observe
+        self._versions = installed_versions()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Keep the workers alive for the length of the block. Jobs may queue while they start."""
+        try:
+            for supervisor in self.supervisors:
+                supervisor.start()
+            yield
+        finally:
+            await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors))
+            self.scheduler.close()
+
+    async def wait_until_started(self) -> None:
+        """Return once every device has had a worker, or has failed and can be spared.
+
+        Raises:
+            StartupError: A device that is needed failed, or all of them did.
+        """
+        starts = (supervisor.started() for supervisor in self.supervisors)
+        outcomes = await asyncio.gather(*starts, return_exceptions=not self._devices.needs_all)
+        failures = [outcome for outcome in outcomes if isinstance(outcome, StartupError)]
+        if failures and len(failures) == len(outcomes):
+            # Cards seldom all fail alike by chance, so the first one's cause speaks for them.
+            raise failures[0]
+        for failure in failures:
+            logger.error("%s Serving without it.", failure.detail)
+
+    def leave(self) -> None:
+        """Stop being ready. The workers go on, for the requests that were accepted."""
+        self._is_leaving = True
+        self._announce()
+
+    @property
+    def status(self) -> Status:
+        workers = self.supervisors
+        may_spare = not self._devices.needs_all
+        are_checked = all(w.report or (may_spare and w.has_given_up) for w in workers)
+        serves = are_checked and any(w.state == "ready" for w in workers)
+        host_backend = next((w.backend for w in workers if w.device == "cpu"), None)
+        return Status(serves and not self._is_leaving, host_backend)
+
+    async def run(self, job: Job) -> JobReport:
+        return await self.scheduler.run(job)
+
+    def count(self, summary: RequestSummary) -> None:
+        self._metrics.count(summary)
+
+    async def scrape(self, accept: str) -> tuple[bytes, str]:
+        return self._metrics.render(accept)
+
+    async def describe(self) -> dict[str, Any]:
+        return self._describe()
+
+    def _describe(self) -> dict[str, Any]:
+        limits = {name for name in Settings.model_fields if re.search(_LIMIT_NAME, name)}
+        return {
+            "ops": list(OPS),
+            "fronts": [vars(front).copy() for front in self.fronts],
+            "workers": [supervisor.describe() for supervisor in self.supervisors],
+            "no_gpu_reason": self._devices.no_gpu_reason,
+            "requests": self.arena.requests.total,
+            "queued_jobs": self.scheduler.queued,
+            "bytes_in_flight": self.arena.in_use,
+            "stored_fields": {"count": len(self.fields), "bytes": self.arena.in_field_store},
+            "limits": self.settings.model_dump(include=limits),
+            "versions": self._versions,
+        }
+
+    def _configure(self, device: str) -> WorkerConfig:
+        return WorkerConfig(
+            device,
+            self.settings.backend,
+            self.settings.threads,
+            self.arena.fd,
+            self.arena.regions.resident,
+            self.settings.max_field_device_bytes,
+            self.settings.memory_bytes,
+        )
+
+    def _follow_workers(self) -> None:
+        if all(supervisor.state == "failed" for supervisor in self.supervisors):
+            self.scheduler.close()
+        else:
+            self.scheduler.open()
+        self._announce()
+
+    def _announce(self) -> None:
+        for watcher in self.watchers:
+            watcher()

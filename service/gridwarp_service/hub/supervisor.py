@@ -1,0 +1,263 @@
+"""Keeps one worker process alive for a device, and feeds it batches."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import psutil
+
+from gridwarp_service.hub import children
+from gridwarp_service.hub.scheduler import JobReport, QueuedJob, Scheduler
+from gridwarp_service.hub.watchdog import wait_for_hang
+from gridwarp_service.protocol import (
+    Answer,
+    Ready,
+    StartupError,
+    UnusableDeviceError,
+    WorkerConfig,
+    pack,
+    receive_async,
+)
+from gridwarp_service.settings import Settings
+
+logger = logging.getLogger("gridwarp")
+
+State = Literal["starting", "ready", "failed"]
+
+_WORKER = "gridwarp_service.worker"
+_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 1.0, 30.0
+_LONGEST_START_SECONDS = 900
+
+
+@dataclass
+class _Lane:
+    """A connection to the worker, which carries one batch at a time."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    batch: list[QueuedJob] = field(default_factory=list)
+    asked_at: float | None = None
+
+    async def ask(self, message: object) -> Any:
+        self.asked_at = time.monotonic()
+        self.writer.write(pack(message))
+        answer = await receive_async(self.reader)
+        self.asked_at = None
+        return answer
+
+
+class Supervisor:
+    """Runs a worker, and replaces it when it dies or hangs."""
+
+    def __init__(
+        self,
+        config: WorkerConfig,
+        limits: Settings,
+        scheduler: Scheduler,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.device = config.device
+        self.state: State = "starting"
+        self.report: Ready | None = None
+        self._pid: int | None = None
+        self.restarts = 0
+        self._gpu_bytes: int | None = None
+        self._has_served = False
+        self._limits = limits
+        self._config = config
+        self._scheduler = scheduler
+        self._on_change = on_change
+        self._lanes: list[_Lane] = []
+        self._task: asyncio.Task[None] | None = None
+        self._first_outcome = asyncio.Event()
+        self._fallback_reason: str | None = None
+        self._failure: StartupError | None = None
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._supervise())
+
+    async def started(self) -> None:
+        """Return once the first worker is ready, or raise the `StartupError` that ended it."""
+        await self._first_outcome.wait()
+        if self._failure and self.has_given_up:
+            raise self._failure
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self._task
+
+    @property
+    def has_given_up(self) -> bool:
+        """A device that never worked is not tried again, since waiting will not mend it."""
+        return self.state == "failed" and self.report is None
+
+    @property
+    def backend(self) -> str:
+        """The backend that the worker has, or is expected to get."""
+        if self.report:
+            return self.report.backend
+        suited = "cpu" if self.device == "cpu" else "triton"
+        return suited if self._config.backend == "auto" else self._config.backend
+
+    @property
+    def device_bytes(self) -> int | None:
+        """What the worker holds: on a GPU as of its last batch, and on the CPU now."""
+        if self.device == "cpu" and self._pid:
+            with contextlib.suppress(psutil.Error):
+                return psutil.Process(self._pid).memory_info().rss
+        return self._gpu_bytes
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": self.device,
+            "state": self.state,
+            **(self.report._asdict() if self.report else dict.fromkeys(Ready._fields)),
+            "fallback_reason": self._fallback_reason,
+            "failure_reason": self._failure and self._failure.detail,
+            "pid": self._pid,
+            "restarts": self.restarts,
+            "running_jobs": len(self._running()),
+            "device_memory_bytes": self.device_bytes,
+        }
+
+    async def _supervise(self) -> None:
+        backoff = 0.0
+        while True:
+            self._has_served = False
+            try:
+                await self._run_one_worker()
+            except StartupError as error:
+                may_fall_back = self.report is None and self._config.backend == "auto"
+                if may_fall_back and not isinstance(error, UnusableDeviceError):
+                    self._fall_back(error.detail)
+                    continue
+                self._failure = error
+                self._enter("failed")
+                if self.has_given_up:
+                    return
+                logger.error("%s", error.detail)
+            # Only workers that achieve nothing are replaced ever more slowly.
+            longer = min(max(2 * backoff, _FIRST_BACKOFF_SECONDS), _LONGEST_BACKOFF_SECONDS)
+            if backoff := 0 if self._has_served else longer:
+                logger.warning("The next worker on %s starts in %g s.", self.device, backoff)
+                await asyncio.sleep(backoff)
+            self.restarts += 1
+
+    def _fall_back(self, reason: str) -> None:
+        # The next try is a new process, since a bad kernel may have crashed or poisoned this one.
+        logger.warning("%s Trying the reference backend.", reason)
+        self._fallback_reason = reason
+        self._config = self._config._replace(backend="reference")
+        self._on_change()
+
+    async def _run_one_worker(self) -> None:
+        async with self._spawn() as process:
+            with self._watched(process, _LONGEST_START_SECONDS):
+                self.report = await self._handshake(process)
+            self._failure = None
+            logger.info("Worker on %s runs the %s backend.", self.device, self.backend)
+            self._enter("ready")
+            with self._watched(process, self._batch_seconds):
+                await self._feed_until_exit(process)
+            self._enter("starting")
+            lost = ", ".join(queued.job.request_id for queued in self._running()) or "none"
+        message = "Worker on %s died (status %s). Replacing it. Its requests: %s."
+        logger.error(message, self.device, process.returncode, lost)
+
+    @property
+    def _batch_seconds(self) -> float:
+        # The reference backend is slow by design, so it gets as long as anyone would wait.
+        patience = self._limits.request_timeout_seconds if self.backend == "reference" else 0
+        return max(self._limits.batch_timeout_seconds, patience)
+
+    @contextlib.contextmanager
+    def _watched(self, process: asyncio.subprocess.Process, seconds: float) -> Iterator[None]:
+        """Kill the worker if it hangs during the block. From there on it is like any death."""
+
+        def busy_since() -> float | None:
+            return min((lane.asked_at for lane in self._lanes if lane.asked_at), default=None)
+
+        async def watch() -> None:
+            stall = self._limits.stall_timeout_seconds
+            fault = await wait_for_hang(process.pid, busy_since, stall, seconds)
+            logger.error("Worker on %s %s. Killing it.", self.device, fault)
+            if self.state == "ready":  # A process that is stuck in a driver may be slow to die.
+                self._enter("starting")
+            await children.kill(process)
+
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        finally:
+            watcher.cancel()
+
+    @contextlib.asynccontextmanager
+    async def _spawn(self) -> AsyncIterator[asyncio.subprocess.Process]:
+        async with contextlib.AsyncExitStack() as cleanup:
+            cleanup.callback(self._close_lanes)
+            with contextlib.ExitStack() as far_ends:
+                fds = []
+                # On a GPU, one lane's copies overlap the other's kernels.
+                for _ in range(1 if self.device == "cpu" else 2):
+                    near, far = socket.socketpair()
+                    fds.append(far_ends.enter_context(far).fileno())
+                    self._lanes.append(_Lane(*await asyncio.open_connection(sock=near)))
+                process = await children.start(_WORKER, fds, [self._config.arena_fd])
+            # This runs before the lanes close: only a dead worker has surely stopped writing.
+            cleanup.push_async_callback(children.kill, process)
+            self._pid = process.pid
+            yield process
+
+    async def _handshake(self, process: asyncio.subprocess.Process) -> Ready:
+        try:
+            answer: Ready | StartupError = await self._lanes[0].ask(self._config)
+        except (EOFError, ConnectionError):
+            detail = f"The worker for {self.device} died starting (status {await process.wait()})."
+            raise StartupError(detail) from None
+        if isinstance(answer, StartupError):
+            raise answer
+        return answer
+
+    async def _feed_until_exit(self, process: asyncio.subprocess.Process) -> None:
+        async with asyncio.TaskGroup() as group:
+            feeders = [group.create_task(self._feed(lane)) for lane in self._lanes]
+            await process.wait()
+            for feeder in feeders:
+                feeder.cancel()
+
+    async def _feed(self, lane: _Lane) -> None:
+        with contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                lane.batch = await self._scheduler.next_batch(self._running)
+                await self._run_batch(lane)
+                lane.batch = []
+
+    async def _run_batch(self, lane: _Lane) -> None:
+        began = time.perf_counter()
+        answer: Answer = await lane.ask([queued.job.tasks for queued in lane.batch])
+        seconds = time.perf_counter() - began
+        self._has_served, self._gpu_bytes = True, answer.device_bytes
+        for queued, outcome in zip(lane.batch, answer.outcomes, strict=True):
+            queued.settle(outcome.error or JobReport(self.backend, outcome.batch_size, seconds))
+
+    def _running(self) -> list[QueuedJob]:
+        return [queued for lane in self._lanes for queued in lane.batch]
+
+    def _close_lanes(self) -> None:
+        for lane in self._lanes:
+            lane.writer.close()
+            self._scheduler.retry(lane.batch)
+            lane.batch = []
+        self._lanes, self._pid, self._gpu_bytes = [], None, None
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        self._first_outcome.set()
+        self._on_change()

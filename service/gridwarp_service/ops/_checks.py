@@ -1,0 +1,67 @@
+"""Checks that several ops make on how their parts and options fit together."""
+
+from gridwarp import InvalidInputError
+from gridwarp.contract.options import FlowOptions, PaddedOptions, ResizeOptions, TransformOptions
+from gridwarp_service.formats import Input, check_orientation
+
+
+def check_flow(options: FlowOptions, image: Input, flow: Input) -> None:
+    if flow.size != image.size and options.flow_resize is None:
+        check_orientation(image, flow, options)
+        raise size_mismatch(
+            flow,
+            image,
+            "Send a flow of the image's size, or set `flow_resize` to scale (its vectors count "
+            "its own pixels) or keep (they count the image's)",
+        )
+    if options.disparity is None:
+        check_vectors(flow, "Set `disparity` to left or right if it is a disparity")
+    elif flow.channels != 1:
+        raise InvalidInputError(
+            f"`disparity` is for one-channel fields; `{flow.part}` holds vectors. Leave it out.",
+            code="invalid_option",
+        )
+
+
+def check_padding(options: PaddedOptions, image: Input) -> None:
+    if len(options.padding) not in (1, len(image.size)):
+        cure = "Give one value, or one for each axis"
+        raise wrong_axes(f"`padding` has {len(options.padding)} values", image, cure)
+    if len(options.fill) not in (1, image.channels):
+        raise InvalidInputError(
+            f"`fill` has {len(options.fill)} values, but `{image.part}` has {image.channels} "
+            "channels. Give one value, or one for each channel.",
+            code="invalid_option",
+        )
+
+
+def check_vectors(field: Input, cure: str = "Send one component for each axis") -> None:
+    if field.channels != len(field.size):
+        detail = f"`{field.part}` has one value for each pixel, not a vector. {cure}."
+        raise InvalidInputError(detail, code="invalid_field")
+
+
+def given_sides(options: TransformOptions | ResizeOptions, image: Input) -> tuple[int | None, ...]:
+    if options.depth and len(image.size) == 2:
+        raise wrong_axes("`depth` is for volumes", image, "Leave it out")
+    return (options.depth, options.height, options.width)[-len(image.size) :]
+
+
+def wrong_axes(fault: str, image: Input, cure: str) -> InvalidInputError:
+    """The refusal of an option that suits another number of axes than the image has."""
+    kind = "a volume" if len(image.size) == 3 else "2-D (a volume names its `layout`)"
+    detail = f"{fault}, but `{image.part}` is {kind}. {cure}."
+    return InvalidInputError(detail, code="invalid_option")
+
+
+def size_mismatch(field: Input, image: Input, cure: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"`{field.part}` is {spell_size(field.size)} but `{image.part}` is "
+        f"{spell_size(image.size)}. {cure}.",
+        code="size_mismatch",
+    )
+
+
+def spell_size(size: tuple[int, ...]) -> str:
+    """Width first, as people say it."""
+    return "×".join(map(str, reversed(size)))

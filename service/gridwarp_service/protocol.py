@@ -1,0 +1,134 @@
+"""What the hub and its workers say to each other. Pixels are not part of it.
+
+    hub → worker   WorkerConfig, once, on the first lane
+    worker → hub   Ready, or the StartupError that it then exits with
+    hub → worker   a batch: one list of Tasks for each job    ┐ in turn,
+    worker → hub   an Answer                                  ┘ on every lane
+
+A lane is a private socket between parent and child, which is why pickle is safe here. Fronts
+in processes of their own use the same framing. Any child ends when its stdin closes.
+"""
+
+import asyncio
+import ctypes
+import os
+import pickle
+import signal
+import struct
+import sys
+import threading
+from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar
+
+from gridwarp import GridwarpError, ServerError
+
+Backend = Literal["auto", "triton", "cpu", "reference"]
+_T = TypeVar("_T")
+_LENGTH = struct.Struct("<Q")
+_PR_SET_PDEATHSIG = 1
+
+
+class StartupError(ServerError):
+    """The service cannot start. Its detail is one line for the operator."""
+
+    code = "startup_failed"
+
+
+class UnusableDeviceError(StartupError):
+    """No backend could run on a device."""
+
+
+class ArrayRef(NamedTuple):
+    """Where a dense array lies in the arena. The offset counts bytes, and the strides elements."""
+
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    field_id: str | None = None
+    """Set for a stored field. Equal ids mean equal values, so a worker may keep its copy."""
+
+
+class Task(NamedTuple):
+    """One call of a function of the kernel library."""
+
+    kernel: str
+    inputs: tuple[ArrayRef, ...]
+    options: dict[str, Any]
+    outputs: dict[str, ArrayRef]
+    """`out` and perhaps `mask`; in a backward task, the inputs' gradients in order."""
+    grad: ArrayRef | None = None
+    """The gradient of the call's result, which makes this a backward task."""
+
+
+class WorkerConfig(NamedTuple):
+    device: str
+    backend: Backend
+    threads: int
+    arena_fd: int
+    resident_bytes: int
+    field_bytes: int
+    """How much of a GPU's memory may hold stored fields."""
+    heap_bytes: int
+    """How much a worker on the CPU may allocate for its jobs."""
+
+
+class Ready(NamedTuple):
+    """The worker has passed its start-up check."""
+
+    backend: Backend
+    device_name: str
+
+
+class Outcome(NamedTuple):
+    """How one job of a batch ended."""
+
+    batch_size: int
+    error: GridwarpError | None = None
+
+
+class Answer(NamedTuple):
+    outcomes: list[Outcome]
+    """One for each job."""
+    device_bytes: int | None
+    """The GPU memory that the worker holds after the batch."""
+
+
+def unless_error(answer: _T | GridwarpError) -> _T:
+    """An answer that is an error is raised."""
+    if isinstance(answer, GridwarpError):
+        # Raising the answer itself would tie its holder's frame, and its memory, into a cycle.
+        raise type(answer)(answer.detail, code=answer.code, status=answer.status)
+    return answer
+
+
+def pack(message: object) -> bytes:
+    """Frame a message for `receive` or `receive_async`."""
+    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(payload)) + payload
+
+
+def receive(stream: BinaryIO) -> Any:
+    """Read one message, or raise `EOFError` if the other side is gone."""
+    header = stream.read(_LENGTH.size)
+    if len(header) < _LENGTH.size:
+        raise EOFError
+    return pickle.loads(stream.read(*_LENGTH.unpack(header)))
+
+
+async def receive_async(stream: asyncio.StreamReader) -> Any:
+    """Read one message, or raise `EOFError` if the other side is gone."""
+    header = await stream.readexactly(_LENGTH.size)
+    return pickle.loads(await stream.readexactly(*_LENGTH.unpack(header)))
+
+
+def follow_parent() -> None:
+    """Called in a child: end when the parent does, however it ends."""
+    threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
+    if sys.platform == "linux":  # This also reaches a process that is stopped, or holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def _exit_when_stdin_closes() -> None:
+    # The parent never writes to this pipe, and the system closes it however the parent ends.
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)

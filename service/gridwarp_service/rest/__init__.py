@@ -1,0 +1,1 @@
+"""The REST transport: forms in, and files with headers out."""

@@ -1,0 +1,143 @@
+"""The routes, and errors as problem replies."""
+
+import re
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from importlib import metadata
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from gridwarp import AuthenticationError, GridwarpError, RequestError, ServerError, UnavailableError
+from gridwarp.contract.errors import PROBLEM_MEDIA_TYPE
+from gridwarp.contract.ops import ALL_OPS, Op
+from gridwarp_service.front.front import Front
+from gridwarp_service.front.pipeline import Copies
+from gridwarp_service.front.records import Caller, choose_request_id
+from gridwarp_service.rest import openapi
+from gridwarp_service.rest.disconnects import while_connected
+from gridwarp_service.rest.form import read_call
+from gridwarp_service.rest.playground import mount_playground
+from gridwarp_service.rest.replies import ZIP_COPIES, to_response
+
+_TAGS = {"image": "ops", "gradients": "gradients"}
+
+
+def create_app(front: Front) -> FastAPI:
+    """Build the ASGI app over a front, which the caller keeps running."""
+    app = FastAPI(
+        title="gridwarp",
+        summary="Warp and resize images.",
+        version=metadata.version("gridwarp"),
+        redoc_url=None,
+        docs_url=None,
+        exception_handlers={
+            GridwarpError: _problem,
+            HTTPException: _routing_problem,
+            Exception: _unexpected_problem,
+        },
+    )
+    for op in ALL_OPS:
+        _add_route(app, front, op)
+
+    @app.get("/healthz", tags=["status"])
+    async def healthz() -> dict[str, str]:
+        """Answers for as long as the server's process does."""
+        return {"status": "alive"}
+
+    @app.get("/readyz", tags=["status"], responses={503: openapi.problem("No worker is ready.")})
+    async def readyz() -> dict[str, str]:
+        """Answers 200 while a worker that passed its start-up check is serving."""
+        if not front.is_ready:
+            raise UnavailableError("No worker is ready yet. Try again shortly.", code="not_ready")
+        return {"status": "ready"}
+
+    @app.get("/metrics", tags=["status"], response_class=PlainTextResponse)
+    async def metrics(request: Request) -> Response:
+        """Requests, times, load and workers, for Prometheus."""
+        page, media_type = await front.hub.scrape(request.headers.get("accept", ""))
+        return Response(page, media_type=media_type)
+
+    keyed = openapi.behind_key({}, is_required=front.keys.are_required)
+
+    @app.get("/v1/info", tags=["status"], **keyed)
+    async def info(request: Request) -> dict[str, Any]:
+        """Devices, backends, load, limits and versions."""
+        _authenticate(front, request, "info")
+        return await front.hub.describe()
+
+    mount_playground(app)
+    return app
+
+
+class _PlainRoute(APIRoute):
+    """Calls its endpoint directly: it reads its own body, so FastAPI has nothing to resolve."""
+
+    def get_route_handler(self) -> Callable[..., Any]:
+        return self.endpoint
+
+
+def _add_route(app: FastAPI, front: Front, op: Op) -> None:
+    async def endpoint(request: Request) -> Response:
+        caller = _authenticate(front, request, op.route)
+        with front.record(caller, op.route) as record, front.admission.admit():
+            async with front.admission.uploading():
+                call = await read_call(request, op, front.arena, front.settings)
+            copies = Copies(reply=ZIP_COPIES if len(call.parts.get("image", ())) > 1 else 0)
+            reply = await while_connected(request, front.pipeline.answer(call, copies))
+            record.note(reply)
+            response = await to_response(reply, front.arena.budget)
+        response.headers["X-Request-Id"] = caller.request_id
+        return response
+
+    app.router.add_api_route(
+        f"/v1/{op.route}",
+        endpoint,
+        methods=["POST"],
+        tags=[_TAGS.get(op.gives, "fields")],
+        summary=op.summary,
+        description=op.description,
+        operation_id=re.sub(r"\W", "_", op.route),
+        response_class=Response,
+        route_class_override=_PlainRoute,
+        **openapi.behind_key(openapi.describe(op), is_required=front.keys.are_required),
+    )
+
+
+def _authenticate(front: Front, request: Request, route: str) -> Caller:
+    caller = Caller("rest", _request_id(request), request.client.host if request.client else None)
+    front.authenticate(caller, route, request.headers.get("authorization", ""))
+    return caller
+
+
+def _request_id(request: Request) -> str:
+    """Chosen once, so that an error's reply and its line in the log agree."""
+    if "gridwarp.request_id" not in (scope := request.scope):
+        scope["gridwarp.request_id"] = choose_request_id(request.headers.get("x-request-id", ""))
+    return str(scope["gridwarp.request_id"])
+
+
+async def _problem(
+    request: Request, error: GridwarpError, extra_headers: Mapping[str, str] | None = None
+) -> Response:
+    headers = {"X-Request-Id": _request_id(request), **(extra_headers or {})}
+    if isinstance(error, UnavailableError):
+        headers["Retry-After"] = "1"
+    elif isinstance(error, AuthenticationError):
+        headers["WWW-Authenticate"] = "Bearer"
+    return JSONResponse(error.to_problem(), error.status, headers, PROBLEM_MEDIA_TYPE)
+
+
+async def _routing_problem(request: Request, error: HTTPException) -> Response:
+    status = HTTPStatus(error.status_code)
+    detail = f"There is no route {request.method} {request.scope['path']}. /docs lists the routes."
+    problem = RequestError(detail, code=status.name.lower(), status=status.value)
+    return await _problem(request, problem, error.headers)
+
+
+async def _unexpected_problem(request: Request, error: Exception) -> Response:
+    # Starlette raises the error again once this reply is sent, and uvicorn logs it.
+    return await _problem(request, ServerError("The server failed. Its log has the cause."))

@@ -1,0 +1,97 @@
+"""Each op and its gradients, held against a server that runs the reference backend in fp64."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp import Client, GridwarpError
+from gridwarp_service.server.doctor.report import Check
+
+_Arrays = Mapping[str, NDArray[Any]]
+
+# Odd, so that partial blocks run.
+_HEIGHT, _WIDTH = 19, 45
+# fp32 coordinates, and sums of a few dozen values near 1; docs/numerics.md has the parts.
+_FP32_ERROR = 2e-5
+_FP16_ERROR = 2**-10
+
+
+class _Case(NamedTuple):
+    name: str
+    call: Callable[..., _Arrays]
+    """Takes a client, and options that override the case's own."""
+    tolerance: float
+    """For a float result of values above 1, a share of the largest."""
+
+
+def run_checks(clients: Mapping[str, Client], oracle: Client) -> Iterator[Check]:
+    """`clients` has one for each transport."""
+    for case in _cases():
+        expected = case.call(oracle, precision="fp64")
+        for transport, client in clients.items():
+            try:
+                failure = _compare(case.call(client), expected, case.tolerance)
+            except GridwarpError as error:
+                failure = f"failed: {error.detail}"
+            yield Check(name=case.name, transport=transport, failure=failure)
+
+
+def _compare(actual: _Arrays, expected: _Arrays, tolerance: float) -> str | None:
+    for name, values in expected.items():
+        if actual[name].shape != values.shape:
+            return f"differs from the reference in shape: {actual[name].shape}, not {values.shape}."
+        scale = max(1, np.abs(values).max()) if actual[name].dtype.kind == "f" else 1
+        error = np.abs(actual[name] - values).max()
+        if not error <= tolerance * scale:  # NaN must fail too.
+            return f"differs from the reference by {error:.3g}."
+    return None
+
+
+def _cases() -> Iterator[_Case]:
+    random = np.random.default_rng(0)
+
+    def uniform(*shape: int, low: float = 0, high: float = 1) -> NDArray[np.float32]:
+        return random.uniform(low, high, shape).astype(np.float32)
+
+    image, flow = uniform(_HEIGHT, _WIDTH, 3), uniform(_HEIGHT, _WIDTH, 2, low=-4, high=4)
+    size: dict[str, Any] = {"height": 8, "width": 21}
+    ops: dict[str, tuple[list[Any], dict[str, Any]]] = {
+        "warp": ([flow], {}),
+        "remap": ([3 * flow + 9], {}),
+        "grid_sample": ([flow / 3.7], {}),
+        "transform": ([[[0.91, 0.23, 1.53], [-0.19, 0.87, 2.57]]], {}),
+        "resize": ([], size),
+        "splat": ([flow], {"reduce": "sum"}),
+    }
+    for op, (fields, options) in ops.items():
+        inputs = (image, *fields)
+        grad = uniform(*size.values(), 3) if op == "resize" else uniform(*image.shape)
+        yield _Case(op, partial(_forward, op, inputs, **options), _FP32_ERROR)
+        backward = partial(_backward, op, inputs, grad=grad, **options)
+        yield _Case(f"{op}'s gradients", backward, _FP32_ERROR)
+
+    octets = (255 * image).astype(np.uint8)
+    volume = uniform(5, 6, 7, 2), uniform(5, 6, 7, 3, low=-2, high=2)
+    shrink = (image, [[0.41, 0.1, 0.2], [0, 0.37, 0.3]])
+    yield _Case("uint8 warp by a stored flow", partial(_warp_stored, octets, flow), 1)
+    yield _Case("uint8 resize", partial(_forward, "resize", (octets,), **size), 2)
+    half = partial(_forward, "warp", (image, flow), precision="fp16")
+    yield _Case("fp16 warp", half, _FP16_ERROR)
+    yield _Case("3-D warp", partial(_forward, "warp", volume, layout="DHWC"), _FP32_ERROR)
+    antialiased = partial(_forward, "transform", shrink, antialias=True)
+    yield _Case("antialiased transform", antialiased, _FP32_ERROR)
+
+
+def _forward(op: str, inputs: tuple[Any, ...], client: Client, **options: Any) -> _Arrays:
+    return {"image": getattr(client, op)(*inputs, **options).numpy()}
+
+
+def _backward(op: Any, inputs: tuple[Any, ...], client: Client, **options: Any) -> _Arrays:
+    return client.backward(op, *inputs, **options)
+
+
+def _warp_stored(image: Any, flow: Any, client: Client, **options: Any) -> _Arrays:
+    return _forward("warp", (image, client.store_field(flow)), client, **options)

@@ -1,0 +1,93 @@
+"""A front's end of its link: the hub, from another process."""
+
+import asyncio
+import contextlib
+import itertools
+import weakref
+from typing import Any
+
+import numpy as np
+
+from gridwarp_service.hub.hub import Status
+from gridwarp_service.hub.metrics import RequestSummary
+from gridwarp_service.hub.scheduler import Job, JobReport
+from gridwarp_service.memory.arena import Arena
+from gridwarp_service.memory.fields import Field
+from gridwarp_service.protocol import pack, receive_async, unless_error
+from gridwarp_service.server.fronts import messages
+
+
+class RemoteHub:
+    """A `Hub`, and its `FieldStore`. Answers arrive only while `listen` runs."""
+
+    def __init__(self, writer: asyncio.StreamWriter, arena: Arena, status: Status) -> None:
+        self.arena = arena
+        self.status = status
+        self.fields = self
+        self._writer = writer
+        self._loop = asyncio.get_running_loop()
+        self._numbers = itertools.count()
+        # Beside each future, the memory that must stay out of reuse until the hub has answered.
+        self._open: dict[int, tuple[asyncio.Future[Any], object]] = {}
+
+    async def listen(self, reader: asyncio.StreamReader) -> None:
+        with contextlib.suppress(EOFError, ConnectionError):  # This process ends with the hub's.
+            while True:
+                self._take(*await receive_async(reader))
+
+    async def run(self, job: Job) -> JobReport:
+        number, message = next(self._numbers), messages.Run(job.tasks, job.nbytes, job.request_id)
+        try:
+            report: JobReport = unless_error(await self._ask(number, message, holding=job))
+        except asyncio.CancelledError:
+            self._tell(number, messages.Withdraw())
+            raise
+        return report
+
+    def count(self, summary: RequestSummary) -> None:
+        self._tell(next(self._numbers), summary)
+
+    async def scrape(self, accept: str) -> tuple[bytes, str]:
+        answer = await self._ask(next(self._numbers), messages.Scrape(accept))
+        page: tuple[bytes, str] = unless_error(answer)
+        return page
+
+    async def describe(self) -> dict[str, Any]:
+        return dict(unless_error(await self._ask(next(self._numbers), messages.Describe())))
+
+    def find(self, id: str) -> Field | None:
+        number = next(self._numbers)
+        if (found := self._ask_from_thread(number, messages.BorrowField(id))) is None:
+            return None
+        span, header = found
+        values = self.arena.at(span)
+        weakref.finalize(values, self._return_field, number).atexit = False
+        return Field(values, header)
+
+    def put(self, id: str, decoded: memoryview, header: Any) -> None:
+        span = self.arena.span_of(np.frombuffer(decoded, np.uint8))
+        self._ask_from_thread(next(self._numbers), messages.PutField(id, span, header))
+
+    def _return_field(self, number: int) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed, and the link with it.
+            self._loop.call_soon_threadsafe(self._tell, number, messages.ReturnField())
+
+    def _tell(self, number: int, message: messages.Message) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(pack((number, message)))
+
+    async def _ask(self, number: int, message: messages.Message, holding: object = None) -> Any:
+        answer = self._loop.create_future()
+        self._open[number] = answer, holding
+        self._tell(number, message)
+        return await answer
+
+    def _ask_from_thread(self, number: int, message: messages.Message) -> Any:
+        asking = asyncio.run_coroutine_threadsafe(self._ask(number, message), self._loop)
+        return unless_error(asking.result())
+
+    def _take(self, number: int | None, answer: Any) -> None:
+        if number is None:
+            self.status = answer
+        elif not (future := self._open.pop(number)[0]).done():
+            future.set_result(answer)

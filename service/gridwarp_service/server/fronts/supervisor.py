@@ -1,0 +1,144 @@
+"""Keeps a process alive for each front, and stops them all together."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator
+
+from gridwarp_service.front.keys import Keys
+from gridwarp_service.hub import children
+from gridwarp_service.hub.hub import LocalHub
+from gridwarp_service.protocol import StartupError, pack, receive_async, unless_error
+from gridwarp_service.server import listeners
+from gridwarp_service.server.fronts.link import FrontLink
+from gridwarp_service.server.fronts.messages import FrontConfig
+from gridwarp_service.server.transports import FAREWELL_SECONDS
+
+logger = logging.getLogger("gridwarp")
+
+_RETRY_SECONDS = 5
+
+
+class FrontSupervisor:
+    """The fronts of a hub, and the ports that they share.
+
+    Their REST listeners stay open here, so connections that come while one is being replaced wait
+    for the next. gRPC opens its own, and meanwhile its connections go to the others.
+    """
+
+    def __init__(self, hub: LocalHub, keys: Keys) -> None:
+        self._hub = hub
+        self._keys = keys
+        settings = hub.settings
+        self.host, self.port = listeners.find_free(settings.host, settings.port, "port")
+        self._listeners = [
+            listeners.listen(self.host, self.port, "port", shared=True) for _ in hub.fronts
+        ]
+        _, self.grpc_port = listeners.find_free(self.host, settings.grpc_port, "grpc_port")
+        self._reservation = listeners.reserve(self.host, self.grpc_port)
+        self._processes: set[asyncio.subprocess.Process] = set()
+        self._supervising: list[asyncio.Task[None]] = []
+        self._stopping = asyncio.Event()
+
+    def close(self) -> None:
+        for each in (*self._listeners, self._reservation):
+            each.close()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Enter once every front listens, or raise a `StartupError`. Leaving kills any left."""
+        starts = [asyncio.get_running_loop().create_future() for _ in self._listeners]
+        self._supervising = [
+            asyncio.create_task(self._supervise(*each)) for each in enumerate(starts)
+        ]
+        try:
+            for start in starts:
+                unless_error(await start)
+            yield
+        finally:
+            for task in self._supervising:
+                task.cancel()
+            await asyncio.wait(self._supervising)
+
+    def stop(self, number: int = signal.SIGTERM) -> None:
+        """Have each front drain and exit."""
+        self._stopping.set()
+        self._hub.leave()
+        self.close()
+        for process in self._processes:
+            with contextlib.suppress(ProcessLookupError):
+                process.send_signal(number)
+
+    async def wait_until_stopped(self) -> None:
+        await self._stopping.wait()
+        patience = self._hub.settings.drain_seconds + 2 * FAREWELL_SECONDS
+        await asyncio.wait(self._supervising, timeout=patience)
+
+    async def _supervise(self, front: int, start: "asyncio.Future[StartupError | None]") -> None:
+        while not self._stopping.is_set():
+            try:
+                await self._run_one(front, start)
+            except StartupError as error:
+                if self._stopping.is_set():
+                    break
+                if not start.done():  # It never worked, so waiting will not mend it.
+                    start.set_result(error)
+                    return
+                logger.error("%s The next try is in %d s.", error.detail, _RETRY_SECONDS)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), _RETRY_SECONDS)
+            self._hub.fronts[front].restarts += 1
+        if not start.done():
+            start.set_result(None)
+
+    async def _run_one(self, front: int, start: "asyncio.Future[StartupError | None]") -> None:
+        hub, listener_fd = self._hub, self._listeners[front].fileno()
+        config = FrontConfig(
+            front,
+            hub.settings,
+            self._keys,
+            hub.arena.regions,
+            hub.arena.fd,
+            listener_fd,
+            self.grpc_port,
+            hub.status,
+        )
+        async with self._spawn(config) as (process, reader, writer):
+            writer.write(pack(config))
+            try:
+                unless_error(await receive_async(reader))
+            except (EOFError, ConnectionError):
+                detail = f"Front {front} died starting (status {await process.wait()})."
+                raise StartupError(detail) from None
+            if not start.done():
+                start.set_result(None)
+            await FrontLink(hub, writer).serve(reader)
+        hub.arena.clear(front)
+        if not self._stopping.is_set():
+            logger.error("Front %d died (status %s). Replacing it.", front, process.returncode)
+
+    @contextlib.asynccontextmanager
+    async def _spawn(
+        self, config: FrontConfig
+    ) -> AsyncIterator[
+        tuple[asyncio.subprocess.Process, asyncio.StreamReader, asyncio.StreamWriter]
+    ]:
+        state = self._hub.fronts[config.front]
+        async with contextlib.AsyncExitStack() as cleanup:
+            near, far = socket.socketpair()
+            cleanup.enter_context(near)
+            with far:
+                inherited = [config.arena_fd, config.listener_fd]
+                process = await children.start(f"{__package__}", [far.fileno()], inherited)
+            cleanup.push_async_callback(children.kill, process)
+            self._processes.add(process)
+            cleanup.callback(self._processes.remove, process)
+            state.pid = process.pid
+            cleanup.callback(setattr, state, "pid", None)
+            if self._stopping.is_set():  # The others were told while this one was being started.
+                process.terminate()
+            reader, writer = await asyncio.open_connection(sock=near)
+            cleanup.callback(writer.close)
+            yield process, reader, writer

@@ -1,0 +1,70 @@
+"""REST and gRPC over one front, on one event loop."""
+
+import asyncio
+import contextlib
+import math
+import socket
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
+
+import uvicorn
+import uvloop
+
+from gridwarp_service.front.front import Front
+from gridwarp_service.grpc.server import GrpcServer
+from gridwarp_service.rest.app import create_app
+from gridwarp_service.rest.connection import UploadProtocol
+from gridwarp_service.server.listeners import address
+from gridwarp_service.server.tls import Tls
+
+FAREWELL_SECONDS = 2
+"""Once the drain's time is up, its refusals still have to reach their clients."""
+
+
+def run_loop(main: Coroutine[Any, Any, None]) -> None:
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(main)
+
+
+class Transports(uvicorn.Server):
+    """uvicorn watches the signals, and this has the front and gRPC drain along with REST.
+
+    Build it on the loop that will run it, and call `serve` within `running`.
+    """
+
+    def __init__(self, front: Front, tls: Tls | None) -> None:
+        self._grace_seconds = front.settings.drain_seconds + FAREWELL_SECONDS
+        config = uvicorn.Config(
+            create_app(front),
+            http=UploadProtocol.limited_by(front.settings),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=math.ceil(front.settings.idle_timeout_seconds),
+            timeout_graceful_shutdown=math.ceil(self._grace_seconds),
+        )
+        config.load()
+        config.ssl = tls.context if tls else None
+        super().__init__(config)
+        self._front = front
+        self._tls = tls
+        self._grpc = GrpcServer(front)
+
+    @contextlib.asynccontextmanager
+    async def running(self, host: str, grpc_port: int) -> AsyncIterator[None]:
+        async with self._front.running():
+            # Not sooner: these would start gRPC's core before its server has configured that.
+            credentials = self._tls.for_grpc() if self._tls else None
+            await self._grpc.start(address(host, grpc_port), credentials)
+            try:
+                yield
+            finally:
+                await self._grpc.stop(FAREWELL_SECONDS)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.gather(
+            self._front.admission.drain(),
+            super().shutdown(sockets),
+            self._grpc.stop(self._grace_seconds),
+        )

@@ -1,0 +1,89 @@
+"""Runs tasks on the CPU, reading and writing shared memory in place."""
+
+import math
+import mmap
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+
+from gridwarp_kernels.batch import KernelCall, gradients, run_batch
+from gridwarp_service.protocol import ArrayRef, Backend, Task
+
+Tensors = dict[ArrayRef, torch.Tensor]
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+class Executor:
+    """Turns tasks into calls of the kernel library."""
+
+    def __init__(self, memory: mmap.mmap, device: torch.device, backend: Backend) -> None:
+        self._memory = memory
+        self._device = device
+        self._backend = backend
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        """Return once every task's outputs are in shared memory."""
+        inputs, outputs = self._view(tasks)
+        self._launch(tasks, inputs | outputs)
+
+    def wait(self) -> None:
+        """Return once nothing that `run` began is still going, even if it raised."""
+
+    def make_room(self) -> None:
+        """Let go of whatever is kept on the device between batches."""
+
+    def held_bytes(self) -> int | None:
+        """The memory that the worker holds on a GPU."""
+        return None
+
+    def _view(self, tasks: Sequence[Task]) -> tuple[Tensors, Tensors]:
+        """The tasks' inputs and outputs as tensors over shared memory, each once."""
+        inputs = {ref for task in tasks for ref in (*task.inputs, task.grad) if ref}
+        outputs = {ref for task in tasks for ref in task.outputs.values()}
+        return {r: self._tensor(r) for r in inputs}, {r: self._tensor(r) for r in outputs}
+
+    def _tensor(self, ref: ArrayRef) -> torch.Tensor:
+        dtype, count = getattr(torch, ref.dtype), math.prod(ref.shape)
+        flat = torch.frombuffer(self._memory, dtype=dtype, count=count, offset=ref.offset)
+        return flat.as_strided(ref.shape, ref.strides)
+
+    def _launch(self, tasks: Sequence[Task], tensors: Tensors) -> None:
+        by_precision: dict[torch.dtype | None, list[KernelCall]] = defaultdict(list)
+        for task in tasks:
+            if task.grad:
+                self._differentiate(task, tensors[task.grad], tensors)
+                continue
+            call = _as_call(task, tensors)
+            is_half = call.out.dtype in _HALVES
+            by_precision[call.out.dtype if is_half else None].append(call)
+        for half, calls in by_precision.items():
+            with torch.autocast(self._device.type, half, enabled=half is not None):
+                run_batch(calls, backend=self._backend)
+
+    def _differentiate(self, task: Task, grad: torch.Tensor, tensors: Tensors) -> None:
+        inputs, options = [tensors[ref] for ref in task.inputs], dict(task.options)
+        outputs = [tensors[ref] for ref in task.outputs.values()]
+        if matrix := options.pop("matrix", None):
+            inputs.append(outputs[-1].new_tensor(matrix).view_as(outputs[-1]))
+        # A gradient is rounded to its input's dtype, which must not be coarser than `precision`.
+        widened = tuple(_widen(x, out.dtype) for x, out in zip(inputs, outputs, strict=True))
+        results = gradients(task.kernel, widened, options, grad, self._backend)
+        for out, result in zip(outputs, results, strict=True):
+            out.copy_(result)
+
+
+def _widen(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The same values, in a dtype whose gradients can be rounded once to `dtype`."""
+    if dtype == torch.float64:
+        return tensor.double()
+    is_other_half = tensor.dtype in _HALVES and tensor.dtype != dtype
+    return tensor.float() if is_other_half else tensor
+
+
+def _as_call(task: Task, tensors: Tensors) -> KernelCall:
+    inputs = tuple(tensors[ref] for ref in task.inputs)
+    outputs = {name: tensors[ref] for name, ref in task.outputs.items()}
+    options = task.options | {"out_dtype": outputs["out"].dtype}
+    return KernelCall(task.kernel, inputs, options, **outputs)
