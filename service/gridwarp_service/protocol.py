@@ -14,10 +14,11 @@ import ctypes
 import os
 import pickle
 import signal
+import socket
 import struct
 import sys
 import threading
-from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar
+from typing import Any, BinaryIO, Literal, NamedTuple, Self, TypeVar
 
 from gridwarp import GridwarpError, ServerError
 
@@ -102,7 +103,7 @@ def unless_error(answer: _T | GridwarpError) -> _T:
 
 
 def pack(message: object) -> bytes:
-    """Frame a message for `receive` or `receive_async`."""
+    """Frame a message for `receive` or a `Link`."""
     payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return _LENGTH.pack(len(payload)) + payload
 
@@ -115,10 +116,26 @@ def receive(stream: BinaryIO) -> Any:
     return pickle.loads(stream.read(*_LENGTH.unpack(header)))
 
 
-async def receive_async(stream: asyncio.StreamReader) -> Any:
-    """Read one message, or raise `EOFError` if the other side is gone."""
-    header = await stream.readexactly(_LENGTH.size)
-    return pickle.loads(await stream.readexactly(*_LENGTH.unpack(header)))
+class Link:
+    """One end of a socket between a parent and its child, on an event loop."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+        self.close = writer.close
+
+    @classmethod
+    async def over(cls, end: socket.socket) -> Self:
+        return cls(*await asyncio.open_connection(sock=end))
+
+    def send(self, message: object) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(pack(message))
+
+    async def receive(self) -> Any:
+        """Raises `EOFError` or `ConnectionError` if the other side is gone."""
+        header = await self._reader.readexactly(_LENGTH.size)
+        return pickle.loads(await self._reader.readexactly(*_LENGTH.unpack(header)))
 
 
 def follow_parent() -> None:

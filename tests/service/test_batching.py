@@ -6,7 +6,6 @@ import pytest
 
 from gridwarp_service.hub.scheduler import Job, Scheduler
 from tests.service.forms import (
-    assert_problem,
     make_flow,
     make_image,
     picture,
@@ -36,13 +35,6 @@ def test_concurrent_requests_share_a_batch_and_get_the_bytes_they_get_alone(serv
     assert server.info()["queued_jobs"] == 0
 
 
-def test_a_job_that_the_kernels_refuse_fails_alone(server):
-    singular = ("transform", {"image": make_image(), "matrix": "0,0,0,0,0,0"})
-    refused, *mates = post_as_one_batch(server, [singular, *WARPS])
-    assert_problem(refused, 422, "invalid_input", "matrix")
-    assert [reply.content for reply in mates] == [post(server, r, **f).content for r, f in WARPS]
-
-
 def batches_of(sizes, *, limit, abandoned=()):
     async def schedule():
         scheduler = Scheduler(limit)
@@ -54,7 +46,7 @@ def batches_of(sizes, *, limit, abandoned=()):
         await asyncio.sleep(0)
         batches = []
         while scheduler.queued:
-            batches.append([t.job.nbytes for t in await scheduler.next_batch(list)])
+            batches.append([job.nbytes for job in await scheduler.next_batch(list)])
         return batches
 
     return asyncio.run(schedule())

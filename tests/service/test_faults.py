@@ -51,8 +51,9 @@ def test_a_failing_kernel_fails_only_its_own_job(sabotaged):
 def test_a_value_error_is_the_callers_only_if_the_library_says_so(sabotaged):
     assert_problem(post(sabotaged, "warp", fill=-11, **WARP), 500, "internal_error", "log")
     assert "ValueError: Pointer argument" in sabotaged.log
-    flat = post(sabotaged, "transform", image=WARP["image"], matrix="0,0,0,0,0,0")
-    assert_problem(flat, 422, "invalid_input", "singular")
+    refused, mate = post_as_one_batch(sabotaged, [("warp", WARP | {"fill": -12}), ("warp", WARP)])
+    assert_problem(refused, 422, "invalid_input", "not to my taste")
+    assert mate.content == post(sabotaged, "warp", **WARP).raise_for_status().content
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(sabotaged):

@@ -46,7 +46,7 @@ def _list_titles(titles: list[str]) -> str:
 IMAGE_CURE = "Send an image as " + _list_titles(
     [f.title for f in FORMATS.values() if f.holds_images]
 )
-FIELD_CURE = "Send a field as " + _list_titles(
+FIELD_CURE = "Send the vectors as " + _list_titles(
     [f.title for f in FORMATS.values() if f.holds_fields]
 )
 

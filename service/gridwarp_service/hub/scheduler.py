@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gridwarp import GridwarpError, ServerError, UnavailableError
@@ -33,14 +33,7 @@ class Job:
     memory: object = None
     """What the tasks refer to, and a claim on their scratch. Holding it keeps others from it."""
     request_id: str = ""
-
-
-@dataclass(eq=False)
-class QueuedJob:
-    """A job, and the way back to the request that waits for it."""
-
-    job: Job
-    settle: Callable[[JobResult], None]
+    settle: Callable[[JobResult], None] = field(init=False)
     """Called once, when no worker can touch the job's memory any more."""
     is_withdrawn: bool = False
     crashed_a_worker: bool = False
@@ -56,8 +49,8 @@ class Scheduler:
 
     def __init__(self, max_batch_bytes: int) -> None:
         self._max_batch_bytes = max_batch_bytes
-        self._waiting: deque[QueuedJob] = deque()
-        self._retries: deque[QueuedJob] = deque()
+        self._waiting: deque[Job] = deque()
+        self._retries: deque[Job] = deque()
         self._arrival = asyncio.Event()
         self._is_open = True
         self.on_batch: Callable[[int], object] = lambda size: None
@@ -70,29 +63,29 @@ class Scheduler:
     async def run(self, job: Job) -> JobReport:
         """Return once a worker has written the job's outputs. Cancelling withdraws it."""
         result: asyncio.Future[JobResult] = asyncio.get_running_loop().create_future()
-        queued = QueuedJob(job, lambda given: None if result.done() else result.set_result(given))
-        self.submit(queued)
+        self.submit(job, lambda given: None if result.done() else result.set_result(given))
         try:
             return unless_error(await result)
         except asyncio.CancelledError:
-            self.withdraw(queued)
+            self.withdraw(job)
             raise
 
-    def submit(self, queued: QueuedJob) -> None:
+    def submit(self, job: Job, settle: Callable[[JobResult], None]) -> None:
+        job.settle = settle
         if self._is_open:
-            self._waiting.append(queued)
+            self._waiting.append(job)
             self._arrival.set()
         else:
-            queued.settle(UnavailableError(_NO_WORKER))
+            job.settle(UnavailableError(_NO_WORKER))
 
-    def withdraw(self, queued: QueuedJob) -> None:
+    def withdraw(self, job: Job) -> None:
         """Take a waiting job out of the queue. One that is running goes on, but is not retried."""
-        queued.is_withdrawn = True
-        if queued in (queue := self._retries if queued.crashed_a_worker else self._waiting):
-            queue.remove(queued)
-            queued.settle(UnavailableError(_WITHDRAWN))
+        job.is_withdrawn = True
+        if job in (queue := self._retries if job.crashed_a_worker else self._waiting):
+            queue.remove(job)
+            job.settle(UnavailableError(_WITHDRAWN))
 
-    async def next_batch(self, running: Callable[[], Sequence[QueuedJob]]) -> list[QueuedJob]:
+    async def next_batch(self, running: Callable[[], Sequence[Job]]) -> list[Job]:
         """Wait for work for one of a worker's lanes. `running` gives the jobs on its others."""
         self._arrival.set()  # This lane's last batch may have been holding the others back.
         while True:
@@ -102,17 +95,17 @@ class Scheduler:
             self._arrival.clear()
             await self._arrival.wait()
 
-    def retry(self, queued_jobs: Sequence[QueuedJob]) -> None:
+    def retry(self, jobs: Sequence[Job]) -> None:
         """Give a dead worker's jobs one more try, apart, so that the guilty one fails alone."""
-        for queued in queued_jobs:
-            if queued.crashed_a_worker:
+        for job in jobs:
+            if job.crashed_a_worker:
                 detail = "Two workers died or hung on this request. The server's log has more."
-                queued.settle(ServerError(detail, code="worker_crashed"))
-            elif queued.is_withdrawn:
-                queued.settle(UnavailableError(_WITHDRAWN))
+                job.settle(ServerError(detail, code="worker_crashed"))
+            elif job.is_withdrawn:
+                job.settle(UnavailableError(_WITHDRAWN))
             else:
-                queued.crashed_a_worker = True
-                self._retries.append(queued)
+                job.crashed_a_worker = True
+                self._retries.append(job)
         self._arrival.set()
 
     def open(self) -> None:
@@ -126,18 +119,18 @@ class Scheduler:
             while queue:
                 queue.popleft().settle(UnavailableError(_NO_WORKER))
 
-    def _take(self, running: Sequence[QueuedJob]) -> list[QueuedJob]:
+    def _take(self, running: Sequence[Job]) -> list[Job]:
         # A retried job has a whole worker to itself, so that no other's fault can count as its own.
         if self._retries:
             return [] if running else [self._retries.popleft()]
-        if any(queued.crashed_a_worker for queued in running):
+        if any(job.crashed_a_worker for job in running):
             return []
         return self._take_waiting()
 
-    def _take_waiting(self) -> list[QueuedJob]:
-        batch: list[QueuedJob] = []
+    def _take_waiting(self) -> list[Job]:
+        batch: list[Job] = []
         room = self._max_batch_bytes
-        while self._waiting and (not batch or self._waiting[0].job.nbytes <= room):
+        while self._waiting and (not batch or self._waiting[0].nbytes <= room):
             batch.append(self._waiting.popleft())
-            room -= batch[-1].job.nbytes
+            room -= batch[-1].nbytes
         return batch

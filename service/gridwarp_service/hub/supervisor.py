@@ -3,25 +3,23 @@
 import asyncio
 import contextlib
 import logging
-import socket
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import psutil
 
 from gridwarp_service.hub import children
-from gridwarp_service.hub.scheduler import JobReport, QueuedJob, Scheduler
+from gridwarp_service.hub.scheduler import Job, JobReport, Scheduler
 from gridwarp_service.hub.watchdog import wait_for_hang
 from gridwarp_service.protocol import (
     Answer,
+    Link,
     Ready,
     StartupError,
     UnusableDeviceError,
     WorkerConfig,
-    pack,
-    receive_async,
 )
 from gridwarp_service.settings import Settings
 
@@ -38,17 +36,9 @@ _LONGEST_START_SECONDS = 900
 class _Lane:
     """A connection to the worker, which carries one batch at a time."""
 
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-    batch: list[QueuedJob] = field(default_factory=list)
-    asked_at: float | None = None
-
-    async def ask(self, message: object) -> Any:
-        self.asked_at = time.monotonic()
-        self.writer.write(pack(message))
-        answer = await receive_async(self.reader)
-        self.asked_at = None
-        return answer
+    link: Link
+    batch: list[Job] = field(default_factory=list)
+    busy_since: float | None = None
 
 
 class Supervisor:
@@ -158,18 +148,33 @@ class Supervisor:
         self._on_change()
 
     async def _run_one_worker(self) -> None:
-        async with self._spawn() as process:
-            with self._watched(process, _LONGEST_START_SECONDS):
-                self.report = await self._handshake(process)
-            self._failure = None
-            logger.info("Worker on %s runs the %s backend.", self.device, self.backend)
-            self._enter("ready")
-            with self._watched(process, self._batch_seconds):
-                await self._feed_until_exit(process)
-            self._enter("starting")
-            lost = ", ".join(queued.job.request_id for queued in self._running()) or "none"
+        lanes = 1 if self.device == "cpu" else 2  # One lane's copies overlap the other's kernels.
+        try:
+            async with children.running(_WORKER, [self._config.arena_fd], lanes) as (
+                process,
+                links,
+            ):
+                self._pid, self._lanes = process.pid, list(map(_Lane, links))
+                await self._start_worker(process)
+                with self._watched(process, self._batch_seconds):
+                    await self._feed_until_exit(process)
+                self._enter("starting")
+            lost = ", ".join(job.request_id for job in self._running()) or "none"
+        finally:
+            # Not sooner: only a dead worker has surely stopped writing to its jobs' memory.
+            self._scheduler.retry(self._running())
+            self._lanes, self._pid, self._gpu_bytes = [], None, None
         message = "Worker on %s died (status %s). Replacing it. Its requests: %s."
         logger.error(message, self.device, process.returncode, lost)
+
+    async def _start_worker(self, process: asyncio.subprocess.Process) -> None:
+        lane, name = self._lanes[0], f"The worker for {self.device}"
+        lane.busy_since = time.monotonic()
+        with self._watched(process, _LONGEST_START_SECONDS):
+            self.report = await children.configure(name, process, lane.link, self._config)
+        lane.busy_since = self._failure = None
+        logger.info("Worker on %s runs the %s backend.", self.device, self.backend)
+        self._enter("ready")
 
     @property
     def _batch_seconds(self) -> float:
@@ -182,7 +187,7 @@ class Supervisor:
         """Kill the worker if it hangs during the block. From there on it is like any death."""
 
         def busy_since() -> float | None:
-            return min((lane.asked_at for lane in self._lanes if lane.asked_at), default=None)
+            return min((lane.busy_since for lane in self._lanes if lane.busy_since), default=None)
 
         async def watch() -> None:
             stall = self._limits.stall_timeout_seconds
@@ -197,33 +202,6 @@ class Supervisor:
             yield
         finally:
             watcher.cancel()
-
-    @contextlib.asynccontextmanager
-    async def _spawn(self) -> AsyncIterator[asyncio.subprocess.Process]:
-        async with contextlib.AsyncExitStack() as cleanup:
-            cleanup.callback(self._close_lanes)
-            with contextlib.ExitStack() as far_ends:
-                fds = []
-                # On a GPU, one lane's copies overlap the other's kernels.
-                for _ in range(1 if self.device == "cpu" else 2):
-                    near, far = socket.socketpair()
-                    fds.append(far_ends.enter_context(far).fileno())
-                    self._lanes.append(_Lane(*await asyncio.open_connection(sock=near)))
-                process = await children.start(_WORKER, fds, [self._config.arena_fd])
-            # This runs before the lanes close: only a dead worker has surely stopped writing.
-            cleanup.push_async_callback(children.kill, process)
-            self._pid = process.pid
-            yield process
-
-    async def _handshake(self, process: asyncio.subprocess.Process) -> Ready:
-        try:
-            answer: Ready | StartupError = await self._lanes[0].ask(self._config)
-        except (EOFError, ConnectionError):
-            detail = f"The worker for {self.device} died starting (status {await process.wait()})."
-            raise StartupError(detail) from None
-        if isinstance(answer, StartupError):
-            raise answer
-        return answer
 
     async def _feed_until_exit(self, process: asyncio.subprocess.Process) -> None:
         async with asyncio.TaskGroup() as group:
@@ -240,22 +218,16 @@ class Supervisor:
                 lane.batch = []
 
     async def _run_batch(self, lane: _Lane) -> None:
-        began = time.perf_counter()
-        answer: Answer = await lane.ask([queued.job.tasks for queued in lane.batch])
-        seconds = time.perf_counter() - began
+        lane.busy_since = time.monotonic()
+        lane.link.send([job.tasks for job in lane.batch])
+        answer: Answer = await lane.link.receive()
+        seconds, lane.busy_since = time.monotonic() - lane.busy_since, None
         self._has_served, self._gpu_bytes = True, answer.device_bytes
-        for queued, outcome in zip(lane.batch, answer.outcomes, strict=True):
-            queued.settle(outcome.error or JobReport(self.backend, outcome.batch_size, seconds))
+        for job, outcome in zip(lane.batch, answer.outcomes, strict=True):
+            job.settle(outcome.error or JobReport(self.backend, outcome.batch_size, seconds))
 
-    def _running(self) -> list[QueuedJob]:
-        return [queued for lane in self._lanes for queued in lane.batch]
-
-    def _close_lanes(self) -> None:
-        for lane in self._lanes:
-            lane.writer.close()
-            self._scheduler.retry(lane.batch)
-            lane.batch = []
-        self._lanes, self._pid, self._gpu_bytes = [], None, None
+    def _running(self) -> list[Job]:
+        return [job for lane in self._lanes for job in lane.batch]
 
     def _enter(self, state: State) -> None:
         self.state = state

@@ -50,6 +50,8 @@ def sabotage():
             fail_an_assertion(device)
         if (-11,) in fills:
             raise ValueError("Pointer argument cannot be accessed from Triton")
+        if (-12,) in fills:
+            raise batch.ArgumentError("fill is not to my taste")
         run_batch(calls, **options)
 
     batch.run_batch = fragile_run_batch

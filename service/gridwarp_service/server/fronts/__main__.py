@@ -10,7 +10,7 @@ from gridwarp_service.front.front import Front
 from gridwarp_service.front.heap import reuse_pages
 from gridwarp_service.logs import log_to_stderr
 from gridwarp_service.memory.arena import Arena
-from gridwarp_service.protocol import StartupError, follow_parent, pack, receive_async
+from gridwarp_service.protocol import Link, StartupError, follow_parent
 from gridwarp_service.server.fronts.messages import FrontConfig
 from gridwarp_service.server.fronts.remote_hub import RemoteHub
 from gridwarp_service.server.tls import load_tls
@@ -27,20 +27,20 @@ def main() -> None:
         run_loop(_serve(socket.socket(fileno=int(sys.argv[1]))))
 
 
-async def _serve(link: socket.socket) -> None:
-    reader, writer = await asyncio.open_connection(sock=link)
-    config: FrontConfig = await receive_async(reader)
-    hub = RemoteHub(writer, Arena(config.regions, config.arena_fd, config.front), config.status)
-    listening = asyncio.create_task(hub.listen(reader))
+async def _serve(end: socket.socket) -> None:
+    link = await Link.over(end)
+    config: FrontConfig = await link.receive()
+    hub = RemoteHub(link, Arena(config.regions, config.arena_fd, config.front), config.status)
+    listening = asyncio.create_task(hub.listen())
     listener = socket.socket(fileno=config.listener_fd)
     try:
         tls = load_tls(config.settings)
         transports = Transports(Front(config.settings, hub, config.keys), tls)
         async with transports.running(listener.getsockname()[0], config.grpc_port):
-            writer.write(pack(None))
+            link.send(None)
             await transports.serve([listener])
     except StartupError as error:
-        writer.write(pack(error))
+        link.send(error)
     finally:
         listening.cancel()
 

@@ -9,9 +9,9 @@ from typing import Any
 from gridwarp import GridwarpError, ServerError
 from gridwarp_service.hub.hub import LocalHub
 from gridwarp_service.hub.metrics import RequestSummary
-from gridwarp_service.hub.scheduler import Job, JobResult, QueuedJob
+from gridwarp_service.hub.scheduler import Job, JobResult
 from gridwarp_service.memory.fields import Field
-from gridwarp_service.protocol import pack, receive_async
+from gridwarp_service.protocol import Link
 from gridwarp_service.server.fronts import messages
 
 logger = logging.getLogger("gridwarp")
@@ -20,31 +20,31 @@ logger = logging.getLogger("gridwarp")
 class FrontLink:
     """Answers one front, and keeps track of what it has asked for and borrowed."""
 
-    def __init__(self, hub: LocalHub, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, hub: LocalHub, link: Link) -> None:
         self._hub = hub
-        self._writer = writer
-        self._queued: dict[int, QueuedJob] = {}
+        self._link = link
+        self._jobs: dict[int, Job] = {}
         self._borrowed: dict[int, Field] = {}
         self._answering: set[asyncio.Task[None]] = set()
         self._settled = asyncio.Event()
 
-    async def serve(self, reader: asyncio.StreamReader) -> None:
+    async def serve(self) -> None:
         """Return once the front has gone, and nothing that it asked for touches its memory."""
         self._hub.watchers.append(self._send_status)
         try:
             self._send_status()
             while True:
-                self._take(*await receive_async(reader))
+                self._take(*await self._link.receive())
         except (EOFError, ConnectionError):
             pass
         except Exception:
             logger.exception("A front's link failed.")
         finally:
             self._hub.watchers.remove(self._send_status)
-            for queued in list(self._queued.values()):
-                self._hub.scheduler.withdraw(queued)
+            for job in list(self._jobs.values()):
+                self._hub.scheduler.withdraw(job)
         await asyncio.gather(*self._answering)
-        while self._queued:
+        while self._jobs:
             self._settled.clear()
             await self._settled.wait()
         self._borrowed.clear()
@@ -53,14 +53,13 @@ class FrontLink:
         hub = self._hub
         match message:
             case messages.Run(tasks, nbytes, request_id):
-                job = Job(tasks, nbytes, request_id=request_id)
-                self._queued[number] = QueuedJob(job, partial(self._settle, number))
-                hub.scheduler.submit(self._queued[number])
+                self._jobs[number] = job = Job(tasks, nbytes, request_id=request_id)
+                hub.scheduler.submit(job, partial(self._settle, number))
             case RequestSummary():
                 hub.count(message)
             case messages.Withdraw():
-                if number in self._queued:
-                    hub.scheduler.withdraw(self._queued[number])
+                if number in self._jobs:
+                    hub.scheduler.withdraw(self._jobs[number])
             case messages.BorrowField(id):
                 if field := hub.fields.find(id):
                     self._borrowed[number] = field
@@ -89,7 +88,7 @@ class FrontLink:
         task.add_done_callback(self._answering.remove)
 
     def _settle(self, number: int, result: JobResult) -> None:
-        del self._queued[number]
+        del self._jobs[number]
         self._send(number, result)
         self._settled.set()
 
@@ -97,5 +96,4 @@ class FrontLink:
         self._send(None, self._hub.status)
 
     def _send(self, number: int | None, answer: object) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(pack((number, answer)))
+        self._link.send((number, answer))

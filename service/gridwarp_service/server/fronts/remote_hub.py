@@ -13,27 +13,27 @@ from gridwarp_service.hub.metrics import RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobReport
 from gridwarp_service.memory.arena import Arena
 from gridwarp_service.memory.fields import Field
-from gridwarp_service.protocol import pack, receive_async, unless_error
+from gridwarp_service.protocol import Link, unless_error
 from gridwarp_service.server.fronts import messages
 
 
 class RemoteHub:
     """A `Hub`, and its `FieldStore`. Answers arrive only while `listen` runs."""
 
-    def __init__(self, writer: asyncio.StreamWriter, arena: Arena, status: Status) -> None:
+    def __init__(self, link: Link, arena: Arena, status: Status) -> None:
         self.arena = arena
         self.status = status
         self.fields = self
-        self._writer = writer
+        self._link = link
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count()
         # Beside each future, the memory that must stay out of reuse until the hub has answered.
         self._open: dict[int, tuple[asyncio.Future[Any], object]] = {}
 
-    async def listen(self, reader: asyncio.StreamReader) -> None:
+    async def listen(self) -> None:
         with contextlib.suppress(EOFError, ConnectionError):  # This process ends with the hub's.
             while True:
-                self._take(*await receive_async(reader))
+                self._take(*await self._link.receive())
 
     async def run(self, job: Job) -> JobReport:
         number, message = next(self._numbers), messages.Run(job.tasks, job.nbytes, job.request_id)
@@ -73,8 +73,7 @@ class RemoteHub:
             self._loop.call_soon_threadsafe(self._tell, number, messages.ReturnField())
 
     def _tell(self, number: int, message: messages.Message) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(pack((number, message)))
+        self._link.send((number, message))
 
     async def _ask(self, number: int, message: messages.Message, holding: object = None) -> Any:
         answer = self._loop.create_future()

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import logging
 import signal
-import socket
 from collections.abc import AsyncIterator
 
 from gridwarp_service.front.keys import Keys
 from gridwarp_service.hub import children
 from gridwarp_service.hub.hub import LocalHub
-from gridwarp_service.protocol import StartupError, pack, receive_async, unless_error
+from gridwarp_service.protocol import StartupError, unless_error
 from gridwarp_service.server import listeners
 from gridwarp_service.server.fronts.link import FrontLink
 from gridwarp_service.server.fronts.messages import FrontConfig
@@ -38,7 +37,7 @@ class FrontSupervisor:
         ]
         _, self.grpc_port = listeners.find_free(self.host, settings.grpc_port, "grpc_port")
         self._reservation = listeners.reserve(self.host, self.grpc_port)
-        self._processes: set[asyncio.subprocess.Process] = set()
+        self._processes: dict[int, asyncio.subprocess.Process] = {}
         self._supervising: list[asyncio.Task[None]] = []
         self._stopping = asyncio.Event()
 
@@ -67,7 +66,7 @@ class FrontSupervisor:
         self._stopping.set()
         self._hub.leave()
         self.close()
-        for process in self._processes:
+        for process in self._processes.values():
             with contextlib.suppress(ProcessLookupError):
                 process.send_signal(number)
 
@@ -105,40 +104,19 @@ class FrontSupervisor:
             self.grpc_port,
             hub.status,
         )
-        async with self._spawn(config) as (process, reader, writer):
-            writer.write(pack(config))
+        inherited = [config.arena_fd, config.listener_fd]
+        async with children.running(f"{__package__}", inherited) as (process, [link]):
+            self._processes[front], hub.fronts[front].pid = process, process.pid
             try:
-                unless_error(await receive_async(reader))
-            except (EOFError, ConnectionError):
-                detail = f"Front {front} died starting (status {await process.wait()})."
-                raise StartupError(detail) from None
-            if not start.done():
-                start.set_result(None)
-            await FrontLink(hub, writer).serve(reader)
+                if self._stopping.is_set():  # The others were told while this one was starting.
+                    process.terminate()
+                await children.configure(f"Front {front}", process, link, config)
+                if not start.done():
+                    start.set_result(None)
+                await FrontLink(hub, link).serve()
+            finally:
+                del self._processes[front]
+                hub.fronts[front].pid = None
         hub.arena.clear(front)
         if not self._stopping.is_set():
             logger.error("Front %d died (status %s). Replacing it.", front, process.returncode)
-
-    @contextlib.asynccontextmanager
-    async def _spawn(
-        self, config: FrontConfig
-    ) -> AsyncIterator[
-        tuple[asyncio.subprocess.Process, asyncio.StreamReader, asyncio.StreamWriter]
-    ]:
-        state = self._hub.fronts[config.front]
-        async with contextlib.AsyncExitStack() as cleanup:
-            near, far = socket.socketpair()
-            cleanup.enter_context(near)
-            with far:
-                inherited = [config.arena_fd, config.listener_fd]
-                process = await children.start(f"{__package__}", [far.fileno()], inherited)
-            cleanup.push_async_callback(children.kill, process)
-            self._processes.add(process)
-            cleanup.callback(self._processes.remove, process)
-            state.pid = process.pid
-            cleanup.callback(setattr, state, "pid", None)
-            if self._stopping.is_set():  # The others were told while this one was being started.
-                process.terminate()
-            reader, writer = await asyncio.open_connection(sock=near)
-            cleanup.callback(writer.close)
-            yield process, reader, writer
