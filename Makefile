@@ -4,7 +4,7 @@ READY := .venv/.installed
 OLDEST := .venv-oldest
 
 .PHONY: demo test test-lengthy test-slow test-deploy test-ray test-image test-oldest
-.PHONY: test-gpu-check soak lint
+.PHONY: test-fronts test-gpu-check soak lint
 .PHONY: bench bench-service bench-scaling bench-sizing bench-proxies gpu-check
 
 demo: $(READY)
@@ -16,6 +16,12 @@ test: $(READY)
 # Gradients, volumes, compiling for GPUs, the browser, and servers that go wrong.
 test-lengthy: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "lengthy and not slow"
+
+# Several fronts are the default on a real node. Left out are the tests that start none, and those
+# that choose their own number.
+test-fronts: $(READY)
+	GRIDWARP_FRONTS=2 $(BIN)/pytest -n 2 --dist loadfile -m "not slow" tests/service tests/released \
+		$(addprefix --ignore tests/service/test_,$(addsuffix .py,doctor local fronts))
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

@@ -2,10 +2,12 @@
 
 import pytest
 
+from gridwarp.contract.calls import Call
+from gridwarp.contract.ops import OPS
 from gridwarp_service.hub.devices import Card, Survey, find_devices
 from gridwarp_service.server.local import LocalService
 from tests.service import old_driver, stand_in_gpu
-from tests.service.forms import make_flow, make_image, npy, post
+from tests.service.forms import make_flow, make_image, post
 from tests.service.process import Server
 from tests.service.test_startup import last_words
 
@@ -67,6 +69,6 @@ def test_a_local_job_takes_the_first_usable_gpu(monkeypatch, caplog):
     for name, value in stand_in_gpu.environment("unusable", "good").items():
         monkeypatch.setenv(name, value)
     with LocalService(device="cuda") as local:
-        reply = local.run("warp", [(name, npy(array)) for name, array in WARP.items()], {})
-    assert reply.headers["X-Backend"] == "triton"
+        reply = local.send(Call.parse(OPS["warp"], {name: [WARP[name]] for name in WARP}, {}))
+    assert reply.backend == "triton"
     assert UNUSABLE in caplog.text

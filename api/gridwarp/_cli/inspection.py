@@ -13,25 +13,27 @@ from gridwarp._files import write_whole
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.options import FlowViewOptions, Options
 
-File = Annotated[Path, typer.Argument(help="An image or a field, in any format that is read.")]
-Flow = Annotated[Path, typer.Argument(help="The flow, in any format that is read.")]
-Output = Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")]
+AnyPath = Annotated[Path, typer.Argument(help="An image or a field, in any format that is read.")]
+FlowPath = Annotated[Path, typer.Argument(help="The flow, in any format that is read.")]
+PngPath = Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")]
 Kind = Annotated[
     bool | None,
     typer.Option("--field/--image", help="What to read it as. Left out, its content tells."),
 ]
 Key = Annotated[str | None, typer.Option(help="Which array to read, where the file holds several.")]
-Layout = Annotated[str | None, typer.Option(help=Options.model_fields["layout"].description)]
-VectorAxis = Annotated[str | None, typer.Option(help="Where a field's vectors are: first or last.")]
+LayoutFlag = Annotated[str | None, typer.Option(help=Options.model_fields["layout"].description)]
+VectorAxisFlag = Annotated[
+    str | None, typer.Option(help="Where a field's vectors are: first or last.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def inspect(
-    file: File,
+    file: AnyPath,
     is_field: Kind = None,
     key: Key = None,
-    layout: Layout = None,
-    vector_axis: VectorAxis = None,
+    layout: LayoutFlag = None,
+    vector_axis: VectorAxisFlag = None,
     as_json: AsJson = False,
 ) -> None:
     """Print what a file is understood to be: format, size, dtype, range and share unknown."""
@@ -49,7 +51,7 @@ def inspect(
 
 
 @flags_from(FlowViewOptions)
-def flow_view(flow: Flow, output: Output, **given: Any) -> None:
+def flow_view(flow: FlowPath, output: PngPath, **given: Any) -> None:
     options = FlowViewOptions.parse(given)
     if output.suffix.lower() != ".png":
         detail = f"flow-view draws a PNG. End {output.name!r} in .png."

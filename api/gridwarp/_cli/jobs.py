@@ -29,9 +29,11 @@ from gridwarp.contract.options import FieldOptions
 
 _ALL_FAILED, _SOME_FAILED = 1, 3
 
-Image = Annotated[Path, typer.Argument(help="An image or a volume, or a folder of them.")]
-Field = Annotated[Path, typer.Argument(help="One file for all images, or a folder with one each.")]
-Output = Annotated[
+ImagePath = Annotated[Path, typer.Argument(help="An image or a volume, or a folder of them.")]
+FieldPath = Annotated[
+    Path, typer.Argument(help="One file for all images, or a folder with one each.")
+]
+OutputPath = Annotated[
     Path,
     typer.Option("--output", "-o", help="The file to write, or for folders the folder to fill."),
 ]
@@ -54,7 +56,9 @@ def command_for(op: Op) -> Command:
     def parameter(part: str) -> inspect.Parameter:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         if part in op.required_parts:
-            return inspect.Parameter(part, kind, annotation=Image if part == "image" else Field)
+            return inspect.Parameter(
+                part, kind, annotation=ImagePath if part == "image" else FieldPath
+            )
         flag = typer.Option(help=f"{op.parts[part]}: a file, or a folder.")
         return inspect.Parameter(part, kind, default=None, annotation=Annotated[Path | None, flag])
 
@@ -66,7 +70,7 @@ def run(
     op: Op,
     paths: Mapping[str, Path],
     *,
-    output: Output,
+    output: OutputPath,
     skip_frame: SkipFrame = None,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
     url: services.Url = None,

@@ -1,13 +1,15 @@
 """The errors and warnings that the service gives, transports carry and the SDK gives again."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any
 
 PROBLEM_MEDIA_TYPE = "application/problem+json"
 
 
-class RequestWarning(NamedTuple):
+@dataclass(frozen=True)
+class RequestWarning:
     """Says that a request which succeeded is probably not what was meant.
 
     Attributes:

@@ -25,6 +25,7 @@ takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.
 """
 
+from gridwarp_service.formats._encoded import Picture
 from gridwarp_service.formats._inputs import (
     Input,
     check_orientation,
@@ -36,7 +37,6 @@ from gridwarp_service.formats._layouts import Strided, resolve_field_layout
 from gridwarp_service.formats._outputs import Output, plan_output
 from gridwarp_service.formats._raw import without_bfloat16
 from gridwarp_service.formats._registry import ARRAY_FORMAT, is_quick
-from gridwarp_service.formats._stored import Picture
 
 __all__ = [
     "ARRAY_FORMAT",

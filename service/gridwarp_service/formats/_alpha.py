@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp_service.formats._stored import Stored, filled_by
+from gridwarp_service.formats._encoded import Encoded, filled_by
 
 # Stands in for an alpha of 0: too faint to tint a visible pixel, yet a copy keeps hidden colour.
 _FAINT = 2.0**-40
 _INVISIBLE = 2.0**-30
 
 
-def premultiplied(stored: Stored, *, wide: bool) -> Stored:
+def premultiplied(encoded: Encoded, *, wide: bool) -> Encoded:
     """A picture of 8 or 16 bits with its colours weighed by its alpha; in fp64 if `wide`."""
 
     def fill(out: NDArray[Any]) -> None:
-        out[...] = stored.load()
+        out[...] = encoded.load()
         weigh(out)
 
-    dtype = np.float64 if wide or stored.dtype != np.uint8 else np.float32
-    return filled_by(fill, stored.format, dtype, stored.shape, stored.layout, stored.picture)
+    dtype = np.float64 if wide or encoded.dtype != np.uint8 else np.float32
+    return filled_by(fill, encoded.format, dtype, encoded.shape, encoded.layout, encoded.picture)
 
 
 def weigh(pixels: NDArray[Any]) -> None:

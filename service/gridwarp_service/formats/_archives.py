@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
 from gridwarp.contract.spelling import suggest
+from gridwarp_service.formats._encoded import Encoded, filled_by, unsupported
 from gridwarp_service.formats._record import Entries
-from gridwarp_service.formats._stored import Stored, filled_by, unsupported
 
 _COMPONENTS = {"flow": ("u", "v", "w"), "map": ("map_x", "map_y", "map_z")}
 _ROUTES = {"flow": "warp", "map": "remap"}
@@ -16,7 +16,7 @@ _FIELD_ROLES = ("flow", "map", "grid")
 _MAX_LISTED = 8
 
 
-def choose(entries: Entries, part: str, key: str | None, option: str | None) -> Stored:
+def choose(entries: Entries, part: str, key: str | None, option: str | None) -> Encoded:
     """The array that `key` names, else the only one, else the one named after the part.
 
     A flow or a map may also be one array for each component. `option` is what sets `key`.
@@ -53,7 +53,7 @@ def _components(entries: Entries, role: str) -> list[str]:
     return [key for key in keys if key in entries] if set(keys[:2]) <= entries.keys() else []
 
 
-def _stack(planes: Mapping[str, Stored], part: str) -> Stored:
+def _stack(planes: Mapping[str, Encoded], part: str) -> Encoded:
     first = next(iter(planes.values()))
     space = "DHW"[-len(planes) :]
     alike = all((p.shape, p.dtype) == (first.shape, first.dtype) for p in planes.values())

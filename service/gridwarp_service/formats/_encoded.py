@@ -31,7 +31,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Stored:
+class Encoded:
     """An array as a file holds it, known from the file's headers alone."""
 
     format: str
@@ -46,7 +46,7 @@ class Stored:
     offset: int | None = None
     """Where the file already holds the very bytes that `decode` would write."""
     picture: Picture | None = None
-    indices: "Stored | None" = None
+    indices: "Encoded | None" = None
     """A palette picture's other reading: its indices, in place of its colours."""
 
     @property
@@ -67,13 +67,13 @@ def filled_by(
     shape: tuple[int, ...],
     layout: str | None = None,
     picture: Picture | None = None,
-) -> Stored:
+) -> Encoded:
     """Describe the array that `fill` writes when it is handed one of this dtype and shape."""
 
     def decode(out: memoryview) -> None:
         fill(np.ndarray(shape, dtype, out))
 
-    return Stored(format, np.dtype(dtype), shape, decode, layout, picture=picture)
+    return Encoded(format, np.dtype(dtype), shape, decode, layout, picture=picture)
 
 
 def picture_axes(height: int, width: int, channels: int) -> tuple[tuple[int, ...], str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp_service.formats._stored import Stored, filled_by
+from gridwarp_service.formats._encoded import Encoded, filled_by
 
 PREFIX = b"Exif\0\0"
 
@@ -41,18 +41,18 @@ def swaps_sides(orientation: int) -> bool:
     return orientation >= 5
 
 
-def upright(stored: Stored, orientation: int) -> Stored:
+def upright(encoded: Encoded, orientation: int) -> Encoded:
     """The picture turned as `orientation` says, with its channels last."""
-    assert stored.layout
-    layout = "".join(axis for axis in "NDHWC" if axis in stored.layout)
-    if (orientation, layout) == (1, stored.layout):
-        return stored
+    assert encoded.layout
+    layout = "".join(axis for axis in "NDHWC" if axis in encoded.layout)
+    if (orientation, layout) == (1, encoded.layout):
+        return encoded
     source = layout.replace("HW", "WH") if swaps_sides(orientation) else layout
-    axes = [stored.layout.index(axis) for axis in source]
+    axes = [encoded.layout.index(axis) for axis in source]
     flips = tuple(layout.index(axis) for axis in _FLIPS[orientation])
 
     def fill(out: NDArray[Any]) -> None:
-        out[...] = np.flip(stored.load().transpose(axes), flips)
+        out[...] = np.flip(encoded.load().transpose(axes), flips)
 
-    shape = tuple(stored.shape[axis] for axis in axes)
-    return filled_by(fill, stored.format, stored.dtype, shape, layout, stored.picture)
+    shape = tuple(encoded.shape[axis] for axis in axes)
+    return filled_by(fill, encoded.format, encoded.dtype, shape, layout, encoded.picture)

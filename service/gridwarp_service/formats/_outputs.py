@@ -12,10 +12,10 @@ from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.formats import Format
 from gridwarp.contract.options import Options
 from gridwarp_service.formats import _alpha, _layouts, _raw
+from gridwarp_service.formats._encoded import Picture
 from gridwarp_service.formats._inputs import Input
 from gridwarp_service.formats._record import ArrayWriter, PictureWriter
 from gridwarp_service.formats._registry import FORMATS
-from gridwarp_service.formats._stored import Picture
 from gridwarp_service.formats._writable import check_writable
 
 _PRECISIONS: dict[str, np.dtype[Any]] = {
@@ -152,7 +152,7 @@ def plan_output(
     axes = _layouts.image_axes(layout)
     extents = dict(zip(axes, (batch, image.channels, *size), strict=True))
     shape, strides = _layouts.rearrange(tuple(extents[axis] for axis in layout), layout, axes)
-    picture = image.stored.picture or Picture()
+    picture = image.encoded.picture or Picture()
     return Output(
         image.dtype if image.is_premultiplied else final,
         shape,

@@ -12,9 +12,9 @@ from PIL.ImageFile import ImageFile
 
 from gridwarp import TooLargeError
 from gridwarp_service.formats import _exif
-from gridwarp_service.formats._stored import (
+from gridwarp_service.formats._encoded import (
+    Encoded,
     Picture,
-    Stored,
     animated,
     blaming_the_file,
     damaged,
@@ -29,7 +29,7 @@ def probe(
     data: memoryview,
     part: str,
     max_pixels_per_byte: int | None = None,
-) -> Stored:
+) -> Encoded:
     """`max_pixels_per_byte` is None where a plain picture of any size fits in a few bytes."""
     with _open(name, plugin, data, part) as image:
         if getattr(image, "is_animated", False):

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp_service.formats._stored import Stored, damaged
+from gridwarp_service.formats._encoded import Encoded, damaged
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -42,7 +42,7 @@ class Header:
             np.frombuffer(values, self.dtype).byteswap(inplace=True)
 
 
-def describe(data: memoryview, header: Header, format: str, layout: str | None = None) -> Stored:
+def describe(data: memoryview, header: Header, format: str, layout: str | None = None) -> Encoded:
     """Describe the values behind a checked header."""
 
     def decode(out: memoryview) -> None:
@@ -54,7 +54,7 @@ def describe(data: memoryview, header: Header, format: str, layout: str | None =
         np.frombuffer(data, np.uint8).ctypes.data + header.length
     ) % header.dtype.itemsize == 0
     offset = header.length if aligned and header.dtype.isnative else None
-    return Stored(format, header.native_dtype, header.shape, decode, layout, header.order, offset)
+    return Encoded(format, header.native_dtype, header.shape, decode, layout, header.order, offset)
 
 
 def without_bfloat16(array: NDArray[Any]) -> NDArray[Any]:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from gridwarp.contract.calls import Arrays
 from gridwarp.contract.options import Options
-from gridwarp_service.formats._stored import Picture, Stored
+from gridwarp_service.formats._encoded import Encoded, Picture
 
-Entries = Mapping[str, Callable[[], Stored]]
+Entries = Mapping[str, Callable[[], Encoded]]
 """An archive's arrays by name, each as its probe. Only those that are chosen need to be usable."""
 Pieces = Sequence[bytes | memoryview]
 
@@ -47,19 +47,19 @@ class ArrayWriter(NamedTuple):
 class FileFormat:
     """Any module of this package without an underscore is a format, and has one as `FORMAT`.
 
-    The module's name is the format's, in `Stored.format` and in the option `format`.
+    The module's name is the format's, in `Encoded.format` and in the option `format`.
     """
 
     title: str
     """What messages call it."""
     signature: bytes | None = None
     """A pattern for a file's first bytes. None where the file is of another format."""
-    probe: Callable[[memoryview, str], Stored | Entries] | None = None
+    probe: Callable[[memoryview, str], Encoded | Entries] | None = None
     """Reads the headers, given the file and what errors call it."""
     writer: PictureWriter | ArrayWriter | None = None
     holds_images: bool = True
     holds_fields: bool = False
-    as_field: Callable[[Stored, str], Stored | None] = lambda stored, part: None
+    as_field: Callable[[Encoded, str], Encoded | None] = lambda encoded, part: None
     """Decodes vectors that are stored as a picture. None where the values are taken as they are."""
     suggests_layout: bool = False
     """Whether the axes that a file names are only a guess, which `layout` may overrule."""

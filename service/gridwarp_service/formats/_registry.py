@@ -11,8 +11,8 @@ import numpy as np
 from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Part, bytes_in
 from gridwarp_service.formats import _archives, _raw
+from gridwarp_service.formats._encoded import Encoded, unsupported
 from gridwarp_service.formats._record import FileFormat
-from gridwarp_service.formats._stored import Stored, unsupported
 
 FORMATS: Mapping[str, FileFormat] = {
     module.name: import_module(f"{__package__}.{module.name}").FORMAT
@@ -53,7 +53,7 @@ FIELD_CURE = "Send the vectors as " + _list_titles(
 
 def probe(
     data: Part, part: str, cure: str, *, key: str | None = None, key_option: str | None = None
-) -> Stored:
+) -> Encoded:
     """Describe an array, or the array in a file.
 
     Args:
@@ -65,22 +65,22 @@ def probe(
     """
     if isinstance(data, np.ndarray):
         header = _raw.Header(data.dtype, data.shape, "C", 0)
-        stored = _raw.describe(bytes_in(data), header, ARRAY_FORMAT)
+        encoded = _raw.describe(bytes_in(data), header, ARRAY_FORMAT)
     elif (format := _recognise(data)) and format.probe:
         found = format.probe(memoryview(data), part)
-        stored = (
-            found if isinstance(found, Stored) else _archives.choose(found, part, key, key_option)
+        encoded = (
+            found if isinstance(found, Encoded) else _archives.choose(found, part, key, key_option)
         )
     else:
         start = data[:_SIGNATURE_BYTES]
         known = (what for pattern, what in _NOT_READ.items() if re.match(pattern, start, re.DOTALL))
         raise unsupported(part, next(known, "in no format that gridwarp reads"), cure)
-    if stored.nbytes <= 0:
+    if encoded.nbytes <= 0:
         raise InvalidInputError(
-            f"`{part}` has shape {stored.shape}. Every axis needs at least one element.",
+            f"`{part}` has shape {encoded.shape}. Every axis needs at least one element.",
             code="empty_input",
         )
-    return stored
+    return encoded
 
 
 def is_quick(data: Part) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import tifffile
 from tifffile import COMPRESSION
 
-from gridwarp_service.formats._stored import DEFLATE_MAX_RATIO, damaged, unsupported
+from gridwarp_service.formats._encoded import DEFLATE_MAX_RATIO, damaged, unsupported
 
 _FIRST_PRIVATE_TAG = 32_768
 _VALUE_BYTES = {

@@ -5,13 +5,13 @@ import struct
 import numpy as np
 
 from gridwarp_service.formats import _raw
+from gridwarp_service.formats._encoded import Encoded, damaged
 from gridwarp_service.formats._record import FileFormat
-from gridwarp_service.formats._stored import Stored, damaged
 
 _HEADER = struct.Struct("<4xii")
 
 
-def probe(data: memoryview, part: str) -> Stored:
+def probe(data: memoryview, part: str) -> Encoded:
     if len(data) < _HEADER.size:
         raise damaged(part, ".flo", "it ends inside its header")
     width, height = _HEADER.unpack_from(data)

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp_service.formats._record import Entries, FileFormat
-from gridwarp_service.formats._stored import (
+from gridwarp_service.formats._encoded import (
     DEFLATE_MAX_RATIO,
-    Stored,
+    Encoded,
     damaged,
     filled_by,
     unsupported,
 )
+from gridwarp_service.formats._record import Entries, FileFormat
 
 _READER = Path(__file__).with_name("_hdf5_reader.py")
 _READER_ENVIRONMENT = {"HDF5_PLUGIN_PRELOAD": "::", "OPENBLAS_NUM_THREADS": "1"}
@@ -37,17 +37,17 @@ def entries(data: memoryview, part: str) -> Entries:
 
 def _probe(
     data: memoryview, index: int, dtype: np.dtype[Any], shape: tuple[int, ...], part: str
-) -> Stored:
+) -> Encoded:
     def fill(out: NDArray[Any]) -> None:
         values = _run_reader(data, part, out.nbytes, str(index))
         out[...] = np.frombuffer(values, dtype).reshape(shape)
 
-    stored = filled_by(fill, "hdf5", dtype, shape)
+    encoded = filled_by(fill, "hdf5", dtype, shape)
     if dtype.itemsize > 8:
         raise unsupported(part, f"an array of {dtype}", "Send floats of up to 64 bits")
-    if stored.nbytes > len(data) * DEFLATE_MAX_RATIO:
-        raise damaged(part, "HDF5", f"it is too short to hold {stored.nbytes:,} bytes")
-    return stored
+    if encoded.nbytes > len(data) * DEFLATE_MAX_RATIO:
+        raise damaged(part, "HDF5", f"it is too short to hold {encoded.nbytes:,} bytes")
+    return encoded
 
 
 def _run_reader(data: memoryview, part: str, nbytes: int, *index: str) -> bytes:

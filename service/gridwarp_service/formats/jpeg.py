@@ -17,17 +17,17 @@ from numpy.typing import NDArray
 from gridwarp.contract.options import Options
 from gridwarp_service.formats import _cmyk, _exif
 from gridwarp_service.formats import _jpeg_segments as segments
-from gridwarp_service.formats._jpeg_segments import Segment
-from gridwarp_service.formats._record import FileFormat, PictureWriter
-from gridwarp_service.formats._stored import (
+from gridwarp_service.formats._encoded import (
+    Encoded,
     Picture,
-    Stored,
     blaming_the_file,
     damaged,
     filled_by,
     picture_axes,
     unsupported,
 )
+from gridwarp_service.formats._jpeg_segments import Segment
+from gridwarp_service.formats._record import FileFormat, PictureWriter
 
 _FRAME = struct.Struct(">BHHB")
 _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
@@ -40,7 +40,7 @@ _PROFILE_PIECE_BYTES = 65_519
 _MAX_PROFILE_PIECES = 255
 
 
-def probe(data: memoryview, part: str) -> Stored:
+def probe(data: memoryview, part: str) -> Encoded:
     header = list(takewhile(lambda segment: segment.marker != segments.SCAN, segments.read(data)))
     frame = next((segment for segment in header if segment.marker in segments.FRAMES), None)
     if frame is None or len(frame.content) < _FRAME.size:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp_service.formats._encoded import Encoded, filled_by, unsupported
 from gridwarp_service.formats._record import FileFormat
-from gridwarp_service.formats._stored import Stored, filled_by, unsupported
 
 _FLOW_ZERO = 2**15
 _FLOW_STEP = np.float32(1 / 64)
@@ -14,7 +14,7 @@ _DISPARITY_STEP = np.float32(1 / 256)
 _CURE = "Send u and v as red and green, with blue 1 where they are known and 0 elsewhere"
 
 
-def as_field(png: Stored, part: str) -> Stored | None:
+def as_field(png: Encoded, part: str) -> Encoded | None:
     """Read 16-bit grey as a disparity, and 16-bit RGB as a flow."""
     if png.dtype != np.uint16:
         return None

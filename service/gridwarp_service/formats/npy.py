@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from gridwarp.contract.calls import bytes_in
 from gridwarp_service.formats import _raw
+from gridwarp_service.formats._encoded import Encoded, damaged, unsupported
 from gridwarp_service.formats._record import ArrayWriter, FileFormat
-from gridwarp_service.formats._stored import Stored, damaged, unsupported
 
 PICKLE_CURE = "Nothing is unpickled here: send the tensor as safetensors or npy"
 MAX_HEADER_BYTES = 16_384
@@ -19,7 +19,7 @@ _PREFIX_BYTES = 8
 _MAX_EXTENT = 2**63
 
 
-def probe(data: memoryview, part: str) -> Stored:
+def probe(data: memoryview, part: str) -> Encoded:
     return _raw.describe(data, read_header(bytes(data[:MAX_HEADER_BYTES]), len(data), part), "npy")
 
 

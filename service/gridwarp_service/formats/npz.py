@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from gridwarp_service.formats import npy
 from gridwarp_service.formats._buffer_file import BufferFile
-from gridwarp_service.formats._record import ArrayWriter, Entries, FileFormat
-from gridwarp_service.formats._stored import (
+from gridwarp_service.formats._encoded import (
     DEFLATE_MAX_RATIO,
-    Stored,
+    Encoded,
     blaming_the_file,
     damaged,
     unsupported,
 )
+from gridwarp_service.formats._record import ArrayWriter, Entries, FileFormat
 
 _CHUNK_BYTES = 1 << 20
 
@@ -45,7 +45,7 @@ def encode(arrays: Mapping[str, NDArray[Any]]) -> list[bytes]:
     return [file.getvalue()]
 
 
-def _probe(data: memoryview, entry: zipfile.ZipInfo, part: str) -> Stored:
+def _probe(data: memoryview, entry: zipfile.ZipInfo, part: str) -> Encoded:
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         cure = "Write it with numpy.savez or numpy.savez_compressed"
         raise unsupported(part, "an archive with a compression that NumPy does not use", cure)
@@ -66,7 +66,7 @@ def _probe(data: memoryview, entry: zipfile.ZipInfo, part: str) -> Stored:
                 chunk[:] = values
         header.make_native(out)
 
-    return Stored("npz", header.native_dtype, header.shape, decode, order=header.order)
+    return Encoded("npz", header.native_dtype, header.shape, decode, order=header.order)
 
 
 @contextmanager

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp_service.formats import _raw
+from gridwarp_service.formats._encoded import Encoded, damaged, filled_by, picture_axes, unsupported
 from gridwarp_service.formats._record import FileFormat
-from gridwarp_service.formats._stored import Stored, damaged, filled_by, picture_axes, unsupported
 
 _MAX_HEADER_BYTES = 1024
 _GAP = rb"\s(?:\s|#[^\n]*\n)*"
@@ -21,7 +21,7 @@ _HEADER = re.compile(
 )
 
 
-def probe(data: memoryview, part: str) -> Stored:
+def probe(data: memoryview, part: str) -> Encoded:
     match = _HEADER.match(bytes(data[:_MAX_HEADER_BYTES]))
     if match is None:
         raise damaged(part, "PFM", "its header cannot be read")
@@ -36,20 +36,20 @@ def probe(data: memoryview, part: str) -> Stored:
     return filled_by(fill, "pfm", np.float32, shape, layout)
 
 
-def as_field(stored: Stored, part: str) -> Stored:
+def as_field(encoded: Encoded, part: str) -> Encoded:
     """A disparity as it is, or a flow without the third channel that pads it."""
-    if stored.layout == "HW":
-        return stored
+    if encoded.layout == "HW":
+        return encoded
 
     def fill(out: NDArray[Any]) -> None:
-        values = stored.load()
+        values = encoded.load()
         padding = values[..., 2][np.isfinite(values[..., 2])]
         if (padding != padding[:1]).any():
             what = "a PFM whose third channel varies, so a picture or 3-D vectors and not a flow"
             raise unsupported(part, what, "Send (u, v, 0)")
         out[...] = values[..., :2]
 
-    return filled_by(fill, "pfm", np.float32, (*stored.shape[:2], 2), "HWC")
+    return filled_by(fill, "pfm", np.float32, (*encoded.shape[:2], 2), "HWC")
 
 
 FORMAT = FileFormat("PFM", rb"P[Ff]\s", probe, holds_fields=True, as_field=as_field)

@@ -18,11 +18,10 @@ from PIL import Image, PngImagePlugin
 
 from gridwarp.contract.options import Options
 from gridwarp_service.formats import _exif, kitti
-from gridwarp_service.formats._record import EIGHT_BITS, FileFormat, PictureWriter
-from gridwarp_service.formats._stored import (
+from gridwarp_service.formats._encoded import (
     DEFLATE_MAX_RATIO,
+    Encoded,
     Picture,
-    Stored,
     animated,
     blaming_the_file,
     damaged,
@@ -30,6 +29,7 @@ from gridwarp_service.formats._stored import (
     picture_axes,
     unsupported,
 )
+from gridwarp_service.formats._record import EIGHT_BITS, FileFormat, PictureWriter
 
 MAX_SIDE = 1_000_000
 """libpng refuses longer sides, when reading and when writing."""
@@ -46,7 +46,7 @@ _READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"iCCP", *_COLOUR_CHUNKS)
 _MAX_PROFILE_BYTES = 1 << 23
 
 
-def probe(data: memoryview, part: str) -> Stored:
+def probe(data: memoryview, part: str) -> Encoded:
     chunks = dict(_described_by(data, part))
     if len(chunks.get(b"IHDR", b"")) != _IHDR.size:
         raise damaged(part, "PNG", "it has no header")
@@ -82,12 +82,12 @@ def probe(data: memoryview, part: str) -> Stored:
             out[...] = PngImagePlugin.PngImageFile(io.BytesIO(data))
 
     dtype = np.uint16 if depth == 16 else np.uint8
-    stored = filled_by(fill_colours, "png", dtype, *picture_axes(height, width, channels), picture)
+    encoded = filled_by(fill_colours, "png", dtype, *picture_axes(height, width, channels), picture)
     if colour != _PALETTE:
-        return stored
+        return encoded
     labels = replace(picture, alpha=False, palette=_read_palette(chunks))
     indices = filled_by(fill_indices, "png", np.uint8, (height, width), "HW", labels)
-    return replace(stored, indices=indices)
+    return replace(encoded, indices=indices)
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options | None = None) -> bytes:

@@ -15,8 +15,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from gridwarp.contract.calls import bytes_in
 from gridwarp_service.formats import _raw
+from gridwarp_service.formats._encoded import Encoded, blaming_the_file, damaged, unsupported
 from gridwarp_service.formats._record import ArrayWriter, Entries, FileFormat
-from gridwarp_service.formats._stored import Stored, blaming_the_file, damaged, unsupported
 
 _LENGTH = struct.Struct("<Q")
 _MAX_TABLE_BYTES = 1 << 20
@@ -76,7 +76,7 @@ def lone_header(array: NDArray[Any]) -> bytes:
     return _LENGTH.pack(len(header)) + header
 
 
-def _probe(data: memoryview, start: int, described: object, part: str) -> Stored:
+def _probe(data: memoryview, start: int, described: object, part: str) -> Encoded:
     try:
         row = _Row.model_validate(described)
     except ValidationError:

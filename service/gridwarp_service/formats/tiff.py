@@ -15,22 +15,22 @@ from gridwarp.contract.calls import bytes_in
 from gridwarp.contract.options import Options
 from gridwarp_service.formats import _cmyk, _exif, _raw, _tiff_checks
 from gridwarp_service.formats._buffer_file import BufferFile
-from gridwarp_service.formats._record import FileFormat, PictureWriter
-from gridwarp_service.formats._stored import (
+from gridwarp_service.formats._encoded import (
+    Encoded,
     Picture,
-    Stored,
     blaming_the_file,
     damaged,
     filled_by,
     unsupported,
 )
+from gridwarp_service.formats._record import FileFormat, PictureWriter
 
 _AXES = {"Y": "H", "X": "W", "S": "C", "C": "C", "T": "N"}
 _MAX_GUESSED_CHANNELS = 4
 _CURE = "Send it as grey or RGB, in integers or floats"
 
 
-def probe(data: memoryview, part: str) -> Stored:
+def probe(data: memoryview, part: str) -> Encoded:
     """Describe the file's stack of pages. Its `layout` is None where the axes leave doubt."""
     with _open(data, part) as file:
         _tiff_checks.check_directories(file, data, part)
@@ -54,8 +54,8 @@ def probe(data: memoryview, part: str) -> Stored:
         if page.dtype is None or page.dtype.kind not in "biuf":
             raise unsupported(part, "a TIFF whose samples are no real numbers", _CURE)
         dtype = np.dtype(page.dtype.name)
-        stored = filled_by(fill, "tiff", dtype, shape, _name_axes(axes, shape), picture)
-        return _interpret(stored, page, part)
+        encoded = filled_by(fill, "tiff", dtype, shape, _name_axes(axes, shape), picture)
+        return _interpret(encoded, page, part)
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
@@ -108,69 +108,69 @@ def _name_axes(axes: str, shape: tuple[int, ...]) -> str | None:
     return layout if is_clear and not may_be_channels else None
 
 
-def _interpret(stored: Stored, page: tifffile.TiffPage, part: str) -> Stored:
+def _interpret(encoded: Encoded, page: tifffile.TiffPage, part: str) -> Encoded:
     """Turn samples into grey or RGB, or refuse their colour model."""
-    kind, layout = page.photometric, stored.layout or ""
+    kind, layout = page.photometric, encoded.layout or ""
     if kind in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
-        return _from_light(stored, page, colours=1)
+        return _from_light(encoded, page, colours=1)
     # libjpeg has converted YCbCr already.
     if kind == PHOTOMETRIC.RGB or (kind, page.compression) == (PHOTOMETRIC.YCBCR, COMPRESSION.JPEG):
-        return _from_light(stored, page, colours=3)
-    is_indexed = stored.dtype.kind in "bu" and layout.endswith("HW") and "C" not in layout
+        return _from_light(encoded, page, colours=3)
+    is_indexed = encoded.dtype.kind in "bu" and layout.endswith("HW") and "C" not in layout
     if kind == PHOTOMETRIC.PALETTE and is_indexed and page.colormap is not None:
-        return _from_palette(stored, page.colormap)
-    is_cmyk = stored.dtype == np.uint8 and layout == "HWC" and stored.shape[2] == 4
+        return _from_palette(encoded, page.colormap)
+    is_cmyk = encoded.dtype == np.uint8 and layout == "HWC" and encoded.shape[2] == 4
     if kind == PHOTOMETRIC.SEPARATED and is_cmyk:
-        return _from_inks(stored)
+        return _from_inks(encoded)
     raise unsupported(part, f"a TIFF in the colour model {getattr(kind, 'name', kind)}", _CURE)
 
 
-def _from_light(stored: Stored, page: tifffile.TiffPage, colours: int) -> Stored:
+def _from_light(encoded: Encoded, page: tifffile.TiffPage, colours: int) -> Encoded:
     """The samples with black at zero and straight alpha. Floats are data, and stay as they are."""
-    assert stored.picture
-    layout, is_unsigned = stored.layout or "", stored.dtype in (np.uint8, np.uint16)
+    assert encoded.picture
+    layout, is_unsigned = encoded.layout or "", encoded.dtype in (np.uint8, np.uint16)
     extra = page.extrasamples[-1] if page.extrasamples else None
     has_alpha = is_unsigned and page.samplesperpixel == colours + 1 and "C" in layout
     has_alpha &= extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
     is_negative = page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE
     # tifffile marks the bool arrays that it writes as white-is-zero, but means them as they are.
-    is_negative &= is_unsigned or (stored.dtype == np.bool_ and not page.is_shaped)
+    is_negative &= is_unsigned or (encoded.dtype == np.bool_ and not page.is_shaped)
     white = 2**page.bitspersample - 1
 
     def fill(out: NDArray[Any]) -> None:
-        stored.decode(bytes_in(out))
+        encoded.decode(bytes_in(out))
         samples = np.moveaxis(out, layout.index("C"), 0) if has_alpha else out
         light = samples[:-1] if has_alpha else samples
         if has_alpha and extra == EXTRASAMPLE.ASSOCALPHA:
             light[...] = np.rint(light * (white / samples[-1].clip(1))).clip(0, white)
         if is_negative:
             light[...] = white - light
-        if stored.dtype == np.uint8 and white in (3, 15):
+        if encoded.dtype == np.uint8 and white in (3, 15):
             out *= 255 // white
 
-    picture = replace(stored.picture, alpha=has_alpha)
-    return filled_by(fill, "tiff", stored.dtype, stored.shape, stored.layout, picture)
+    picture = replace(encoded.picture, alpha=has_alpha)
+    return filled_by(fill, "tiff", encoded.dtype, encoded.shape, encoded.layout, picture)
 
 
-def _from_palette(stored: Stored, colormap: NDArray[Any]) -> Stored:
+def _from_palette(encoded: Encoded, colormap: NDArray[Any]) -> Encoded:
     # Entries have 16 bits, though some writers fill only the low 8.
     colours = (colormap.reshape(3, -1).T >> (8 if colormap.max() > 255 else 0)).astype(np.uint8)
 
     def fill(out: NDArray[Any]) -> None:
-        colours.take(stored.load(), axis=0, out=out, mode="clip")
+        colours.take(encoded.load(), axis=0, out=out, mode="clip")
 
-    shape, layout = (*stored.shape, 3), f"{stored.layout}C"
-    return filled_by(fill, "tiff", np.uint8, shape, layout, stored.picture)
+    shape, layout = (*encoded.shape, 3), f"{encoded.layout}C"
+    return filled_by(fill, "tiff", np.uint8, shape, layout, encoded.picture)
 
 
-def _from_inks(stored: Stored) -> Stored:
-    assert stored.picture
-    profile, picture = stored.picture.profile, replace(stored.picture, profile=None)
+def _from_inks(encoded: Encoded) -> Encoded:
+    assert encoded.picture
+    profile, picture = encoded.picture.profile, replace(encoded.picture, profile=None)
 
     def fill(out: NDArray[Any]) -> None:
-        out[...] = _cmyk.to_rgb(stored.load(), profile)
+        out[...] = _cmyk.to_rgb(encoded.load(), profile)
 
-    return filled_by(fill, "tiff", np.uint8, (*stored.shape[:2], 3), "HWC", picture)
+    return filled_by(fill, "tiff", np.uint8, (*encoded.shape[:2], 3), "HWC", picture)
 
 
 FORMAT = FileFormat(

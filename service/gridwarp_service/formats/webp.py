@@ -10,8 +10,8 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from gridwarp.contract.options import Options
 from gridwarp_service.formats import _pillow
+from gridwarp_service.formats._encoded import Picture
 from gridwarp_service.formats._record import FileFormat, PictureWriter
-from gridwarp_service.formats._stored import Picture
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:

@@ -24,7 +24,7 @@ logger = logging.getLogger("gridwarp")
 _LIMIT_NAME = r"^max_|^memory_|^drain_|_timeout_"
 
 
-class Status(NamedTuple):
+class HubStatus(NamedTuple):
     """What a front needs to know of the workers."""
 
     is_ready: bool
@@ -43,7 +43,7 @@ class Hub(Protocol):
     def fields(self) -> FieldStore: ...
 
     @property
-    def status(self) -> Status: ...
+    def status(self) -> HubStatus: ...
 
     async def run(self, job: Job) -> JobReport:
         """Return once a worker has written the job's outputs. It may be cancelled."""
@@ -118,13 +118,13 @@ class LocalHub:
         self._announce()
 
     @property
-    def status(self) -> Status:
+    def status(self) -> HubStatus:
         workers = self.supervisors
         may_spare = not self._devices.needs_all
         are_checked = all(w.report or (may_spare and w.has_given_up) for w in workers)
         serves = are_checked and any(w.state == "ready" for w in workers)
         host_backend = next((w.backend for w in workers if w.device == "cpu"), None)
-        return Status(serves and not self._is_leaving, host_backend)
+        return HubStatus(serves and not self._is_leaving, host_backend)
 
     async def run(self, job: Job) -> JobReport:
         return await self.scheduler.run(job)

@@ -54,7 +54,7 @@ class GradientArrays(NamedTuple):
         inputs = {_gradient_name(input): input for input in self.inputs}
         return {
             **written,
-            **{name: input.as_stored(written[name]) for name, input in inputs.items()},
+            **{name: input.in_file_layout(written[name]) for name, input in inputs.items()},
         }
 
     def _dtype(self, own: np.dtype[Any]) -> np.dtype[Any]:

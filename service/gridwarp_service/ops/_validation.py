@@ -92,7 +92,7 @@ def _probe_inputs(
     image = probe_image(part, label, options, plain=call.op.is_backward or options.adds_pixels)
     sources = [Source(bytes_in(part), image)]
     if (name := call.op.field) and shared:
-        field = probe_field(shared.input.stored, name, options, image_size=image.size)
+        field = probe_field(shared.input.encoded, name, options, image_size=image.size)
         sources.append(shared._replace(input=field))
     elif name:
         part, label = _select(call, name, index)

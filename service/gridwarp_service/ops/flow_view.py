@@ -26,10 +26,10 @@ def scratch_bytes(flow: Input, file_bytes: int) -> int:
 def draw(flow: Input, options: FlowViewOptions) -> File:
     """Draw a flow as a PNG: hue is direction, saturation is length, and unknown is black."""
     if flow.batch != 1 or len(flow.size) != 2 or max(flow.size) > png.MAX_SIDE:
-        detail = f"`{flow.part}` has shape {flow.stored.shape}. Send one 2-D flow that fits a PNG."
+        detail = f"`{flow.part}` has shape {flow.encoded.shape}. Send one 2-D flow that fits a PNG."
         raise InvalidInputError(detail, code="invalid_field")
-    if flow.stored.layout is None:  # No image will come to settle a doubt about the axes.
-        resolve_field_layout(flow.stored.shape, None, None, flow.part)
+    if flow.encoded.layout is None:  # No image will come to settle a doubt about the axes.
+        resolve_field_layout(flow.encoded.shape, None, None, flow.part)
     if (flow.channels == 1) != (options.disparity is not None):
         raise InvalidInputError(
             f"`{flow.part}` has one value for each pixel. Set `disparity` to left or right."

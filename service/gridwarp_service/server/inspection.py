@@ -36,7 +36,7 @@ def summarise(data: memoryview, options: Options, *, is_field: bool | None) -> d
         "range": ranges,
         "unknown": 1 - known.size / values.size,
     }
-    if picture := read.stored.picture:
+    if picture := read.encoded.picture:
         summary |= {
             "alpha": picture.alpha,
             "exif_orientation": picture.orientation,

@@ -50,7 +50,7 @@ def test_every_format_gives_the_same_flow(name):
 @pytest.mark.parametrize("name", ["KITTI", "PFM", "components", "TIFF pages"])
 def test_field_can_be_probed_before_its_image(name):
     early = probe_field(memoryview(FILES[name]), "field", image_size=None)
-    assert_array_equal(probe_field(early.stored, "flow", image_size=SIZE).load(), FLOW[None])
+    assert_array_equal(probe_field(early.encoded, "flow", image_size=SIZE).load(), FLOW[None])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
     hub → front   FrontConfig, once
     front → hub   None once it listens, or the StartupError that it then exits with
     front → hub   (number, Message), at any time
-    hub → front   (number, answer) in any order, and (None, Status) when that changes
+    hub → front   (number, answer) in any order, and (None, HubStatus) when that changes
 
 A `Withdraw`, a `ReturnField` and a `RequestSummary` get no answer. The first two carry the number
 of the message that they refer to.
@@ -12,7 +12,7 @@ of the message that they refer to.
 from typing import Any, NamedTuple
 
 from gridwarp_service.front.keys import Keys
-from gridwarp_service.hub.hub import Status
+from gridwarp_service.hub.hub import HubStatus
 from gridwarp_service.hub.metrics import RequestSummary
 from gridwarp_service.memory.arena import Regions
 from gridwarp_service.memory.free_list import Span
@@ -28,7 +28,7 @@ class FrontConfig(NamedTuple):
     arena_fd: int
     listener_fd: int
     grpc_port: int
-    status: Status
+    status: HubStatus
 
 
 class Run(NamedTuple):

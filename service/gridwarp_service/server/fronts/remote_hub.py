@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gridwarp_service.hub.hub import Status
+from gridwarp_service.hub.hub import HubStatus
 from gridwarp_service.hub.metrics import RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobReport
 from gridwarp_service.memory.arena import Arena
@@ -20,7 +20,7 @@ from gridwarp_service.server.fronts import messages
 class RemoteHub:
     """A `Hub`, and its `FieldStore`. Answers arrive only while `listen` runs."""
 
-    def __init__(self, link: Link, arena: Arena, status: Status) -> None:
+    def __init__(self, link: Link, arena: Arena, status: HubStatus) -> None:
         self.arena = arena
         self.status = status
         self.fields = self
