@@ -16,9 +16,9 @@ from torch import Tensor
 import gridwarp_kernels as gk
 from benchmarks import gpu_cases as cases
 from gridwarp_kernels import _plans
-from gridwarp_kernels._backends.triton.shapes import SHAPES, Shape
+from gridwarp_kernels._backends.triton.shapes import SHAPES, LaunchShape
 from gridwarp_kernels._ops import library
-from gridwarp_kernels._ops.arguments import pack
+from gridwarp_kernels._ops.library import pack
 
 # Pixels per thread, warps and rounds.
 PROGRAMS = [
@@ -39,7 +39,7 @@ def kernel_runs(image: Tensor, flow: Tensor, mode: str = "bilinear") -> dict[str
         "scatter": [
             partial(library.scatter, grad, flow, size, sampling, grad.dtype, False, "triton")
         ],
-        "slope": [partial(library.slope, image, flow, grad, sampling, "triton")],
+        "field_gradient": [partial(library.slope, image, flow, grad, sampling, "triton")],
     }
 
 
@@ -78,7 +78,7 @@ def suits(name: str, program: tuple[int, int, int]) -> bool:
 def compile_program(program: tuple[int, int, int]) -> None:
     for name, runs in workloads(shrink=8).items():
         if suits(name, program):
-            SHAPES[name] = Shape(*program, WIDTHS[0])
+            SHAPES[name] = LaunchShape(*program, WIDTHS[0])
             for run in runs:
                 run()
 
@@ -103,10 +103,10 @@ def device_time(run: Run, replays: int = 5) -> float:
     return start.elapsed_time(end) / replays
 
 
-def trials(name: str, runs: list[Run]) -> Iterator[tuple[list[float], Shape]]:
+def trials(name: str, runs: list[Run]) -> Iterator[tuple[list[float], LaunchShape]]:
     for program, width in itertools.product(PROGRAMS, WIDTHS):
         if suits(name, program) and width <= 32 * program[0] * program[1]:
-            SHAPES[name] = Shape(*program, width)
+            SHAPES[name] = LaunchShape(*program, width)
             times = list(map(device_time, runs))
             print(name, tuple(SHAPES[name]), *(f"{t:.3f}" for t in times), file=sys.stderr)
             yield times, SHAPES[name]
@@ -119,7 +119,7 @@ def main() -> None:
     for name, runs in workloads().items():
         times, SHAPES[name] = min(trials(name, runs), key=lambda trial: math.prod(trial[0]))
         milliseconds = ", ".join(f"{t:.3f}" for t in times)
-        print(f'    "{name}": Shape{tuple(SHAPES[name])},  # {milliseconds} ms', flush=True)
+        print(f'    "{name}": LaunchShape{tuple(SHAPES[name])},  # {milliseconds} ms', flush=True)
     print("}")
 
 

@@ -1,4 +1,4 @@
-"""The public functions. Each checks its arguments into a plan and runs that plan's op."""
+"""The public functions. Each has its arguments checked into a plan, and runs that plan's op."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -76,20 +76,7 @@ def warp(
         >>> warp(image, torch.tensor([0.5, 0.0]).expand(1, 1, 3, 2), padding="border")
         tensor([[[[ 5., 15., 20.]]]])
     """
-    plan = _plans.warp(
-        image,
-        flow,
-        mode=mode,
-        padding=padding,
-        fill=fill,
-        antialias=antialias,
-        deterministic=deterministic,
-        flow_scale=flow_scale,
-        flow_resize=flow_resize,
-        disparity=disparity,
-        out_dtype=out_dtype,
-    )
-    return _gather.run(plan, mask, backend)
+    return _gather.run(_plans.warp(**_for_plan(locals())), mask, backend)
 
 
 @traceable
@@ -115,17 +102,7 @@ def remap(
         >>> remap(image, torch.tensor([[[[2.0, 0.0], [0.25, 0.0]]]]))
         tensor([[[[20.0000,  2.5000]]]])
     """
-    plan = _plans.remap(
-        image,
-        map,
-        mode=mode,
-        padding=padding,
-        fill=fill,
-        antialias=antialias,
-        deterministic=deterministic,
-        out_dtype=out_dtype,
-    )
-    return _gather.run(plan, mask, backend)
+    return _gather.run(_plans.remap(**_for_plan(locals())), mask, backend)
 
 
 @traceable
@@ -154,18 +131,7 @@ def grid_sample(
         >>> grid_sample(image, torch.tensor([[[[1.0, 0.0], [-0.5, 0.0]]]]), align_corners=True)
         tensor([[[[20.,  5.]]]])
     """
-    plan = _plans.grid_sample(
-        image,
-        grid,
-        mode=mode,
-        padding=padding,
-        fill=fill,
-        antialias=antialias,
-        deterministic=deterministic,
-        align_corners=align_corners,
-        out_dtype=out_dtype,
-    )
-    return _gather.run(plan, mask, backend)
+    return _gather.run(_plans.grid_sample(**_for_plan(locals())), mask, backend)
 
 
 @traceable
@@ -197,21 +163,7 @@ def transform(
         >>> transform(image, [[1, 0, 1], [0, 1, 0]])  # one pixel to the right
         tensor([[[[ 0.,  5., 10.]]]])
     """
-    plan = _plans.transform(
-        image,
-        matrix,
-        inverse=inverse,
-        width=width,
-        height=height,
-        depth=depth,
-        mode=mode,
-        padding=padding,
-        fill=fill,
-        antialias=antialias,
-        deterministic=deterministic,
-        out_dtype=out_dtype,
-    )
-    return _gather.run(plan, mask, backend)
+    return _gather.run(_plans.transform(**_for_plan(locals())), mask, backend)
 
 
 @traceable
@@ -238,17 +190,7 @@ def resize(
         >>> resize(torch.tensor([[[[0.0, 10.0, 20.0, 30.0]]]]), (1, 2), mode="area")
         tensor([[[[ 5., 25.]]]])
     """
-    plan = _plans.resize(
-        image,
-        size,
-        scale=scale,
-        mode=mode,
-        antialias=antialias,
-        align_corners=align_corners,
-        deterministic=deterministic,
-        out_dtype=out_dtype,
-    )
-    return _resize.run(plan, backend)
+    return _resize.run(_plans.resize(**_for_plan(locals())), backend)
 
 
 @traceable
@@ -285,18 +227,12 @@ def splat(
         >>> splat(image, torch.tensor([[[[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]]]]))
         tensor([[[[0., 3., 8.]]]])
     """
-    plan = _plans.splat(
-        image,
-        flow,
-        weight,
-        reduce=reduce,
-        mode=mode,
-        padding=padding,
-        fill=fill,
-        deterministic=deterministic,
-        flow_scale=flow_scale,
-        flow_resize=flow_resize,
-        disparity=disparity,
-        out_dtype=out_dtype,
-    )
-    return _splat.run(plan, mask, backend)
+    return _splat.run(_plans.splat(**_for_plan(locals())), mask, backend)
+
+
+def _for_plan(arguments: dict[str, Any]) -> dict[str, Any]:
+    """All of a public function's arguments that its plan takes, so that none can be forgotten."""
+    arguments = arguments.copy()
+    arguments.pop("mask", None)
+    del arguments["backend"]
+    return arguments

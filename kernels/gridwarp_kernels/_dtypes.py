@@ -1,30 +1,24 @@
-"""Which dtype a result has, and which one its sums are kept in."""
+"""The dtype rules of `rules` for torch's dtypes, and how values are rounded to a dtype."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._errors import ArgumentError
+from gridwarp_kernels import rules
 
 _AUTOCAST = (torch.float32, torch.float16, torch.bfloat16)
-_BEYOND_FP32 = (torch.int32, torch.int64, torch.float64)
 _SMALL_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16)
-SUPPORTED = _SMALL_INTEGERS + _AUTOCAST + _BEYOND_FP32
+SUPPORTED = (*_SMALL_INTEGERS, *_AUTOCAST, torch.int32, torch.int64, torch.float64)
 
 
-def check_dtype(name: str, dtype: torch.dtype) -> torch.dtype:
-    if dtype not in SUPPORTED:
-        names = ", ".join(str(known).removeprefix("torch.") for known in SUPPORTED)
-        raise ArgumentError(f"{name} is {dtype}; convert it to one of {names}")
-    return dtype
-
-
-def result_dtype(image: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
-    """`out_dtype` if given, else the image's own, which autocast may replace.
+def default_result_dtype(image: Tensor) -> torch.dtype:
+    """The image's own, which autocast may replace.
 
     Autocast is read here and not registered on the ops, since it would cast coordinates too.
     """
-    if out_dtype is not None:
-        return check_dtype("out_dtype", out_dtype)
     device = image.device.type
     autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     return (
@@ -32,19 +26,52 @@ def result_dtype(image: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
     )
 
 
-def wider(a: torch.dtype, b: torch.dtype) -> torch.dtype:
-    """As torch promotes, except that a half type does not swallow integers beyond 8 bits."""
-    if a == b:
-        return a
-    if a.is_floating_point == b.is_floating_point:
-        return torch.promote_types(*(torch.int32 if d == torch.uint16 else d for d in (a, b)))
-    integer, real = (b, a) if a.is_floating_point else (a, b)
-    return real if integer.itemsize == 1 else sum_dtype(a, b)
+def _cached(rule: Callable[..., torch.dtype]) -> Callable[..., torch.dtype]:
+    """Like `functools.cache`, of which torch.compile would warn."""
+    known: dict[tuple[Any, ...], torch.dtype] = {}
+
+    @wraps(rule)
+    def look_up(*key: Any) -> torch.dtype:
+        return known.get(key) or known.setdefault(key, rule(*key))
+
+    return look_up
 
 
+@_cached
 def sum_dtype(*dtypes: torch.dtype) -> torch.dtype:
-    """fp32, unless that cannot hold every value of one of `dtypes`."""
-    return torch.float64 if any(dtype in _BEYOND_FP32 for dtype in dtypes) else torch.float32
+    return _by_name(rules.sum_dtype(*map(_name, dtypes)))
+
+
+@_cached
+def gradient_dtype(dtype: torch.dtype) -> torch.dtype:
+    return _by_name(rules.gradient_dtype(_name(dtype)))
+
+
+@_cached
+def wider(a: torch.dtype, b: torch.dtype) -> torch.dtype:
+    if a != b and a.is_floating_point == b.is_floating_point:
+        # Unlike the rule, the library takes uint16 with uint8 or bool to int32.
+        a, b = (torch.int32 if dtype == torch.uint16 else dtype for dtype in (a, b))
+        if a not in SUPPORTED or b not in SUPPORTED:
+            return torch.promote_types(a, b)
+    return _by_name(rules.wider(_name(a), _name(b)))
+
+
+@_cached
+def splat_dtype(image: torch.dtype, weight: torch.dtype | None, reduce: str) -> torch.dtype:
+    # `wider` goes first for the sake of its exception.
+    widest = image if weight is None else wider(image, weight)
+    return _by_name(rules.splat_dtype(_name(widest), None, reduce))
+
+
+def _name(dtype: torch.dtype) -> str:
+    # Unlike the rule, the library lets fp32 do for uint32 and uint64, which only fields may have.
+    return "uint16" if dtype in (torch.uint32, torch.uint64) else str(dtype).removeprefix("torch.")
+
+
+def _by_name(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
 
 
 def saturation(dtype: torch.dtype) -> tuple[float, float]:

@@ -8,13 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gridwarp_kernels._errors import ArgumentError
+from gridwarp_kernels._checks import ArgumentError
 
 Matrix = Tensor | NDArray[Any] | Sequence[float] | Sequence[Sequence[float]]
 
 
 def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
-    """N square fp64 matrices that take a result's pixel to its place in the image.
+    """N square fp64 matrices that take a result's pixel to its position in the image.
 
     Plain numbers that cannot be inverted are refused. A tensor's values are not read, as that
     would stall a GPU: a singular one gives unknown coordinates.

@@ -1,4 +1,7 @@
-"""Checks each op's arguments and turns them into a plan: its tensors, options and result."""
+"""Checks each op's arguments and turns them into a plan: its tensors, options and result.
+
+Each function takes the arguments of the public one of its name, less `mask` and `backend`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +10,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import check_dtype, result_dtype, wider
-from gridwarp_kernels._errors import ArgumentError
+from gridwarp_kernels import rules
+from gridwarp_kernels._checks import (
+    ArgumentError,
+    broadcast_batch,
+    check_dtype,
+    check_field,
+    check_image,
+    check_scalars,
+    check_size,
+    one_of,
+    one_or_each,
+    shape_text,
+)
+from gridwarp_kernels._dtypes import default_result_dtype, splat_dtype
 from gridwarp_kernels._matrices import Matrix, destination_to_source
 from gridwarp_kernels._options import (
     Disparity,
@@ -18,19 +33,9 @@ from gridwarp_kernels._options import (
     Reduce,
     ResizeMode,
     SplatMode,
-    one_of,
-    one_or_each,
 )
 from gridwarp_kernels._resampling import Resampling
 from gridwarp_kernels._sampling import MAX_SIDE, Sampling, Source
-from gridwarp_kernels._shapes import (
-    by,
-    check_field,
-    check_image,
-    check_scalars,
-    check_size,
-    same_batch,
-)
 
 
 class GatherPlan(NamedTuple):
@@ -89,8 +94,9 @@ def warp(
         return _gather("flow", image, flow, size, scale=scale, **options)
     if flow_resize is None:
         raise ArgumentError(
-            f'flow is {by(flow_size)} but image is {by(size)}; pass flow_resize="scale" if the '
-            "vectors are in the flow's own pixels, or \"keep\" if they are in the image's"
+            f"flow is {shape_text(flow_size)} but image is {shape_text(size)}; "
+            'pass flow_resize="scale" if the vectors are in the flow\'s own pixels, '
+            'or "keep" if they are in the image\'s'
         )
     check_size(flow_size, "the flow's sides")
     if flow_resize == "scale":
@@ -116,15 +122,16 @@ def splat(
         raise ArgumentError(
             f'a weight goes with reduce="linear" or "softmax", and only them; got {reduce!r}'
         )
-    dtype = wider(image.dtype, torch.float32) if reduce == "sum" else image.dtype
     if weight is not None:
         weight = check_scalars("weight", weight, image).movedim(-1, 1)
         if weight.shape[2:] != size:
-            raise ArgumentError(f"weight is {by(weight.shape[2:])} but image is {by(size)}")
-        image, weight = same_batch(image, weight, "weight")
-        image, flow = same_batch(image, flow, "flow")
-        dtype = wider(dtype, check_dtype("weight", weight.dtype))
-    dtype = check_dtype("out_dtype", out_dtype or dtype)
+            raise ArgumentError(
+                f"weight is {shape_text(weight.shape[2:])} but image is {shape_text(size)}"
+            )
+        image, weight = broadcast_batch(image, weight, "weight")
+        image, flow = broadcast_batch(image, flow, "flow")
+    weight_dtype = None if weight is None else check_dtype("weight", weight.dtype)
+    dtype = check_dtype("out_dtype", out_dtype or splat_dtype(image.dtype, weight_dtype, reduce))
     return SplatPlan(image, flow, weight, reduce, sampling, dtype)
 
 
@@ -150,9 +157,8 @@ def transform(
 ) -> GatherPlan:
     axes = check_image(image)
     if depth is not None and axes == 2:
-        raise ArgumentError(f"depth is for volumes, but image is {by(image.shape)}")
-    sides = zip((depth, height, width)[-axes:], image.shape[2:], strict=True)
-    size = [own if side is None else side for side, own in sides]
+        raise ArgumentError(f"depth is for volumes, but image is {shape_text(image.shape)}")
+    size = rules.size_or_own((depth, height, width)[-axes:], image.shape[2:])
     field = destination_to_source(matrix, axes, inverse).to(
         image.device, non_blocking=image.is_cuda
     )
@@ -178,13 +184,13 @@ def resize(
         if not all(0 < factor <= MAX_SIDE for factor in factors):
             raise ArgumentError(f"scale must be above 0 and finite; got {scale}")
         sides = zip(image.shape[2:], factors, strict=True)
-        size = [max(1, math.floor(side * factor + 0.5)) for side, factor in sides]
+        size = [rules.scaled_side(side, factor) for side, factor in sides]
     assert size is not None
     if one_of("mode", mode, ResizeMode) in ("nearest", "area") and align_corners:
         raise ArgumentError(f"align_corners needs bilinear, bicubic or lanczos; mode is {mode}")
     resampling = Resampling(mode, bool(antialias), bool(align_corners))
     size = check_size(one_or_each("size", size, axes, "axis"))
-    return ResizePlan(image, size, resampling, result_dtype(image, out_dtype))
+    return ResizePlan(image, size, resampling, _result_dtype(image, out_dtype))
 
 
 def _gather(
@@ -220,5 +226,9 @@ def _gather(
         bool(antialias) and mode != "nearest",
         bool(deterministic),
     )
-    image, field = same_batch(image, field, source)
-    return GatherPlan(image, field, tuple(size), sampling, result_dtype(image, out_dtype))
+    image, field = broadcast_batch(image, field, source)
+    return GatherPlan(image, field, tuple(size), sampling, _result_dtype(image, out_dtype))
+
+
+def _result_dtype(image: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
+    return default_result_dtype(image) if out_dtype is None else check_dtype("out_dtype", out_dtype)

@@ -1,4 +1,4 @@
-"""What a resize does: a few passes, each along one axis with one table."""
+"""A resize's options and tasks: a few passes, each along one axis with one weight table."""
 
 from typing import NamedTuple, cast
 
@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._options import ResizeMode
-from gridwarp_kernels._table_caches import table_cache
-from gridwarp_kernels._tables import Table, table, transposed
-from gridwarp_kernels._torch_tables import TorchMode, torch_table
+from gridwarp_kernels._options import ResizeMode, TorchMode
+from gridwarp_kernels._tables import Table, resize_table, table_cache, torch_table, transposed
 
 # Longer sums than this gather too much rounding error in fp32.
 _FP32_TAPS = 512
@@ -43,11 +41,11 @@ class Resize(NamedTuple):
     """At least one; axes that stay as they are have none."""
     sums: torch.dtype | None
     """The dtype of weights and sums; None when every pass copies its single tap's bits."""
-    between: torch.dtype
+    intermediate: torch.dtype
     """The dtype that each pass but the last rounds to."""
 
 
-def lay_out(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
+def plan_passes(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
     """Choose the passes that take `image` to `out`."""
     mode, antialias, _, torch_scales, adjoint = resampling
     bytes_only = image.dtype == out.dtype == torch.uint8 and mode != "area"
@@ -68,7 +66,7 @@ def _table(resampling: Resampling, dim: int, size_in: int, size_out: int) -> Tab
     if adjoint:
         return transposed(_table(resampling._replace(adjoint=False), dim, size_out, size_in))
     if torch_scales is None:
-        return table(cast(ResizeMode, mode), antialias, align_corners, size_in, size_out)
+        return resize_table(cast(ResizeMode, mode), antialias, align_corners, size_in, size_out)
     return torch_table(mode, antialias, align_corners, size_in, size_out, torch_scales[dim])
 
 

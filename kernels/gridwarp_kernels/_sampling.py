@@ -1,24 +1,28 @@
-"""What a gather does: a coordinate source × a filter × a padding. Every backend reads this."""
+"""A warp's options and tasks, which every backend reads.
+
+A *field* (flow, map, grid or matrix) gives each result pixel a *position* in the image. The *taps*
+are the image's pixels that the filter reads around that position.
+"""
 
 import math
+import struct
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import sum_dtype
+from gridwarp_kernels._dtypes import convert, sum_dtype
 from gridwarp_kernels._options import Mode, Padding
 
 # A coarse flow is one of another size than the result, interpolated as it is read.
 Source = Literal["flow", "coarse", "map", "grid", "matrix"]
 
+# Along each axis.
 TAPS: dict[Mode, int] = {"nearest": 1, "bilinear": 2, "bicubic": 4, "lanczos": 6}
 CUBIC_A = -0.75
 # sinc(d / 3) as a power series in d². Over a Lanczos window 10 terms reach fp32, and all 14 fp64.
 LANCZOS_WINDOW = tuple((-((math.pi / 3) ** 2)) ** n / math.factorial(2 * n + 1) for n in range(14))
 
-# A flow component beyond this is unknown, as in .flo files.
-UNKNOWN_FLOW = 1e9
 # Positions are clamped to ±FAR, which with MAX_SIDE keeps every tap's index within 32 bits.
 FAR = 2.0**30
 MAX_SIDE = 2**29
@@ -26,7 +30,7 @@ MAX_SIDE = 2**29
 MARGIN = 2.0**-22
 
 # Antialiasing leaves a shrink below this alone, so that a rotation's rounding errors blur nothing.
-LEAST_SHRINK = 1 + 2.0**-8
+MIN_SHRINK = 1 + 2.0**-8
 # It stretches a filter's radius to at most this many pixels, which caps the cost of a pixel.
 MAX_RADIUS = 16
 
@@ -47,8 +51,13 @@ class Sampling(NamedTuple):
 
     @property
     def is_relative(self) -> bool:
-        """Whether vectors count from each pixel's own place."""
+        """Whether vectors count from each pixel's own position."""
         return self.source in ("flow", "coarse")
+
+    @property
+    def packed_fill(self) -> bytes:
+        """`fill` as a cache key. As floats, -0.0 would match 0.0 and NaN would match nothing."""
+        return struct.pack(f"{len(self.fill)}d", *self.fill)
 
     def coordinate_dtype(self, field: torch.dtype, sums: torch.dtype) -> torch.dtype:
         """fp32 where its rounding cannot show in the result, else fp64."""
@@ -57,6 +66,10 @@ class Sampling(NamedTuple):
         )
         # With `nearest`, the smallest rounding error may pick another label.
         return torch.float64 if rounds or self.mode == "nearest" else sum_dtype(field, sums)
+
+
+def unpack_fill(packed_fill: bytes, dtype: torch.dtype) -> Tensor:
+    return convert(torch.frombuffer(bytearray(packed_fill), dtype=torch.float64), dtype)
 
 
 class Gather(NamedTuple):
@@ -72,7 +85,7 @@ class Gather(NamedTuple):
 class Scatter(NamedTuple):
     """Gather's adjoint: `out[tap] += weight · values[p]` for each tap of each pixel p.
 
-    Taps of zero weight, taps that the padding fills and unknown places add nothing.
+    Taps of zero weight, taps that the padding fills and unknown positions add nothing.
     """
 
     values: Tensor
@@ -81,7 +94,7 @@ class Scatter(NamedTuple):
     """fp32 or fp64, which is the sums' dtype; dense. The backend zeroes it first."""
 
 
-class Slope(NamedTuple):
+class FieldGradient(NamedTuple):
     """A gather's gradient with respect to its field, which is a flow, map or grid.
 
     The mode is never `nearest`. Sums are in `sum_dtype(image.dtype, grad.dtype, field.dtype)`.

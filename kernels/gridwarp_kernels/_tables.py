@@ -1,18 +1,44 @@
-"""Per-axis weight tables: all that differs between one kind of resize and another."""
+"""Weight tables for resizing one axis: all that differs between one kind of resize and another.
+
+The caches count entries, but a table grows with its axis. To bound their memory, they are all
+emptied after a resize with a side beyond `MAX_CACHED_SIDE`.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from typing import ParamSpec, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp_kernels._options import ResizeMode
-from gridwarp_kernels._table_caches import table_cache
+from gridwarp_kernels._options import ResizeMode, TorchMode
 
+P = ParamSpec("P")
+R = TypeVar("R")
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+
+MAX_CACHED_SIDE = 2**14
+
+_clearers: list[Callable[[], None]] = []
+
+
+def table_cache(entries: int) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`lru_cache` for a function that takes or makes tables."""
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        cached = lru_cache(maxsize=entries)(function)
+        _clearers.append(cached.cache_clear)
+        return cast(Callable[P, R], cached)
+
+    return decorate
+
+
+def clear_table_caches() -> None:
+    for clear in _clearers:
+        clear()
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +86,8 @@ def _filter(mode: ResizeMode, antialias: bool) -> tuple[Callable[[Floats], Float
     return (_lanczos, 3) if mode == "lanczos" else (_tent, 1)
 
 
-def tabulate(index: Indices, weights: Floats, size_in: int) -> Table:
-    """Normalise rows of consecutive taps. Those beyond the line fall on its end pixels."""
+def _tabulate(index: Indices, weights: Floats, size_in: int) -> Table:
+    """Normalise size_out×K consecutive taps. Those beyond the line fall on its end pixels."""
     weights = weights / weights.sum(axis=1, keepdims=True)
     index = index.clip(0, size_in - 1)
     used = weights != 0
@@ -75,12 +101,14 @@ def tabulate(index: Indices, weights: Floats, size_in: int) -> Table:
     return Table(start.astype(np.int32), dense.reshape(-1, taps).astype(np.float64), size_in)
 
 
-def picks(index: Indices, size_in: int) -> Table:
-    """A table that copies one pixel to each place."""
-    return tabulate(index[:, None], np.ones((len(index), 1)), size_in)
+def _copy_table(index: Indices, size_in: int) -> Table:
+    """A table that copies source pixel `index[i]` to result pixel i."""
+    return _tabulate(index[:, None], np.ones((len(index), 1)), size_in)
 
 
-def filtered(mode: ResizeMode, antialias: bool, centres: Floats, step: float, size: int) -> Table:
+def _filter_table(
+    mode: ResizeMode, antialias: bool, centres: Floats, step: float, size: int
+) -> Table:
     """A table that filters a line of `size` pixels at `centres`, which lie `step` apart."""
     kernel, radius = _filter(mode, antialias)
     stretch = max(step, 1.0) if antialias else 1.0
@@ -90,17 +118,17 @@ def filtered(mode: ResizeMode, antialias: bool, centres: Floats, step: float, si
     weights = kernel((index - centres[:, None]) / stretch)
     if antialias:
         weights = weights * ((index >= 0) & (index < size))
-    return tabulate(index, weights, size)
+    return _tabulate(index, weights, size)
 
 
-def _overlaps(size_in: int, size_out: int) -> Table:
+def _area_table(size_in: int, size_out: int) -> Table:
     """Weights by overlap, counted in whole 1/size_out-ths of a source pixel to be exact."""
     left = np.arange(size_out)[:, None] * size_in
     index = left // size_out + np.arange(-(-size_in // size_out) + 1)
     overlap = np.minimum((index + 1) * size_out, left + size_in) - np.maximum(
         index * size_out, left
     )
-    return tabulate(index, overlap.clip(min=0).astype(np.float64), size_in)
+    return _tabulate(index, overlap.clip(min=0).astype(np.float64), size_in)
 
 
 @table_cache(256)
@@ -120,18 +148,54 @@ def transposed(table: Table) -> Table:
 
 
 @table_cache(256)
-def table(
+def resize_table(
     mode: ResizeMode, antialias: bool, align_corners: bool, size_in: int, size_out: int
 ) -> Table:
     """The table that resizes one axis."""
     i = np.arange(size_out)
     if mode == "nearest":
-        return picks((2 * i + 1) * size_in // (2 * size_out), size_in)
+        return _copy_table((2 * i + 1) * size_in // (2 * size_out), size_in)
     if mode == "area":
-        return _overlaps(size_in, size_out)
+        return _area_table(size_in, size_out)
     # Dividing last keeps a centre exact wherever it falls on a source pixel.
     if align_corners:
         gaps = max(size_out - 1, 1)
-        return filtered(mode, antialias, i * (size_in - 1) / gaps, (size_in - 1) / gaps, size_in)
+        return _filter_table(
+            mode, antialias, i * (size_in - 1) / gaps, (size_in - 1) / gaps, size_in
+        )
     centres = ((2 * i + 1) * size_in - size_out) / (2 * size_out)
-    return filtered(mode, antialias, centres, size_in / size_out, size_in)
+    return _filter_table(mode, antialias, centres, size_in / size_out, size_in)
+
+
+@table_cache(256)
+def torch_table(
+    mode: TorchMode,
+    antialias: bool,
+    align_corners: bool,
+    size_in: int,
+    size_out: int,
+    scale: float | None,
+) -> Table:
+    """`resize_table` by the rules of `torch.nn.functional.interpolate`, quirks included.
+
+    With `scale`, samples lie 1 / scale apart whatever the sizes.
+    """
+    i = np.arange(size_out)
+    if mode == "area":
+        first, end = i * size_in // size_out, -(-(i + 1) * size_in // size_out)
+        index = first[:, None] + np.arange((end - first).max())
+        return _tabulate(index, (index < end[:, None]).astype(np.float64), size_in)
+    if mode == "nearest" and size_out in (size_in, 2 * size_in):
+        scale = None
+    step = 1 / scale if scale else size_in / size_out
+    if mode == "nearest" or mode == "nearest-exact":
+        # torch works this out in fp32, whose rounding decides which pixel is taken.
+        where = (i + (0.5 if mode == "nearest-exact" else 0)).astype(np.float32) * np.float32(step)
+        return _copy_table(where.astype(np.int64), size_in)
+    if size_in == size_out and (antialias or mode == "bilinear"):
+        return _copy_table(i, size_in)
+    if align_corners:
+        step = (size_in - 1) / (size_out - 1) if size_out > 1 else 0.0
+    # With antialias, torch takes only the step from align_corners, and not the first centre.
+    centres = i * step if align_corners and not antialias else (i + 0.5) * step - 0.5
+    return _filter_table(mode, antialias, centres.astype(np.float64), step, size_in)

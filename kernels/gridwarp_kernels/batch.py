@@ -8,25 +8,20 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels import _api, _backends, _plans
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._errors import ArgumentError
+from gridwarp_kernels._checks import ArgumentError, shape_text
+from gridwarp_kernels._dtypes import gradient_dtype, sum_dtype
 from gridwarp_kernels._ops import splat
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan, ResizePlan, SplatPlan
 from gridwarp_kernels._resampling import Resampling
 from gridwarp_kernels._sampling import Gather, Sampling, Scatter
-from gridwarp_kernels._shapes import by
 
 __all__ = ["ArgumentError", "KernelCall", "gradients", "run_batch"]
 
-_Plan = GatherPlan | ResizePlan | SplatPlan
-_PLANNERS: dict[str, Callable[..., _Plan]] = {
-    "warp": _plans.warp,
-    "remap": _plans.remap,
-    "grid_sample": _plans.grid_sample,
-    "transform": _plans.transform,
-    "resize": _plans.resize,
-    "splat": _plans.splat,
+_AnyPlan = GatherPlan | ResizePlan | SplatPlan
+_PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
+    op: getattr(_plans, op)
+    for op in ("warp", "remap", "grid_sample", "transform", "resize", "splat")
 }
 
 
@@ -79,23 +74,24 @@ def gradients(
 
     Each has its input's dtype; for integers, the float that their sums are kept in.
     """
-    floats = [t if t.is_floating_point() else t.to(sum_dtype(t.dtype)) for t in inputs]
-    leaves = [tensor.detach().requires_grad_() for tensor in floats]
+    leaves = [t.detach().to(gradient_dtype(t.dtype)).requires_grad_() for t in inputs]
     dtype = sum_dtype(leaves[0].dtype, grad.dtype)
     with torch.enable_grad():
         result = getattr(_api, op)(*leaves, **{**options, "out_dtype": dtype}, backend=backend)
     if grad.shape != result.shape:
-        raise ArgumentError(f"grad is {by(grad.shape)} but the result is {by(result.shape)}")
+        raise ArgumentError(
+            f"grad is {shape_text(grad.shape)} but the result is {shape_text(result.shape)}"
+        )
     return torch.autograd.grad(result, leaves, grad.to(dtype))
 
 
 def _run_splats(
     backend: Backend, sampling: Sampling, planned: list[tuple[SplatPlan, KernelCall]]
 ) -> None:
-    loads = [splat.load(plan) for plan, _ in planned]
+    sources = [splat.weighted_values(plan) for plan, _ in planned]
     tasks = [
-        Scatter(load, plan.flow, load.new_empty(load.shape))
-        for load, (plan, _) in zip(loads, planned, strict=True)
+        Scatter(values, plan.flow, values.new_empty(values.shape))
+        for values, (plan, _) in zip(sources, planned, strict=True)
     ]
     _backends.scatter(backend, sampling, tasks)
     for task, (plan, call) in zip(tasks, planned, strict=True):
@@ -105,7 +101,7 @@ def _run_splats(
             call.mask.copy_(landed)
 
 
-def _check_buffers(call: KernelCall, plan: _Plan) -> None:
+def _check_buffers(call: KernelCall, plan: _AnyPlan) -> None:
     """Kernels trust the buffers' shapes, so a wrong one would be written out of bounds."""
     batch, channels = plan.image.shape[:2]
     needed = ((batch, channels, *plan.size), plan.dtype, plan.image.device)

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gridwarp_kernels import _dtypes, _options, _plans, _shapes
+from gridwarp_kernels import _checks, _dtypes, _plans
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import resize as _resize
 from gridwarp_kernels._ops.registration import traceable
@@ -77,16 +77,14 @@ def interpolate(
     axes = input.ndim - 2
     scales: tuple[float | None, ...] = (None,) * axes
     if scale_factor is not None:
-        factors = tuple(
-            map(float, _options.one_or_each("scale_factor", scale_factor, axes, "axis"))
-        )
+        factors = tuple(map(float, _checks.one_or_each("scale_factor", scale_factor, axes, "axis")))
         size = [math.floor(side * f) for side, f in zip(input.shape[2:], factors, strict=True)]
         scales = scales if recompute_scale_factor else factors
     assert size is not None
-    sides = _shapes.check_size(_options.one_or_each("size", size, axes, "axis"))
+    sides = _checks.check_size(_checks.one_or_each("size", size, axes, "axis"))
     if axes == 1:
         input, sides, scales = input[:, :, None], (1, *sides), (None, *scales)
-    _shapes.check_image(input)
+    _checks.check_image(input)
     resampling = Resampling(kind, bool(antialias), bool(align_corners), scales)
     result = _resize.run(_plans.ResizePlan(input, sides, resampling, input.dtype), "auto")
     return result[:, :, 0] if axes == 1 else result

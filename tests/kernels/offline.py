@@ -18,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 
 import gridwarp_kernels as gk
 from gridwarp_kernels import _backends
-from gridwarp_kernels._backends.triton import descriptors
+from gridwarp_kernels._backends.triton import tiles
 
 U8, F16, BF16, F32, F64 = torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64
 
@@ -36,12 +36,12 @@ def call(op, *inputs, **options):
 
 
 def with_64_bit_indices(run):
-    describe = descriptors.describe
+    describe = tiles.describe
 
     def widened(*arguments):
         return describe(*arguments)._replace(needs_64_bits=True)
 
-    return mock.patch.object(descriptors, "describe", widened)(run)
+    return mock.patch.object(tiles, "describe", widened)(run)
 
 
 def backward(op, *inputs, **options):

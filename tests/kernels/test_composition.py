@@ -8,7 +8,7 @@ from torch.func import grad, jacrev, jvp, vmap
 import gridwarp_kernels as gk
 from gridwarp_kernels import _backends, _plans
 from gridwarp_kernels._ops import library
-from gridwarp_kernels._ops.arguments import pack
+from gridwarp_kernels._ops.library import pack
 from tests.kernels.cases import Draw
 
 pytestmark = pytest.mark.lengthy

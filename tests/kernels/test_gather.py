@@ -53,7 +53,7 @@ def test_every_dtype(target, mode, dtype):
 @pytest.mark.parametrize("channels", [1, 2, 3, 4, 7])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=name)
 def test_dense_pictures_with_smooth_flow(target, dtype, channels):
-    """The shape that fast paths are made for: long rows that leave the image only at its rim."""
+    """The shape that fast paths are made for: long rows that leave the image only at its edge."""
     draw = Draw((dtype, channels))
     planar = draw.pixels((1, channels, 37, 301), dtype)
     flow = (draw.vectors(1, (37, 301), 0.4, holes=False) + torch.tensor([2.3, -1.6])).float()

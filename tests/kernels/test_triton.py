@@ -18,7 +18,7 @@ from tests.kernels.conftest import CUDA, Target
 
 triton = pytest.importorskip("triton", reason="Triton exists on Linux only")
 
-from gridwarp_kernels._backends.triton import descriptors, launch  # noqa: E402
+from gridwarp_kernels._backends.triton import launch, tiles  # noqa: E402
 from tests.kernels.offline import with_64_bit_indices  # noqa: E402
 
 ROOT = Path(__file__).parents[2]
@@ -34,7 +34,7 @@ def test_every_kernel_compiles_and_the_common_ones_do_not_spill(capability):
     output = subprocess.check_output(command, env=environment, cwd=ROOT, text=True)
     reports = [json.loads(line) for line in output.splitlines()]
 
-    sources = Path(descriptors.__file__).parent.glob("*.py")
+    sources = Path(tiles.__file__).parent.glob("*.py")
     kernels = {k for path in sources for k in re.findall(r"@kernel\ndef (\w+)", path.read_text())}
     assert {report["kernel"] for report in reports} == kernels
     assert [report for report in reports if report["common"] and report["spilled"]] == []
@@ -42,9 +42,9 @@ def test_every_kernel_compiles_and_the_common_ones_do_not_spill(capability):
 
 @on_the_gpu_too
 def test_a_ragged_batch_is_one_launch_for_each_pass(monkeypatch):
-    launches, describe = [], descriptors.describe
+    launches, describe = [], tiles.describe
     monkeypatch.setattr(
-        descriptors,
+        tiles,
         "describe",
         lambda tasks, *rest: launches.append(len(tasks)) or describe(tasks, *rest),
     )
@@ -111,9 +111,7 @@ def test_interior_tiles_give_the_bits_of_edge_tiles(monkeypatch, size, channels,
 def test_64_bit_indices_are_chosen_by_reach():
     def wide(*shape):
         tensor = torch.empty(shape, device="meta")
-        return descriptors.describe(
-            [descriptors.Task((tensor,), 1)], [tensor], 256, 1, 64
-        ).needs_64_bits
+        return tiles.describe([tiles.Operands((tensor,), 1)], [tensor], 256, 1, 64).needs_64_bits
 
     assert wide(1, 1, 2**16, 2**15 + 1)
     assert not wide(2**20, 2**10, 2**10, 2**10)

@@ -1,4 +1,4 @@
-"""Picks a backend and hands it work. The backends differ in speed, not in meaning."""
+"""Picks a backend and hands it tasks. All compute the same, to rounding, at different speeds."""
 
 import importlib.util
 from collections.abc import Sequence
@@ -8,11 +8,12 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
+from gridwarp_kernels._checks import one_of
 from gridwarp_kernels._dtypes import SUPPORTED
-from gridwarp_kernels._options import Backend, one_of
-from gridwarp_kernels._resampling import Resampling, Resize, lay_out
-from gridwarp_kernels._sampling import Gather, Sampling, Scatter, Slope
-from gridwarp_kernels._table_caches import LONGEST_KEPT, forget_tables
+from gridwarp_kernels._options import Backend
+from gridwarp_kernels._resampling import Resampling, Resize, plan_passes
+from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
+from gridwarp_kernels._tables import MAX_CACHED_SIDE, clear_table_caches
 
 
 class Kernels(Protocol):
@@ -30,13 +31,13 @@ class Kernels(Protocol):
     def scatter(self, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
         """With `sampling.deterministic`, the bits must not depend on timing or thread count."""
 
-    def slope(self, sampling: Sampling, tasks: Sequence[Slope]) -> None: ...
+    def field_gradient(self, sampling: Sampling, tasks: Sequence[FieldGradient]) -> None: ...
 
     def resize(self, tasks: Sequence[Resize]) -> None: ...
 
 
 def choose(backend: Backend, device: torch.device) -> Backend:
-    """Settle "auto", and refuse a backend that cannot run on `device`."""
+    """Resolve "auto", and refuse a backend that cannot run on `device`."""
     if one_of("backend", backend, Backend) == "auto":
         if device.type == "cuda" and _has_triton():
             return "triton"
@@ -52,7 +53,7 @@ def choose(backend: Backend, device: torch.device) -> Backend:
     return backend
 
 
-def gather(backend: Backend, sampling: Sampling, tasks: Sequence[Gather]) -> None:
+def gather(backend: str, sampling: Sampling, tasks: Sequence[Gather]) -> None:
     tasks = [task for task in tasks if task.out.numel()]
     if work := [
         Gather(_bytes(task.image), _readable(task.field), _bytes(task.out), task.mask)
@@ -64,7 +65,7 @@ def gather(backend: Backend, sampling: Sampling, tasks: Sequence[Gather]) -> Non
         _saturate_bool(task.out)
 
 
-def scatter(backend: Backend, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
+def scatter(backend: str, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     if torch.are_deterministic_algorithms_enabled():
         sampling = sampling._replace(deterministic=True)
     for task in tasks:
@@ -76,27 +77,25 @@ def scatter(backend: Backend, sampling: Sampling, tasks: Sequence[Scatter]) -> N
         _load(backend).scatter(sampling, work)
 
 
-def slope(backend: Backend, sampling: Sampling, task: Slope) -> None:
+def field_gradient(backend: str, sampling: Sampling, task: FieldGradient) -> None:
     if sampling.mode == "nearest" or not task.grad.numel():
         task.out.zero_()
     else:
-        _load(backend).slope(sampling, [task._replace(image=_bytes(task.image))])
+        _load(backend).field_gradient(sampling, [task._replace(image=_bytes(task.image))])
 
 
-def resize(
-    backend: Backend, resampling: Resampling, pairs: Sequence[tuple[Tensor, Tensor]]
-) -> None:
+def resize(backend: str, resampling: Resampling, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
     pairs = [(image, out) for image, out in pairs if out.numel()]
-    if work := [lay_out(resampling, _bytes(image), _bytes(out)) for image, out in pairs]:
+    if work := [plan_passes(resampling, _bytes(image), _bytes(out)) for image, out in pairs]:
         _load(backend).resize(work)
     for image, out in pairs:
         _saturate_bool(out)
-        if max(*image.shape[2:], *out.shape[2:]) > LONGEST_KEPT:
-            forget_tables()
+        if max(*image.shape[2:], *out.shape[2:]) > MAX_CACHED_SIDE:
+            clear_table_caches()
 
 
 @cache
-def _load(backend: Backend) -> Kernels:
+def _load(backend: str) -> Kernels:
     # On first use, so that a GPU host never imports Numba, nor a CPU host Triton.
     return cast(Kernels, importlib.import_module(f"{__name__}.{backend}"))
 

@@ -1,7 +1,8 @@
 """The derivatives of warp, remap, grid_sample and transform.
 
-Gather and scatter are each other's adjoint in the image, and slope is the gradient of both in
-the field, so first derivatives are all kernels. Beyond slope, autograd runs over the reference.
+With respect to the image, gather's gradient is scatter and scatter's is gather. With respect to
+the field, both use `library.slope`. So first derivatives are all kernels. Higher ones in the
+field come from autograd over the reference backend.
 """
 
 from collections.abc import Callable
@@ -14,9 +15,9 @@ from torch import Tensor
 from gridwarp_kernels import _backends
 from gridwarp_kernels._backends.reference.antialias import sample_antialiased
 from gridwarp_kernels._backends.reference.coordinates import dense_sampling, densify
-from gridwarp_kernels._backends.reference.gradients import field_gradient
+from gridwarp_kernels._backends.reference.gradients import field_vjp
 from gridwarp_kernels._ops import library
-from gridwarp_kernels._ops.arguments import is_interleaved, pack, unpack
+from gridwarp_kernels._ops.library import is_interleaved, pack, unpack
 from gridwarp_kernels._ops.registration import differentiable
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan
@@ -26,7 +27,7 @@ Gradients = tuple[Tensor | None, ...]
 
 
 class _Function(torch.autograd.Function):
-    """Wraps an op whose arguments are some tensors and then some options."""
+    """The derivatives of an op whose arguments are some tensors and then some options."""
 
     generate_vmap_rule = True
 
@@ -44,11 +45,7 @@ class _Function(torch.autograd.Function):
         )
 
 
-class _Gather(_Function):
-    @staticmethod
-    def forward(*inputs: Any) -> Any:
-        return library.gather(*inputs)
-
+class _GatherFunction(_Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> Gradients:
         (image, field), (_, packed, _, interleaved, _, backend) = ctx.saved_tensors, ctx.options
@@ -66,11 +63,7 @@ class _Gather(_Function):
         return for_image, for_field, *[None] * len(ctx.options)
 
 
-class _Scatter(_Function):
-    @staticmethod
-    def forward(*inputs: Any) -> Any:
-        return library.scatter(*inputs)
-
+class _ScatterFunction(_Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         (values, field), (_, packed, _, interleaved, backend) = ctx.saved_tensors, ctx.options
@@ -84,21 +77,13 @@ class _Scatter(_Function):
         return for_values, for_field, *[None] * len(ctx.options)
 
 
-class _Slope(_Function):
-    @staticmethod
-    def forward(*inputs: Any) -> Any:
-        return library.slope(*inputs)
-
+class _SlopeFunction(_Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        return _pull_back(ctx, partial(field_gradient, unpack(Sampling, ctx.options[0])), grad)
+        return _vjp_of(ctx, partial(field_vjp, unpack(Sampling, ctx.options[0])), grad)
 
 
-class _AntialiasBackward(_Function):
-    @staticmethod
-    def forward(*inputs: Any) -> Any:
-        return library.antialias_backward(*inputs)
-
+class _AntialiasBackwardFunction(_Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Gradients:
         def backward(image: Tensor, field: Tensor, grad: Tensor) -> Any:
@@ -108,27 +93,28 @@ class _AntialiasBackward(_Function):
 
             return torch.func.vjp(forward, image, field)[1](grad.double())
 
-        return _pull_back(ctx, backward, grads)
+        return _vjp_of(ctx, backward, grads)
 
 
-_gather: Callable[..., tuple[Tensor, Tensor]] = differentiable(_Gather)
-scatter: Callable[..., Tensor] = differentiable(_Scatter)
-_slope: Callable[..., Tensor] = differentiable(_Slope)
-_antialias_backward: Callable[..., tuple[Tensor, Tensor]] = differentiable(_AntialiasBackward)
+_gather = differentiable(library.gather, _GatherFunction)
+scatter = differentiable(library.scatter, _ScatterFunction)
+_dense_field_gradient = differentiable(library.slope, _SlopeFunction)
+_antialias_backward = differentiable(library.antialias_backward, _AntialiasBackwardFunction)
 
 
 def _field_gradient(
     sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor, backend: str
 ) -> Tensor:
+    """A matrix or a coarse flow gets its gradient through the dense field that it implies."""
     dense = dense_sampling(sampling)
     if dense.source == sampling.source:
-        return _slope(image, field, grad, pack(sampling), backend)
-    vectors, pull = torch.func.vjp(partial(densify, sampling, size=grad.shape[2:]), field)[:2]
-    gradient: Tensor = pull(_slope(image, vectors, grad, pack(dense), backend))[0]
+        return _dense_field_gradient(image, field, grad, pack(sampling), backend)
+    vectors, vjp = torch.func.vjp(partial(densify, sampling, size=grad.shape[2:]), field)[:2]
+    gradient: Tensor = vjp(_dense_field_gradient(image, vectors, grad, pack(dense), backend))[0]
     return gradient
 
 
-def _pull_back(ctx: Any, function: Callable[..., Any], grad: Any) -> Gradients:
+def _vjp_of(ctx: Any, function: Callable[..., Any], grad: Any) -> Gradients:
     """Differentiate `function`, which does in plain torch what the op does with its tensors."""
     floats = [t if t.is_floating_point() else t.double() for t in ctx.saved_tensors]
     return *torch.func.vjp(function, *floats)[1](grad), *[None] * len(ctx.options)
@@ -137,6 +123,7 @@ def _pull_back(ctx: Any, function: Callable[..., Any], grad: Any) -> Gradients:
 def sample(
     plan: GatherPlan, interleaved: bool, masked: bool, backend: Backend
 ) -> tuple[Tensor, Tensor]:
+    """The result and its mask, which is empty unless `masked`."""
     image, field, size, sampling, dtype = plan
     backend = _backends.choose(backend, image.device)
     return _gather(

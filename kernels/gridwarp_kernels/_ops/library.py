@@ -1,7 +1,9 @@
 """The `torch.library` ops. Each allocates its results and has a backend fill them."""
 
+import json
 from collections.abc import Sequence
-from typing import Any, cast
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -9,11 +11,38 @@ from torch import Tensor
 from gridwarp_kernels import _backends
 from gridwarp_kernels._backends.reference.antialias import antialias_gradients
 from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._ops.arguments import new_image, unpack
 from gridwarp_kernels._ops.registration import op
-from gridwarp_kernels._options import Backend
 from gridwarp_kernels._resampling import Resampling
-from gridwarp_kernels._sampling import Gather, Sampling, Scatter, Slope
+from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
+
+Options = TypeVar("Options", bound=tuple[Any, ...])
+
+
+def pack(options: tuple[Any, ...]) -> str:
+    """An op's schema cannot hold a named tuple, so options are passed as JSON."""
+    return json.dumps(options)
+
+
+def unpack(kind: type[Options], packed: str) -> Options:
+    return kind(*_values(packed))
+
+
+@lru_cache(maxsize=256)
+def _values(packed: str) -> tuple[Any, ...]:
+    return tuple(tuple(v) if isinstance(v, list) else v for v in json.loads(packed))
+
+
+def is_interleaved(image: Tensor) -> bool:
+    """Whether a pixel's channels lie side by side in memory."""
+    return image.shape[1] > 1 and image.stride(1) == 1 and image.stride(-1) != 1
+
+
+def new_image(like: Tensor, size: Sequence[int], dtype: torch.dtype, interleaved: bool) -> Tensor:
+    """An uninitialised image with the N and C of `like`."""
+    channels_last = torch.channels_last if len(size) == 2 else torch.channels_last_3d
+    order = channels_last if interleaved else torch.contiguous_format
+    shape = (*like.shape[:2], *size)
+    return torch.empty(shape, dtype=dtype, device=like.device, memory_format=order)
 
 
 def _image_like(image: Tensor, *arguments: Any) -> Tensor:
@@ -48,7 +77,7 @@ def gather(
 ) -> tuple[Tensor, Tensor]:
     out, mask = _image_and_mask(image, field, size, sampling, dtype, interleaved, masked, backend)
     task = Gather(image, field, out, mask if masked else None)
-    _backends.gather(cast(Backend, backend), unpack(Sampling, sampling), [task])
+    _backends.gather(backend, unpack(Sampling, sampling), [task])
     return out, mask
 
 
@@ -64,14 +93,15 @@ def scatter(
 ) -> Tensor:
     sums = new_image(values, size, sum_dtype(values.dtype, dtype), interleaved)
     task = Scatter(values, field, sums)
-    _backends.scatter(cast(Backend, backend), unpack(Sampling, sampling), [task])
+    _backends.scatter(backend, unpack(Sampling, sampling), [task])
     return sums.to(dtype)
 
 
 @op(fake=_field_like)
 def slope(image: Tensor, field: Tensor, grad: Tensor, sampling: str, backend: str) -> Tensor:
-    task = Slope(image, field, grad, _field_like(image, field))
-    _backends.slope(cast(Backend, backend), unpack(Sampling, sampling), task)
+    """`gather`'s gradient with respect to a dense field, given `grad`, that of its result."""
+    task = FieldGradient(image, field, grad, _field_like(image, field))
+    _backends.field_gradient(backend, unpack(Sampling, sampling), task)
     return task.out
 
 
@@ -99,5 +129,5 @@ def resize(
     backend: str,
 ) -> Tensor:
     out = new_image(image, size, dtype, interleaved)
-    _backends.resize(cast(Backend, backend), unpack(Resampling, resampling), [(image, out)])
+    _backends.resize(backend, unpack(Resampling, resampling), [(image, out)])
     return out

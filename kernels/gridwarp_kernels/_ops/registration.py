@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
+from torch.autograd import Function, forward_ad
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,19 +35,24 @@ def op(fake: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return register
 
 
-def differentiable(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply`, which is skipped for plain `forward` when no derivative can be asked for.
+def differentiable(op: Callable[..., R], function: type[Function]) -> Callable[..., R]:
+    """`op` with the derivatives of `function`, whose `forward` it becomes.
 
-    Ops get their derivatives this way because `register_autograd` fails under `torch.func.grad`
-    and makes `jvp` return zeros.
+    Autograd is skipped when no derivative can be asked for. `register_autograd` is not used
+    because it fails under `torch.func.grad` and makes `jvp` return zeros.
     """
+
+    def forward(*inputs: Any) -> Any:
+        return op(*inputs)
+
     # `apply` would work this out again on every call.
-    function.forward.__signature__ = inspect.signature(function.forward)  # type: ignore[attr-defined]
+    forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
+    function.forward = staticmethod(forward)  # type: ignore[method-assign]
 
     def call(*inputs: Any) -> Any:
         # Under vmap, a tensor does not show that an outer grad is tracking it.
         tracked = torch._C._are_functorch_transforms_active() or any(map(_is_tracked, inputs))
-        return (function.apply if tracked else function.forward)(*inputs)
+        return (function.apply if tracked else op)(*inputs)
 
     return call
 

@@ -1,6 +1,5 @@
 """The derivatives of resize."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,21 +7,17 @@ from torch import Tensor
 
 from gridwarp_kernels import _backends
 from gridwarp_kernels._ops import library
-from gridwarp_kernels._ops.arguments import is_interleaved, pack, unpack
+from gridwarp_kernels._ops.library import is_interleaved, pack, unpack
 from gridwarp_kernels._ops.registration import differentiable
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import ResizePlan
 from gridwarp_kernels._resampling import Resampling
 
 
-class _Resize(torch.autograd.Function):
+class _ResizeFunction(torch.autograd.Function):
     """Resizing is linear, so every derivative is this op again."""
 
     generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*inputs: Any) -> Any:
-        return library.resize(*inputs)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -41,7 +36,7 @@ class _Resize(torch.autograd.Function):
         return _apply(tangent, *ctx.options)
 
 
-_apply: Callable[..., Tensor] = differentiable(_Resize)
+_apply = differentiable(library.resize, _ResizeFunction)
 
 
 def run(plan: ResizePlan, backend: Backend) -> Tensor:

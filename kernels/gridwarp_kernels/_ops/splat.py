@@ -5,8 +5,8 @@ from torch import Tensor
 
 from gridwarp_kernels import _backends
 from gridwarp_kernels._dtypes import convert, sum_dtype
-from gridwarp_kernels._ops.arguments import is_interleaved, pack
 from gridwarp_kernels._ops.gather import scatter
+from gridwarp_kernels._ops.library import is_interleaved, pack
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import SplatPlan
 
@@ -14,8 +14,8 @@ from gridwarp_kernels._plans import SplatPlan
 _LOWEST_LOGIT = -600
 
 
-def load(plan: SplatPlan) -> Tensor:
-    """What each pixel carries: its channels times its weight, and then that weight."""
+def weighted_values(plan: SplatPlan) -> Tensor:
+    """N×(C + 1)×[D×]H×W to scatter: each pixel's channels times its weight, then that weight."""
     if plan.weight is None:
         image = plan.image.to(sum_dtype(plan.image.dtype, plan.dtype))
         return torch.cat([image, torch.ones_like(image[:, :1])], dim=1)
@@ -34,7 +34,7 @@ def _exponentials(logits: Tensor) -> Tensor:
 
 
 def reduce(plan: SplatPlan, sums: Tensor) -> tuple[Tensor, Tensor]:
-    """The result and its mask, from the sums of what `load` gave."""
+    """The result and its mask, from the scattered sums of `weighted_values`."""
     totals, weight = sums[:, :-1], sums[:, -1:]
     landed = weight != 0
     if plan.reduce != "sum":
@@ -45,7 +45,7 @@ def reduce(plan: SplatPlan, sums: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def run(plan: SplatPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor, Tensor]:
-    values, backend = load(plan), _backends.choose(backend, plan.image.device)
+    values, backend = weighted_values(plan), _backends.choose(backend, plan.image.device)
     size, interleaved = values.shape[2:], is_interleaved(plan.image)
     sums = scatter(values, plan.flow, size, pack(plan.sampling), values.dtype, interleaved, backend)
     results = reduce(plan, sums)

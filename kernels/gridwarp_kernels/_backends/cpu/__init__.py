@@ -5,6 +5,6 @@ their kernels and the launcher that cuts tasks into pieces for `threads`.
 """
 
 from gridwarp_kernels._backends.cpu.resize.launch import resize
-from gridwarp_kernels._backends.cpu.warp.launch import antialias, gather, scatter, slope
+from gridwarp_kernels._backends.cpu.warp.launch import antialias, field_gradient, gather, scatter
 
-__all__ = ["antialias", "gather", "resize", "scatter", "slope"]
+__all__ = ["antialias", "field_gradient", "gather", "resize", "scatter"]

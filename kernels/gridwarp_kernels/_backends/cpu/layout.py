@@ -1,4 +1,4 @@
-"""All of a tensor but its address, which lets a launcher plan once for many calls."""
+"""A tensor's dtype, shape and strides: the key under which launchers cache their plans."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 # Kernels keep up to this many channels in registers at a time.
-MAX_TOGETHER = 4
+MAX_GROUP = 4
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     dtype: torch.dtype
     shape: Sequence[int]
     strides: Sequence[int]
 
     @classmethod
-    def of(cls, tensor: Tensor) -> "Layout":
+    def of(cls, tensor: Tensor) -> "TensorLayout":
         return cls(tensor.dtype, tensor.shape, tensor.stride())
 
     @property
@@ -25,12 +25,15 @@ class Layout(NamedTuple):
         return [stride * self.dtype.itemsize for stride in self.strides]
 
     @property
-    def is_packed(self) -> bool:
-        """Whether a row of an image holds all the channels of one pixel after another."""
+    def is_interleaved(self) -> bool:
+        """Whether a row holds all the channels of one pixel after another, with no gaps."""
         return self.strides[1] == 1 and self.strides[-1] == self.shape[1]
 
     @property
-    def together(self) -> int | None:
-        """How many channels each pixel of a row holds, if the row has no gaps and they are few."""
+    def dense_channels(self) -> int | None:
+        """How many channels lie side by side in a row that vector loads can read.
+
+        That is 1 for a planar row, and None for one with gaps or over `MAX_GROUP` channels.
+        """
         step = self.strides[-1]
-        return step if step == 1 or (self.is_packed and step <= MAX_TOGETHER) else None
+        return step if step == 1 or (self.is_interleaved and step <= MAX_GROUP) else None

@@ -1,4 +1,4 @@
-"""Makes the first touch of a large result cheaper."""
+"""Asks Linux for huge pages under large results."""
 
 import ctypes
 import mmap

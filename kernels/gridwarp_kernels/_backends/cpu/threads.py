@@ -1,4 +1,4 @@
-"""Runs pieces of work on the calling thread and a shared pool, each with memory of its own."""
+"""Runs pieces of work on the calling thread and a shared pool, each with scratch memory."""
 
 import os
 import threading
@@ -22,14 +22,14 @@ _PIECES_PER_THREAD = 4
 _KEPT_BYTES = 2**24
 
 
-def shares(cost: int) -> int:
-    """Into how many pieces to cut a task."""
+def piece_count(cost: int) -> int:
+    """Into how many pieces to split a task."""
     threads = torch.get_num_threads()
     return 1 if threads == 1 else max(1, min(threads * _PIECES_PER_THREAD, cost // GRAIN))
 
 
-def cut(count: int, parts: int) -> list[range]:
-    """`range(count)` in at most `parts` nearly equal stretches."""
+def split(count: int, parts: int) -> list[range]:
+    """`range(count)` in at most `parts` nearly equal ranges."""
     parts = max(1, min(parts, count))
     return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
 

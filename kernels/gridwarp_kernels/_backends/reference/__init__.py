@@ -2,7 +2,7 @@
 
 from gridwarp_kernels._backends.reference.antialias import antialias
 from gridwarp_kernels._backends.reference.gather import gather
-from gridwarp_kernels._backends.reference.gradients import scatter, slope
+from gridwarp_kernels._backends.reference.gradients import field_gradient, scatter
 from gridwarp_kernels._backends.reference.resize import resize
 
-__all__ = ["antialias", "gather", "resize", "scatter", "slope"]
+__all__ = ["antialias", "field_gradient", "gather", "resize", "scatter"]

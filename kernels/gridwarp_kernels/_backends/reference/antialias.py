@@ -12,12 +12,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.reference.coordinates import Places, locate
+from gridwarp_kernels._backends.reference.coordinates import Positions, locate
 from gridwarp_kernels._backends.reference.gather import fill_of, gather, read, sample, weigh
 from gridwarp_kernels._backends.reference.taps import tap, window
 from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._options import Mode
-from gridwarp_kernels._sampling import CUBIC_A, LEAST_SHRINK, MAX_RADIUS, TAPS, Gather, Sampling
+from gridwarp_kernels._sampling import CUBIC_A, MAX_RADIUS, MIN_SHRINK, TAPS, Gather, Sampling
 
 # How many taps are in memory at once.
 _CHUNK = 2**20
@@ -41,8 +41,9 @@ class _Shrinking(NamedTuple):
 def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
     gather(sampling, tasks)
     for image, field, out, _ in tasks:
-        shrinking = _find(sampling, locate(sampling, field, image.shape[2:], out.shape[2:]))
-        values = _refilter(sampling, image.to(sum_dtype(image.dtype, out.dtype)), shrinking)
+        positions = locate(sampling, field, image.shape[2:], out.shape[2:])
+        shrinking, sums = _find_shrinking(sampling, positions), sum_dtype(image.dtype, out.dtype)
+        values = _filter_footprints(sampling, image.to(sums), shrinking)
         as_indexable(out).movedim(1, -1)[shrinking.where] = as_indexable(convert(values, out.dtype))
 
 
@@ -50,9 +51,11 @@ def sample_antialiased(
     sampling: Sampling, image: Tensor, field: Tensor, size: Sequence[int]
 ) -> Tensor:
     """The whole op on a float image. Autograd can differentiate this to any order."""
-    places = locate(sampling, field, image.shape[2:], size)
-    shrinking, plain = _find(sampling, places), sample(sampling, image, places).movedim(1, -1)
-    return plain.index_put((shrinking.where,), _refilter(sampling, image, shrinking)).movedim(-1, 1)
+    positions = locate(sampling, field, image.shape[2:], size)
+    shrinking = _find_shrinking(sampling, positions)
+    plain = sample(sampling, image, positions).movedim(1, -1)
+    filtered = _filter_footprints(sampling, image, shrinking)
+    return plain.index_put((shrinking.where,), filtered).movedim(-1, 1)
 
 
 def antialias_gradients(
@@ -60,15 +63,15 @@ def antialias_gradients(
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `sample_antialiased`, with one chunk's graph in memory at a time."""
     image, field = image.detach().requires_grad_(), field.detach().requires_grad_()
-    places = locate(sampling, field, image.shape[2:], grad.shape[2:])
-    shrinking = _find(sampling, places)
-    samples, whole, *geometry = shrinking.columns
+    positions = locate(sampling, field, image.shape[2:], grad.shape[2:])
+    shrinking = _find_shrinking(sampling, positions)
+    batch, whole, *geometry = shrinking.columns
     fraction, inverse = (column.detach().requires_grad_() for column in geometry)
-    cut_off = shrinking._replace(columns=(samples, whole, fraction, inverse))
+    cut_off = shrinking._replace(columns=(batch, whole, fraction, inverse))
     for *chunk, share in cut_off.chunks(grad.movedim(1, -1)[shrinking.where]):
         torch.autograd.backward(_filter(sampling, image, shrinking.reach, *chunk), share)
     for_image, for_field = torch.autograd.grad(
-        [sample(sampling, image, places), *geometry],
+        [sample(sampling, image, positions), *geometry],
         [image, field],
         [grad.where(~shrinking.where[:, None], 0), fraction.grad, inverse.grad],
     )
@@ -76,23 +79,24 @@ def antialias_gradients(
     return for_image + image.grad, for_field
 
 
-def _find(sampling: Sampling, places: Places) -> _Shrinking:
+def _find_shrinking(sampling: Sampling, positions: Positions) -> _Shrinking:
     radius = TAPS[sampling.mode] // 2
-    where, inverse = _footprints(places, MAX_RADIUS / radius)
-    columns = where.nonzero()[:, 0], places.whole[where], places.fraction[where], inverse[where]
+    where, inverse = _footprints(positions, MAX_RADIUS / radius)
+    whole, fraction, _ = positions
+    columns = where.nonzero()[:, 0], whole[where], fraction[where], inverse[where]
     stretches = torch.linalg.inv(columns[-1].detach()).abs().sum(dim=-1)
     return _Shrinking(
         where, math.ceil(radius * stretches.max().item()) if len(stretches) else 1, columns
     )
 
 
-def _refilter(sampling: Sampling, image: Tensor, shrinking: _Shrinking) -> Tensor:
+def _filter_footprints(sampling: Sampling, image: Tensor, shrinking: _Shrinking) -> Tensor:
     return torch.cat([_filter(sampling, image, shrinking.reach, *c) for c in shrinking.chunks()])
 
 
-def _footprints(places: Places, most: float) -> tuple[Tensor, Tensor]:
+def _footprints(positions: Positions, most: float) -> tuple[Tensor, Tensor]:
     """Where the warp shrinks, and S⁻¹ as N×H×W×2×2."""
-    jacobian = torch.stack([_difference(places, dim) for dim in (2, 1)], dim=-1)
+    jacobian = torch.stack([_shorter_step(positions, dim) for dim in (2, 1)], dim=-1)
     square = jacobian @ jacobian.mT
     identity = torch.eye(2, dtype=square.dtype, device=square.device)
     mean = (square[..., :1, :1] + square[..., 1:, 1:]) / 2
@@ -100,19 +104,19 @@ def _footprints(places: Places, most: float) -> tuple[Tensor, Tensor]:
     # The eigenvalues are mean ± spread. Keeping them apart lets a uniform shrink have a gradient.
     spread = (skew[..., :1, :1] ** 2 + skew[..., :1, 1:] ** 2 + 1e-12 * (mean + 1) ** 2).sqrt()
     major, minor = (
-        torch.where(value > LEAST_SHRINK**2, value.clamp(1, most**2).rsqrt(), 1)
+        torch.where(value > MIN_SHRINK**2, value.clamp(1, most**2).rsqrt(), 1)
         for value in (mean + spread, mean - spread)
     )
     inverse = (major + minor) / 2 * identity + (major - minor) / (2 * spread) * skew
-    return places.known & (major[..., 0, 0] < 1), inverse
+    return positions.known & (major[..., 0, 0] < 1), inverse
 
 
-def _difference(places: Places, dim: int) -> Tensor:
+def _shorter_step(positions: Positions, dim: int) -> Tensor:
     """The shorter of the steps to a pixel's two known neighbours, or 0 if it has none.
 
     The longer one may cross a motion boundary, which is no shrink.
     """
-    whole, fraction, known = places
+    whole, fraction, known = positions
     ahead = (whole.roll(-1, dim) - whole) + (fraction.roll(-1, dim) - fraction)
     last = torch.arange(known.shape[dim], device=known.device) == known.shape[dim] - 1
     usable = known & known.roll(-1, dim) & ~last.view(-1, *[1] * (2 - dim))
@@ -125,7 +129,7 @@ def _filter(
     sampling: Sampling,
     image: Tensor,
     reach: int,
-    samples: Tensor,
+    batch: Tensor,
     whole: Tensor,
     fraction: Tensor,
     inverse: Tensor,
@@ -134,17 +138,17 @@ def _filter(
     line = torch.arange(1 - reach, reach + 1, device=image.device)
     steps = torch.cartesian_prod(line, line)
     distance = (steps - fraction[:, None]) @ inverse.mT
-    weight = _kernel(sampling.mode, distance.abs()).prod(dim=-1)
+    weight = _weight_at(sampling.mode, distance.abs()).prod(dim=-1)
     weight = (weight / weight.sum(dim=1, keepdim=True)).to(image.dtype)
     axes = zip(
         (whole[:, None] + steps).unbind(-1), sampling.padding, image.shape[:1:-1], strict=True
     )
     taps = [tap(index, weight, padding, side) for index, padding, side in axes]
-    values = read(sampling, image, samples[:, None], taps, fill_of(sampling, image))
+    values = read(sampling, image, batch[:, None], taps, fill_of(sampling, image))
     return weigh(weight[..., None], values).sum(dim=1)
 
 
-def _kernel(mode: Mode, d: Tensor) -> Tensor:
+def _weight_at(mode: Mode, d: Tensor) -> Tensor:
     if mode == "bilinear":
         return torch.where(d < 1, 1 - d, 0)
     if mode == "bicubic":

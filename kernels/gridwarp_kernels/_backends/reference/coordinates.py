@@ -1,4 +1,4 @@
-"""From a field to the place in the image that each result pixel reads."""
+"""From a field to the position in the image that each result pixel reads."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._sampling import FAR, MARGIN, UNKNOWN_FLOW, Sampling
+from gridwarp_kernels._sampling import FAR, MARGIN, Sampling
+from gridwarp_kernels.rules import UNKNOWN_FLOW
 
 
-class Places(NamedTuple):
+class Positions(NamedTuple):
     """Positions as `whole + fraction`, N×H×W×2, so that their accuracy is the same everywhere."""
 
     whole: Tensor
@@ -35,7 +36,7 @@ def densify(sampling: Sampling, field: Tensor, size: Sequence[int]) -> Tensor:
     """A vector for each of the result's pixels, which a matrix or a coarse flow only implies."""
     if sampling.source == "matrix":
         return _project(field, size)
-    return _stretch(field.double(), size) if sampling.source == "coarse" else field
+    return _resize_flow(field.double(), size) if sampling.source == "coarse" else field
 
 
 def _project(matrix: Tensor, size: Sequence[int]) -> Tensor:
@@ -46,7 +47,7 @@ def _project(matrix: Tensor, size: Sequence[int]) -> Tensor:
     return torch.where(horizon, torch.nan, moved[..., :-1] / moved[..., -1:].where(~horizon, 1))
 
 
-def _stretch(flow: Tensor, size: Sequence[int]) -> Tensor:
+def _resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:
     """Interpolate linearly among known vectors. A pixel is unknown if its nearest vector is."""
     known = (flow.abs() <= UNKNOWN_FLOW).all(dim=-1, keepdim=True)
     sums = torch.cat([flow.where(known, 0), known.to(flow.dtype)], dim=-1)
@@ -68,7 +69,7 @@ def _take(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
 
 def locate(
     sampling: Sampling, field: Tensor, image_size: Sequence[int], size: Sequence[int]
-) -> Places:
+) -> Positions:
     vectors = densify(sampling, field, size).double()
     usable = vectors.abs() <= UNKNOWN_FLOW if sampling.is_relative else vectors.isfinite()
     known = usable.all(dim=-1)
@@ -84,15 +85,15 @@ def locate(
     vectors = vectors.clamp(-FAR, FAR)
     floor = vectors.detach().floor()
     origin = pixels(size, field.device) if sampling.is_relative else 0
-    return Places(floor.long() + origin, vectors - floor, known)
+    return Positions(floor.long() + origin, vectors - floor, known)
 
 
-def validity(sampling: Sampling, places: Places, image_size: Sequence[int]) -> Tensor:
+def validity(sampling: Sampling, positions: Positions, image_size: Sequence[int]) -> Tensor:
     """Where the position is known, and inside the image on every axis that does not wrap."""
-    valid = places.known
+    valid = positions.known
     for axis, side in enumerate(image_size[::-1]):
         if sampling.padding[axis] != "wrap":
-            whole, fraction = places.whole[..., axis], places.fraction[..., axis]
+            whole, fraction = positions.whole[..., axis], positions.fraction[..., axis]
             margin = side * MARGIN if sampling.source in ("grid", "matrix") else 0
             above = (whole >= 0) | ((whole + fraction >= -margin) & (margin > 0))
             valid = valid & above & (whole - (side - 1) + fraction <= margin)

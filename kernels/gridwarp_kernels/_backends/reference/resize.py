@@ -14,19 +14,19 @@ _CHUNK = 2**22
 
 
 def resize(tasks: Sequence[Resize]) -> None:
-    for image, out, passes, sums, between in tasks:
+    for image, out, passes, sums, intermediate in tasks:
         for number, (dim, table) in enumerate(passes, start=1):
             lines = image.movedim(dim, -1)
             if sums is None:
-                lines = _pick(lines, table)
+                lines = _copy_nearest(lines, table)
             else:
-                dtype = out.dtype if number == len(passes) else between
+                dtype = out.dtype if number == len(passes) else intermediate
                 lines = convert(_filter(lines.to(sums), table), dtype)
             image = lines.movedim(-1, dim)
         out.copy_(image)
 
 
-def _pick(lines: Tensor, table: Table) -> Tensor:
+def _copy_nearest(lines: Tensor, table: Table) -> Tensor:
     start = torch.from_numpy(table.start).to(lines.device)
     return as_indexable(lines)[..., start].view(lines.dtype)
 

@@ -21,7 +21,7 @@ def axis_taps(
     mode: Mode, padding: Padding, whole: Tensor, fraction: Tensor, size: int
 ) -> list[Tap]:
     if mode == "bilinear" and padding in ("border", "reflection", "symmetric"):
-        # Exactly on an edge pixel these paddings have a kink, where torch takes the slope as 0.
+        # On an edge pixel these paddings have a kink, where torch takes the derivative as 0.
         index = fold(whole, padding, size)
         kink = (fraction == 0) & ((index == 0) | (index == size - 1))
         fraction = torch.where(kink, fraction.detach(), fraction)

@@ -5,9 +5,9 @@ Sizes, strides, padding and fill are read at run time, so a new image size never
 """
 
 from gridwarp_kernels._backends.triton.antialias import antialias
+from gridwarp_kernels._backends.triton.field_gradient import field_gradient
 from gridwarp_kernels._backends.triton.gather import gather
 from gridwarp_kernels._backends.triton.resize import resize
 from gridwarp_kernels._backends.triton.scatter import scatter
-from gridwarp_kernels._backends.triton.slope import slope
 
-__all__ = ["antialias", "gather", "resize", "scatter", "slope"]
+__all__ = ["antialias", "field_gradient", "gather", "resize", "scatter"]

@@ -1,6 +1,6 @@
-"""Antialias: after a plain gather, refilter the pixels where the warp shrinks.
+"""Antialias: after a plain gather, filter again over the footprints where the warp shrinks.
 
-The reference's module of this name has the formula.
+`reference.antialias` has the formula.
 """
 
 from collections.abc import Sequence
@@ -11,26 +11,18 @@ import triton
 import triton.language as tl
 
 from gridwarp_kernels import _sampling
-from gridwarp_kernels._backends.triton import filters, settings
-from gridwarp_kernels._backends.triton.coordinates import Place, locate
-from gridwarp_kernels._backends.triton.descriptors import Task
+from gridwarp_kernels._backends.triton import arguments, filters, tiles
+from gridwarp_kernels._backends.triton.coordinates import Position, locate
 from gridwarp_kernels._backends.triton.gather import gather
-from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
+from gridwarp_kernels._backends.triton.launch import group_by_variant, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, clamp
 from gridwarp_kernels._backends.triton.padding import CONSTANT, fold, is_inside, padding_of
 from gridwarp_kernels._backends.triton.shapes import SHAPES
-from gridwarp_kernels._backends.triton.tiles import (
-    Tile,
-    View,
-    channel_planes,
-    find_tile,
-    open_view,
-    store_channels,
-)
+from gridwarp_kernels._backends.triton.tiles import Operands, Tile, View
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import Gather, Sampling
 
-LEAST_SQUARED = tl.constexpr(_sampling.LEAST_SHRINK**2)
+MIN_EIGENVALUE = tl.constexpr(_sampling.MIN_SHRINK**2)
 MAX_RADIUS = tl.constexpr(_sampling.MAX_RADIUS)
 
 
@@ -56,7 +48,7 @@ def _antialias_kernel(
     SOURCE: tl.constexpr,
     TAPS: tl.constexpr,
     GROUP: tl.constexpr,
-    MORE: tl.constexpr,
+    MULTIGROUP: tl.constexpr,
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -65,30 +57,30 @@ def _antialias_kernel(
     """`scale_ptr` is fp64, and `fill_ptr` has the sums' dtype."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
     tl.static_assert(ROUNDS == 1)
-    tile = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
-    out = open_view(tile, 0, out_ptr, INDEX)
-    image = open_view(tile, 1, image_ptr, INDEX)
-    field = open_view(tile, 2, field_ptr, INDEX)
+    tile = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    out = tiles.open_view(tile, 0, out_ptr, INDEX)
+    image = tiles.open_view(tile, 1, image_ptr, INDEX)
+    field = tiles.open_view(tile, 2, field_ptr, INDEX)
 
-    place = locate(field, tile, image.sizes, scale_ptr, SOURCE)
-    along_x = _difference(place, field, tile, image.sizes, scale_ptr, 1, 0, SOURCE)
-    along_y = _difference(place, field, tile, image.sizes, scale_ptr, 0, 1, SOURCE)
+    position = locate(field, tile, image.sizes, scale_ptr, SOURCE)
+    along_x = _shorter_step(position, field, tile, image.sizes, scale_ptr, 1, 0, SOURCE)
+    along_y = _shorter_step(position, field, tile, image.sizes, scale_ptr, 0, 1, SOURCE)
     shrinks, inverse = _footprint(along_x, along_y, MAX_RADIUS / (TAPS // 2))
-    shrinks &= place.known
-    tile = Tile(tile.row_ptr, tile.sample, tile.pixel, tile.sizes, shrinks, tile.channels)
+    shrinks &= position.known
+    tile = Tile(tile.row_ptr, tile.batch, tile.pixel, tile.sizes, shrinks, tile.channels)
 
     # The loops run to the tile's largest footprint; smaller ones give their far taps no weight.
     scale = (TAPS // 2) / (inverse.xx * inverse.yy - inverse.xy * inverse.xy)
     reach_x = _largest((inverse.yy + tl.abs(inverse.xy)) * scale, shrinks)
     reach_y = _largest((inverse.xx + tl.abs(inverse.xy)) * scale, shrinks)
     inverse = _Symmetric(inverse.xx.to(SUMS), inverse.xy.to(SUMS), inverse.yy.to(SUMS))
-    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-        planes = channel_planes(image, channel, GROUP)
+    for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
+        planes = tiles.channel_planes(image, channel, GROUP)
         # The last two totals are the weight that falls on `fill`, and all the weight.
         totals = (tl.zeros((BLOCK,), SUMS),) * (GROUP + 2)
         for dy in range(1 - reach_y, reach_y + 1):
             # Summing each row first keeps the rounding error of a large footprint small.
-            row = _row(image, planes, place, inverse, paddings, dy, reach_x, TAPS)
+            row = _row(image, planes, position, inverse, paddings, dy, reach_x, TAPS)
             sums = ()
             for k in tl.static_range(GROUP + 2):
                 sums += (totals[k] + row[k],)
@@ -97,14 +89,14 @@ def _antialias_kernel(
         for c in tl.static_range(GROUP):
             fill = tl.load(fill_ptr + (channel + c) * fill_stride)
             values += ((totals[c] + tl.where(filled != 0, filled * fill, 0.0)) / totals[GROUP + 1],)
-        store_channels(out, tile, channel, values)
+        tiles.store_channels(out, tile, channel, values)
 
 
 @triton.jit
 def _row(
     image: View,
     planes: tl.tuple,
-    place: Place,
+    position: Position,
     inverse: _Symmetric,
     paddings: tl.tensor,
     dy: tl.tensor,
@@ -113,17 +105,17 @@ def _row(
 ) -> tl.tuple:
     width, height = image.sizes
     padding_x, padding_y = padding_of(paddings, 0), padding_of(paddings, 1)
-    y = fold((place.whole[1] + dy,), height, padding_y)[0]
+    y = fold((position.whole[1] + dy,), height, padding_y)[0]
     y_inside = is_inside(y, height)
-    below = dy - place.fraction[1].to(inverse.xx.dtype)
+    below = dy - position.fraction[1].to(inverse.xx.dtype)
     filled = tl.zeros(below.shape, below.dtype)
     total, sums = filled, (filled,) * len(planes)
     for dx in range(1 - reach, reach + 1):
-        x = fold((place.whole[0] + dx,), width, padding_x)[0]
+        x = fold((position.whole[0] + dx,), width, padding_x)[0]
         x_inside = is_inside(x, width)
-        right = dx - place.fraction[0].to(below.dtype)
-        weight = filters.kernel(tl.abs(inverse.xx * right + inverse.xy * below), TAPS)
-        weight *= filters.kernel(tl.abs(inverse.xy * right + inverse.yy * below), TAPS)
+        right = dx - position.fraction[0].to(below.dtype)
+        weight = filters.weight_at(tl.abs(inverse.xx * right + inverse.xy * below), TAPS)
+        weight *= filters.weight_at(tl.abs(inverse.xy * right + inverse.yy * below), TAPS)
         total += weight
         fills = (~x_inside & (padding_x == CONSTANT)) | (~y_inside & (padding_y == CONSTANT))
         filled += tl.where(fills, weight, 0.0)
@@ -152,12 +144,13 @@ def _footprint(along_x: tl.tuple, along_y: tl.tuple, MOST: tl.constexpr) -> tl.t
 
 @triton.jit
 def _inverse_stretch(eigenvalue: tl.tensor, MOST: tl.constexpr) -> tl.tensor:
-    return tl.where(eigenvalue > LEAST_SQUARED, 1 / tl.sqrt(clamp(eigenvalue, 1, MOST * MOST)), 1.0)
+    shrinks = eigenvalue > MIN_EIGENVALUE
+    return tl.where(shrinks, 1 / tl.sqrt(clamp(eigenvalue, 1, MOST * MOST)), 1.0)
 
 
 @triton.jit
-def _difference(
-    place: Place,
+def _shorter_step(
+    position: Position,
     field: View,
     tile: Tile,
     image_sizes: tl.tuple,
@@ -167,14 +160,14 @@ def _difference(
     SOURCE: tl.constexpr,
 ) -> tl.tuple:
     """The shorter of the steps to a pixel's two known neighbours, or 0 if it has none."""
-    best_x = tl.zeros(place.known.shape, tl.float64)
+    best_x = tl.zeros(position.known.shape, tl.float64)
     best_y, least = best_x, best_x + float("inf")
     for sign in tl.static_range(1, -2, -2):
         x, y = tile.pixel[0] + sign * DX, tile.pixel[1] + sign * DY
-        exists = place.known & is_inside(x, tile.sizes[0]) & is_inside(y, tile.sizes[1])
-        beside = Tile(tile.row_ptr, tile.sample, (x, y), tile.sizes, exists, tile.channels)
+        exists = position.known & is_inside(x, tile.sizes[0]) & is_inside(y, tile.sizes[1])
+        beside = Tile(tile.row_ptr, tile.batch, (x, y), tile.sizes, exists, tile.channels)
         other = locate(field, beside, image_sizes, scale_ptr, SOURCE)
-        step_x, step_y = _step(place, other, 0), _step(place, other, 1)
+        step_x, step_y = _step(position, other, 0), _step(position, other, 1)
         length = step_x * step_x + step_y * step_y
         shorter = other.known & (length < least)
         best_x, best_y = tl.where(shorter, step_x, best_x), tl.where(shorter, step_y, best_y)
@@ -183,15 +176,15 @@ def _difference(
 
 
 @triton.jit
-def _step(start: Place, end: Place, AXIS: tl.constexpr) -> tl.tensor:
+def _step(start: Position, end: Position, AXIS: tl.constexpr) -> tl.tensor:
     whole = end.whole[AXIS].to(tl.float64) - start.whole[AXIS].to(tl.float64)
     return whole + (end.fraction[AXIS] - start.fraction[AXIS])
 
 
 def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
     gather(sampling, tasks)
-    for group in alike(
-        Task((out, image, settings.field_view(sampling, field)), image.shape[1])
+    for group in group_by_variant(
+        Operands((out, image, arguments.field_view(sampling, field)), image.shape[1])
         for image, field, out, _ in tasks
     ):
         out, image, field = group[0].tensors
@@ -200,6 +193,6 @@ def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
             group,
             SHAPES["antialias"],
             # Differences of positions would show fp32's rounding.
-            **settings.placing(sampling, field, torch.float64),
-            **settings.filling(sampling, image.device, sum_dtype(image.dtype, out.dtype)),
+            **arguments.for_positions(sampling, field, torch.float64),
+            **arguments.for_fill(sampling, image.device, sum_dtype(image.dtype, out.dtype)),
         )

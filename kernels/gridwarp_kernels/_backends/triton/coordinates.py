@@ -1,22 +1,22 @@
-"""From a field to the place in the image that a pixel reads."""
+"""From a field to the position in the image that a pixel reads."""
 
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gridwarp_kernels import _sampling
+from gridwarp_kernels import _sampling, rules
 from gridwarp_kernels._backends.triton.numerics import clamp, is_finite
 from gridwarp_kernels._backends.triton.padding import WRAP, padding_of
 from gridwarp_kernels._backends.triton.tiles import Tile, View, offset
 
-UNKNOWN_FLOW = tl.constexpr(_sampling.UNKNOWN_FLOW)
+UNKNOWN_FLOW = tl.constexpr(rules.UNKNOWN_FLOW)
 FAR = tl.constexpr(_sampling.FAR)
 MARGIN = tl.constexpr(_sampling.MARGIN)
 
 
-class Place(NamedTuple):
-    """A position as `whole + fraction` on each axis, so that it is as accurate everywhere."""
+class Position(NamedTuple):
+    """A position as `whole + fraction` on each axis, which is equally accurate at any size."""
 
     whole: tl.tuple
     fraction: tl.tuple
@@ -26,28 +26,28 @@ class Place(NamedTuple):
 @triton.jit
 def locate(
     field: View, tile: Tile, image_sizes: tl.tuple, scale_ptr: tl.tensor, SOURCE: tl.constexpr
-) -> Place:
+) -> Position:
     """`scale_ptr` has the coordinates' dtype: a flow's scale, or for a grid 1 to align corners."""
-    return place_of(
+    return to_position(
         read_vector(field, tile, scale_ptr, SOURCE), tile, image_sizes, scale_ptr, SOURCE
     )
 
 
 @triton.jit
 def read_vector(field: View, tile: Tile, scale_ptr: tl.tensor, SOURCE: tl.constexpr) -> tl.tuple:
-    """The half of `locate` that waits for memory, so a kernel may do it a round early."""
+    """The half of `locate` that loads from memory, so that a kernel can do it a round early."""
     if SOURCE == "matrix":
         return _project(field, tile.pixel)
     elif SOURCE == "coarse":
-        return _stretch(field, tile)
+        return _resize_flow(field, tile)
     else:
         return _load_vector(field, tile.pixel, tile.active, scale_ptr.dtype.element_ty)
 
 
 @triton.jit
-def place_of(
+def to_position(
     vector: tl.tuple, tile: Tile, image_sizes: tl.tuple, scale_ptr: tl.tensor, SOURCE: tl.constexpr
-) -> Place:
+) -> Position:
     RELATIVE: tl.constexpr = SOURCE == "flow" or SOURCE == "coarse"
     known = tile.active & _is_known(vector, RELATIVE)
     whole, fraction = (), ()
@@ -62,7 +62,7 @@ def place_of(
         floor = tl.floor(value)
         whole += (floor.to(tl.int32) + tile.pixel[axis] if RELATIVE else floor.to(tl.int32),)
         fraction += (value - floor,)
-    return Place(whole, fraction, known)
+    return Position(whole, fraction, known)
 
 
 @triton.jit
@@ -76,11 +76,13 @@ def pixels_per_unit(
 
 
 @triton.jit
-def is_valid(place: Place, sizes: tl.tuple, paddings: tl.tensor, SOURCE: tl.constexpr) -> tl.tensor:
+def is_valid(
+    position: Position, sizes: tl.tuple, paddings: tl.tensor, SOURCE: tl.constexpr
+) -> tl.tensor:
     """Where the position is known, and inside the image on every axis that does not wrap."""
-    valid = place.known
+    valid = position.known
     for axis in tl.static_range(len(sizes)):
-        whole, fraction = place.whole[axis], place.fraction[axis]
+        whole, fraction = position.whole[axis], position.fraction[axis]
         past_end = (whole - (sizes[axis] - 1)).to(fraction.dtype) + fraction
         if SOURCE == "grid" or SOURCE == "matrix":
             margin = sizes[axis].to(fraction.dtype) * MARGIN
@@ -100,7 +102,7 @@ def _is_known(vector: tl.tuple, RELATIVE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _stretch(flow: View, tile: Tile) -> tl.tuple:
+def _resize_flow(flow: View, tile: Tile) -> tl.tuple:
     """Interpolate linearly among known vectors. A pixel is unknown if its nearest vector is."""
     AXES: tl.constexpr = len(tile.pixel)
     lows, shares = (), ()
@@ -140,7 +142,7 @@ def _load_vector(field: View, pixel: tl.tuple, active: tl.tensor, DTYPE: tl.cons
 
 @triton.jit
 def _project(matrix: View, pixel: tl.tuple) -> tl.tuple:
-    """A matrix's view has its rows as channels and its columns along x."""
+    """Apply a matrix to `pixel`. Its view has the rows as channels and the columns along x."""
     AXES: tl.constexpr = len(pixel)
     moved = ()
     for row in tl.static_range(AXES + 1):

@@ -12,8 +12,8 @@ TRIPLE_ANGLE = tl.constexpr(4 * math.pi**2 / 27)
 
 
 @triton.constexpr_function
-def _window_term(n: int, slope: bool) -> float:
-    return _sampling.LANCZOS_WINDOW[n] * (2 * n if slope else 1)
+def _window_term(n: int, derivative: bool) -> float:
+    return _sampling.LANCZOS_WINDOW[n] * (2 * n if derivative else 1)
 
 
 @triton.jit
@@ -24,7 +24,7 @@ def weights(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
     elif TAPS == 2:
         return g, f
     elif TAPS == 4:
-        return f * g * g * A, _cubic_near(f), _cubic_near(g), f * f * g * A
+        return f * g * g * A, _inner_cubic(f), _inner_cubic(g), f * f * g * A
     else:
         lobes = _lanczos(f, g)
         total = _sum(lobes)
@@ -32,29 +32,34 @@ def weights(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def slopes(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
+def derivatives(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
     """The derivatives of `weights`."""
     g = 1 - f
     if TAPS == 2:
         return tl.full(f.shape, -1, f.dtype), tl.full(f.shape, 1, f.dtype)
     elif TAPS == 4:
-        return g * (g - 2 * f) * A, _cubic_near_slope(f), -_cubic_near_slope(g), f * (2 * g - f) * A
+        return (
+            g * (g - 2 * f) * A,
+            _inner_cubic_derivative(f),
+            -_inner_cubic_derivative(g),
+            f * (2 * g - f) * A,
+        )
     else:
-        lobes, rates = _lanczos(f, g), _lanczos_slopes(f, g)
-        total, total_rate = _sum(lobes), _sum(rates)
+        lobes, changes = _lanczos(f, g), _lanczos_derivatives(f, g)
+        total, growth = _sum(lobes), _sum(changes)
         normalised = ()
         for k in tl.static_range(6):
-            normalised += ((rates[k] - lobes[k] * total_rate / total) / total,)
+            normalised += ((changes[k] - lobes[k] * growth / total) / total,)
         return normalised
 
 
 @triton.jit
-def kernel(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+def weight_at(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
     """The filter itself at a distance d ≥ 0, for taps that do not lie a whole pixel apart."""
     if TAPS == 2:
         value = 1 - d
     elif TAPS == 4:
-        value = tl.where(d < 1, _cubic_near(d), (d - 1) * (d - 2) * (d - 2) * A)
+        value = tl.where(d < 1, _inner_cubic(d), (d - 1) * (d - 2) * (d - 2) * A)
     else:
         # sinc(d) follows from s = sinc(d / 3) by the triple-angle formula.
         s = _window(d, False)
@@ -63,12 +68,12 @@ def kernel(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _cubic_near_slope(d: tl.tensor) -> tl.tensor:
+def _inner_cubic_derivative(d: tl.tensor) -> tl.tensor:
     return (d * (3 * (A + 2)) - 2 * (A + 3)) * d
 
 
 @triton.jit
-def _cubic_near(d: tl.tensor) -> tl.tensor:
+def _inner_cubic(d: tl.tensor) -> tl.tensor:
     return (d * (A + 2) - (A + 3)) * d * d + 1
 
 
@@ -86,32 +91,32 @@ def _lanczos(f: tl.tensor, g: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _lanczos_slopes(f: tl.tensor, g: tl.tensor) -> tl.tuple:
+def _lanczos_derivatives(f: tl.tensor, g: tl.tensor) -> tl.tuple:
     """The taps after the middle mirror those before it, with f and g swapped."""
     return (
-        _outer_lobe_slope(f, g, 2),
-        -_outer_lobe_slope(f, g, 1),
+        _lobe_derivative(f, g, 2),
+        -_lobe_derivative(f, g, 1),
         g * _window(f, True) - _window(f, False),
         _window(g, False) - f * _window(g, True),
-        _outer_lobe_slope(g, f, 1),
-        -_outer_lobe_slope(g, f, 2),
+        _lobe_derivative(g, f, 1),
+        -_lobe_derivative(g, f, 2),
     )
 
 
 @triton.jit
-def _outer_lobe_slope(f: tl.tensor, g: tl.tensor, K: tl.constexpr) -> tl.tensor:
+def _lobe_derivative(f: tl.tensor, g: tl.tensor, K: tl.constexpr) -> tl.tensor:
     d = f + K
     return ((g - f - f * g / d) * _window(d, False) + f * g * _window(d, True)) / d
 
 
 @triton.jit
-def _window(d: tl.tensor, SLOPE: tl.constexpr) -> tl.tensor:
+def _window(d: tl.tensor, DERIVATIVE: tl.constexpr) -> tl.tensor:
     """sinc(d / 3) for |d| ≤ 3, or its derivative."""
     TERMS: tl.constexpr = 14 if d.dtype == tl.float64 else 10
     total = tl.zeros(d.shape, d.dtype)
     for n in tl.static_range(TERMS - 1, 0, -1):
-        total = total * (d * d) + _window_term(n, SLOPE)
-    return total * d if SLOPE else total * (d * d) + 1
+        total = total * (d * d) + _window_term(n, DERIVATIVE)
+    return total * d if DERIVATIVE else total * (d * d) + 1
 
 
 @triton.jit

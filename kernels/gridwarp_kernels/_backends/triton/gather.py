@@ -1,4 +1,4 @@
-"""Gather: `out[p] = Σ weight · image[tap]` over the taps around p's place, in one pass."""
+"""Gather: `out[p] = Σ weight · image[tap]` over the taps around p's position, in one pass."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton import settings
-from gridwarp_kernels._backends.triton.coordinates import is_valid, place_of, read_vector
-from gridwarp_kernels._backends.triton.descriptors import Task
-from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
+from gridwarp_kernels._backends.triton import arguments, tiles
+from gridwarp_kernels._backends.triton.coordinates import is_valid, read_vector, to_position
+from gridwarp_kernels._backends.triton.launch import group_by_variant, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
 from gridwarp_kernels._backends.triton.padding import is_inside
 from gridwarp_kernels._backends.triton.shapes import shape_for
@@ -24,16 +23,7 @@ from gridwarp_kernels._backends.triton.taps import (
     slab_weights,
     slabs,
 )
-from gridwarp_kernels._backends.triton.tiles import (
-    View,
-    below,
-    channel_planes,
-    find_tile,
-    following,
-    offset,
-    open_view,
-    store_channels,
-)
+from gridwarp_kernels._backends.triton.tiles import Operands, View
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import Gather, Sampling
 
@@ -54,7 +44,7 @@ def _gather_kernel(
     TAPS: tl.constexpr,
     COPY: tl.constexpr,
     GROUP: tl.constexpr,
-    MORE: tl.constexpr,
+    MULTIGROUP: tl.constexpr,
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -62,45 +52,45 @@ def _gather_kernel(
 ) -> None:
     """`fill_ptr` has the sums' dtype, or with COPY the image's."""
     SUMS: tl.constexpr = tl.float32 if COPY else fill_ptr.dtype.element_ty
-    top = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
-    out = open_view(top, 0, out_ptr, INDEX)
-    image = open_view(top, 1, image_ptr, INDEX)
-    field = open_view(top, 2, field_ptr, INDEX)
-    mask = open_view(top, 3, mask_ptr, INDEX)
+    top = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    out = tiles.open_view(top, 0, out_ptr, INDEX)
+    image = tiles.open_view(top, 1, image_ptr, INDEX)
+    field = tiles.open_view(top, 2, field_ptr, INDEX)
+    mask = tiles.open_view(top, 3, mask_ptr, INDEX)
 
     vector = read_vector(field, top, scale_ptr, SOURCE)
     for row in range(ROUNDS):
-        tile = below(top, row)
-        place = place_of(vector, tile, image.sizes, scale_ptr, SOURCE)
-        vector = read_vector(field, following(top, row, ROUNDS), scale_ptr, SOURCE)
+        tile = tiles.at_round(top, row)
+        position = to_position(vector, tile, image.sizes, scale_ptr, SOURCE)
+        vector = read_vector(field, tiles.next_round(top, row, ROUNDS), scale_ptr, SOURCE)
         if mask.sizes[0] > 0:
-            valid = is_valid(place, image.sizes, paddings, SOURCE)
-            tl.store(mask.ptr + offset(mask, tile.pixel), valid.to(tl.uint8), tile.active)
+            valid = is_valid(position, image.sizes, paddings, SOURCE)
+            tl.store(mask.ptr + tiles.offset(mask, tile.pixel), valid.to(tl.uint8), tile.active)
 
-        # Bilinear filtering is so cheap that minding the edges would be half of its work.
-        if TAPS == 2 and is_interior(place, image, TAPS):
-            offsets, weights = interior_taps(place, image, TAPS, SUMS)
-            for channel in range(0, tile.channels if MORE else GROUP, GROUP):
+        # Bilinear filtering is so cheap that handling the edges would be half of its work.
+        if TAPS == 2 and is_interior(position, image, TAPS):
+            offsets, weights = interior_taps(position, image, TAPS, SUMS)
+            for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
                 zeros = (tl.zeros((BLOCK,), SUMS) * minus_zero(SUMS),) * GROUP
-                totals = _blend(zeros, channel_planes(image, channel, GROUP), offsets, weights)
-                store_channels(out, tile, channel, totals)
+                planes = tiles.channel_planes(image, channel, GROUP)
+                tiles.store_channels(out, tile, channel, _blend(zeros, planes, offsets, weights))
         else:
-            taps = find_taps(place, image, paddings, TAPS, SUMS)
-            filled = fill_weight(taps, place.known)
-            for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-                planes, fills = channel_planes(image, channel, GROUP), ()
+            taps = find_taps(position, image, paddings, TAPS, SUMS)
+            filled = fill_weight(taps, position.known)
+            for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
+                planes, fills = tiles.channel_planes(image, channel, GROUP), ()
                 for c in tl.static_range(GROUP):
                     fills += (tl.load(fill_ptr + (channel + c) * fill_stride),)
                 if COPY:
-                    values = _pick(planes, taps, fills, filled)
+                    values = _copy_nearest(planes, taps, fills, filled)
                 else:
-                    padding = _padding(image, taps, fills, filled)
+                    padding = _initial_totals(image, taps, fills, filled)
                     values = _blend(padding, planes, taps.offsets, taps.weights)
-                store_channels(out, tile, channel, values)
+                tiles.store_channels(out, tile, channel, values)
 
 
 @triton.jit
-def _pick(planes: tl.tuple, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.tuple:
+def _copy_nearest(planes: tl.tuple, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.tuple:
     at, live = slab_offsets(taps.offsets, 0)[0], slab_weights(taps.weights, 0)[0] != 0
     values = ()
     for c in tl.static_range(len(planes)):
@@ -110,7 +100,7 @@ def _pick(planes: tl.tuple, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> t
 
 
 @triton.jit
-def _padding(image: View, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.tuple:
+def _initial_totals(image: View, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.tuple:
     """What each channel's sum starts from: -0.0 to copy bits exactly, but +0.0 for padding."""
     MIDDLE: tl.constexpr = (len(taps.indices[0]) - 1) // 2
     zero = minus_zero(filled.dtype)
@@ -122,14 +112,14 @@ def _padding(image: View, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.
 @triton.jit
 def _blend(totals: tl.tuple, planes: tl.tuple, offsets: tl.tuple, weights: tl.tuple) -> tl.tuple:
     for slab in range(slabs(len(offsets[0]), len(offsets))):
-        places, shares = slab_offsets(offsets, slab), slab_weights(weights, slab)
-        for k in tl.static_range(len(places)):
-            totals = add_tap(totals, planes, places[k], shares[k])
+        ats, shares = slab_offsets(offsets, slab), slab_weights(weights, slab)
+        for k in tl.static_range(len(ats)):
+            totals = add_tap(totals, planes, ats[k], shares[k])
     return totals
 
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
-    for group in alike(_task(sampling, *task) for task in tasks):
+    for group in group_by_variant(_operands(sampling, *task) for task in tasks):
         out, image, field, _ = group[0].tensors
         sums = sum_dtype(image.dtype, out.dtype)
         copy = sampling.mode == "nearest" and image.dtype == out.dtype
@@ -137,14 +127,14 @@ def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
             _gather_kernel,
             group,
             shape_for("gather", sampling, group[0].channels),
-            **settings.placing(sampling, field, sums),
-            **settings.filling(sampling, image.device, image.dtype if copy else sums),
+            **arguments.for_positions(sampling, field, sums),
+            **arguments.for_fill(sampling, image.device, image.dtype if copy else sums),
             COPY=copy,
         )
 
 
-def _task(
+def _operands(
     sampling: Sampling, image: Tensor, field: Tensor, out: Tensor, mask: Tensor | None
-) -> Task:
+) -> Operands:
     mask = None if mask is None else mask.view(torch.uint8)[:, None]
-    return Task((out, image, settings.field_view(sampling, field), mask), image.shape[1])
+    return Operands((out, image, arguments.field_view(sampling, field), mask), image.shape[1])

@@ -7,18 +7,12 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton.descriptors import Task
-from gridwarp_kernels._backends.triton.launch import channel_groups, groups, kernel, launch
+from gridwarp_kernels._backends.triton import tiles
+from gridwarp_kernels._backends.triton.arguments import uploaded
+from gridwarp_kernels._backends.triton.launch import channel_groups, group_by, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
 from gridwarp_kernels._backends.triton.shapes import SHAPES
-from gridwarp_kernels._backends.triton.tiles import (
-    channel_planes,
-    find_tile,
-    offset,
-    open_view,
-    store_channels,
-)
-from gridwarp_kernels._backends.triton.uploads import uploaded
+from gridwarp_kernels._backends.triton.tiles import Operands
 from gridwarp_kernels._resampling import Pass, Resize
 from gridwarp_kernels._tables import Table
 
@@ -34,7 +28,7 @@ def _resize_kernel(
     AXIS: tl.constexpr,
     COPY: tl.constexpr,
     GROUP: tl.constexpr,
-    MORE: tl.constexpr,
+    MULTIGROUP: tl.constexpr,
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -42,22 +36,22 @@ def _resize_kernel(
 ) -> None:
     """The weights' view has one row for each tap, and the sums' dtype."""
     tl.static_assert(ROUNDS == 1)
-    tile = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
-    out = open_view(tile, 0, out_ptr, INDEX)
-    image = open_view(tile, 1, image_ptr, INDEX)
-    starts = open_view(tile, 2, start_ptr, INDEX)
-    weights = open_view(tile, 3, weight_ptr, INDEX)
+    tile = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    out = tiles.open_view(tile, 0, out_ptr, INDEX)
+    image = tiles.open_view(tile, 1, image_ptr, INDEX)
+    starts = tiles.open_view(tile, 2, start_ptr, INDEX)
+    weights = tiles.open_view(tile, 3, weight_ptr, INDEX)
 
     # Lanes past the edge redo its pixels, so that no load in the loop needs a mask.
     pixel = ()
     for axis in tl.static_range(AXES):
         pixel += (tl.minimum(tile.pixel[axis], out.sizes[axis] - 1),)
     i = pixel[AXIS]
-    first = offset(image, pixel[:AXIS] + (tl.load(starts.ptr + i),) + pixel[AXIS + 1 :])
+    first = tiles.offset(image, pixel[:AXIS] + (tl.load(starts.ptr + i),) + pixel[AXIS + 1 :])
 
     SUMS: tl.constexpr = weight_ptr.dtype.element_ty
-    for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-        planes = channel_planes(image, channel, GROUP)
+    for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
+        planes = tiles.channel_planes(image, channel, GROUP)
         if COPY:
             totals = [tl.load(plane + first) for plane in planes]
         else:
@@ -65,10 +59,10 @@ def _resize_kernel(
             for k in tl.range(weights.sizes[1], loop_unroll_factor=4):
                 weight = tl.load(weights.ptr + (k * weights.strides[1] + i))
                 totals = add_tap(totals, planes, first + k * image.strides[AXIS], weight)
-        store_channels(out, tile, channel, totals)
+        tiles.store_channels(out, tile, channel, totals)
 
 
-class _Step(NamedTuple):
+class _PassTensors(NamedTuple):
     """One pass of one task."""
 
     image: Tensor
@@ -80,38 +74,40 @@ class _Step(NamedTuple):
 def resize(tasks: Sequence[Resize]) -> None:
     chains = [_steps(task) for task in tasks]
     for number in range(max(map(len, chains))):
-        for group in groups((chain[number] for chain in chains if number < len(chain)), _variant):
+        for group in group_by((chain[number] for chain in chains if number < len(chain)), _variant):
             launch(
                 _resize_kernel,
-                [_task(step) for step in group],
+                [_operands(step) for step in group],
                 SHAPES["resize"],
                 AXIS=-1 - group[0].along.dim,
                 COPY=group[0].sums is None,
             )
 
 
-def _steps(task: Resize) -> list[_Step]:
+def _steps(task: Resize) -> list[_PassTensors]:
     steps, image = [], task.image
     for along in task.passes[:-1]:
         shape = list(image.shape)
         shape[along.dim] = along.table.size_out
-        steps.append(_Step(image, image.new_empty(shape, dtype=task.between), along, task.sums))
+        steps.append(
+            _PassTensors(image, image.new_empty(shape, dtype=task.intermediate), along, task.sums)
+        )
         image = steps[-1].out
-    return [*steps, _Step(image, task.out, task.passes[-1], task.sums)]
+    return [*steps, _PassTensors(image, task.out, task.passes[-1], task.sums)]
 
 
-def _variant(step: _Step) -> tuple[object, ...]:
+def _variant(step: _PassTensors) -> tuple[object, ...]:
     image, out, along, sums = step
     return image.dtype, out.dtype, sums, along.dim, channel_groups(image.shape[1])
 
 
-def _task(step: _Step) -> Task:
+def _operands(step: _PassTensors) -> Operands:
     image, out, (_, table), sums = step
     starts = uploaded(image.device, _starts, table)
     weights = uploaded(image.device, _weights, table, sums or torch.float32)
     # Expanding gives N a stride of 0, so that every image shares the tables.
     tables = (t.expand(2, 1, -1, -1) for t in (starts, weights))
-    return Task((out, image, *tables), image.shape[1])
+    return Operands((out, image, *tables), image.shape[1])
 
 
 def _starts(table: Table) -> Tensor:

@@ -13,23 +13,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton import settings
-from gridwarp_kernels._backends.triton.coordinates import locate, place_of, read_vector
-from gridwarp_kernels._backends.triton.descriptors import Task
-from gridwarp_kernels._backends.triton.launch import alike, groups, kernel, launch
+from gridwarp_kernels._backends.triton import arguments, tiles
+from gridwarp_kernels._backends.triton.coordinates import locate, read_vector, to_position
+from gridwarp_kernels._backends.triton.launch import group_by, group_by_variant, kernel, launch
 from gridwarp_kernels._backends.triton.numerics import is_finite
 from gridwarp_kernels._backends.triton.shapes import shape_for
 from gridwarp_kernels._backends.triton.taps import find_taps, slab_offsets, slab_weights, slabs
-from gridwarp_kernels._backends.triton.tiles import (
-    Tile,
-    View,
-    below,
-    channel_planes,
-    find_tile,
-    following,
-    load_channels,
-    open_view,
-)
+from gridwarp_kernels._backends.triton.tiles import Operands, Tile, View
 from gridwarp_kernels._sampling import TAPS, Sampling, Scatter
 
 # Exponents are fp64's, biased. Starting them at 64 keeps every unit and its inverse a normal float.
@@ -53,30 +43,30 @@ def _scatter_kernel(
     SUMS: tl.constexpr,
     STAGE: tl.constexpr,
     GROUP: tl.constexpr,
-    MORE: tl.constexpr,
+    MULTIGROUP: tl.constexpr,
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """STAGE is "add", or "measure" and then "count". The exponents are laid out like `out`."""
-    top = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
-    values = open_view(top, 0, values_ptr, INDEX)
-    field = open_view(top, 1, field_ptr, INDEX)
-    out = open_view(top, 2, out_ptr, INDEX)
-    exponents = open_view(top, 3, exponent_ptr, INDEX)
+    """STAGE is "add", or for a deterministic scatter "find_exponents" and then "add_integers"."""
+    top = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    values = tiles.open_view(top, 0, values_ptr, INDEX)
+    field = tiles.open_view(top, 1, field_ptr, INDEX)
+    out = tiles.open_view(top, 2, out_ptr, INDEX)
+    exponents = tiles.open_view(top, 3, exponent_ptr, INDEX)  # Laid out like `out`.
 
-    for channel in range(0, top.channels if MORE else GROUP, GROUP):
-        planes = channel_planes(out, channel, GROUP)
+    for channel in range(0, top.channels if MULTIGROUP else GROUP, GROUP):
+        planes = tiles.channel_planes(out, channel, GROUP)
         if STAGE == "add" and TAPS == 2 and ROUNDS > 1:
             _add_merged(
                 planes, channel, top, values, field, out, scale_ptr, paddings, SOURCE, SUMS, ROUNDS
             )
         else:
-            exponent_planes = channel_planes(exponents, channel, GROUP)
+            exponent_planes = tiles.channel_planes(exponents, channel, GROUP)
             for row in range(ROUNDS):
-                tile = below(top, row)
-                carried = load_channels(values, tile, channel, GROUP, SUMS)
+                tile = tiles.at_round(top, row)
+                channels = tiles.load_channels(values, tile, channel, GROUP, SUMS)
                 taps = find_taps(
                     locate(field, tile, out.sizes, scale_ptr, SOURCE), out, paddings, TAPS, SUMS
                 )
@@ -87,8 +77,8 @@ def _scatter_kernel(
                     )
                     for c in tl.static_range(GROUP):
                         for k in tl.static_range(len(offsets)):
-                            at, share, lands = offsets[k], weights[k] * carried[c], weights[k] != 0
-                            _land(
+                            at, share, lands = offsets[k], weights[k] * channels[c], weights[k] != 0
+                            _accumulate(
                                 planes[c] + at, exponent_planes[c] + at, share, lands, bits, STAGE
                             )
 
@@ -118,12 +108,12 @@ def _add_merged(
     held = (tl.zeros(top.active.shape, SUMS),) * (PAIRS * GROUP)
     vector = read_vector(field, top, scale_ptr, SOURCE)
     for row in range(ROUNDS):
-        tile = below(top, row)
-        carried = load_channels(values, tile, channel, GROUP, SUMS)
+        tile = tiles.at_round(top, row)
+        channels = tiles.load_channels(values, tile, channel, GROUP, SUMS)
         taps = find_taps(
-            place_of(vector, tile, out.sizes, scale_ptr, SOURCE), out, paddings, 2, SUMS
+            to_position(vector, tile, out.sizes, scale_ptr, SOURCE), out, paddings, 2, SUMS
         )
-        vector = read_vector(field, following(top, row, ROUNDS), scale_ptr, SOURCE)
+        vector = read_vector(field, tiles.next_round(top, row, ROUNDS), scale_ptr, SOURCE)
         offsets, weights = slab_offsets(taps.offsets, 0), slab_weights(taps.weights, 0)
         lower_at, lower = (), ()
         for pair in tl.static_range(PAIRS):
@@ -135,9 +125,9 @@ def _add_merged(
             for c in tl.static_range(GROUP):
                 waiting = held[pair * GROUP + c]
                 _add(planes[c] + held_at[pair], tl.where(meets, 0.0, waiting))
-                upper = tl.where(upper_weight != 0, upper_weight * carried[c], 0.0)
+                upper = tl.where(upper_weight != 0, upper_weight * channels[c], 0.0)
                 _add(planes[c] + upper_at, upper + tl.where(meets, waiting, 0.0))
-                lower += (tl.where(lower_weight != 0, lower_weight * carried[c], 0.0),)
+                lower += (tl.where(lower_weight != 0, lower_weight * channels[c], 0.0),)
         held_at, held = lower_at, lower
     for pair in tl.static_range(PAIRS):
         for c in tl.static_range(GROUP):
@@ -150,7 +140,7 @@ def _add(out_ptr: tl.tensor, share: tl.tensor) -> None:
 
 
 @triton.jit
-def _land(
+def _accumulate(
     out_ptr: tl.tensor,
     exponent_ptr: tl.tensor,
     share: tl.tensor,
@@ -160,7 +150,7 @@ def _land(
 ) -> None:
     if STAGE == "add":
         _add(out_ptr, tl.where(lands, share, 0.0))
-    elif STAGE == "measure":
+    elif STAGE == "find_exponents":
         exponent = tl.abs(share).to(tl.float64).to(tl.int64, bitcast=True) >> 52
         tl.atomic_max(exponent_ptr, exponent.to(tl.int32), lands & is_finite(share), sem="relaxed")
         # Infinities and NaNs give the same sum in any order.
@@ -175,21 +165,22 @@ def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     for task in tasks:
         task.out.zero_()
     if not sampling.deterministic:
-        for group in groups(tasks, lambda task: task.out.dtype):
+        for group in group_by(tasks, lambda task: task.out.dtype):
             _run(sampling, "add", group, [(task.out, None) for task in group])
         return
-    for group in groups(tasks, lambda task: (task.out.dtype, _bits(sampling, task))):
+    for group in group_by(tasks, lambda task: (task.out.dtype, _bits(sampling, task))):
         exponents = [torch.full_like(t.out, _LEAST_EXPONENT, dtype=torch.int32) for t in group]
         counts = [torch.zeros_like(task.out, dtype=torch.int64) for task in group]
-        _run(sampling, "measure", group, zip((task.out for task in group), exponents, strict=True))
-        _run(sampling, "count", group, zip(counts, exponents, strict=True))
+        outs = [task.out for task in group]
+        _run(sampling, "find_exponents", group, zip(outs, exponents, strict=True))
+        _run(sampling, "add_integers", group, zip(counts, exponents, strict=True))
         for task, count, exponent in zip(group, counts, exponents, strict=True):
             unit = ((exponent - _bits(sampling, task)).long() << 52).view(torch.float64)
             task.out.add_(count * unit)
 
 
 def _bits(sampling: Sampling, task: Scatter) -> int:
-    """The bits kept below a pixel's largest share: all that is left if every share lands there."""
+    """How many bits to keep below a pixel's largest share, so that no sum overflows int64."""
     size = task.values.shape[2:]
     return 61 - int(size.numel() * TAPS[sampling.mode] ** len(size)).bit_length()
 
@@ -201,15 +192,15 @@ def _run(
     targets: Iterable[tuple[Tensor, Tensor | None]],
 ) -> None:
     sums = tasks[0].out.dtype
-    for group in alike(
-        Task((values, settings.field_view(sampling, field), *target), values.shape[1])
+    for group in group_by_variant(
+        Operands((values, arguments.field_view(sampling, field), *target), values.shape[1])
         for (values, field, _), target in zip(tasks, targets, strict=True)
     ):
         launch(
             _scatter_kernel,
             group,
             shape_for("scatter", sampling, group[0].channels),
-            **settings.placing(sampling, group[0].tensors[1], sums),
+            **arguments.for_positions(sampling, group[0].tensors[1], sums),
             bits=_bits(sampling, tasks[0]),
             SUMS=tl.float64 if sums == torch.float64 else tl.float32,
             STAGE=stage,

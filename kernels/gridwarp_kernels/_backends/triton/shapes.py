@@ -1,11 +1,11 @@
-"""How much one program of each kernel does. Shapes change speed, and never a gather's bits."""
+"""How much one program of each kernel does. This changes speed, and never a gather's bits."""
 
 from typing import NamedTuple
 
 from gridwarp_kernels._sampling import TAPS, Sampling
 
 
-class Shape(NamedTuple):
+class LaunchShape(NamedTuple):
     pixels_per_thread: int
     warps: int
     rounds: int
@@ -14,27 +14,28 @@ class Shape(NamedTuple):
     """Of a tile: wide enough for whole cache lines, yet leaving rows that share their taps."""
 
 
+# A "picture" has up to four channels and "features" more; "wide" filters have over two taps.
 # From `benchmarks.gpu_shapes` on an H100: the fastest, or a near one that spills no registers.
 SHAPES = {
-    "gather picture": Shape(2, 4, 1, 64),
-    "gather features": Shape(1, 4, 1, 32),
-    "gather volume": Shape(1, 1, 8, 32),
-    "gather wide": Shape(1, 1, 8, 32),
-    "scatter picture": Shape(1, 1, 8, 32),
-    "scatter features": Shape(2, 1, 8, 64),
-    "scatter volume": Shape(1, 1, 8, 32),
-    "scatter wide": Shape(1, 4, 8, 32),
-    "slope picture": Shape(1, 2, 8, 64),
-    "slope features": Shape(4, 4, 1, 32),
-    "slope volume": Shape(1, 1, 8, 32),
-    "slope wide": Shape(1, 1, 8, 32),
-    "antialias": Shape(1, 1, 1, 32),
-    "resize": Shape(2, 4, 1, 64),
+    "gather picture": LaunchShape(2, 4, 1, 64),
+    "gather features": LaunchShape(1, 4, 1, 32),
+    "gather volume": LaunchShape(1, 1, 8, 32),
+    "gather wide": LaunchShape(1, 1, 8, 32),
+    "scatter picture": LaunchShape(1, 1, 8, 32),
+    "scatter features": LaunchShape(2, 1, 8, 64),
+    "scatter volume": LaunchShape(1, 1, 8, 32),
+    "scatter wide": LaunchShape(1, 4, 8, 32),
+    "field_gradient picture": LaunchShape(1, 2, 8, 64),
+    "field_gradient features": LaunchShape(4, 4, 1, 32),
+    "field_gradient volume": LaunchShape(1, 1, 8, 32),
+    "field_gradient wide": LaunchShape(1, 1, 8, 32),
+    "antialias": LaunchShape(1, 1, 1, 32),
+    "resize": LaunchShape(2, 4, 1, 64),
 }
 
 
-def shape_for(kernel: str, sampling: Sampling, channels: int) -> Shape:
-    """Registers decide, and what takes them is taps, axes and a loop over channels."""
+def shape_for(kernel: str, sampling: Sampling, channels: int) -> LaunchShape:
+    """The best shape depends on register use, which grows with taps, axes and channels."""
     if TAPS[sampling.mode] > 2:
         return SHAPES[f"{kernel} wide"]
     if len(sampling.padding) == 3:

@@ -1,4 +1,4 @@
-"""The pixels that a filter reads around a place, and their weights."""
+"""The pixels that a filter reads around a position, and their weights."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from gridwarp_kernels._backends.triton import filters
-from gridwarp_kernels._backends.triton.coordinates import Place
+from gridwarp_kernels._backends.triton.coordinates import Position
 from gridwarp_kernels._backends.triton.padding import (
     CONSTANT,
     SYMMETRIC,
@@ -25,49 +25,51 @@ class Taps(NamedTuple):
     offsets: tl.tuple
     """Always safe to read: taps outside the image are sent to its edge."""
     weights: tl.tuple
-    """Zero outside the image, and where the place is unknown."""
+    """Zero outside the image, and where the position is unknown."""
     beyond: tl.tuple
     """For each axis, the weight that falls on `fill`."""
 
 
 @triton.jit
 def find_taps(
-    place: Place, image: View, paddings: tl.tensor, TAPS: tl.constexpr, SUMS: tl.constexpr
+    position: Position, image: View, paddings: tl.tensor, TAPS: tl.constexpr, SUMS: tl.constexpr
 ) -> Taps:
     indices, offsets, weights, beyond = (), (), (), ()
     for axis in tl.static_range(len(image.sizes)):
         size, padding = image.sizes[axis], padding_of(paddings, axis)
-        along = _indices(place.whole[axis], place.fraction[axis], size, padding, TAPS)
-        full = filters.weights(place.fraction[axis].to(SUMS), TAPS)
+        along = _indices(position.whole[axis], position.fraction[axis], size, padding, TAPS)
+        full = filters.weights(position.fraction[axis].to(SUMS), TAPS)
         # As unsigned, an index before the start is also past the end.
         safe = [tl.minimum(i.to(tl.uint32), size.to(tl.uint32) - 1).to(tl.int32) for i in along]
         indices += (along,)
         offsets += ([index * image.strides[axis] for index in safe],)
-        weights += (keep_inside(full, along, size, place.known),)
+        weights += (keep_inside(full, along, size, position.known),)
         beyond += (share_beyond(full, along, size, padding, 1.0),)
     return Taps(indices, offsets, weights, beyond)
 
 
 @triton.jit
-def is_interior(place: Place, image: View, TAPS: tl.constexpr) -> tl.tensor:
-    """Whether every place of the tile is known and has all its taps inside the image."""
-    inside = place.known
+def is_interior(position: Position, image: View, TAPS: tl.constexpr) -> tl.tensor:
+    """Whether every position of the tile is known and has all its taps inside the image."""
+    inside = position.known
     for axis in tl.static_range(len(image.sizes)):
         room = tl.maximum(image.sizes[axis] - (TAPS - 1), 0)
-        inside &= is_inside(place.whole[axis] + (1 - TAPS // 2), room)
+        inside &= is_inside(position.whole[axis] + (1 - TAPS // 2), room)
     return tl.min(inside.to(tl.int32)) != 0
 
 
 @triton.jit
-def interior_taps(place: Place, image: View, TAPS: tl.constexpr, SUMS: tl.constexpr) -> tl.tuple:
+def interior_taps(
+    position: Position, image: View, TAPS: tl.constexpr, SUMS: tl.constexpr
+) -> tl.tuple:
     """The offsets and weights that `find_taps` gives in an interior tile, for far less work."""
     offsets, weights = (), ()
     for axis in tl.static_range(len(image.sizes)):
         along = ()
         for k in tl.static_range(TAPS):
-            along += ((place.whole[axis] + (k + 1 - TAPS // 2)) * image.strides[axis],)
+            along += ((position.whole[axis] + (k + 1 - TAPS // 2)) * image.strides[axis],)
         offsets += (along,)
-        weights += (filters.weights(place.fraction[axis].to(SUMS), TAPS),)
+        weights += (filters.weights(position.fraction[axis].to(SUMS), TAPS),)
     return offsets, weights
 
 
@@ -105,13 +107,14 @@ def fill_weight(taps: Taps, known: tl.tensor) -> tl.tensor:
 
 @triton.constexpr_function
 def slabs(taps: int, axes: int) -> int:
-    """A footprint too large for registers is taken in slabs, one for each tap of the last axis."""
+    """More taps than fit in registers are done in slabs, one for each tap of the last axis."""
     return taps if taps**axes > 16 else 1
 
 
 @triton.jit
 def slab_offsets(offsets: tl.tuple, slab: tl.tensor) -> tl.tuple:
-    offsets = _restrict(offsets, slab)
+    """The offset of each tap of a slab, x fastest, from the taps' offsets along each axis."""
+    offsets = _select_slab(offsets, slab)
     sums = offsets[0]
     for axis in tl.static_range(1, len(offsets)):
         crossed = ()
@@ -124,7 +127,7 @@ def slab_offsets(offsets: tl.tuple, slab: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def slab_weights(weights: tl.tuple, slab: tl.tensor) -> tl.tuple:
-    weights = _restrict(weights, slab)
+    weights = _select_slab(weights, slab)
     products = weights[0]
     for axis in tl.static_range(1, len(weights)):
         crossed = ()
@@ -136,7 +139,7 @@ def slab_weights(weights: tl.tuple, slab: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _restrict(per_axis: tl.tuple, slab: tl.tensor) -> tl.tuple:
+def _select_slab(per_axis: tl.tuple, slab: tl.tensor) -> tl.tuple:
     LAST: tl.constexpr = len(per_axis) - 1
     if slabs(len(per_axis[0]), len(per_axis)) == 1:
         return per_axis

@@ -1,1 +1,1 @@
-"""Resize, as one pass for each axis over bands small enough to stay in the cache between them."""
+"""Resize, as one pass for each axis, over bands of rows that stay in the cache between passes."""

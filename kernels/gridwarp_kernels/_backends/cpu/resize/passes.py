@@ -16,12 +16,12 @@ from gridwarp_kernels._backends.cpu.simd.memory import (
     CACHE_LINE,
     Array,
     Pixels,
-    job_words,
+    arg_words,
     load,
     prefetch,
     store,
 )
-from gridwarp_kernels._backends.cpu.simd.numbers import add_tap, convert, empty_sum
+from gridwarp_kernels._backends.cpu.simd.numerics import add_tap, convert, empty_sum
 from gridwarp_kernels._backends.cpu.simd.runs import RUN_BYTES, read_each, read_runs, write_runs
 from gridwarp_kernels._backends.cpu.simd.values import Value, constant, minimum, where
 
@@ -30,11 +30,11 @@ T = TypeVar("T")
 
 MAX_DIMS = 5
 # Independent sums to keep in flight, so that each need not wait for the last one's latency.
-_CHAINS = 8
+_ACCUMULATORS = 8
 
 
-class Job(NamedTuple, Generic[T]):
-    """`MAX_DIMS` of `Dim` follow it, fastest first. They index the lines."""
+class PassArgs(NamedTuple, Generic[T]):
+    """A pass's run-time arguments. `MAX_DIMS` of `Dim` follow, fastest first, to index lines."""
 
     source: T
     target: T
@@ -42,110 +42,112 @@ class Job(NamedTuple, Generic[T]):
     target_step: T
     lines: T
     length: T
-    """Of a target line: in numbers for `across`, and in pixels for `along`."""
+    """Of a target line: in numbers for `across_lines`, and in pixels for `along_lines`."""
     starts: T
     weights: T
     taps: T
     tile: T
-    """How many target pixels `along` makes at a time."""
+    """How many target pixels `along_lines` makes at a time."""
 
 
 class Dim(NamedTuple, Generic[T]):
+    """An axis that counts lines. Steps are strides in bytes."""
+
     size: T
     source_step: T
     target_step: T
 
 
-class Passing(NamedTuple):
+class PassVariant(NamedTuple):
     source: torch.dtype
     sums: torch.dtype | None
     """None copies the single tap."""
     target: torch.dtype
     channels: int = 1
-    """How many lie together in each pixel. Only `along` needs to know."""
+    """How many lie together in each pixel. Only `along_lines` needs to know."""
 
 
 @kernel
-def across(variant: Passing, address: Value, scratch: Value) -> None:
+def across_lines(variant: PassVariant, address: Value, scratch: Value) -> None:
     """Each target line is a weighted sum of source lines, which the first `Dim` counts."""
-    job, dims = _read_job(address)
+    args, dims = _read_args(address)
     source, target = (
-        Pixels(variant.source, job.source_step),
-        Pixels(variant.target, job.target_step),
+        Pixels(variant.source, args.source_step),
+        Pixels(variant.target, args.target_step),
     )
-    dense = (job.source_step == variant.source.itemsize) & (
-        job.target_step == variant.target.itemsize
+    dense = (args.source_step == variant.source.itemsize) & (
+        args.target_step == variant.target.itemsize
     )
-    bulk = where(dense, job.length - job.length % (_CHAINS * LANES), 0)
+    bulk = where(dense, args.length - args.length % (_ACCUMULATORS * LANES), 0)
 
-    for line in loop(0, job.lines):
+    for line in loop(0, args.lines):
         i, *others = unravel(line, [dim.size for dim in dims[:-1]])
-        first, out = _addresses(job, dims[1:], others)
-        first += _start(job, i) * dims[0].source_step
+        first, out = _addresses(args, dims[1:], others)
+        first += _start(args, i) * dims[0].source_step
         out += i * dims[0].target_step
 
-        for x in loop(0, bulk, _CHAINS * LANES):
-            places = [x + chain * LANES for chain in range(_CHAINS)]
-            sums = [_Sum(variant, job, i) for _ in places]
-            for k in _taps(variant, job):
+        for x in loop(0, bulk, _ACCUMULATORS * LANES):
+            offsets = [x + j * LANES for j in range(_ACCUMULATORS)]
+            sums = [_Sum(variant, args, i) for _ in offsets]
+            for k in _taps(variant, args):
                 row = Array(first + k * dims[0].source_step, variant.source)
-                for place, total in zip(places, sums, strict=True):
-                    total.add(k, row[place])
-            for place, total in zip(places, sums, strict=True):
-                Array(out, variant.target)[place] = total.result()
+                for offset, total in zip(offsets, sums, strict=True):
+                    total.add(k, row[offset])
+            for offset, total in zip(offsets, sums, strict=True):
+                Array(out, variant.target)[offset] = total.result()
 
-        for x in loop(bulk, job.length, LANES):
-            total = _Sum(variant, job, i)
-            for k in _taps(variant, job):
-                at = first + k * dims[0].source_step + x * job.source_step
-                total.add(k, *source.read(at, job.length - x))
-            target.write(out + x * job.target_step, job.length - x, [total.result()])
+        for x in loop(bulk, args.length, LANES):
+            total = _Sum(variant, args, i)
+            for k in _taps(variant, args):
+                at = first + k * dims[0].source_step + x * args.source_step
+                total.add(k, *source.read(at, args.length - x))
+            target.write(out + x * args.target_step, args.length - x, [total.result()])
 
 
 @kernel
-def along(variant: Passing, address: Value, scratch: Value) -> None:
-    """Filters within lines. A tile of `LANES` lines is transposed, so that each has a lane."""
-    job, dims = _read_job(address)
-    channels, together = variant.channels, _CHAINS // variant.channels
+def along_lines(variant: PassVariant, address: Value, scratch: Value) -> None:
+    """Filter within lines. A tile of `LANES` lines is transposed, so that each has a lane."""
+    args, dims = _read_args(address)
+    channels, at_once = variant.channels, _ACCUMULATORS // variant.channels
     sources, targets = Array.on_stack(torch.int64, 1), Array.on_stack(torch.int64, 1)
     results = Array(scratch, variant.target)
-    window = Array(scratch + job.tile * (channels * LANES * 8), variant.sums or variant.source)
+    window = Array(scratch + args.tile * (channels * LANES * 8), variant.sums or variant.source)
 
-    for group in loop(0, job.lines, LANES):
+    for group in loop(0, args.lines, LANES):
         for lane in loop(0, LANES):
             # Spare lanes repeat the last line.
-            index = unravel(minimum(group + lane, job.lines - 1), [dim.size for dim in dims[:-1]])
-            sources[lane], targets[lane] = _addresses(job, dims, index)
+            index = unravel(minimum(group + lane, args.lines - 1), [dim.size for dim in dims[:-1]])
+            sources[lane], targets[lane] = _addresses(args, dims, index)
 
-        for left in loop(0, job.length, job.tile):
-            right = minimum(left + job.tile, job.length)
-            begin, end = _start(job, left), _start(job, right - 1) + job.taps
+        for left in loop(0, args.length, args.tile):
+            right = minimum(left + args.tile, args.length)
+            begin, end = _start(args, left), _start(args, right - 1) + args.taps
             span = begin * channels, (end - begin) * channels
-            _transpose_in(sources, variant.source, job.source_step, *span, window)
+            _transpose_in(sources, variant.source, args.source_step, *span, window)
 
-            for i in loop(left, right, together):
+            for i in loop(left, right, at_once):
                 # Spare sums repeat the last pixel.
-                pixels = [minimum(i + j, right - 1) for j in range(together)]
+                pixels = [minimum(i + j, right - 1) for j in range(at_once)]
                 cells = list(product(pixels, range(channels)))
-                firsts = [(_start(job, pixel) - begin) * channels + c for pixel, c in cells]
-                sums = [_Sum(variant, job, pixel) for pixel, _ in cells]
-                for k in _taps(variant, job):
+                firsts = [(_start(args, pixel) - begin) * channels + c for pixel, c in cells]
+                sums = [_Sum(variant, args, pixel) for pixel, _ in cells]
+                for k in _taps(variant, args):
                     for first, total in zip(firsts, sums, strict=True):
                         total.add(k, window[(first + k * channels) * LANES])
                 for (pixel, c), total in zip(cells, sums, strict=True):
                     results[((pixel - left) * channels + c) * LANES] = total.result()
 
             span = left * channels, (right - left) * channels
-            _transpose_out(results, targets, job.target_step, *span)
+            _transpose_out(results, targets, args.target_step, *span)
 
 
 class _Sum:
     """A vector's sum over the taps of one row of the table."""
 
-    def __init__(self, variant: Passing, job: Job[Value], row: Value) -> None:
+    def __init__(self, variant: PassVariant, args: PassArgs[Value], row: Value) -> None:
         self._variant = variant
         self._dtype = dtype = variant.sums or variant.source
-        self._weights = Array(Array(job.weights, dtype).at(row * job.taps), dtype)
+        self._weights = Array(Array(args.weights, dtype).at(row * args.taps), dtype)
         self._total = Variable(empty_sum(dtype, LANES))
 
     def add(self, k: Value, value: Value) -> None:
@@ -159,8 +161,8 @@ class _Sum:
         return convert(self._total.value, self._variant.target)
 
 
-def _taps(variant: Passing, job: Job[Value]) -> Iterable[Value]:
-    return loop(0, job.taps) if variant.sums else [constant(0)]
+def _taps(variant: PassVariant, args: PassArgs[Value]) -> Iterable[Value]:
+    return loop(0, args.taps) if variant.sums else [constant(0)]
 
 
 def _transpose_in(
@@ -170,7 +172,7 @@ def _transpose_in(
     run, bulk = _in_runs(dtype, step, count)
     turns = CACHE_LINE // RUN_BYTES
     for k in loop(0, bulk, run):
-        # The lines take turns to ask for the next tile, each once for each cache line.
+        # Prefetch the next tile, a few lines in each round, so each cache line is asked for once.
         for lane in range(0, LANES, turns):
             prefetch(lines.scalar(k // run % turns + lane) + (first + count + k) * step)
         values = read_runs(_lanes(lines, (first + k) * step), dtype, run)
@@ -199,21 +201,21 @@ def _lanes(lines: Array, offset: Value) -> list[Value]:
     return [lines.scalar(lane) + offset for lane in range(LANES)]
 
 
-def _read_job(address: Value) -> tuple[Job[Value], list[Dim[Value]]]:
-    words = job_words(address)
-    job = Job(*islice(words, len(Job._fields)))
-    return job, [Dim(*islice(words, len(Dim._fields))) for _ in range(MAX_DIMS)]
+def _read_args(address: Value) -> tuple[PassArgs[Value], list[Dim[Value]]]:
+    words = arg_words(address)
+    args = PassArgs(*islice(words, len(PassArgs._fields)))
+    return args, [Dim(*islice(words, len(Dim._fields))) for _ in range(MAX_DIMS)]
 
 
 def _addresses(
-    job: Job[Value], dims: Sequence[Dim[Value]], index: Sequence[Value]
+    args: PassArgs[Value], dims: Sequence[Dim[Value]], index: Sequence[Value]
 ) -> tuple[Value, Value]:
-    source, target = job.source, job.target
+    source, target = args.source, args.target
     for dim, position in zip(dims, index, strict=True):
         source += position * dim.source_step
         target += position * dim.target_step
     return source, target
 
 
-def _start(job: Job[Value], i: Value) -> Value:
-    return load(job.starts + 4 * i, torch.int32).to(torch.int64)
+def _start(args: PassArgs[Value], i: Value) -> Value:
+    return load(args.starts + 4 * i, torch.int32).to(torch.int64)

@@ -7,7 +7,7 @@ from typing import cast
 from llvmlite import ir
 from numba.core import cgutils
 
-from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, alike, emit
+from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, emit, unify
 
 Block = AbstractContextManager[None]
 
@@ -31,7 +31,7 @@ class Variable:
 
 def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
     """`range` at run time. Python runs the body once, to emit it."""
-    first, end = alike(start, stop)
+    first, end = unify(start, stop)
     counter = Variable(first)
     test, body, done = (emit().append_basic_block() for _ in range(3))
     emit().branch(test)
@@ -50,8 +50,8 @@ def when(condition: Value) -> Block:
     return cast(Block, emit().if_then(condition.ir))
 
 
-def either(condition: Value) -> AbstractContextManager[tuple[Block, Block]]:
-    """Gives a block for `condition` and one for its opposite."""
+def if_else(condition: Value) -> AbstractContextManager[tuple[Block, Block]]:
+    """`with if_else(condition) as (yes, no):` gives the two branches, each for a `with`."""
     return cast(AbstractContextManager[tuple[Block, Block]], emit().if_else(condition.ir))
 
 

@@ -23,10 +23,10 @@ if _FEATURES is None:
 # Pixels per vector. LLVM splits vectors that are too wide for a CPU, so this only affects speed.
 LANES = 16 if "+avx512bw" in _FEATURES else 8
 
-# Numba's cache watches only this file, so variants are named after all that they are made from.
-# It is read on import, since an upgrade may replace the files under a running process.
+# Numba's cache watches only this file, so a variant's name holds a hash of all its sources.
+# They are read on import, since an upgrade may replace the files under a running process.
 _BACKEND = Path(__file__).parents[1]
-_SHARED = [_BACKEND.parents[1] / name for name in ("_dtypes.py", "_sampling.py")]
+_SHARED = [_BACKEND.parents[1] / name for name in ("_dtypes.py", "_sampling.py", "rules.py")]
 _FILES = [*sorted(_BACKEND.rglob("*.py")), *_SHARED]
 _SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
 
@@ -34,7 +34,7 @@ _BODIES: dict[str, Callable[[Value, Value], None]] = {}
 
 
 class Compiled:
-    """Machine code for `void (job, scratch)`. A call releases the GIL."""
+    """Machine code for `void (args, scratch)`. A call releases the GIL."""
 
     def __init__(self, function: Any) -> None:
         self._owner = function
@@ -43,9 +43,9 @@ class Compiled:
 
 
 def kernel(body: Callable[[Variant, Value, Value], None]) -> Callable[[Variant], Compiled]:
-    """Turn `body(variant, job, scratch)` into a function from a variant to its machine code.
+    """Turn `body(variant, args, scratch)` into a function from a variant to its machine code.
 
-    The variant holds what is known at compile time, and its `repr` must identify it. `job` and
+    The variant holds what is known at compile time, and its `repr` must identify it. `args` and
     `scratch` are addresses.
     """
 
@@ -59,15 +59,15 @@ def kernel(body: Callable[[Variant, Value, Value], None]) -> Callable[[Variant],
     return specialise
 
 
-def call(address: Value, job: Value, scratch: Value) -> None:
-    """Call one kernel from another, so that each is compiled apart from the other's variants."""
-    signature = ir.FunctionType(ir.VoidType(), [job.ir.type, scratch.ir.type])
-    emit().call(emit().inttoptr(address.ir, signature.as_pointer()), [job.ir, scratch.ir])
+def call(address: Value, args: Value, scratch: Value) -> None:
+    """Call a kernel by its address, so that caller and callee are compiled separately."""
+    signature = ir.FunctionType(ir.VoidType(), [args.ir.type, scratch.ir.type])
+    emit().call(emit().inttoptr(address.ir, signature.as_pointer()), [args.ir, scratch.ir])
 
 
 def _compile(name: str) -> Any:
-    def entry(job: int, scratch: int) -> None:
-        _expand(name, job, scratch)
+    def entry(args: int, scratch: int) -> None:
+        _expand(name, args, scratch)
 
     # Numba names cache files after the function. With a file each, processes that compile
     # different variants at once cannot overwrite each other's.
@@ -80,7 +80,7 @@ def _compile(name: str) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def _expand(typing_context: Any, name: Any, job: Any = None, scratch: Any = None) -> Any:
+def _expand(typing_context: Any, name: Any, args: Any = None, scratch: Any = None) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         token = BUILDER.set(builder)
         try:
@@ -89,4 +89,4 @@ def _expand(typing_context: Any, name: Any, job: Any = None, scratch: Any = None
             BUILDER.reset(token)
         return context.get_dummy_value()
 
-    return numba.void(name, job, scratch), generate
+    return numba.void(name, args, scratch), generate

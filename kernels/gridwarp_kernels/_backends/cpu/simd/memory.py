@@ -9,7 +9,7 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, either, loop, when
+from gridwarp_kernels._backends.cpu.simd.control import Variable, if_else, loop, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES
 from gridwarp_kernels._backends.cpu.simd.values import (
     Operand,
@@ -42,12 +42,13 @@ def prefetch(address: Value) -> None:
     emit().call(function, [pointer, for_reading, all_levels, data])
 
 
-def pack_job(*numbers: int) -> bytes:
-    """Lay out a kernel's run-time arguments for `job_words`."""
+def pack_args(*numbers: int) -> bytes:
+    """Lay out a kernel's run-time arguments for `arg_words`."""
     return struct.pack(f"{len(numbers)}q", *numbers)
 
 
-def job_words(address: Value) -> Iterator[Value]:
+def arg_words(address: Value) -> Iterator[Value]:
+    """The int64 arguments that `pack_args` laid out at `address`, one after another."""
     return (load(address + 8 * index, torch.int64) for index in count())
 
 
@@ -99,7 +100,7 @@ class Pixels:
         """Lanes from `remaining` on hold arbitrary numbers."""
         dtype, count = self._dtype, len(self._channels)
         results = [Variable(constant(0, dtype, LANES)) for _ in self._channels]
-        with either(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
+        with if_else(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
             with dense:
                 mixed = load(address, dtype, count * LANES)
                 for c, result in enumerate(results):
@@ -110,7 +111,7 @@ class Pixels:
         return [result.value for result in results]
 
     def write(self, address: Value, remaining: Value, values: Sequence[Value]) -> None:
-        with either(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
+        with if_else(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
             with dense:
                 store(address, interleave(values))
             with otherwise:

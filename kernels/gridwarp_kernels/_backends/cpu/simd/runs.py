@@ -2,7 +2,7 @@
 
 Gather instructions fetch one number per lane, and on many CPUs no faster than plain loads do.
 Here a plain load fetches up to 16 bytes for a lane, and shuffles that stay within 128-bit
-blocks, the cheap kind everywhere, turn the runs into one vector for each place in the run.
+blocks, the cheap kind everywhere, turn the runs into one vector for each index in the run.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,7 @@ import torch
 
 from gridwarp_kernels._backends.cpu.simd.jit import LANES
 from gridwarp_kernels._backends.cpu.simd.memory import load, store
-from gridwarp_kernels._backends.cpu.simd.values import (
-    Value,
-    concatenate,
-    constant,
-    shuffle,
-    vector,
-)
+from gridwarp_kernels._backends.cpu.simd.values import Value, concatenate, constant, shuffle, vector
 
 RUN_BYTES = 16
 _WORD = torch.int32

@@ -31,7 +31,7 @@ def llvm_type(dtype: torch.dtype, lanes: int = 0) -> Any:
 
 def _arithmetic(integer: str, real: str = "") -> Callable[["Value", Operand], "Value"]:
     def operate(left: "Value", right: Operand) -> "Value":
-        a, b = alike(left, right)
+        a, b = unify(left, right)
         instruction = getattr(emit(), real if a.dtype.is_floating_point else integer)
         return Value(instruction(a.ir, b.ir), a.dtype)
 
@@ -40,7 +40,7 @@ def _arithmetic(integer: str, real: str = "") -> Callable[["Value", Operand], "V
 
 def _comparison(operator: str) -> Callable[["Value", Operand], "Value"]:
     def compare(left: "Value", right: Operand) -> "Value":
-        a, b = alike(left, right)
+        a, b = unify(left, right)
         if a.dtype.is_floating_point:
             instruction = emit().fcmp_unordered if operator == "!=" else emit().fcmp_ordered
         else:
@@ -137,12 +137,12 @@ def constant(number: float, dtype: torch.dtype = torch.int64, lanes: int = 0) ->
     return Value(llvm_type(dtype)(plain), dtype).broadcast(lanes)
 
 
-def counting(lanes: int) -> Value:
+def lane_numbers(lanes: int) -> Value:
     """Each lane's own number, as int32."""
     return Value(llvm_type(torch.int32, lanes)(list(range(lanes))), torch.int32)
 
 
-def alike(*operands: Operand, lanes: int = 0) -> list[Value]:
+def unify(*operands: Operand, lanes: int = 0) -> list[Value]:
     """Give operands one dtype and one number of lanes."""
     values = [operand for operand in operands if isinstance(operand, Value)]
     (dtype,) = {value.dtype for value in values} or {torch.int64}
@@ -151,7 +151,7 @@ def alike(*operands: Operand, lanes: int = 0) -> list[Value]:
 
 
 def where(condition: Value, yes: Operand, no: Operand) -> Value:
-    a, b = alike(yes, no, lanes=condition.lanes)
+    a, b = unify(yes, no, lanes=condition.lanes)
     return Value(emit().select(condition.ir, a.ir, b.ir), a.dtype)
 
 
@@ -172,7 +172,7 @@ def clamp(value: Value, low: Operand, high: Operand) -> Value:
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
     """a·b + c, rounded once on CPUs that can. Nothing else is ever fused or reordered."""
-    return _intrinsic("fmuladd", *alike(a, b, c))
+    return _intrinsic("fmuladd", *unify(a, b, c))
 
 
 def vector(scalars: list[Value]) -> Value:

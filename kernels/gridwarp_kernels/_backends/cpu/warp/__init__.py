@@ -1,21 +1,13 @@
-"""Warps and their gradients, as stages that hand a span of one row on in the first-level cache.
+"""Warps and their gradients, each a list of small kernels called stages.
 
-    gather     locate, interior, rim, write
-    slope      locate, interior, rim, read, chain
-    scatter    locate, read, deposit; where threads share an image, first locate, survey
-    antialias  locate, measure, interior, rim, refilter, write
+A span, up to 256 result pixels of one row, goes through all its op's stages in turn. They pass
+their results on in scratch memory that fits the first-level cache.
 
-    locate    the field becomes whole and fractional positions, and the mask
-    interior  filters vectors of pixels whose taps all lie inside the image, with wide loads
-    rim       filters the rest, tap by tap, under any padding and any strides
-    read      converts pixels of any dtype and layout to the dtype of sums
-    write     rounds them back
-    chain     turns each channel's slope into the field's gradient
-    survey    notes which rows a span's taps reach
-    deposit   adds each pixel to its taps
-    measure   finds where the warp shrinks, and each footprint there
-    refilter  filters over those footprints
+    gather          locate, sample_interior, sample_general, store_span
+    field_gradient  locate, sample_interior, sample_general, load_span, chain_rule
+    scatter         locate, load_span, scatter_add; if threads share an image, find_rows first
+    antialias       gather's, with find_footprints before sampling and filter_footprints after
 
-Each stage is compiled apart, so their variants add up where a fused kernel's would multiply.
-Tensors are named for their part in a gather, also where data flows from `out` to `image`.
+Stages are compiled separately, so their variants add up where a fused kernel's would multiply.
+Tensors are named for their part in a gather: a scatter reads `out` and adds to `image`.
 """

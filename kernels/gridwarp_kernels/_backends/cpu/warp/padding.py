@@ -1,4 +1,4 @@
-"""What becomes of taps beyond the image's edges."""
+"""Padding: what taps beyond the image's edges read."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -9,7 +9,7 @@ import torch
 from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, when
 from gridwarp_kernels._backends.cpu.simd.jit import LANES
 from gridwarp_kernels._backends.cpu.simd.memory import Array
-from gridwarp_kernels._backends.cpu.simd.numbers import convert
+from gridwarp_kernels._backends.cpu.simd.numerics import convert
 from gridwarp_kernels._backends.cpu.simd.runs import read_each
 from gridwarp_kernels._backends.cpu.simd.values import (
     Operand,
@@ -19,11 +19,11 @@ from gridwarp_kernels._backends.cpu.simd.values import (
     minimum,
     where,
 )
-from gridwarp_kernels._backends.cpu.warp.job import FILL, FOLDED, ZERO, Axis
+from gridwarp_kernels._backends.cpu.warp.arguments import FILL, FOLDED, ZERO, Axes, Axis
 from gridwarp_kernels._options import Padding
 
 
-def describe(padding: Padding, size: int) -> tuple[int, int, int]:
+def encode_padding(padding: Padding, size: int) -> tuple[int, int, int]:
     """A padding as the `period`, `mirror` and `beyond` of an `Axis`."""
     match padding:
         case "wrap":
@@ -51,8 +51,8 @@ def fold(index: Value, axis: Axis[Value]) -> Value:
     return folded.value
 
 
-class Taps:
-    """One axis' taps: their offsets into the image, and what stands in for those beyond it."""
+class PaddedTaps:
+    """One axis' taps: their offsets into the image, and for each FOLDED, ZERO or FILL."""
 
     def __init__(self, first: Value, count: Operand, axis: Axis[Value], most: int) -> None:
         self.offsets = Array.on_stack(torch.int64, most)
@@ -69,23 +69,21 @@ def read_padded(
 ) -> Value:
     """One tap of one channel, in the dtype of `fill`."""
     pixels = read_each([plane + offsets[lane] for lane in range(LANES)], dtype)
-    return where(beyond == FOLDED, convert(pixels, fill.dtype), stand_in(beyond, fill))
+    return where(beyond == FOLDED, convert(pixels, fill.dtype), padding_value(beyond, fill))
 
 
-def stand_in(beyond: Value, fill: Value) -> Value:
+def padding_value(beyond: Value, fill: Value) -> Value:
     return where(beyond == FILL, fill, 0)
 
 
-def strongest(axes: Sequence[Axis[Value]]) -> Value:
-    """What lies beyond every edge at once."""
+def corner_padding(axes: Axes) -> Value:
+    """What a tap reads that lies beyond every edge at once."""
     return reduce(maximum, (axis.beyond for axis in axes))
 
 
-def is_blank(
-    firsts: Sequence[Value], counts: Sequence[Operand], axes: Sequence[Axis[Value]]
-) -> Value:
-    """Where every tap reads the `strongest` stand-in, so that there is nothing to filter."""
-    padding = strongest(axes)
+def is_all_padding(firsts: Sequence[Value], counts: Sequence[Operand], axes: Axes) -> Value:
+    """Where every tap reads the `corner_padding`, so that there is nothing to filter."""
+    padding = corner_padding(axes)
     misses = (
         (axis.beyond == padding) & ((first + count <= 0) | (first >= axis.size.to(torch.int32)))
         for first, count, axis in zip(firsts, counts, axes, strict=True)

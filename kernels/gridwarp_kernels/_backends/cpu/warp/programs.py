@@ -1,53 +1,55 @@
-"""Chooses each op's stages and describes its tensors to them, once for each layout."""
+"""Chooses each op's stages and packs their arguments, cached by options and tensor layouts."""
 
 import math
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain as joined
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.cpu.layout import MAX_TOGETHER, Layout
+from gridwarp_kernels._backends.cpu.layout import MAX_GROUP, TensorLayout
 from gridwarp_kernels._backends.cpu.simd.jit import LANES, Compiled
-from gridwarp_kernels._backends.cpu.simd.memory import pack_job
+from gridwarp_kernels._backends.cpu.simd.memory import pack_args
 from gridwarp_kernels._backends.cpu.simd.runs import bits_of
-from gridwarp_kernels._backends.cpu.warp.chain import Chaining, chain
-from gridwarp_kernels._backends.cpu.warp.deposit import Depositing, deposit, survey
-from gridwarp_kernels._backends.cpu.warp.interior import Packing, interior
-from gridwarp_kernels._backends.cpu.warp.job import MAX_SPAN, Axis, Buffers, Job
-from gridwarp_kernels._backends.cpu.warp.locate import Locating, locate
-from gridwarp_kernels._backends.cpu.warp.measure import (
-    MAX_MEASURED_SPAN,
+from gridwarp_kernels._backends.cpu.warp.antialias import (
+    MAX_ANTIALIAS_SPAN,
+    AntialiasVariant,
     Footprints,
-    Measuring,
-    measure,
+    FootprintVariant,
+    filter_footprints,
+    find_footprints,
 )
-from gridwarp_kernels._backends.cpu.warp.padding import describe
-from gridwarp_kernels._backends.cpu.warp.refilter import Refiltering, refilter
-from gridwarp_kernels._backends.cpu.warp.rim import rim
-from gridwarp_kernels._backends.cpu.warp.sweep import sweep
-from gridwarp_kernels._backends.cpu.warp.taps import Filtering
-from gridwarp_kernels._backends.cpu.warp.transfer import Transfer, read, write
-from gridwarp_kernels._dtypes import convert, sum_dtype
-from gridwarp_kernels._sampling import TAPS, Sampling
+from gridwarp_kernels._backends.cpu.warp.arguments import MAX_SPAN, Axis, Buffers, WarpArgs
+from gridwarp_kernels._backends.cpu.warp.coordinates import LocateVariant, locate
+from gridwarp_kernels._backends.cpu.warp.field_gradient import ChainRuleVariant, chain_rule
+from gridwarp_kernels._backends.cpu.warp.filters import FilterVariant
+from gridwarp_kernels._backends.cpu.warp.gather import (
+    InteriorVariant,
+    sample_general,
+    sample_interior,
+)
+from gridwarp_kernels._backends.cpu.warp.padding import encode_padding
+from gridwarp_kernels._backends.cpu.warp.scatter import ScatterVariant, find_rows, scatter_add
+from gridwarp_kernels._backends.cpu.warp.spans import SpanVariant, load_span, run_stages, store_span
+from gridwarp_kernels._dtypes import sum_dtype
+from gridwarp_kernels._sampling import TAPS, Sampling, unpack_fill
 
 # Spans shorten so that they hold about this many values, however many channels there are.
 _SPAN_VALUES = 2**12
 
-_remembered = lru_cache(maxsize=256)
+_cached = lru_cache(maxsize=256)
 
 
-class Setting(NamedTuple):
+class ProgramKey(NamedTuple):
     sampling: Sampling
-    fill: bytes
-    """As fp64s, since a cache would take -0.0 for 0.0 and never find a NaN."""
-    image: Layout
-    field: Layout
-    out: Layout
-    extra: Layout | None = None
+    packed_fill: bytes
+    image: TensorLayout
+    field: TensorLayout
+    out: TensorLayout
+    extra: TensorLayout | None = None
 
     @property
     def axes(self) -> int:
@@ -59,131 +61,123 @@ class Setting(NamedTuple):
 
 
 class Program(NamedTuple):
+    """An op's stages and arguments, ready to run on any tensors of the same layouts."""
+
     code: Compiled
-    job: bytes
+    args: bytes
     scratch: int
     spans: int
     """In each image of the batch."""
     cost: int
     fill: Tensor
-    """Here to stay alive: the job holds only its address."""
+    """Here to stay alive: `args` holds only its address."""
 
 
-@_remembered
-def gathering(setting: Setting) -> Program:
-    image, out, mode = setting.image, setting.out, setting.sampling.mode
+@_cached
+def for_gather(key: ProgramKey) -> Program:
+    image, out, mode = key.image, key.out, key.sampling.mode
     sums, copies = sum_dtype(image.dtype, out.dtype), mode == "nearest" and image.dtype == out.dtype
     source, values, result = [bits_of(out.dtype)] * 3 if copies else (image.dtype, sums, out.dtype)
-    filters = _filters(Filtering(mode, setting.axes, source, values), image)
-    stages = [_locate(setting, sums), *filters, write(Transfer(values, result, out.together or 1))]
-    fill, masked = image.dtype if copies else sums, setting.extra is not None
-    return _program(setting, stages, fill, packed=len(filters) > 1, masked=masked)
+    filters = _filters(FilterVariant(mode, key.axes, source, values), image)
+    store = store_span(_span_variant(out._replace(dtype=result), values))
+    stages = [_locate(key, sums), *filters, store]
+    return _program(key, stages, image.dtype if copies else sums, wide_loads=len(filters) > 1)
 
 
-@_remembered
-def sloping(setting: Setting) -> Program:
-    sampling, _, image, field, grad, gradient = setting
+@_cached
+def for_field_gradient(key: ProgramKey) -> Program:
+    sampling, _, image, field, grad, gradient = key
     assert gradient is not None
-    sums, axes = sum_dtype(image.dtype, grad.dtype, field.dtype), setting.axes
-    filters = _filters(Filtering(sampling.mode, axes, image.dtype, sums, slopes=True), image)
-    chaining = Chaining(sampling.source, axes, sums, gradient.dtype, sampling.mode == "bilinear")
-    stages = [_locate(setting, sums), *filters, read(_transfer(grad, sums)), chain(chaining)]
-    return _program(setting, stages, sums, packed=len(filters) > 1, slopes=axes)
+    sums, axes, mode = sum_dtype(image.dtype, grad.dtype, field.dtype), key.axes, sampling.mode
+    filters = _filters(FilterVariant(mode, axes, image.dtype, sums, derivatives=True), image)
+    rule = ChainRuleVariant(sampling.source, axes, sums, gradient.dtype, mode == "bilinear")
+    stages = [_locate(key, sums), *filters, load_span(_span_variant(grad, sums)), chain_rule(rule)]
+    return _program(key, stages, sums, wide_loads=len(filters) > 1, derivatives=axes)
 
 
-@_remembered
-def surveying(setting: Setting) -> Program:
-    sums = setting.image.dtype
-    filtering = Filtering(setting.sampling.mode, setting.axes, sums, sums)
-    return _program(setting, [_locate(setting, sums), survey(filtering)], sums)
+@_cached
+def for_find_rows(key: ProgramKey) -> Program:
+    sums = key.image.dtype
+    filtering = FilterVariant(key.sampling.mode, key.axes, sums, sums)
+    return _program(key, [_locate(key, sums), find_rows(filtering)], sums)
 
 
-@_remembered
-def scattering(setting: Setting) -> Program:
-    sums, channels = setting.image.dtype, _group(setting.channels)
-    filtering = Filtering(setting.sampling.mode, setting.axes, sums, sums)
-    depositing = Depositing(filtering, channels, channels > 1 and setting.image.strides[1] == 1)
-    stages = [_locate(setting, sums), read(_transfer(setting.out, sums)), deposit(depositing)]
-    return _program(setting, stages, sums)
+@_cached
+def for_scatter(key: ProgramKey) -> Program:
+    sums, channels = key.image.dtype, _group(key.channels)
+    filtering = FilterVariant(key.sampling.mode, key.axes, sums, sums)
+    variant = ScatterVariant(filtering, channels, channels > 1 and key.image.strides[1] == 1)
+    stages = [_locate(key, sums), load_span(_span_variant(key.out, sums)), scatter_add(variant)]
+    return _program(key, stages, sums)
 
 
-@_remembered
-def antialiasing(setting: Setting) -> Program:
-    sampling, _, image, field, out, mask = setting
+@_cached
+def for_antialias(key: ProgramKey) -> Program:
+    sampling, _, image, field, out, _ = key
     sums = sum_dtype(image.dtype, out.dtype)
-    filtering = Filtering(sampling.mode, 2, image.dtype, sums)
-    filters = _filters(filtering, image)
+    filtering = FilterVariant(sampling.mode, 2, image.dtype, sums)
+    filters, interleaved = _filters(filtering, image), (image.dense_channels or 1) > 1
     stages = [
-        _locate(setting, sums),
-        measure(Measuring(filtering.taps // 2, sums, sampling.source == "matrix")),
+        _locate(key, sums),
+        find_footprints(FootprintVariant(filtering.taps // 2, sums, sampling.source == "matrix")),
         *filters,
-        refilter(Refiltering(filtering, _group(setting.channels), (image.together or 1) > 1)),
-        write(_transfer(out, sums)),
+        filter_footprints(AntialiasVariant(filtering, _group(key.channels), interleaved)),
+        store_span(_span_variant(out, sums)),
     ]
+    in_fp64 = LocateVariant(sampling.source, 2, field.dtype, torch.float64, torch.float64, False)
     program = _program(
-        setting,
-        stages,
-        sums,
-        packed=len(filters) > 1,
-        masked=mask is not None,
-        longest=MAX_MEASURED_SPAN,
-        locator=locate(
-            Locating(sampling.source, 2, field.dtype, torch.float64, torch.float64, masks=False)
-        ),
+        key, stages, sums, len(filters) > 1, longest=MAX_ANTIALIAS_SPAN, locator=locate(in_fp64)
     )
     # How much shrinks is not known yet, but footprints tend to cover the image between them.
     cost = 2 * program.cost + math.prod(image.shape) * filtering.taps**2
     return program._replace(scratch=program.scratch + Footprints.BYTES, cost=cost)
 
 
-def _locate(setting: Setting, sums: torch.dtype) -> Compiled:
-    sampling, field = setting.sampling, setting.field.dtype
+def _locate(key: ProgramKey, sums: torch.dtype) -> Compiled:
+    sampling, field = key.sampling, key.field.dtype
     coordinates = sampling.coordinate_dtype(field, sums)
     fractions = None if sampling.mode == "nearest" else sums
-    return locate(Locating(sampling.source, setting.axes, field, coordinates, fractions))
+    return locate(LocateVariant(sampling.source, key.axes, field, coordinates, fractions))
 
 
-def _filters(filtering: Filtering, image: Layout) -> list[Compiled]:
-    """`interior`, if it can read the image, and `rim`."""
-    if image.together:
+def _filters(filtering: FilterVariant, image: TensorLayout) -> list[Compiled]:
+    """`sample_interior`, if it can read the image, and `sample_general`."""
+    if image.dense_channels:
         sizes, steps = image.shape[:1:-1], image.steps[:1:-1]
         extent = sum(size * step for size, step in zip(sizes, steps, strict=True))
-        packing = Packing(
-            filtering, image.together, torch.uint32 if extent < 2**32 else torch.int64
-        )
-        if all(size >= reach for size, reach in zip(sizes, packing.reach, strict=True)):
-            return [interior(packing), rim(filtering)]
-    return [rim(filtering)]
+        offsets = torch.uint32 if extent < 2**32 else torch.int64
+        variant = InteriorVariant(filtering, image.dense_channels, offsets)
+        if all(size >= reach for size, reach in zip(sizes, variant.reach, strict=True)):
+            return [sample_interior(variant), sample_general(filtering)]
+    return [sample_general(filtering)]
 
 
-def _transfer(out: Layout, values: torch.dtype) -> Transfer:
-    return Transfer(values, out.dtype, out.together or 1)
+def _span_variant(out: TensorLayout, values: torch.dtype) -> SpanVariant:
+    return SpanVariant(values, out.dtype, out.dense_channels or 1)
 
 
 def _group(channels: int) -> int:
     """How many channels to keep in registers at a time."""
-    return max(count for count in range(1, MAX_TOGETHER + 1) if channels % count == 0)
+    return max(count for count in range(1, MAX_GROUP + 1) if channels % count == 0)
 
 
 def _program(
-    setting: Setting,
+    key: ProgramKey,
     stages: Sequence[Compiled],
     fill_dtype: torch.dtype,
-    packed: bool = False,
-    masked: bool = False,
-    slopes: int = 0,
+    wide_loads: bool = False,
+    derivatives: int = 0,
     longest: int = MAX_SPAN,
     locator: Compiled | None = None,
 ) -> Program:
-    sampling, numbers, image, field, out, extra = setting
-    channels, extra_steps = setting.channels, extra.steps if extra else [0]
-    fill = convert(torch.frombuffer(bytearray(numbers), dtype=torch.float64), fill_dtype)
-    fill = fill.expand(channels).contiguous()
-    job = Job(
+    sampling, packed_fill, image, field, out, extra = key
+    channels, extra_steps = key.channels, extra.steps if extra else [0]
+    fill = unpack_fill(packed_fill, fill_dtype).expand(channels).contiguous()
+    args = WarpArgs(
         stages=len(stages),
         locate=locator.address if locator else 0,
-        packed=int(packed),
-        masked=int(masked),
+        wide_loads=int(wide_loads),
+        masked=int(extra is not None and not derivatives),
         span=min(longest, LANES * max(1, _SPAN_VALUES // (LANES * channels))),
         channels=channels,
         fill=fill.data_ptr(),
@@ -199,18 +193,18 @@ def _program(
         align_corners=int(sampling.align_corners),
     )
     return Program(
-        code=sweep(setting.axes),
-        job=pack_job(*job, *joined(*_axes(setting)), *(stage.address for stage in stages)),
-        scratch=Buffers.size(job.span, channels, slopes),
-        spans=math.prod(out.shape[2:-1]) * -(-out.shape[-1] // job.span),
-        cost=math.prod(out.shape) * max(2, TAPS[sampling.mode]) ** setting.axes,
+        code=run_stages(key.axes),
+        args=pack_args(*args, *chain(*_axes(key)), *(stage.address for stage in stages)),
+        scratch=Buffers.size(args.span, channels, derivatives),
+        spans=math.prod(out.shape[2:-1]) * -(-out.shape[-1] // args.span),
+        cost=math.prod(out.shape) * max(2, TAPS[sampling.mode]) ** key.axes,
         fill=fill,
     )
 
 
-def _axes(setting: Setting) -> list[Axis[int]]:
-    sampling, _, image, field, out, extra = setting
-    count, coarse = setting.axes, sampling.source == "coarse"
+def _axes(key: ProgramKey) -> list[Axis[int]]:
+    sampling, _, image, field, out, extra = key
+    count, coarse = key.axes, sampling.source == "coarse"
     none = [0] * count
     columns = zip(
         image.shape[:1:-1],
@@ -225,6 +219,6 @@ def _axes(setting: Setting) -> list[Axis[int]]:
         strict=True,
     )
     return [
-        Axis._make(column + describe(padding, column[0]))
+        Axis._make(column + encode_padding(padding, column[0]))
         for column, padding in zip(columns, sampling.padding, strict=True)
     ]

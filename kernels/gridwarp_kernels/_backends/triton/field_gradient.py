@@ -1,19 +1,18 @@
-"""Slope: `out[p, axis] = Σ ∂weight/∂axis · Σ_channels grad[p] · image[tap]`."""
+"""The field's gradient: `out[p, axis] = Σ ∂weight/∂axis · Σ_channels grad[p] · image[tap]`."""
 
 from collections.abc import Sequence
 
 import triton
 import triton.language as tl
 
-from gridwarp_kernels._backends.triton import filters, settings
+from gridwarp_kernels._backends.triton import arguments, filters, tiles
 from gridwarp_kernels._backends.triton.coordinates import (
-    Place,
+    Position,
     pixels_per_unit,
-    place_of,
     read_vector,
+    to_position,
 )
-from gridwarp_kernels._backends.triton.descriptors import Task
-from gridwarp_kernels._backends.triton.launch import alike, kernel, launch
+from gridwarp_kernels._backends.triton.launch import group_by_variant, kernel, launch
 from gridwarp_kernels._backends.triton.padding import BORDER, WRAP, padding_of
 from gridwarp_kernels._backends.triton.shapes import shape_for
 from gridwarp_kernels._backends.triton.taps import (
@@ -25,21 +24,13 @@ from gridwarp_kernels._backends.triton.taps import (
     slab_weights,
     slabs,
 )
-from gridwarp_kernels._backends.triton.tiles import (
-    below,
-    channel_planes,
-    find_tile,
-    following,
-    load_channels,
-    open_view,
-    store_channels,
-)
+from gridwarp_kernels._backends.triton.tiles import Operands
 from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import Sampling, Slope
+from gridwarp_kernels._sampling import FieldGradient, Sampling
 
 
 @kernel
-def _slope_kernel(
+def _field_gradient_kernel(
     table_ptr: tl.tensor,
     tasks: tl.tensor,
     grad_ptr: tl.tensor,
@@ -53,7 +44,7 @@ def _slope_kernel(
     SOURCE: tl.constexpr,
     TAPS: tl.constexpr,
     GROUP: tl.constexpr,
-    MORE: tl.constexpr,
+    MULTIGROUP: tl.constexpr,
     AXES: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -61,53 +52,54 @@ def _slope_kernel(
 ) -> None:
     """`fill_ptr` has the sums' dtype."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
-    top = find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
-    grad = open_view(top, 0, grad_ptr, INDEX)
-    image = open_view(top, 1, image_ptr, INDEX)
-    field = open_view(top, 2, field_ptr, INDEX)
-    out = open_view(top, 3, out_ptr, INDEX)
+    top = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
+    grad = tiles.open_view(top, 0, grad_ptr, INDEX)
+    image = tiles.open_view(top, 1, image_ptr, INDEX)
+    field = tiles.open_view(top, 2, field_ptr, INDEX)
+    out = tiles.open_view(top, 3, out_ptr, INDEX)
 
     vector = read_vector(field, top, scale_ptr, SOURCE)
     for row in range(ROUNDS):
-        tile = below(top, row)
-        place = place_of(vector, tile, image.sizes, scale_ptr, SOURCE)
-        vector = read_vector(field, following(top, row, ROUNDS), scale_ptr, SOURCE)
-        taps = find_taps(place, image, paddings, TAPS, SUMS)
-        rates = _rates(place, taps, image.sizes, paddings)
+        tile = tiles.at_round(top, row)
+        position = to_position(vector, tile, image.sizes, scale_ptr, SOURCE)
+        vector = read_vector(field, tiles.next_round(top, row, ROUNDS), scale_ptr, SOURCE)
+        taps = find_taps(position, image, paddings, TAPS, SUMS)
+        derivatives = _tap_derivatives(position, taps, image.sizes, paddings)
         along_fill = tl.zeros((BLOCK,), SUMS)
         totals = [along_fill for _ in tile.pixel]
-        for channel in range(0, tile.channels if MORE else GROUP, GROUP):
-            grads = load_channels(grad, tile, channel, GROUP, SUMS)
-            planes = channel_planes(image, channel, GROUP)
+        for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
+            grads = tiles.load_channels(grad, tile, channel, GROUP, SUMS)
+            planes = tiles.channel_planes(image, channel, GROUP)
             for slab in range(slabs(TAPS, AXES)):
-                totals = _add_slab(totals, planes, grads, taps, rates, slab)
+                totals = _add_slab(totals, planes, grads, taps, derivatives, slab)
             for c in tl.static_range(GROUP):
                 along_fill += grads[c] * tl.load(fill_ptr + (channel + c) * fill_stride)
 
         gradient = ()
         for axis in tl.static_range(AXES):
-            fill_rate = rates.beyond[axis]
+            fill_derivative = derivatives.beyond[axis]
             for other in tl.static_range(AXES):
                 if other != axis:
-                    fill_rate *= 1 - taps.beyond[other]
-            total = totals[axis] + tl.where(fill_rate != 0, fill_rate * along_fill, 0.0)
+                    fill_derivative *= 1 - taps.beyond[other]
+            total = totals[axis] + tl.where(fill_derivative != 0, fill_derivative * along_fill, 0.0)
             total *= pixels_per_unit(image.sizes, scale_ptr, axis, SOURCE).to(SUMS)
-            gradient += (tl.where(place.known, total, 0.0),)
-        store_channels(out, tile, 0, gradient)
+            gradient += (tl.where(position.known, total, 0.0),)
+        tiles.store_channels(out, tile, 0, gradient)
 
 
 @triton.jit
-def _rates(place: Place, taps: Taps, sizes: tl.tuple, paddings: tl.tensor) -> Taps:
-    """The derivative of each of `taps`' numbers along its own axis."""
+def _tap_derivatives(position: Position, taps: Taps, sizes: tl.tuple, paddings: tl.tensor) -> Taps:
+    """`taps`, with `weights` and `beyond` replaced by their derivatives along their own axis."""
     TAPS: tl.constexpr = len(taps.indices[0])
     weights, beyond = (), ()
     for axis in tl.static_range(len(sizes)):
         indices, size, padding = taps.indices[axis], sizes[axis], padding_of(paddings, axis)
-        full = filters.slopes(place.fraction[axis].to(taps.beyond[0].dtype), TAPS)
-        moves = place.known
+        full = filters.derivatives(position.fraction[axis].to(taps.beyond[0].dtype), TAPS)
+        moves = position.known
         if TAPS == 2:
-            # Exactly on an edge pixel these paddings have a kink, where torch takes the slope as 0.
-            on_edge = (place.fraction[axis] == 0) & ((indices[0] == 0) | (indices[0] == size - 1))
+            # On an edge pixel these paddings have a kink, where torch takes the derivative as 0.
+            on_pixel = position.fraction[axis] == 0
+            on_edge = on_pixel & ((indices[0] == 0) | (indices[0] == size - 1))
             moves &= ~(on_edge & (padding >= BORDER) & (padding != WRAP))
         weights += (keep_inside(full, indices, size, moves),)
         beyond += (share_beyond(full, indices, size, padding, 0.0),)
@@ -120,13 +112,13 @@ def _add_slab(
     planes: tl.tuple,
     grads: tl.tuple,
     taps: Taps,
-    rates: Taps,
+    derivatives: Taps,
     slab: tl.tensor,
 ) -> tl.tuple:
     dots = [_dot(planes, at, grads) for at in slab_offsets(taps.offsets, slab)]
     sums = ()
     for axis in tl.static_range(len(totals)):
-        mixed = taps.weights[:axis] + (rates.weights[axis],) + taps.weights[axis + 1 :]
+        mixed = taps.weights[:axis] + (derivatives.weights[axis],) + taps.weights[axis + 1 :]
         total, weights = totals[axis], slab_weights(mixed, slab)
         for k in tl.static_range(len(dots)):
             total = tl.where(weights[k] != 0, total + weights[k] * dots[k], total)
@@ -142,17 +134,17 @@ def _dot(planes: tl.tuple, at: tl.tensor, grads: tl.tuple) -> tl.tensor:
     return total
 
 
-def slope(sampling: Sampling, tasks: Sequence[Slope]) -> None:
-    for group in alike(
-        Task((grad, image, field.movedim(-1, 1), out.movedim(-1, 1)), image.shape[1])
+def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
+    for group in group_by_variant(
+        Operands((grad, image, field.movedim(-1, 1), out.movedim(-1, 1)), image.shape[1])
         for image, field, grad, out in tasks
     ):
         grad, image, field, _ = group[0].tensors
         sums = sum_dtype(image.dtype, grad.dtype, field.dtype)
         launch(
-            _slope_kernel,
+            _field_gradient_kernel,
             group,
-            shape_for("slope", sampling, group[0].channels),
-            **settings.placing(sampling, field, sums),
-            **settings.filling(sampling, image.device, sums),
+            shape_for("field_gradient", sampling, group[0].channels),
+            **arguments.for_positions(sampling, field, sums),
+            **arguments.for_fill(sampling, image.device, sums),
         )

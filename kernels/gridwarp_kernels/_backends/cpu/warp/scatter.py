@@ -25,29 +25,25 @@ from gridwarp_kernels._backends.cpu.simd.values import (
     minimum,
     where,
 )
-from gridwarp_kernels._backends.cpu.warp.job import (
+from gridwarp_kernels._backends.cpu.warp.arguments import (
     FOLDED,
     MAX_SPAN,
+    PREFETCH_ROWS,
     UNKNOWN,
     Axis,
-    Buffers,
-    Span,
-    read_job,
+    open_stage,
     read_piece,
 )
+from gridwarp_kernels._backends.cpu.warp.filters import FilterVariant, weights
 from gridwarp_kernels._backends.cpu.warp.padding import fold
-from gridwarp_kernels._backends.cpu.warp.taps import Filtering
-from gridwarp_kernels._backends.cpu.warp.weights import weights
 
 _INT32_MAX = 2**31 - 1
-# How many rows below a filter's last to prefetch.
-_ROWS_AHEAD = 2
 # From a pixel's entry for one tap to that for the next. The excess keeps them in other cache sets.
 _PITCH = MAX_SPAN + LANES
 
 
-class Depositing(NamedTuple):
-    filtering: Filtering
+class ScatterVariant(NamedTuple):
+    filtering: FilterVariant
     channels: int
     """How many to add at a time."""
     interleaved: bool
@@ -55,9 +51,9 @@ class Depositing(NamedTuple):
 
 
 @kernel
-def survey(variant: Filtering, address: Value, scratch: Value) -> None:
-    job, (*_, axis) = read_job(address, variant.axes)
-    span, buffers = Span.read(scratch), Buffers(scratch, job, variant.values)
+def find_rows(variant: FilterVariant, address: Value, scratch: Value) -> None:
+    """Store the span's `row_range`, so that threads whose band it misses can skip it."""
+    _, (*_, axis), span, buffers = open_stage(address, scratch, variant.axes, variant.values)
     low, high = (Variable(constant(end, torch.int32, LANES)) for end in (_INT32_MAX, -_INT32_MAX))
     for i in span.vectors():
         known = span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
@@ -67,19 +63,19 @@ def survey(variant: Filtering, address: Value, scratch: Value) -> None:
     first, last = across_lanes(minimum, low.value), across_lanes(maximum, high.value)
     edge = (axis.size - 1).to(torch.int32)
     anywhere = (axis.period != 0) & ((first < 0) | (last > edge))
-    store(span.reach, where(anywhere, 0, clamp(first, 0, edge)))
-    store(span.reach + 4, where(anywhere, edge, clamp(last, 0, edge)))
+    store(span.row_range, where(anywhere, 0, clamp(first, 0, edge)))
+    store(span.row_range + 4, where(anywhere, edge, clamp(last, 0, edge)))
 
 
 @kernel
-def deposit(variant: Depositing, address: Value, scratch: Value) -> None:
-    filtering, together, interleaved = variant
-    piece, (job, axes) = read_piece(address), read_job(address, filtering.axes)
-    dtype = filtering.values
-    span, buffers = Span.read(scratch), Buffers(scratch, job, dtype)
+def scatter_add(variant: ScatterVariant, address: Value, scratch: Value) -> None:
+    """Add each pixel of the span, weighted, to those of its taps that lie in the piece's band."""
+    filtering, group, interleaved = variant
+    piece, dtype = read_piece(address), filtering.values
+    args, axes, span, buffers = open_stage(address, scratch, filtering.axes, dtype)
     bands = [*((constant(0), axis.size) for axis in axes[:-1]), (piece.first_row, piece.end_row)]
-    taps = [_Taps(filtering) for _ in axes]
-    carried = Array.on_stack(dtype, together * MAX_SPAN // LANES)
+    taps = [_SpanTaps(filtering) for _ in axes]
+    staged = Array.on_stack(dtype, group * MAX_SPAN // LANES)
 
     # Loops of their own, because lanes are read back from memory faster than from registers.
     for i in span.vectors():
@@ -87,32 +83,32 @@ def deposit(variant: Depositing, address: Value, scratch: Value) -> None:
         for k, (axis_taps, axis, band) in enumerate(zip(taps, axes, bands, strict=True)):
             axis_taps.find(i, known, buffers.whole[k][i], buffers.fraction[k][i], axis, band)
 
-    for plane in loop(0, job.channels, together):
+    for plane in loop(0, args.channels, group):
         for i in span.vectors():
-            values = [buffers.values[buffers.place(i, plane + c)] for c in range(together)]
-            carried[i * together] = interleave(values)
+            values = [buffers.values[buffers.index_of(i, plane + c)] for c in range(group)]
+            staged[i * group] = interleave(values)
 
         # The channels that move as one vector, and where each such group begins in the image.
-        width = together if interleaved else 0
-        groups = range(0, together, width or 1)
-        starts = [span.image + (plane + c) * job.image_channel for c in groups]
+        width = group if interleaved else 0
+        firsts = range(0, group, width or 1)
+        starts = [span.image + (plane + c) * args.image_channel for c in firsts]
         for i in span.vectors():
             for start, lane in product(starts, range(0, LANES, 4 if interleaved else 8)):
-                below = start + (filtering.taps - 1 + _ROWS_AHEAD) * axes[1].image_step
+                below = start + (filtering.taps - 1 + PREFETCH_ROWS) * axes[1].image_step
                 prefetch(below + sum(each.offsets.scalar(i + lane) for each in taps))
-            # Neighbours share taps, but seldom the same one, so this order spares them waiting.
+            # Column by column, so that successive additions seldom wait on the same address.
             for column in loop(0, filtering.taps):
                 for pixel in loop(i, minimum(i + LANES, span.length)):
-                    values = [load(carried.at(pixel * together + c), dtype, width) for c in groups]
+                    values = [load(staged.at(pixel * group + c), dtype, width) for c in firsts]
                     for offset, weight in _combine(taps[1:], pixel, *taps[0].get(column, pixel)):
                         with when(weight != 0):
                             _add([start + offset for start in starts], weight, values)
 
 
-class _Taps:
-    """One axis' taps for a whole span. Those that the padding fills or the band lacks weigh 0."""
+class _SpanTaps:
+    """One axis' taps for a whole span. Those in the padding or outside the band weigh 0."""
 
-    def __init__(self, filtering: Filtering) -> None:
+    def __init__(self, filtering: FilterVariant) -> None:
         self._filtering, self.count = filtering, filtering.taps
         self.offsets = Array.on_stack(torch.int64, filtering.taps * _PITCH // LANES)
         self._weights = Array.on_stack(filtering.values, filtering.taps * _PITCH // LANES)
@@ -143,7 +139,7 @@ class _Taps:
 
 
 def _combine(
-    taps: Sequence[_Taps], pixel: Value, offset: Value, weight: Value
+    taps: Sequence[_SpanTaps], pixel: Value, offset: Value, weight: Value
 ) -> Iterator[tuple[Value, Value]]:
     """Loop over every choice of one tap on each axis."""
     if not taps:

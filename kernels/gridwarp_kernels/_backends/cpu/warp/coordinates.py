@@ -1,0 +1,247 @@
+"""From a field to the position in the image that each result pixel reads, and the mask."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+import torch
+
+from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, when
+from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
+from gridwarp_kernels._backends.cpu.simd.memory import Array, Pixels, load
+from gridwarp_kernels._backends.cpu.simd.numerics import convert
+from gridwarp_kernels._backends.cpu.simd.runs import read_each
+from gridwarp_kernels._backends.cpu.simd.values import (
+    Value,
+    clamp,
+    constant,
+    fma,
+    lane_numbers,
+    minimum,
+    where,
+)
+from gridwarp_kernels._backends.cpu.warp.arguments import (
+    MAX_SPAN,
+    UNKNOWN,
+    Axes,
+    Axis,
+    Span,
+    WarpArgs,
+    open_stage,
+)
+from gridwarp_kernels._backends.cpu.warp.padding import fold, wraps
+from gridwarp_kernels._sampling import FAR, MARGIN, Source
+from gridwarp_kernels.rules import UNKNOWN_FLOW
+
+# Gives the field's components for the vector of pixels at an index of the span.
+Reader = Callable[[Value], list[Value]]
+
+_RELATIVE = ("flow", "coarse")
+
+
+class LocateVariant(NamedTuple):
+    source: Source
+    axes: int
+    field: torch.dtype
+    coordinates: torch.dtype
+    fractions: torch.dtype | None
+    """None rounds each position to the nearest pixel."""
+    masks: bool = True
+    """Whether to write the mask, if the task has one."""
+
+
+@kernel
+def locate(variant: LocateVariant, address: Value, scratch: Value) -> None:
+    """Fill `buffers.whole` and `buffers.fraction`, and write the mask."""
+    source, dtype = variant.source, variant.fractions or variant.coordinates
+    args, axes, span, buffers = open_stage(address, scratch, variant.axes, dtype)
+    reader = {"matrix": _matrix_reader, "coarse": _coarse_reader}.get(source, _dense_reader)
+    read = reader(variant, args, axes, span)
+    mask = Pixels(torch.uint8, axes[0].extra_step)
+
+    for i in span.vectors():
+        components = read(i)
+        known = reduce(and_, (_is_known(source, component) for component in components))
+        positions = []
+        for component, axis, origin in zip(components, axes, span.pixels(i), strict=False):
+            position = clamp(_in_pixels(source, component, args, axis), -FAR, FAR)
+            floor = position.floor()
+            # The pixel's own index joins as an integer, so accuracy is the same everywhere.
+            whole = floor.to(torch.int32) + (origin if source in _RELATIVE else 0)
+            positions.append((whole, position - floor))
+
+        for k, (whole, fraction) in enumerate(positions):
+            if variant.fractions:
+                buffers.fraction[k][i] = fraction.to(variant.fractions)
+            else:
+                whole = _nearest(whole, fraction, axes[k])
+            buffers.whole[k][i] = whole if k else where(known, whole, UNKNOWN)
+
+        if variant.masks:
+            with when(args.masked != 0):
+                inside = (_is_inside(source, a, *at) for a, at in zip(axes, positions, strict=True))
+                valid = reduce(and_, inside, known).to(torch.uint8)
+                mask.write(span.extra + i * axes[0].extra_step, span.length - i, [valid])
+
+
+def pixels_per_unit(
+    source: Source, args: WarpArgs[Value], axis: Axis[Value], dtype: torch.dtype
+) -> Value:
+    """How far a position moves when the field's component grows by 1."""
+    if source in _RELATIVE:
+        return axis.scale.view(torch.float64).to(dtype)
+    if source == "grid":
+        return (axis.size - args.align_corners).to(dtype) * 0.5
+    return constant(1, dtype)
+
+
+def _dense_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
+    step = axes[0].field_step
+    field = Pixels(variant.field, step, variant.axes, args.field_component)
+
+    def read(i: Value) -> list[Value]:
+        field.prefetch(span.field + (i + args.span) * step)
+        components = field.read(span.field + i * step, span.length - i)
+        return [convert(component, variant.coordinates) for component in components]
+
+    return read
+
+
+def _matrix_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
+    side = range(variant.axes + 1)
+    starts = [span.field + row * args.matrix_row for row in side]
+    matrix = [[load(at + k * args.field_component, torch.float64) for k in side] for at in starts]
+    # What each row of the matrix gives at x = 0.
+    bases = [row[-1] for row in matrix]
+    for k in range(1, variant.axes):
+        position = span.origin[k].to(torch.float64)
+        bases = [base + row[k] * position for base, row in zip(bases, matrix, strict=True)]
+    divides = (matrix[-1][0] != 0) | (bases[-1] != 1)
+
+    def read(i: Value) -> list[Value]:
+        x = span.pixels(i)[0].to(torch.float64)
+        *moved, depth = (fma(x, row[0], base) for row, base in zip(matrix, bases, strict=True))
+        results = [Variable(component) for component in moved]
+        with when(divides):
+            for result in results:
+                result.value /= depth
+        return [result.value for result in results]
+
+    return read
+
+
+def _is_known(source: Source, component: Value) -> Value:
+    return abs(component) <= UNKNOWN_FLOW if source in _RELATIVE else abs(component) < math.inf
+
+
+def _in_pixels(source: Source, component: Value, args: WarpArgs[Value], axis: Axis[Value]) -> Value:
+    dtype = component.dtype
+    scale = pixels_per_unit(source, args, axis, dtype)
+    if source != "grid":
+        return component * scale
+    if dtype == torch.float32:
+        return fma(component, scale, (axis.size - 1).to(dtype) * 0.5)
+    # Step for step as in torch, so that `nearest` breaks ties the same way.
+    return (component + 1) * scale - (1 - args.align_corners).to(dtype) * 0.5
+
+
+def _nearest(whole: Value, fraction: Value, axis: Axis[Value]) -> Value:
+    """Round half to even. torch mirrors first, which under `symmetric` changes the parity."""
+    tie, parity = fraction == 0.5, Variable(whole)
+    with when((axis.period == 2 * axis.size) & tie.any()):
+        parity.value = fold(whole, axis)
+    return whole + ((fraction > 0.5) | tie & (parity.value & 1 == 1)).to(torch.int32)
+
+
+def _is_inside(source: Source, axis: Axis[Value], whole: Value, fraction: Value) -> Value:
+    dtype, last = fraction.dtype, (axis.size - 1).to(torch.int32)
+    if source in ("grid", "matrix"):
+        margin = axis.size.to(dtype) * MARGIN
+        above = whole.to(dtype) + fraction >= 0 - margin
+        inside = above & ((whole - last).to(dtype) + fraction <= margin)
+    else:
+        inside = (whole >= 0) & ((whole < last) | (whole == last) & (fraction == 0))
+    return inside | wraps(axis)
+
+
+class _FlowInterval(NamedTuple):
+    """Where a pixel's centre lies on one axis of a coarse flow: `share` beyond vector `low`."""
+
+    low: Value
+    share: Value
+
+    @classmethod
+    def find(cls, pixel: Value, axis: Axis[Value]) -> "_FlowInterval":
+        old, new = axis.coarse_size.to(torch.float64), axis.out_size.to(torch.float64)
+        centre = clamp(((2 * pixel.to(torch.float64) + 1) * old - new) / (2 * new), 0, old - 1)
+        return cls(centre.floor().to(torch.int32), centre - centre.floor())
+
+    def blend(self, low: Sequence[Value], high: Sequence[Value]) -> list[Value]:
+        """Interpolate all but the last of the numbers, which comes from the nearer side."""
+        blended = [self.lerp(a, b) for a, b in zip(low[:-1], high[:-1], strict=True)]
+        return [*blended, where(self.share < 0.5, low[-1], high[-1])]
+
+    def lerp(self, low: Value, high: Value) -> Value:
+        return fma(self.share, high - low, low)
+
+
+def _coarse_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
+    """Read a flow of another size than the result, interpolating among its known vectors.
+
+    The flow's rows around the span are blended once for each column that the span needs. Its
+    pixels then interpolate between two of those columns.
+    """
+    x, count, dtype = axes[0], len(axes), variant.field
+    left, right = span.x.to(torch.int32), (span.x + span.length - 1).to(torch.int32)
+    first, last = (_FlowInterval.find(end, x).low for end in (left, right))
+    # A flow finer than the result has columns that no pixel needs, so each gets its own two.
+    sparse = x.coarse_size > x.out_size
+    entries = where(sparse, 2 * span.length, (last - first + 2).to(torch.int64))
+    # The components, the weight of known vectors, and whether the nearest one is known.
+    columns = [Array.on_stack(torch.float64, 2 * MAX_SPAN // LANES) for _ in range(count + 2)]
+    holes = Variable(constant(0, torch.bool))
+
+    def blend_rows(axis: int, addresses: Value) -> list[Value]:
+        if axis:
+            interval = _FlowInterval.find(span.origin[axis], axes[axis])
+            step = axes[axis].coarse_step
+            low = interval.low.to(torch.int64)
+            rows = low, minimum(low + 1, axes[axis].coarse_size - 1)
+            return interval.blend(*(blend_rows(axis - 1, addresses + row * step) for row in rows))
+        positions = (addresses + c * args.field_component for c in range(count))
+        stored = (read_each([at[lane] for lane in range(LANES)], dtype) for at in positions)
+        components = [convert(component, torch.float64) for component in stored]
+        known = reduce(and_, (abs(component) <= UNKNOWN_FLOW for component in components))
+        holes.value |= (~known).any()
+        return [*(where(known, c, 0) for c in components), *[known.to(torch.float64)] * 2]
+
+    for j in loop(0, entries, LANES):
+        entry = lane_numbers(LANES) + j.to(torch.int32)
+        column = Variable(first + entry)
+        with when(sparse):
+            column.value = _FlowInterval.find(left + (entry >> 1), x).low + (entry & 1)
+        offsets = minimum(column.value.to(torch.int64), x.coarse_size - 1) * x.coarse_step
+        for array, value in zip(columns, blend_rows(count - 1, span.field + offsets), strict=True):
+            array[j] = value
+
+    lows = Array.on_stack(torch.int32, 1)
+
+    def read(i: Value) -> list[Value]:
+        pixel = minimum(span.pixels(i)[0], right)
+        interval = _FlowInterval.find(pixel, x)
+        lows[0] = where(sparse, 2 * (pixel - left), interval.low - first)
+        indices = [lows.scalar(lane).to(torch.int64) for lane in range(LANES)]
+
+        def sides(array: Array) -> list[Value]:
+            return [read_each([array.at(j + k) for j in indices], array.dtype) for k in (0, 1)]
+
+        results = [Variable(interval.lerp(*sides(array))) for array in columns[:count]]
+        with when(holes.value):
+            weight, known = interval.blend(*zip(*map(sides, columns[count:]), strict=True))
+            for result in results:
+                result.value = where(known != 0, result.value / weight, math.nan)
+        return [result.value for result in results]
+
+    return read

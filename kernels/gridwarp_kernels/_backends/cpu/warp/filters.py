@@ -1,0 +1,199 @@
+"""The interpolation filters: their weights, their derivatives, and the order of their sums."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add, or_
+from typing import NamedTuple
+
+import torch
+
+from gridwarp_kernels._backends.cpu.simd.control import Variable, loop
+from gridwarp_kernels._backends.cpu.simd.jit import LANES
+from gridwarp_kernels._backends.cpu.simd.memory import Array
+from gridwarp_kernels._backends.cpu.simd.numerics import add_tap, empty_sum
+from gridwarp_kernels._backends.cpu.simd.values import (
+    Operand,
+    Value,
+    constant,
+    fma,
+    maximum,
+    minimum,
+    where,
+)
+from gridwarp_kernels._backends.cpu.warp.arguments import Buffers
+from gridwarp_kernels._options import Mode
+from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW, TAPS
+
+
+class FilterVariant(NamedTuple):
+    mode: Mode
+    axes: int
+    image: torch.dtype
+    values: torch.dtype
+    """The dtype of weights and sums, or the image's own where `nearest` copies bits."""
+    derivatives: bool = False
+    """Give the result's derivative along each axis, in place of the result."""
+
+    @property
+    def taps(self) -> int:
+        return TAPS[self.mode]
+
+    @property
+    def before(self) -> int:
+        """How many taps precede the one at a position's whole part."""
+        return (self.taps - 1) // 2
+
+    def targets(self, buffers: Buffers) -> list[Array]:
+        return buffers.derivatives[: self.axes] if self.derivatives else [buffers.values]
+
+
+class _VectorTable:
+    """A list of vectors. More than two are looped over, so they may be indexed at run time."""
+
+    def __init__(self, vectors: Sequence[Value]) -> None:
+        self._vectors = vectors
+        self._table = Array.on_stack(vectors[0].dtype, len(vectors))
+        if len(vectors) > 2:
+            for k, vector in enumerate(vectors):
+                self._table[k * LANES] = vector
+
+    def __getitem__(self, k: Operand) -> Value:
+        return self._vectors[k] if isinstance(k, int) else self._table[k * LANES]
+
+
+class Filter:
+    """The filter at one vector of positions. Both sampling stages use it, so their bits agree."""
+
+    def __init__(
+        self, variant: FilterVariant, buffers: Buffers, pixel: Value, finite: bool
+    ) -> None:
+        self._variant = variant
+        self._finite = finite
+        fractions = [f[pixel] for f in buffers.fraction[: variant.axes] if variant.taps > 1]
+        self._weights = [_VectorTable(weights(variant.mode, f)) for f in fractions]
+        self._derivatives = [
+            _VectorTable(weight_derivatives(variant.mode, f))
+            for f in fractions
+            if variant.derivatives
+        ]
+        # For each axis, the weight of the tap that is being read.
+        self._current: dict[int, Value] = {}
+
+    def blend(
+        self, axis: int, channels: int, read: Callable[[Operand], Sequence[Value]], unroll: bool
+    ) -> Sequence[Value]:
+        """Σ weight[k] · read(k) along one axis, for each of several channels.
+
+        With `derivatives`, each axis appends the channels' derivatives along it, and the last one
+        drops the plain sums. Filters of more than two taps loop at run time unless asked to
+        `unroll`, since their code would otherwise grow with taps to the power of axes.
+        """
+        taps, derivatives = self._variant.taps, self._variant.derivatives
+        if taps == 1:
+            return read(0)
+        count = channels * (axis + 2 if derivatives else 1)
+        totals = [Variable(empty_sum(self._variant.values, LANES)) for _ in range(count)]
+        for k in range(taps) if unroll or taps == 2 else loop(0, taps):
+            weight = self._current[axis] = self._weights[axis][k]
+            values = self._drop_unweighted_nans(read(k)) if derivatives and axis == 0 else read(k)
+            terms = [(weight, value) for value in values]
+            if derivatives:
+                terms += [(self._derivatives[axis][k], value) for value in values[:channels]]
+            for total, term in zip(totals, terms, strict=True):
+                total.value = add_tap(total.value, *term, self._finite or derivatives)
+        dropped = channels if derivatives and axis == self._variant.axes - 1 else 0
+        return [total.value for total in totals[dropped:]]
+
+    def _drop_unweighted_nans(self, values: Sequence[Value]) -> Sequence[Value]:
+        """A tap of zero weight counts in a derivative, but only if its value is finite."""
+        if self._finite:
+            return values
+        idle = reduce(or_, (weight == 0 for weight in self._current.values()))
+        return [where(~idle | (abs(value) < math.inf), value, 0) for value in values]
+
+
+def weights(mode: Mode, f: Value) -> list[Value]:
+    """Each tap's weight at the fraction f. At f = 0 they are exactly one 1 among zeros."""
+    g = 1 - f
+    if mode == "bilinear":
+        return [g, f]
+    both = f * g
+    if mode == "bicubic":
+        return [both * CUBIC_A * g, _inner_cubic(f), _inner_cubic(g), both * CUBIC_A * f]
+    raw = [lobe * _window(f + (2 - k)) for k, lobe in enumerate(_lobes(f))]
+    total = reduce(add, raw)
+    return [weight / total for weight in raw]
+
+
+def weight_derivatives(mode: Mode, f: Value) -> list[Value]:
+    """The derivatives of `weights`."""
+    g, one = 1 - f, constant(1, f.dtype, f.lanes)
+    if mode == "bilinear":
+        return [0 - one, one]
+    if mode == "bicubic":
+        a = CUBIC_A
+        left, right = (fma(d, 3 * (a + 2), -2 * (a + 3)) * d for d in (f, g))
+        return [a * g * (g - 2 * f), left, 0 - right, a * f * (2 * g - f)]
+    lobes, rise = _lobes(f), g - f
+    lobe_derivatives = [
+        (rise - lobes[0]) / (f + 2),
+        (rise + lobes[1]) / (-1 - f),
+        0 - one,
+        one,
+        (rise - lobes[4]) / (-1 - g),
+        (rise + lobes[5]) / (g + 2),
+    ]
+    raw, derivatives = [], []
+    for k, (lobe, lobe_derivative) in enumerate(zip(lobes, lobe_derivatives, strict=True)):
+        window = _window(f + (2 - k))
+        raw.append(lobe * window)
+        derivatives.append(fma(lobe_derivative, window, lobe * _window_derivative(f + (2 - k))))
+    total = reduce(add, raw)
+    growth = reduce(add, derivatives) / total
+    return [
+        (derivative - weight * growth) / total
+        for weight, derivative in zip(raw, derivatives, strict=True)
+    ]
+
+
+def weight_at(mode: Mode, distance: Value) -> Value:
+    """The filter at any distance, not normalised."""
+    d = abs(distance)
+    if mode == "bilinear":
+        return maximum(1 - d, 0)
+    if mode == "bicubic":
+        rest = maximum(2 - d, 0)
+        return where(d < 1, _inner_cubic(d), fma(d, CUBIC_A, -CUBIC_A) * rest * rest)
+    # sinc(d) follows from s = sinc(d / 3) by the triple-angle formula.
+    s = _window(minimum(d, 3))
+    return where(d < 3, s * s * fma((d * s) * (d * s), -4 / 27 * math.pi**2, 1), 0)
+
+
+def _inner_cubic(d: Value) -> Value:
+    return fma(fma(d, CUBIC_A + 2, -(CUBIC_A + 3)), d * d, 1)
+
+
+def _lobes(f: Value) -> list[Value]:
+    """Normalising cancels the sine that all of Lanczos' taps share, so f·g stands in for it."""
+    g = 1 - f
+    both = f * g
+    return [both / (f + 2), both / (-1 - f), g, f, both / (-1 - g), both / (g + 2)]
+
+
+def _window(distance: Value) -> Value:
+    """sinc(distance / 3)."""
+    return _series(LANCZOS_WINDOW, distance * distance)
+
+
+def _window_derivative(distance: Value) -> Value:
+    coefficients = [2 * n * coefficient for n, coefficient in enumerate(LANCZOS_WINDOW)]
+    return distance * _series(coefficients[1:], distance * distance)
+
+
+def _series(coefficients: Sequence[float], x: Value) -> Value:
+    *others, last = coefficients[: 9 if x.dtype == torch.float32 else None]
+    total = constant(last, x.dtype)
+    for coefficient in reversed(others):
+        total = fma(total, x, coefficient)
+    return total

@@ -1,0 +1,96 @@
+"""The outer loop over spans, and the stages that move a span between `out` and the buffers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, unravel, when
+from gridwarp_kernels._backends.cpu.simd.jit import call, kernel
+from gridwarp_kernels._backends.cpu.simd.memory import Array, Pixels
+from gridwarp_kernels._backends.cpu.simd.numerics import convert
+from gridwarp_kernels._backends.cpu.simd.values import Value, constant, minimum
+from gridwarp_kernels._backends.cpu.warp.arguments import (
+    MAX_AXES,
+    PieceArgs,
+    Span,
+    open_stage,
+    read_args,
+    read_piece,
+    read_stages,
+)
+
+
+@kernel
+def run_stages(axis_count: int, address: Value, scratch: Value) -> None:
+    piece, (args, axes) = read_piece(address), read_args(address, axis_count)
+    stages, width = read_stages(address, axis_count), axes[0].out_size
+    spans_per_row = (width + args.span - 1) // args.span
+    for index in loop(piece.first_span, piece.end_span):
+        row_range = piece.row_ranges + 8 * index
+        with when(_reaches_band(piece, row_range, axes[-1].size)):
+            *origin, n = unravel(index, [spans_per_row, *(axis.out_size for axis in axes[1:])])
+            origin[0] *= args.span
+            image = piece.image + n * args.image_batch
+            field = piece.field + n * args.field_batch
+            out = piece.out + n * args.out_batch
+            extra = piece.extra + n * args.extra_batch
+            for position, axis in zip(origin, axes, strict=True):
+                field += position * axis.field_step
+                out += position * axis.out_step
+                extra += position * axis.extra_step
+            length = minimum(width - origin[0], args.span)
+            origin += [constant(0)] * (MAX_AXES - axis_count)
+            Span(length, image, field, out, extra, row_range, *origin).write(scratch)
+            for k in loop(0, args.stages):
+                call(stages.scalar(k), address, scratch)
+
+
+def _reaches_band(piece: PieceArgs[Value], row_range: Value, rows: Value) -> Value:
+    """A piece that has only a band of the image skips the spans that do not reach it."""
+    reaches = Variable(piece.end_row - piece.first_row == rows)
+    with when(~reaches.value):
+        first, last = (Array(row_range, torch.int32).scalar(k).to(torch.int64) for k in (0, 1))
+        reaches.value = (first < piece.end_row) & (last >= piece.first_row)
+    return reaches.value
+
+
+class SpanVariant(NamedTuple):
+    values: torch.dtype
+    out: torch.dtype
+    channels: int
+    """How many lie together in each pixel of `out`."""
+
+
+@kernel
+def load_span(variant: SpanVariant, address: Value, scratch: Value) -> None:
+    vectors = _SpanVectors(variant, address, scratch)
+    for source, remaining, indices in vectors:
+        for index, value in zip(indices, vectors.out.read(source, remaining), strict=True):
+            vectors.buffers.values[index] = convert(value, variant.values)
+
+
+@kernel
+def store_span(variant: SpanVariant, address: Value, scratch: Value) -> None:
+    vectors = _SpanVectors(variant, address, scratch)
+    for target, remaining, indices in vectors:
+        values = [convert(vectors.buffers.values[index], variant.out) for index in indices]
+        vectors.out.write(target, remaining, values)
+
+
+class _SpanVectors:
+    """Yields each vector's address in `out`, the pixels left, and its channels' buffer indices."""
+
+    def __init__(self, variant: SpanVariant, address: Value, scratch: Value) -> None:
+        args, (x,), self._span, self.buffers = open_stage(address, scratch, 1, variant.values)
+        self._args, self._step, self._group = args, x.out_step, variant.channels
+        self.out = Pixels(variant.out, x.out_step, variant.channels, args.out_channel)
+
+    def __iter__(self) -> Iterator[tuple[Value, Value, list[Value]]]:
+        args, span, step = self._args, self._span, self._step
+        for plane in loop(0, args.channels, self._group):
+            for i in span.vectors():
+                address = span.out + plane * args.out_channel + i * step
+                self.out.prefetch(address + args.span * step)
+                indices = [self.buffers.index_of(i, plane + c) for c in range(self._group)]
+                yield address, span.length - i, indices
