@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from typing import NamedTuple
@@ -5,7 +6,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from tests.kernels.interpreter import skip_repatching
+from tests.kernels import interpreter
 
 CUDA = torch.cuda.is_available()
 if not CUDA:
@@ -16,7 +17,13 @@ if not CUDA:
 @pytest.fixture(scope="session", autouse=True)
 def _quick_interpreter():
     if not CUDA and importlib.util.find_spec("triton"):
-        skip_repatching()
+        interpreter.speed_up()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_collections():
+    """Spare the garbage collector all the objects that importing torch leaves."""
+    gc.freeze()
 
 
 class Target(NamedTuple):

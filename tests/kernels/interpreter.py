@@ -1,4 +1,16 @@
-"""Makes Triton's interpreter quick enough for tests."""
+"""Makes Triton's interpreter quick enough for tests, by leaving out work that has no effect."""
+
+import dataclasses
+
+
+def speed_up():
+    from triton.runtime import interpreter
+
+    skip_repatching()
+    _remember_numpy_dtypes(interpreter)
+    # Integer arithmetic is done again in 64 bits, for an assertion that only `debug` would make.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
 
 def skip_repatching():
@@ -16,3 +28,16 @@ def skip_repatching():
         return patch_and_call(self, *args, **kwargs)
 
     InterpretedFunction.__call__ = call
+
+
+def _remember_numpy_dtypes(interpreter):
+    """The interpreter builds its table of dtypes anew for each instruction."""
+    look_up, known = interpreter._get_np_dtype, {}
+
+    def remembered(dtype):
+        name = dtype.scalar.name
+        if name not in known:
+            known[name] = look_up(dtype)
+        return known[name]
+
+    interpreter._get_np_dtype = remembered
