@@ -49,6 +49,12 @@ def test_the_four_reductions(target, reduce, size):
     )
 
 
+def test_each_channel_may_have_its_own_fill(target):
+    image, flow = torch.full((1, 3, 1, 2), 9.0), torch.tensor([1.0, 0.0]).expand(1, 1, 2, 2)
+    result = target(gk.splat, image, flow, fill=(1, 2, 3))
+    assert result[0, :, 0].tolist() == [[1, 9], [2, 9], [3, 9]]
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_ten_thousand_half_ones_sum_to_ten_thousand(target, deterministic):
     ones = torch.ones(1, 1, 100, 100, dtype=torch.float16)

@@ -66,8 +66,9 @@ def gather(backend: str, sampling: Sampling, tasks: Sequence[Gather]) -> None:
 
 
 def scatter(backend: str, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
-    if torch.are_deterministic_algorithms_enabled():
-        sampling = sampling._replace(deterministic=True)
+    # Nothing is filled here, and a splat's `fill` lacks a value for the channel of its weights.
+    is_exact = sampling.deterministic or torch.are_deterministic_algorithms_enabled()
+    sampling = sampling._replace(fill=(0.0,), deterministic=is_exact)
     for task in tasks:
         if not task.values.numel():
             task.out.zero_()
