@@ -68,7 +68,22 @@ class _Channel:
     """A channel of `grpc`, or of `grpc.aio`, whose results are awaited. It connects when used."""
 
     def __init__(self, api: ModuleType, endpoint: Endpoint) -> None:
-        channel = _open_channel(api, endpoint)
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            # Between attempts to reconnect, calls fail without trying. gRPC's own pause would grow
+            # to two minutes, long after a restarted server is back.
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 500),
+            # Despite its name, this is how long one attempt to connect may take.
+            ("grpc.min_reconnect_backoff_ms", max(100, round(1000 * endpoint.connect_timeout))),
+            # Where the name has several addresses, as a headless Service does, use them all.
+            ("grpc.lb_policy_name", "round_robin"),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        if endpoint.is_secure:
+            channel = api.secure_channel(target_of(endpoint), _credentials(endpoint), options)
+        else:
+            channel = api.insecure_channel(target_of(endpoint), options)
         self.close = channel.close
         self._stub = GridwarpStub(channel)  # type: ignore[no-untyped-call]
         self._endpoint = endpoint
@@ -77,24 +92,6 @@ class _Channel:
         key, timeout = self._endpoint.api_key, self._endpoint.timeout
         metadata = [("authorization", f"Bearer {key}")] if key else []
         return getattr(self._stub, call.op.method)(request, timeout=timeout, metadata=metadata)
-
-
-def _open_channel(api: ModuleType, endpoint: Endpoint) -> Any:
-    options = [
-        ("grpc.max_receive_message_length", -1),
-        # Between attempts to reconnect, calls fail without trying. gRPC's own pause would grow to
-        # two minutes, long after a restarted server is back.
-        ("grpc.initial_reconnect_backoff_ms", 100),
-        ("grpc.max_reconnect_backoff_ms", 500),
-        # Despite its name, this is how long one attempt to connect may take.
-        ("grpc.min_reconnect_backoff_ms", max(100, round(1000 * endpoint.connect_timeout))),
-        # Where the name has several addresses, as a headless Service does, use them all.
-        ("grpc.lb_policy_name", "round_robin"),
-        ("grpc.use_local_subchannel_pool", 1),
-    ]
-    if not endpoint.is_secure:
-        return api.insecure_channel(target_of(endpoint), options)
-    return api.secure_channel(target_of(endpoint), _credentials(endpoint), options)
 
 
 def target_of(endpoint: Endpoint) -> str:

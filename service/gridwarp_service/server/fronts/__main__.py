@@ -11,7 +11,7 @@ from gridwarp_service.front.heap import reuse_pages
 from gridwarp_service.logs import log_to_stderr
 from gridwarp_service.memory.arena import Arena
 from gridwarp_service.protocol import Link, StartupError, follow_parent
-from gridwarp_service.server.fronts.messages import FrontConfig
+from gridwarp_service.server.fronts.link import FrontConfig
 from gridwarp_service.server.fronts.remote_hub import RemoteHub
 from gridwarp_service.server.tls import load_tls
 from gridwarp_service.server.transports import Transports, run_loop

@@ -1,20 +1,40 @@
-"""The hub's end of a front's link."""
+"""The hub's end of a front's link. Pixels do not cross it.
+
+hub → front   FrontConfig, once
+front → hub   None once it listens, or the StartupError that it then exits with
+front → hub   (number, a method of FrontLink, its arguments), at any time
+hub → front   (number, answer) in any order, and (None, HubStatus) when that changes
+"""
 
 import asyncio
 import logging
 from collections.abc import Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridwarp import GridwarpError, ServerError
-from gridwarp_service.hub.hub import LocalHub
+from gridwarp_service.front.keys import Keys
+from gridwarp_service.hub.hub import HubStatus, LocalHub
 from gridwarp_service.hub.metrics import RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobResult
+from gridwarp_service.memory.arena import Regions
 from gridwarp_service.memory.fields import Field
-from gridwarp_service.protocol import Link
-from gridwarp_service.server.fronts import messages
+from gridwarp_service.memory.free_list import Span
+from gridwarp_service.protocol import Link, Task
+from gridwarp_service.settings import Settings
 
 logger = logging.getLogger("gridwarp")
+
+
+class FrontConfig(NamedTuple):
+    front: int
+    settings: Settings
+    keys: Keys
+    regions: Regions
+    arena_fd: int
+    listener_fd: int
+    grpc_port: int
+    status: HubStatus
 
 
 class FrontLink:
@@ -34,7 +54,8 @@ class FrontLink:
         try:
             self._send_status()
             while True:
-                self._take(*await self._link.receive())
+                number, method, arguments = await self._link.receive()
+                method(self, number, *arguments)
         except (EOFError, ConnectionError):
             pass
         except Exception:
@@ -49,51 +70,54 @@ class FrontLink:
             await self._settled.wait()
         self._borrowed.clear()
 
-    def _take(self, number: int, message: messages.Message) -> None:
-        hub = self._hub
-        match message:
-            case messages.Run(tasks, nbytes, request_id):
-                self._jobs[number] = job = Job(tasks, nbytes, request_id=request_id)
-                hub.scheduler.submit(job, partial(self._settle, number))
-            case RequestSummary():
-                hub.count(message)
-            case messages.Withdraw():
-                if number in self._jobs:
-                    hub.scheduler.withdraw(self._jobs[number])
-            case messages.BorrowField(id):
-                if field := hub.fields.find(id):
-                    self._borrowed[number] = field
-                self._send(number, field and (hub.arena.span_of(field.values), field.header))
-            case messages.ReturnField():
-                del self._borrowed[number]
-            case messages.PutField(id, span, header):
-                values = hub.arena.at(span).data
-                self._answer_later(number, asyncio.to_thread(hub.fields.put, id, values, header))
-            case messages.Scrape(accept):
-                self._answer_later(number, hub.scrape(accept))
-            case messages.Describe():
-                self._answer_later(number, hub.describe())
+    def run(self, number: int, tasks: list[Task], nbytes: int, request_id: str) -> None:
+        """Answers with a `JobResult`, once no worker can touch the job's memory any more."""
+        self._jobs[number] = job = Job(tasks, nbytes, request_id=request_id)
+        self._hub.scheduler.submit(job, partial(self._settle, number))
+
+    def withdraw(self, number: int) -> None:
+        if number in self._jobs:
+            self._hub.scheduler.withdraw(self._jobs[number])
+
+    def borrow_field(self, number: int, id: str) -> None:
+        """Answers with the field's span and header, or None. It stays stored until returned."""
+        if field := self._hub.fields.find(id):
+            self._borrowed[number] = field
+        self._link.send((number, field and (self._hub.arena.span_of(field.values), field.header)))
+
+    def return_field(self, number: int) -> None:
+        del self._borrowed[number]
+
+    def put_field(self, number: int, id: str, span: Span, header: Any) -> None:
+        values = self._hub.arena.at(span).data
+        self._answer_later(number, asyncio.to_thread(self._hub.fields.put, id, values, header))
+
+    def count(self, number: int, summary: RequestSummary) -> None:
+        self._hub.count(summary)
+
+    def scrape(self, number: int, accept: str) -> None:
+        self._answer_later(number, self._hub.scrape(accept))
+
+    def describe(self, number: int) -> None:
+        self._answer_later(number, self._hub.describe())
 
     def _answer_later(self, number: int, work: Coroutine[Any, Any, object]) -> None:
         async def answer() -> None:
             try:
-                self._send(number, await work)
+                self._link.send((number, await work))
             except GridwarpError as refusal:
-                self._send(number, refusal)
+                self._link.send((number, refusal))
             except Exception:
                 logger.exception("The hub could not answer a front.")
-                self._send(number, ServerError("The server failed. Its log has the cause."))
+                self._link.send((number, ServerError("The server failed. Its log has the cause.")))
 
         self._answering.add(task := asyncio.create_task(answer()))
         task.add_done_callback(self._answering.remove)
 
     def _settle(self, number: int, result: JobResult) -> None:
         del self._jobs[number]
-        self._send(number, result)
+        self._link.send((number, result))
         self._settled.set()
 
     def _send_status(self) -> None:
-        self._send(None, self._hub.status)
-
-    def _send(self, number: int | None, answer: object) -> None:
-        self._link.send((number, answer))
+        self._link.send((None, self._hub.status))

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import weakref
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVarTuple, cast
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from gridwarp_service.hub.scheduler import Job, JobReport
 from gridwarp_service.memory.arena import Arena
 from gridwarp_service.memory.fields import Field
 from gridwarp_service.protocol import Link, unless_error
-from gridwarp_service.server.fronts import messages
+from gridwarp_service.server.fronts.link import FrontLink
+
+_Ts = TypeVarTuple("_Ts")
+_Method = Callable[[FrontLink, int, *_Ts], None]
 
 
 class RemoteHub:
@@ -36,28 +40,26 @@ class RemoteHub:
                 self._take(*await self._link.receive())
 
     async def run(self, job: Job) -> JobReport:
-        number, message = next(self._numbers), messages.Run(job.tasks, job.nbytes, job.request_id)
+        number, arguments = next(self._numbers), (job.tasks, job.nbytes, job.request_id)
         try:
-            report: JobReport = unless_error(await self._ask(number, message, holding=job))
+            return cast(JobReport, await self._ask(number, FrontLink.run, *arguments, holding=job))
         except asyncio.CancelledError:
-            self._tell(number, messages.Withdraw())
+            self._tell(number, FrontLink.withdraw)
             raise
-        return report
 
     def count(self, summary: RequestSummary) -> None:
-        self._tell(next(self._numbers), summary)
+        self._tell(next(self._numbers), FrontLink.count, summary)
 
     async def scrape(self, accept: str) -> tuple[bytes, str]:
-        answer = await self._ask(next(self._numbers), messages.Scrape(accept))
-        page: tuple[bytes, str] = unless_error(answer)
-        return page
+        page, media_type = await self._ask(next(self._numbers), FrontLink.scrape, accept)
+        return page, media_type
 
     async def describe(self) -> dict[str, Any]:
-        return dict(unless_error(await self._ask(next(self._numbers), messages.Describe())))
+        return dict(await self._ask(next(self._numbers), FrontLink.describe))
 
     def find(self, id: str) -> Field | None:
         number = next(self._numbers)
-        if (found := self._ask_from_thread(number, messages.BorrowField(id))) is None:
+        if (found := self._from_thread(self._ask(number, FrontLink.borrow_field, id))) is None:
             return None
         span, header = found
         values = self.arena.at(span)
@@ -66,24 +68,25 @@ class RemoteHub:
 
     def put(self, id: str, decoded: memoryview, header: Any) -> None:
         span = self.arena.span_of(np.frombuffer(decoded, np.uint8))
-        self._ask_from_thread(next(self._numbers), messages.PutField(id, span, header))
+        self._from_thread(self._ask(next(self._numbers), FrontLink.put_field, id, span, header))
 
     def _return_field(self, number: int) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed, and the link with it.
-            self._loop.call_soon_threadsafe(self._tell, number, messages.ReturnField())
+            self._loop.call_soon_threadsafe(self._tell, number, FrontLink.return_field)
 
-    def _tell(self, number: int, message: messages.Message) -> None:
-        self._link.send((number, message))
+    def _tell(self, number: int, method: _Method[*_Ts], *arguments: *_Ts) -> None:
+        self._link.send((number, method, arguments))
 
-    async def _ask(self, number: int, message: messages.Message, holding: object = None) -> Any:
+    async def _ask(
+        self, number: int, method: _Method[*_Ts], *arguments: *_Ts, holding: object = None
+    ) -> Any:
         answer = self._loop.create_future()
         self._open[number] = answer, holding
-        self._tell(number, message)
-        return await answer
+        self._tell(number, method, *arguments)
+        return unless_error(await answer)
 
-    def _ask_from_thread(self, number: int, message: messages.Message) -> Any:
-        asking = asyncio.run_coroutine_threadsafe(self._ask(number, message), self._loop)
-        return unless_error(asking.result())
+    def _from_thread(self, asking: Coroutine[Any, Any, Any]) -> Any:
+        return asyncio.run_coroutine_threadsafe(asking, self._loop).result()
 
     def _take(self, number: int | None, answer: Any) -> None:
         if number is None:

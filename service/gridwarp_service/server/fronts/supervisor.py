@@ -11,8 +11,7 @@ from gridwarp_service.hub import children
 from gridwarp_service.hub.hub import LocalHub
 from gridwarp_service.protocol import StartupError, unless_error
 from gridwarp_service.server import listeners
-from gridwarp_service.server.fronts.link import FrontLink
-from gridwarp_service.server.fronts.messages import FrontConfig
+from gridwarp_service.server.fronts.link import FrontConfig, FrontLink
 from gridwarp_service.server.transports import FAREWELL_SECONDS
 
 logger = logging.getLogger("gridwarp")
