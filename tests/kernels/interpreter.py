@@ -6,14 +6,14 @@ import dataclasses
 def speed_up():
     from triton.runtime import interpreter
 
-    skip_repatching()
+    _skip_repatching()
     _remember_numpy_dtypes(interpreter)
     # Integer arithmetic is done again in 64 bits, for an assertion that only `debug` would make.
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
 
 
-def skip_repatching():
+def _skip_repatching():
     """The interpreter patches all of `tl` anew for each helper called, which is most of its time.
 
     The launch has already done so for the project's own helpers.

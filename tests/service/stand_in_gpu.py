@@ -37,9 +37,9 @@ def install():
     driver.find_driver = lambda: "a stand-in"
     gpu.Gpu = StandInGpu
     if "gridwarp_service.worker" in sys.orig_argv:
-        from tests.kernels.interpreter import skip_repatching
+        from tests.kernels.interpreter import speed_up
 
-        skip_repatching()
+        speed_up()
 
 
 class Stream:

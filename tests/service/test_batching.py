@@ -5,13 +5,7 @@ import asyncio
 import pytest
 
 from gridwarp_service.hub.scheduler import Job, Scheduler
-from tests.service.forms import (
-    make_flow,
-    make_image,
-    picture,
-    post,
-    post_as_one_batch,
-)
+from tests.service.forms import make_flow, make_image, picture, post, post_as_one_batch
 
 SIZES = [(1, 1), (33, 7), (64, 129), (5, 300)]
 WARPS = [("warp", {"image": picture(make_image(*s)), "flow": make_flow(*s)}) for s in SIZES]

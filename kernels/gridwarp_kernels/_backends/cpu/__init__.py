@@ -4,7 +4,7 @@
 their kernels and the launcher that cuts tasks into pieces for `threads`.
 """
 
-from gridwarp_kernels._backends.cpu.resize.launch import resize
-from gridwarp_kernels._backends.cpu.warp.launch import antialias, field_gradient, gather, scatter
+from .resize.launch import resize
+from .warp.launch import antialias, field_gradient, gather, scatter
 
 __all__ = ["antialias", "field_gradient", "gather", "resize", "scatter"]

@@ -10,7 +10,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.memory import CACHE_LINE
+from .simd.memory import CACHE_LINE
 
 Piece = Callable[[], None]
 

@@ -12,12 +12,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.reference.coordinates import Positions, locate
-from gridwarp_kernels._backends.reference.gather import fill_of, gather, read, sample, weigh
-from gridwarp_kernels._backends.reference.taps import tap, window
 from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._options import Mode
 from gridwarp_kernels._sampling import CUBIC_A, MAX_RADIUS, MIN_SHRINK, TAPS, Gather, Sampling
+from .coordinates import Positions, locate
+from .gather import fill_of, gather, read, sample, weigh
+from .taps import tap, window
 
 # How many taps are in memory at once.
 _CHUNK = 2**20

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.reference.coordinates import Positions, locate, validity
-from gridwarp_kernels._backends.reference.taps import Tap, axis_taps
 from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._sampling import Gather, Sampling
+from .coordinates import Positions, locate, validity
+from .taps import Tap, axis_taps
 
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.reference.coordinates import locate
-from gridwarp_kernels._backends.reference.gather import all_taps, batch_index, sample, weight_of
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import FieldGradient, Sampling, Scatter
+from .coordinates import locate
+from .gather import all_taps, batch_index, sample, weight_of
 
 
 def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:

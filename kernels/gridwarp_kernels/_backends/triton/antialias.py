@@ -11,16 +11,16 @@ import triton
 import triton.language as tl
 
 from gridwarp_kernels import _sampling
-from gridwarp_kernels._backends.triton import arguments, filters, tiles
-from gridwarp_kernels._backends.triton.coordinates import Position, locate
-from gridwarp_kernels._backends.triton.gather import gather
-from gridwarp_kernels._backends.triton.launch import group_by_variant, kernel, launch
-from gridwarp_kernels._backends.triton.numerics import add_tap, clamp
-from gridwarp_kernels._backends.triton.padding import CONSTANT, fold, is_inside, padding_of
-from gridwarp_kernels._backends.triton.shapes import SHAPES
-from gridwarp_kernels._backends.triton.tiles import Operands, Tile, View
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import Gather, Sampling
+from . import arguments, filters, tiles
+from .coordinates import Position, locate
+from .gather import gather
+from .launch import group_by_variant, kernel, launch
+from .numerics import add_tap, clamp
+from .padding import CONSTANT, fold, is_inside, padding_of
+from .shapes import SHAPES
+from .tiles import Operands, Tile, View
 
 MIN_EIGENVALUE = tl.constexpr(_sampling.MIN_SHRINK**2)
 MAX_RADIUS = tl.constexpr(_sampling.MAX_RADIUS)

@@ -7,9 +7,9 @@ import torch
 import triton
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton import padding
 from gridwarp_kernels._sampling import TAPS, Sampling, unpack_fill
 from gridwarp_kernels._tables import table_cache
+from . import padding
 
 # A captured CUDA graph reads its uploads' host side again on every replay.
 _captured: list[Tensor] = []

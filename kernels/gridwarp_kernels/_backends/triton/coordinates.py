@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from gridwarp_kernels import _sampling, rules
-from gridwarp_kernels._backends.triton.numerics import clamp, is_finite
-from gridwarp_kernels._backends.triton.padding import WRAP, padding_of
-from gridwarp_kernels._backends.triton.tiles import Tile, View, offset
+from .numerics import clamp, is_finite
+from .padding import WRAP, padding_of
+from .tiles import Tile, View, offset
 
 UNKNOWN_FLOW = tl.constexpr(rules.UNKNOWN_FLOW)
 FAR = tl.constexpr(_sampling.FAR)

@@ -5,28 +5,15 @@ from collections.abc import Sequence
 import triton
 import triton.language as tl
 
-from gridwarp_kernels._backends.triton import arguments, filters, tiles
-from gridwarp_kernels._backends.triton.coordinates import (
-    Position,
-    pixels_per_unit,
-    read_vector,
-    to_position,
-)
-from gridwarp_kernels._backends.triton.launch import group_by_variant, kernel, launch
-from gridwarp_kernels._backends.triton.padding import BORDER, WRAP, padding_of
-from gridwarp_kernels._backends.triton.shapes import shape_for
-from gridwarp_kernels._backends.triton.taps import (
-    Taps,
-    find_taps,
-    keep_inside,
-    share_beyond,
-    slab_offsets,
-    slab_weights,
-    slabs,
-)
-from gridwarp_kernels._backends.triton.tiles import Operands
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import FieldGradient, Sampling
+from . import arguments, filters, tiles
+from .coordinates import Position, pixels_per_unit, read_vector, to_position
+from .launch import group_by_variant, kernel, launch
+from .padding import BORDER, WRAP, padding_of
+from .shapes import shape_for
+from .taps import Taps, find_taps, keep_inside, share_beyond, slab_offsets, slab_weights, slabs
+from .tiles import Operands
 
 
 @kernel

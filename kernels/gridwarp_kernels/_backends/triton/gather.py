@@ -7,13 +7,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton import arguments, tiles
-from gridwarp_kernels._backends.triton.coordinates import is_valid, read_vector, to_position
-from gridwarp_kernels._backends.triton.launch import group_by_variant, kernel, launch
-from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
-from gridwarp_kernels._backends.triton.padding import is_inside
-from gridwarp_kernels._backends.triton.shapes import shape_for
-from gridwarp_kernels._backends.triton.taps import (
+from gridwarp_kernels._dtypes import sum_dtype
+from gridwarp_kernels._sampling import Gather, Sampling
+from . import arguments, tiles
+from .coordinates import is_valid, read_vector, to_position
+from .launch import group_by_variant, kernel, launch
+from .numerics import add_tap, minus_zero
+from .padding import is_inside
+from .shapes import shape_for
+from .taps import (
     Taps,
     fill_weight,
     find_taps,
@@ -23,9 +25,7 @@ from gridwarp_kernels._backends.triton.taps import (
     slab_weights,
     slabs,
 )
-from gridwarp_kernels._backends.triton.tiles import Operands, View
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import Gather, Sampling
+from .tiles import Operands, View
 
 
 @kernel

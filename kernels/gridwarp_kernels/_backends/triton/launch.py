@@ -12,10 +12,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton import tiles
-from gridwarp_kernels._backends.triton.arguments import host_tensor, uploaded
-from gridwarp_kernels._backends.triton.shapes import LaunchShape
-from gridwarp_kernels._backends.triton.tiles import Operands
+from . import tiles
+from .arguments import host_tensor, uploaded
+from .shapes import LaunchShape
+from .tiles import Operands
 
 T = TypeVar("T")
 

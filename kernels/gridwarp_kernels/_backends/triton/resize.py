@@ -7,14 +7,14 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton import tiles
-from gridwarp_kernels._backends.triton.arguments import uploaded
-from gridwarp_kernels._backends.triton.launch import channel_groups, group_by, kernel, launch
-from gridwarp_kernels._backends.triton.numerics import add_tap, minus_zero
-from gridwarp_kernels._backends.triton.shapes import SHAPES
-from gridwarp_kernels._backends.triton.tiles import Operands
 from gridwarp_kernels._resampling import Pass, Resize
 from gridwarp_kernels._tables import Table
+from . import tiles
+from .arguments import uploaded
+from .launch import channel_groups, group_by, kernel, launch
+from .numerics import add_tap, minus_zero
+from .shapes import SHAPES
+from .tiles import Operands
 
 
 @kernel

@@ -13,14 +13,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton import arguments, tiles
-from gridwarp_kernels._backends.triton.coordinates import locate, read_vector, to_position
-from gridwarp_kernels._backends.triton.launch import group_by, group_by_variant, kernel, launch
-from gridwarp_kernels._backends.triton.numerics import is_finite
-from gridwarp_kernels._backends.triton.shapes import shape_for
-from gridwarp_kernels._backends.triton.taps import find_taps, slab_offsets, slab_weights, slabs
-from gridwarp_kernels._backends.triton.tiles import Operands, Tile, View
 from gridwarp_kernels._sampling import TAPS, Sampling, Scatter
+from . import arguments, tiles
+from .coordinates import locate, read_vector, to_position
+from .launch import group_by, group_by_variant, kernel, launch
+from .numerics import is_finite
+from .shapes import shape_for
+from .taps import find_taps, slab_offsets, slab_weights, slabs
+from .tiles import Operands, Tile, View
 
 # Exponents are fp64's, biased. Starting them at 64 keeps every unit and its inverse a normal float.
 _BIAS = tl.constexpr(1023)

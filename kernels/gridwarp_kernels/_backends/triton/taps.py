@@ -5,16 +5,10 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from gridwarp_kernels._backends.triton import filters
-from gridwarp_kernels._backends.triton.coordinates import Position
-from gridwarp_kernels._backends.triton.padding import (
-    CONSTANT,
-    SYMMETRIC,
-    fold,
-    is_inside,
-    padding_of,
-)
-from gridwarp_kernels._backends.triton.tiles import View
+from . import filters
+from .coordinates import Position
+from .padding import CONSTANT, SYMMETRIC, fold, is_inside, padding_of
+from .tiles import View
 
 
 class Taps(NamedTuple):

@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._backends.triton.numerics import convert
+from .numerics import convert
 
 # The slots of a row. Its views follow one another from FIRST_VIEW on.
 FIRST_PROGRAM, LOG2_TILE_WIDTH, TILES_ACROSS, TILES_DOWN = map(tl.constexpr, range(4))

@@ -10,21 +10,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from gridwarp_kernels._backends.cpu import pages, threads
-from gridwarp_kernels._backends.cpu.layout import MAX_GROUP, TensorLayout
-from gridwarp_kernels._backends.cpu.resize.passes import (
-    MAX_DIMS,
-    Dim,
-    PassArgs,
-    PassVariant,
-    across_lines,
-    along_lines,
-)
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, Compiled
-from gridwarp_kernels._backends.cpu.simd.memory import pack_args
-from gridwarp_kernels._backends.cpu.simd.runs import bits_of
 from gridwarp_kernels._resampling import Pass, Resize
 from gridwarp_kernels._tables import Table, table_cache
+from .. import pages, threads
+from ..layout import MAX_GROUP, TensorLayout
+from ..simd.jit import LANES, Compiled
+from ..simd.memory import pack_args
+from ..simd.runs import bits_of
+from .passes import MAX_DIMS, Dim, PassArgs, PassVariant, across_lines, along_lines
 
 # The dims of a `_Strided`: batch, planes, the spatial axes from the outermost to x, and channels.
 _OUTER, _X = 2, -2

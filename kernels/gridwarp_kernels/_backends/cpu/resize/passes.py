@@ -10,20 +10,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, unravel
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import (
-    CACHE_LINE,
-    Array,
-    Pixels,
-    arg_words,
-    load,
-    prefetch,
-    store,
-)
-from gridwarp_kernels._backends.cpu.simd.numerics import add_tap, convert, empty_sum
-from gridwarp_kernels._backends.cpu.simd.runs import RUN_BYTES, read_each, read_runs, write_runs
-from gridwarp_kernels._backends.cpu.simd.values import Value, constant, minimum, where
+from ..simd.control import Variable, loop, unravel
+from ..simd.jit import LANES, kernel
+from ..simd.memory import CACHE_LINE, Array, Pixels, arg_words, load, prefetch, store
+from ..simd.numerics import add_tap, convert, empty_sum
+from ..simd.runs import RUN_BYTES, read_each, read_runs, write_runs
+from ..simd.values import Value, constant, minimum, where
 
 # An int in the launcher, and a Value in a kernel.
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from typing import cast
 from llvmlite import ir
 from numba.core import cgutils
 
-from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, emit, unify
+from .values import Operand, Value, emit, unify
 
 Block = AbstractContextManager[None]
 

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import codegen
 from numba.extending import intrinsic
 
-from gridwarp_kernels._backends.cpu.simd.values import BUILDER, Value, emit
+from .values import BUILDER, Value, emit
 
 Variant = TypeVar("Variant", bound=Hashable)
 

@@ -9,18 +9,9 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, if_else, loop, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES
-from gridwarp_kernels._backends.cpu.simd.values import (
-    Operand,
-    Value,
-    concatenate,
-    constant,
-    emit,
-    llvm_type,
-    minimum,
-    shuffle,
-)
+from .control import Variable, if_else, loop, when
+from .jit import LANES
+from .values import Operand, Value, concatenate, constant, emit, llvm_type, minimum, shuffle
 
 CACHE_LINE = 64
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.values import Value, clamp, constant, fma, minimum, where
 from gridwarp_kernels._dtypes import saturation
+from .values import Value, clamp, constant, fma, minimum, where
 
 # The difference between the exponent biases of fp32 and fp16, in place in an fp32.
 _REBIAS = (127 - 15) << 23

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.jit import LANES
-from gridwarp_kernels._backends.cpu.simd.memory import load, store
-from gridwarp_kernels._backends.cpu.simd.values import Value, concatenate, constant, shuffle, vector
+from .jit import LANES
+from .memory import load, store
+from .values import Value, concatenate, constant, shuffle, vector
 
 RUN_BYTES = 16
 _WORD = torch.int32

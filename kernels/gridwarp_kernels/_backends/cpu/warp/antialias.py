@@ -13,33 +13,16 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, if_else, loop, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, call, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import CACHE_LINE, Array, load, prefetch
-from gridwarp_kernels._backends.cpu.simd.numerics import add_tap, convert, empty_sum
-from gridwarp_kernels._backends.cpu.simd.runs import bytes_read, read_runs
-from gridwarp_kernels._backends.cpu.simd.values import (
-    Value,
-    across_lanes,
-    clamp,
-    constant,
-    fma,
-    maximum,
-    minimum,
-    where,
-)
-from gridwarp_kernels._backends.cpu.warp.arguments import (
-    MAX_SPAN,
-    SLOT,
-    UNKNOWN,
-    Buffers,
-    Span,
-    WarpArgs,
-    open_stage,
-)
-from gridwarp_kernels._backends.cpu.warp.filters import FilterVariant, weight_at
-from gridwarp_kernels._backends.cpu.warp.padding import PaddedTaps, is_all_padding, read_padded
 from gridwarp_kernels._sampling import MAX_RADIUS, MIN_SHRINK
+from ..simd.control import Variable, if_else, loop, when
+from ..simd.jit import LANES, call, kernel
+from ..simd.memory import CACHE_LINE, Array, load, prefetch
+from ..simd.numerics import add_tap, convert, empty_sum
+from ..simd.runs import bytes_read, read_runs
+from ..simd.values import Value, across_lanes, clamp, constant, fma, maximum, minimum, where
+from .arguments import MAX_SPAN, SLOT, UNKNOWN, Buffers, Span, WarpArgs, open_stage
+from .filters import FilterVariant, weight_at
+from .padding import PaddedTaps, is_all_padding, read_padded
 
 # A span must leave room in the buffers for a neighbour at each end.
 MAX_ANTIALIAS_SPAN = MAX_SPAN - LANES

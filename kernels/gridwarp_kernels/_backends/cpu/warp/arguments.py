@@ -10,10 +10,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import loop
-from gridwarp_kernels._backends.cpu.simd.jit import LANES
-from gridwarp_kernels._backends.cpu.simd.memory import Array, arg_words, store
-from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, lane_numbers
+from ..simd.control import loop
+from ..simd.jit import LANES
+from ..simd.memory import Array, arg_words, store
+from ..simd.values import Operand, Value, lane_numbers
 
 # An int in the launcher, and a Value in a kernel.
 T = TypeVar("T")

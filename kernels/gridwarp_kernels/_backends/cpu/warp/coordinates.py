@@ -8,32 +8,16 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Array, Pixels, load
-from gridwarp_kernels._backends.cpu.simd.numerics import convert
-from gridwarp_kernels._backends.cpu.simd.runs import read_each
-from gridwarp_kernels._backends.cpu.simd.values import (
-    Value,
-    clamp,
-    constant,
-    fma,
-    lane_numbers,
-    minimum,
-    where,
-)
-from gridwarp_kernels._backends.cpu.warp.arguments import (
-    MAX_SPAN,
-    UNKNOWN,
-    Axes,
-    Axis,
-    Span,
-    WarpArgs,
-    open_stage,
-)
-from gridwarp_kernels._backends.cpu.warp.padding import fold, wraps
 from gridwarp_kernels._sampling import FAR, MARGIN, Source
 from gridwarp_kernels.rules import UNKNOWN_FLOW
+from ..simd.control import Variable, loop, when
+from ..simd.jit import LANES, kernel
+from ..simd.memory import Array, Pixels, load
+from ..simd.numerics import convert
+from ..simd.runs import read_each
+from ..simd.values import Value, clamp, constant, fma, lane_numbers, minimum, where
+from .arguments import MAX_SPAN, UNKNOWN, Axes, Axis, Span, WarpArgs, open_stage
+from .padding import fold, wraps
 
 # Gives the field's components for the vector of pixels at an index of the span.
 Reader = Callable[[Value], list[Value]]

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Pixels
-from gridwarp_kernels._backends.cpu.simd.numerics import convert
-from gridwarp_kernels._backends.cpu.simd.values import Value, constant, fma, where
-from gridwarp_kernels._backends.cpu.warp.arguments import FOLDED, UNKNOWN, Axis, open_stage
-from gridwarp_kernels._backends.cpu.warp.coordinates import pixels_per_unit
-from gridwarp_kernels._backends.cpu.warp.padding import fold, wraps
 from gridwarp_kernels._sampling import FAR, Source
+from ..simd.control import Variable, loop, when
+from ..simd.jit import LANES, kernel
+from ..simd.memory import Pixels
+from ..simd.numerics import convert
+from ..simd.values import Value, constant, fma, where
+from .arguments import FOLDED, UNKNOWN, Axis, open_stage
+from .coordinates import pixels_per_unit
+from .padding import fold, wraps
 
 
 class ChainRuleVariant(NamedTuple):

@@ -8,22 +8,14 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop
-from gridwarp_kernels._backends.cpu.simd.jit import LANES
-from gridwarp_kernels._backends.cpu.simd.memory import Array
-from gridwarp_kernels._backends.cpu.simd.numerics import add_tap, empty_sum
-from gridwarp_kernels._backends.cpu.simd.values import (
-    Operand,
-    Value,
-    constant,
-    fma,
-    maximum,
-    minimum,
-    where,
-)
-from gridwarp_kernels._backends.cpu.warp.arguments import Buffers
 from gridwarp_kernels._options import Mode
 from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW, TAPS
+from ..simd.control import Variable, loop
+from ..simd.jit import LANES
+from ..simd.memory import Array
+from ..simd.numerics import add_tap, empty_sum
+from ..simd.values import Operand, Value, constant, fma, maximum, minimum, where
+from .arguments import Buffers
 
 
 class FilterVariant(NamedTuple):

@@ -8,27 +8,15 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import if_else, loop, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import CACHE_LINE, Array, prefetch
-from gridwarp_kernels._backends.cpu.simd.numerics import convert
-from gridwarp_kernels._backends.cpu.simd.runs import bytes_read, read_runs
-from gridwarp_kernels._backends.cpu.simd.values import Operand, Value, constant, maximum, where
-from gridwarp_kernels._backends.cpu.warp.arguments import (
-    FILL,
-    FOLDED,
-    PREFETCH_ROWS,
-    UNKNOWN,
-    open_stage,
-)
-from gridwarp_kernels._backends.cpu.warp.filters import Filter, FilterVariant
-from gridwarp_kernels._backends.cpu.warp.padding import (
-    PaddedTaps,
-    corner_padding,
-    is_all_padding,
-    padding_value,
-    read_padded,
-)
+from ..simd.control import if_else, loop, when
+from ..simd.jit import LANES, kernel
+from ..simd.memory import CACHE_LINE, Array, prefetch
+from ..simd.numerics import convert
+from ..simd.runs import bytes_read, read_runs
+from ..simd.values import Operand, Value, constant, maximum, where
+from .arguments import FILL, FOLDED, PREFETCH_ROWS, UNKNOWN, open_stage
+from .filters import Filter, FilterVariant
+from .padding import PaddedTaps, corner_padding, is_all_padding, padding_value, read_padded
 
 
 class InteriorVariant(NamedTuple):

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.cpu import pages, threads
-from gridwarp_kernels._backends.cpu.layout import TensorLayout
-from gridwarp_kernels._backends.cpu.simd.memory import pack_args
-from gridwarp_kernels._backends.cpu.warp import programs
-from gridwarp_kernels._backends.cpu.warp.programs import Program, ProgramKey
 from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
+from .. import pages, threads
+from ..layout import TensorLayout
+from ..simd.memory import pack_args
+from . import programs
+from .programs import Program, ProgramKey
 
 # The image, field, out and extra of a `PieceArgs`.
 Tensors = tuple[Tensor, Tensor, Tensor, Tensor | None]

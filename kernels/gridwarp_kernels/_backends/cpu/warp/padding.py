@@ -6,21 +6,14 @@ from operator import or_
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES
-from gridwarp_kernels._backends.cpu.simd.memory import Array
-from gridwarp_kernels._backends.cpu.simd.numerics import convert
-from gridwarp_kernels._backends.cpu.simd.runs import read_each
-from gridwarp_kernels._backends.cpu.simd.values import (
-    Operand,
-    Value,
-    clamp,
-    maximum,
-    minimum,
-    where,
-)
-from gridwarp_kernels._backends.cpu.warp.arguments import FILL, FOLDED, ZERO, Axes, Axis
 from gridwarp_kernels._options import Padding
+from ..simd.control import Variable, loop, when
+from ..simd.jit import LANES
+from ..simd.memory import Array
+from ..simd.numerics import convert
+from ..simd.runs import read_each
+from ..simd.values import Operand, Value, clamp, maximum, minimum, where
+from .arguments import FILL, FOLDED, ZERO, Axes, Axis
 
 
 def encode_padding(padding: Padding, size: int) -> tuple[int, int, int]:

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.cpu.layout import MAX_GROUP, TensorLayout
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, Compiled
-from gridwarp_kernels._backends.cpu.simd.memory import pack_args
-from gridwarp_kernels._backends.cpu.simd.runs import bits_of
-from gridwarp_kernels._backends.cpu.warp.antialias import (
+from gridwarp_kernels._dtypes import sum_dtype
+from gridwarp_kernels._sampling import TAPS, Sampling, unpack_fill
+from ..layout import MAX_GROUP, TensorLayout
+from ..simd.jit import LANES, Compiled
+from ..simd.memory import pack_args
+from ..simd.runs import bits_of
+from .antialias import (
     MAX_ANTIALIAS_SPAN,
     AntialiasVariant,
     Footprints,
@@ -22,20 +24,14 @@ from gridwarp_kernels._backends.cpu.warp.antialias import (
     filter_footprints,
     find_footprints,
 )
-from gridwarp_kernels._backends.cpu.warp.arguments import MAX_SPAN, Axis, Buffers, WarpArgs
-from gridwarp_kernels._backends.cpu.warp.coordinates import LocateVariant, locate
-from gridwarp_kernels._backends.cpu.warp.field_gradient import ChainRuleVariant, chain_rule
-from gridwarp_kernels._backends.cpu.warp.filters import FilterVariant
-from gridwarp_kernels._backends.cpu.warp.gather import (
-    InteriorVariant,
-    sample_general,
-    sample_interior,
-)
-from gridwarp_kernels._backends.cpu.warp.padding import encode_padding
-from gridwarp_kernels._backends.cpu.warp.scatter import ScatterVariant, find_rows, scatter_add
-from gridwarp_kernels._backends.cpu.warp.spans import SpanVariant, load_span, run_stages, store_span
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import TAPS, Sampling, unpack_fill
+from .arguments import MAX_SPAN, Axis, Buffers, WarpArgs
+from .coordinates import LocateVariant, locate
+from .field_gradient import ChainRuleVariant, chain_rule
+from .filters import FilterVariant
+from .gather import InteriorVariant, sample_general, sample_interior
+from .padding import encode_padding
+from .scatter import ScatterVariant, find_rows, scatter_add
+from .spans import SpanVariant, load_span, run_stages, store_span
 
 # Spans shorten so that they hold about this many values, however many channels there are.
 _SPAN_VALUES = 2**12

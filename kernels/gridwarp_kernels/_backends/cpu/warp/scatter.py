@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, when
-from gridwarp_kernels._backends.cpu.simd.jit import LANES, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Array, interleave, load, prefetch, store
-from gridwarp_kernels._backends.cpu.simd.values import (
+from ..simd.control import Variable, loop, when
+from ..simd.jit import LANES, kernel
+from ..simd.memory import Array, interleave, load, prefetch, store
+from ..simd.values import (
     Operand,
     Value,
     across_lanes,
@@ -25,17 +25,9 @@ from gridwarp_kernels._backends.cpu.simd.values import (
     minimum,
     where,
 )
-from gridwarp_kernels._backends.cpu.warp.arguments import (
-    FOLDED,
-    MAX_SPAN,
-    PREFETCH_ROWS,
-    UNKNOWN,
-    Axis,
-    open_stage,
-    read_piece,
-)
-from gridwarp_kernels._backends.cpu.warp.filters import FilterVariant, weights
-from gridwarp_kernels._backends.cpu.warp.padding import fold
+from .arguments import FOLDED, MAX_SPAN, PREFETCH_ROWS, UNKNOWN, Axis, open_stage, read_piece
+from .filters import FilterVariant, weights
+from .padding import fold
 
 _INT32_MAX = 2**31 - 1
 # From a pixel's entry for one tap to that for the next. The excess keeps them in other cache sets.

@@ -5,20 +5,12 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._backends.cpu.simd.control import Variable, loop, unravel, when
-from gridwarp_kernels._backends.cpu.simd.jit import call, kernel
-from gridwarp_kernels._backends.cpu.simd.memory import Array, Pixels
-from gridwarp_kernels._backends.cpu.simd.numerics import convert
-from gridwarp_kernels._backends.cpu.simd.values import Value, constant, minimum
-from gridwarp_kernels._backends.cpu.warp.arguments import (
-    MAX_AXES,
-    PieceArgs,
-    Span,
-    open_stage,
-    read_args,
-    read_piece,
-    read_stages,
-)
+from ..simd.control import Variable, loop, unravel, when
+from ..simd.jit import call, kernel
+from ..simd.memory import Array, Pixels
+from ..simd.numerics import convert
+from ..simd.values import Value, constant, minimum
+from .arguments import MAX_AXES, PieceArgs, Span, open_stage, read_args, read_piece, read_stages
 
 
 @kernel
