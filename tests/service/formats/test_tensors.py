@@ -42,8 +42,10 @@ def test_safetensors_values_are_usable_where_they_lie(dtype):
     array = noise((5, 7, 3), dtype)
     content = memoryview(safetensors.numpy.save({"x": array}, {"format": "pt"}))
     image = probe_image(content)
-    assert_array_equal(image.as_stored(image.view(content[image.offset :])), array, strict=True)
-    assert_array_equal(image.as_stored(image.load()), array, strict=True)
+    assert_array_equal(
+        image.in_file_layout(image.view(content[image.offset :])), array, strict=True
+    )
+    assert_array_equal(image.in_file_layout(image.load()), array, strict=True)
 
 
 @pytest.mark.parametrize("write", [lambda arrays: npz_file(**arrays), safetensors.numpy.save])
