@@ -42,8 +42,9 @@ def test_no_package_imports_the_private_modules_of_another():
 
 
 def test_the_service_has_at_most_15_entries():
-    entries = {path.name for path in (ROOT / "service/gridwarp_service").iterdir()}
-    assert len(entries - {"__pycache__"}) <= 15
+    folder = ROOT / "service/gridwarp_service"
+    sources = [*folder.rglob("*.py"), folder / "py.typed"]  # Not what old bytecode has left.
+    assert len({path.relative_to(folder).parts[0] for path in sources}) <= 15
 
 
 def test_the_contract_and_the_service_write_the_same_formats():
