@@ -65,8 +65,8 @@ class Executor:
     def _differentiate(self, task: Task, grad: torch.Tensor, tensors: Tensors) -> None:
         inputs, options = [tensors[ref] for ref in task.inputs], dict(task.options)
         outputs = [tensors[ref] for ref in task.outputs.values()]
-        if matrix := options.pop("matrix", None):
-            inputs.append(outputs[-1].new_tensor(matrix).view_as(outputs[-1]))
+        if "grad_matrix" in task.outputs:
+            inputs.append(outputs[-1].new_tensor(options.pop("matrix")).view_as(outputs[-1]))
         # A gradient is rounded to its input's dtype, which must not be coarser than `precision`.
         widened = tuple(_widen(x, out.dtype) for x, out in zip(inputs, outputs, strict=True))
         results = gradients(task.kernel, widened, options, grad, self._backend)
