@@ -30,6 +30,30 @@ def test_every_kind_of_source_gives_the_same_pixels(client, pixels, flow, shifte
     assert_array_equal(client.warp(sources[kind], flow).numpy(), shifted, strict=True)
 
 
+@pytest.mark.parametrize(
+    "arrange",
+    [np.asfortranarray, lambda a: a.astype(">i2"), lambda a: np.repeat(a, 2, axis=1)[:, ::2]],
+    ids=["Fortran order", "big-endian", "strided"],
+)
+def test_an_array_may_lie_in_memory_in_any_way(any_client, pixels, flow, shifted, arrange):
+    assert_array_equal(any_client.warp(arrange(pixels), flow).numpy(), shifted)
+
+
+@pytest.mark.parametrize(
+    ("array", "code"),
+    [
+        (np.zeros((0, 4)), "empty_input"),
+        (np.zeros(()), "invalid_layout"),
+        (np.zeros((1,) * 6), "invalid_layout"),
+        (np.zeros((5, 5), complex), "unsupported_format"),
+    ],
+)
+def test_an_array_that_is_no_image_is_refused_alike_on_every_transport(any_client, array, code):
+    with pytest.raises(gridwarp.RequestError) as caught:
+        any_client.resize(array, scale=2)
+    assert caught.value.code == code
+
+
 @pytest.mark.parametrize("mode", ["L", "LA", "RGBA", "I;16", "I", "F"])
 def test_pil_modes_keep_their_values(client, pixels, flow, mode):
     image = Image.fromarray(pixels).convert("L").convert(mode)

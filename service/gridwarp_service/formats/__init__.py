@@ -19,7 +19,7 @@ kernels' order, N×C×[D×]H×W for images and N×[D×]H×W×V for fields. They 
 caller decides where memory comes from. bf16 is `ml_dtypes.bfloat16`, which makes every dtype's
 `name` the name of the same dtype in torch.
 
-A picture with alpha is decoded to premultiplied floats, and `encode` undoes that. So a kernel
+A picture with alpha is decoded to premultiplied floats, and `finish` undoes that. So a kernel
 takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
 
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.

@@ -44,7 +44,6 @@ class Output(_layouts.Strided):
     """What a premultiplied result becomes once it is straight; otherwise `dtype`."""
     is_premultiplied: bool
     picture: Picture
-    turned_by: int
 
     @property
     def is_widened(self) -> bool:
@@ -127,9 +126,8 @@ def plan_output(
         batch: The result's N, where a field's makes it larger than the image's.
         dtype: What `precision=auto` stands for, where that is not the image's dtype.
     """
-    format = cast(
-        Format, options.format or (image.format if FORMATS[image.format].writer else "png")
-    )
+    own = cast(Format, image.format) if FORMATS[image.format].writer else "png"
+    format = options.format or own
     writer, batch = FORMATS[format].writer, batch or image.batch
     assert writer
     _check_writable(format, writer, image, options, size, batch)
@@ -164,7 +162,6 @@ def plan_output(
         final_dtype=final,
         is_premultiplied=image.is_premultiplied,
         picture=picture if final == np.uint8 else replace(picture, palette=None),
-        turned_by=image.turned_by,
     )
 
 

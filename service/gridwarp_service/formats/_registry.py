@@ -38,17 +38,10 @@ _NOT_READ = {
     rb"\s*<": "HTML or XML text",
 }
 
-
-def _list_titles(titles: list[str]) -> str:
-    return f"{', '.join(titles[:-1])} or {titles[-1]}"
-
-
-IMAGE_CURE = "Send an image as " + _list_titles(
-    [f.title for f in FORMATS.values() if f.holds_images]
-)
-FIELD_CURE = "Send the vectors as " + _list_titles(
-    [f.title for f in FORMATS.values() if f.holds_fields]
-)
+_OF_IMAGES = ", ".join(f.title for f in FORMATS.values() if f.holds_images)
+_OF_FIELDS = ", ".join(f.title for f in FORMATS.values() if f.holds_fields)
+IMAGE_CURE = f"Send an image as one of {_OF_IMAGES}"
+FIELD_CURE = f"Send the vectors as one of {_OF_FIELDS}"
 
 
 def probe(

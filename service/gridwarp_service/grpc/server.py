@@ -37,10 +37,7 @@ class GrpcServer:
                 # Only for fronts: a second server on the port would take half of the calls.
                 ("grpc.so_reuseport", int(front.arena.regions.fronts > 1)),
                 # Clients then resolve the name again and find new replicas. Open calls go on.
-                (
-                    "grpc.max_connection_age_ms",
-                    int(1000 * front.settings.grpc_connection_seconds),
-                ),
+                ("grpc.max_connection_age_ms", int(1000 * front.settings.grpc_connection_seconds)),
             ],
         )
         health_pb2_grpc.add_HealthServicer_to_server(

@@ -30,7 +30,7 @@ async def running(
                     *(sys.executable, "-P", "-m", module, *map(str, fds)),
                     pass_fds=[*fds, *inherited],
                     stdin=PIPE,  # For `follow_parent`.
-                    start_new_session=True,  # Ctrl-C is for the parent, which stops us in order.
+                    start_new_session=True,  # Ctrl-C is for the parent, which stops it in turn.
                 )
             except OSError as error:
                 raise StartupError(f"No process could start for {module}: {error}.") from None

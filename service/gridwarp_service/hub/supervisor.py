@@ -97,7 +97,7 @@ class Supervisor:
         return suited if self._config.backend == "auto" else self._config.backend
 
     @property
-    def device_bytes(self) -> int | None:
+    def _device_bytes(self) -> int | None:
         """What the worker holds: on a GPU as of its last batch, and on the CPU now."""
         if self.device == "cpu" and self._pid:
             with contextlib.suppress(psutil.Error):
@@ -114,7 +114,7 @@ class Supervisor:
             "pid": self._pid,
             "restarts": self.restarts,
             "running_jobs": len(self._running()),
-            "device_memory_bytes": self.device_bytes,
+            "device_memory_bytes": self._device_bytes,
         }
 
     async def _supervise(self) -> None:
@@ -149,11 +149,9 @@ class Supervisor:
 
     async def _run_one_worker(self) -> None:
         lanes = 1 if self.device == "cpu" else 2  # One lane's copies overlap the other's kernels.
+        worker = children.running(_WORKER, [self._config.arena_fd], lanes)
         try:
-            async with children.running(_WORKER, [self._config.arena_fd], lanes) as (
-                process,
-                links,
-            ):
+            async with worker as (process, links):
                 self._pid, self._lanes = process.pid, list(map(_Lane, links))
                 await self._start_worker(process)
                 with self._watched(process, self._batch_seconds):
@@ -162,7 +160,9 @@ class Supervisor:
             lost = ", ".join(job.request_id for job in self._running()) or "none"
         finally:
             # Not sooner: only a dead worker has surely stopped writing to its jobs' memory.
-            self._scheduler.retry(self._running())
+            for lane in self._lanes:
+                self._scheduler.retry(lane.batch)
+                lane.batch = []  # A traceback may keep the lane, and must not keep that memory.
             self._lanes, self._pid, self._gpu_bytes = [], None, None
         message = "Worker on %s died (status %s). Replacing it. Its requests: %s."
         logger.error(message, self.device, process.returncode, lost)

@@ -165,6 +165,11 @@ def test_a_stored_field_serves_both_transports(server, stub):
     np.testing.assert_array_equal(np.load(io.BytesIO(rest.content)), expected)
 
 
+def test_a_tensors_id_is_the_one_that_released_servers_give(stub):
+    reply = stub.StoreField(pb.StoreFieldRequest(field=tensor(np.zeros((3, 4, 2), np.float32))))
+    assert reply.id == "a6939f3c3622913fe5fedcf89d2588424499708afdcab3cbdb9e9ffc5a989d30"
+
+
 def test_both_transports_draw_the_same_flow(server, stub):
     rest = server.http.post("/v1/flow-view", files={"flow": npy(FLOW)}, data={"max_flow": "3"})
     assert stub.FlowView(pb.FlowViewRequest(flow=tensor(FLOW), max_flow=3)).png == rest.content
@@ -197,6 +202,7 @@ def from_a_newer_proto():
         (with_image(tensor={"dtype": 2, "shape": [2**63, 2]}), 422, "invalid_tensor", "holds 0"),
         (with_image(tensor={"dtype": 2, "shape": [1] * 99}), 422, "invalid_tensor", "99 axes"),
         (with_image(tensor={"dtype": 2, "shape": [0, 4]}), 422, "empty_input", "(0, 4)"),
+        (with_image(tensor={"dtype": 2, "shape": [0, 2**63]}), 422, "invalid_tensor", "impossible"),
         (pb.WarpRequest(image=[{}] * 300), 413, "too_large", "`max_parts`"),
         (pb.WarpRequest(image=[tensor(IMAGE)], field_id="0" * 64), 404, "field_not_stored", ""),
     ],

@@ -5,13 +5,13 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVarTuple, cast
+from typing import Any, TypeVarTuple
 
 import numpy as np
 
 from gridwarp_service.hub.hub import HubStatus
 from gridwarp_service.hub.metrics import RequestSummary
-from gridwarp_service.hub.scheduler import Job, JobReport
+from gridwarp_service.hub.scheduler import Job, JobReport, JobResult
 from gridwarp_service.memory.arena import Arena
 from gridwarp_service.memory.fields import Field
 from gridwarp_service.protocol import Link, unless_error
@@ -42,20 +42,22 @@ class RemoteHub:
     async def run(self, job: Job) -> JobReport:
         number, arguments = next(self._numbers), (job.tasks, job.nbytes, job.request_id)
         try:
-            return cast(JobReport, await self._ask(number, FrontLink.run, *arguments, holding=job))
+            result: JobResult = await self._ask(number, FrontLink.run, *arguments, holding=job)
         except asyncio.CancelledError:
             self._tell(number, FrontLink.withdraw)
             raise
+        return unless_error(result)
 
     def count(self, summary: RequestSummary) -> None:
         self._tell(next(self._numbers), FrontLink.count, summary)
 
     async def scrape(self, accept: str) -> tuple[bytes, str]:
-        page, media_type = await self._ask(next(self._numbers), FrontLink.scrape, accept)
+        answer = await self._ask(next(self._numbers), FrontLink.scrape, accept)
+        page, media_type = unless_error(answer)
         return page, media_type
 
     async def describe(self) -> dict[str, Any]:
-        return dict(await self._ask(next(self._numbers), FrontLink.describe))
+        return dict(unless_error(await self._ask(next(self._numbers), FrontLink.describe)))
 
     def find(self, id: str) -> Field | None:
         number = next(self._numbers)
@@ -83,10 +85,10 @@ class RemoteHub:
         answer = self._loop.create_future()
         self._open[number] = answer, holding
         self._tell(number, method, *arguments)
-        return unless_error(await answer)
+        return await answer
 
     def _from_thread(self, asking: Coroutine[Any, Any, Any]) -> Any:
-        return asyncio.run_coroutine_threadsafe(asking, self._loop).result()
+        return unless_error(asyncio.run_coroutine_threadsafe(asking, self._loop).result())
 
     def _take(self, number: int | None, answer: Any) -> None:
         if number is None:
