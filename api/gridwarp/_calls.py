@@ -10,6 +10,7 @@ from gridwarp._inputs import StoredField, Upload, to_upload
 from gridwarp._result import Gradients, Result
 from gridwarp.contract.calls import Call, Reply
 from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.formats import Format
 from gridwarp.contract.ops import OPS, Op
 from gridwarp.contract.options import Options
 
@@ -72,20 +73,21 @@ class PreparedCall:
         The server would answer a JPEG with a JPEG. The caller has yet to say whether they want an
         array or a file, and neither should have been through lossy compression.
         """
-        images, options = self.uploads["image"], self.options
-        is_auto = options.precision == "auto"
-        are_pictures = all(image.picture_dtype is np.uint8 for image in images)
-        stay_pictures = are_pictures and is_auto and not (options.mask or options.adds_pixels)
-        chosen = {"format": "npz" if options.mask else "npy"}
-        if self.op.is_backward:
-            chosen["format"] = "npz"
-        elif options.range or stay_pictures:
-            chosen["format"] = "png"
-        if options.format:
-            del chosen["format"]
-        if is_auto and not self.op.is_backward and all(image.bfloat16 for image in images):
+        chosen: dict[str, str] = {"format": self.options.format or self._lossless_format()}
+        are_bfloat16 = all(image.bfloat16 for image in self.uploads["image"])
+        if are_bfloat16 and self.options.precision == "auto" and not self.op.is_backward:
             chosen["precision"] = "bf16"
-        return replace(self, options=options.model_copy(update=chosen))
+        return replace(self, options=self.options.model_copy(update=chosen))
+
+    def _lossless_format(self) -> Format:
+        options = self.options
+        if self.op.is_backward:
+            return "npz"
+        are_pictures = all(image.picture_dtype is np.uint8 for image in self.uploads["image"])
+        needs_array = options.precision != "auto" or options.mask or options.adds_pixels
+        if options.range or (are_pictures and not needs_array):
+            return "png"
+        return "npz" if options.mask else "npy"
 
     def to_call(self, field_id: str | None = None) -> Call:
         """A `field_id` goes in place of the field's content."""

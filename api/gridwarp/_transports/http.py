@@ -27,7 +27,7 @@ from gridwarp.contract.errors import (
     RequestWarning,
 )
 from gridwarp.contract.formats import BY_MEDIA_TYPE, BY_SUFFIX
-from gridwarp.contract.ops import FIELD_ID
+from gridwarp.contract.spelling import spell
 
 _SERVER_TIMING = re.compile(r"([\w-]+)\s*;[^,]*?\bdur=([^,;\s]+)")
 _WARNING = re.compile(r'(\w+); detail=("(?:[^"\\]|\\.)*")')
@@ -82,12 +82,14 @@ def read_headers(headers: Mapping[str, str]) -> Reply:
 
 def _write_form(call: Call) -> dict[str, Any]:
     """The arguments of `post`."""
-    data = call.options.to_form() | ({FIELD_ID: call.field_id} if call.field_id else {})
-    files = [(name, (name, _Upload(part))) for name, given in call.parts.items() for part in given]
+    data = {name: spell(value) for name, value in call.values().items()}
+    files = [
+        (name, (name, _PartFile(part))) for name, given in call.parts.items() for part in given
+    ]
     return {"url": f"/v1/{call.op.route}", "data": data, "files": files}
 
 
-class _Upload(io.RawIOBase):
+class _PartFile(io.RawIOBase):
     """A part as a file for httpx to send in pieces. An array is an npy header, then its memory."""
 
     def __init__(self, part: Part) -> None:

@@ -55,6 +55,10 @@ class Call:
         call._check_parts()
         return call
 
+    def values(self) -> dict[str, Any]:
+        """The options that were given, and any `field_id`, which `parse` reads back."""
+        return self.options.given() | ({FIELD_ID: self.field_id} if self.field_id else {})
+
     def _check_parts(self) -> None:
         op = self.op
         if self.field_id and op.field in self.parts:
@@ -106,7 +110,7 @@ class Reply:
     backend: str = ""
     batch_size: int = 1
     exif_orientations: Sequence[int] = ()
-    """By which each image was turned upright. Empty if none was turned."""
+    """By which each image was turned upright. It may be empty if none was turned."""
     warnings: Sequence[RequestWarning] = ()
     memory: object = None
     """What a server has set aside for sending the reply, for as long as the reply exists."""

@@ -33,7 +33,7 @@ from gridwarp.contract.errors import (
     option_too_long,
 )
 from gridwarp.contract.formats import BY_MEDIA_TYPE, FILE_TYPES
-from gridwarp.contract.ops import ALL_OPS, BACKWARD, FIELD_ID, Op
+from gridwarp.contract.ops import ALL_OPS, BACKWARD, Op
 from gridwarp.contract.spelling import spell
 from gridwarp.v1 import gridwarp_pb2 as pb
 
@@ -64,8 +64,7 @@ def write_call(call: Call) -> Message:
             _write_tensor(input.tensor, part)
         else:
             input.file = bytes(part)
-    values = call.options.given() | ({FIELD_ID: call.field_id} if call.field_id else {})
-    for name, value in values.items():
+    for name, value in call.values().items():
         holder, field = places[name]
         if isinstance(value, tuple):
             getattr(holder, name).extend(_to_wire(field, item) for item in value)
@@ -113,9 +112,10 @@ def read_call(
         ]
         for name, given in inputs.items()
     }
-    all_tensors = all(input.HasField("tensor") for input in inputs.get("image", ()))
-    if wants_arrays := options.get("format", all_tensors and "tensor") == "tensor":
-        options.pop("format", None)
+    if all(input.HasField("tensor") for input in inputs.get("image", ())):
+        options.setdefault("format", "tensor")
+    if wants_arrays := options.get("format") == "tensor":
+        del options["format"]
     return Call.parse(op_of(request), parts, options, wants_arrays=wants_arrays)
 
 
@@ -148,14 +148,13 @@ def read_reply(message: pb.Reply | pb.StoreFieldReply) -> Reply:
     """The reply to a call that asked for files, or stored a field."""
     if isinstance(message, pb.StoreFieldReply):
         return Reply(field_id=message.id)
-    orientations = [result.exif_orientation or UPRIGHT for result in message.results]
     return Reply(
         [File(BY_MEDIA_TYPE[result.media_type], [result.file]) for result in message.results],
         request_id=message.request_id,
         timing={stage: getattr(message.timing, f"{stage}_ms") for stage in STAGES},
         backend=message.backend,
         batch_size=message.batch_size,
-        exif_orientations=orientations if set(orientations) - {UPRIGHT} else (),
+        exif_orientations=[result.exif_orientation or UPRIGHT for result in message.results],
         warnings=[RequestWarning(each.code, each.detail) for each in message.warnings],
     )
 

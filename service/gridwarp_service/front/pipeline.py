@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from gridwarp.contract.calls import UPRIGHT, Arrays, Call, File, Part, Reply, bytes_in
+from gridwarp.contract.calls import Arrays, Call, File, Part, Reply, bytes_in
 from gridwarp.contract.options import FieldOptions, FlowViewOptions
 from gridwarp_service import ops
 from gridwarp_service.formats import is_quick, probe_field, safetensors
@@ -77,10 +77,8 @@ class Pipeline:
         decoded = time.perf_counter()
         report = await self._hub.run(work.job)
         computed = time.perf_counter()
-        first, *others = work.items
-        is_in_place = first.result.output.is_written_in_place and not (others or first.grad)
+        is_in_place = len(work.items) == 1 and work.items[0].is_written_in_place
         files, arrays = await self._in_thread(self._encode, call, work, unless=is_in_place)
-        orientations = [item.image.turned_by for item in work.items]
         return Reply(
             files,
             arrays,
@@ -93,7 +91,7 @@ class Pipeline:
             },
             backend=report.backend,
             batch_size=report.batch_size,
-            exif_orientations=orientations if set(orientations) - {UPRIGHT} else (),
+            exif_orientations=[item.image.turned_by for item in work.items],
             warnings=list(ops.find_warnings(work.items)),
             memory=work.scratch if copies.reply else None,
         )

@@ -6,17 +6,7 @@ all known from their headers alone, and gives a `Plan` or says why they do not f
 
 from gridwarp_service.ops._footprint import scratch_bytes
 from gridwarp_service.ops._limits import check_input
-from gridwarp_service.ops._results import GradientArrays, ImageArrays
 from gridwarp_service.ops._validation import Item, Source, validate
 from gridwarp_service.ops._warnings import find_warnings
 
-__all__ = [
-    "GradientArrays",
-    "ImageArrays",
-    "Item",
-    "Source",
-    "check_input",
-    "find_warnings",
-    "scratch_bytes",
-    "validate",
-]
+__all__ = ["Item", "Source", "check_input", "find_warnings", "scratch_bytes", "validate"]

@@ -47,7 +47,7 @@ def _computing(item: Item, backend: str) -> int:
 
 def _encoding(item: Item) -> int:
     output = item.result.output
-    if output.is_written_in_place and not item.grad:
+    if item.is_written_in_place:
         return 0
     copies = _ENCODER_COPIES * (2 if output.is_widened else 1)
     return copies * item.result_bytes + output.encoding_bytes

@@ -55,6 +55,11 @@ class Item(NamedTuple):
         return sum(array.nbytes for array in self.result.arrays.values())
 
     @property
+    def is_written_in_place(self) -> bool:
+        """Gradients never are: they may have to be put back into their inputs' layouts."""
+        return self.result.output.is_written_in_place and self.grad is None
+
+    @property
     def sum_itemsize(self) -> int:
         """The bytes of each running sum that its kernel keeps."""
         dtype = rules.sum_dtype(self.image.dtype.name, self.result.output.dtype.name)

@@ -10,7 +10,7 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from gridwarp.contract.calls import File, Reply
+from gridwarp.contract.calls import UPRIGHT, File, Reply
 from gridwarp.contract.formats import FILE_TYPES
 from gridwarp_service.memory.budget import Budget
 
@@ -51,7 +51,7 @@ def _headers(reply: Reply) -> Iterator[tuple[str, str]]:
         yield "Server-Timing", ", ".join(f"{k};dur={v:.2f}" for k, v in reply.timing.items())
         yield "X-Batch-Size", str(reply.batch_size)
         yield "X-Backend", reply.backend
-    if reply.exif_orientations:
+    if set(reply.exif_orientations) - {UPRIGHT}:
         yield "X-Exif-Orientation", ",".join(map(str, reply.exif_orientations))
     for warning in reply.warnings:
         # As a JSON string, any text is one line of ASCII, and survives a proxy's joining headers.
