@@ -17,8 +17,10 @@ import numba
 import PIL
 import torch
 
-from benchmarks.cpu_cases import CASES, Race
+from benchmarks import cpu_cases, drop_in_cases
+from benchmarks.cpu_cases import Race
 
+CASES = cpu_cases.CASES | drop_in_cases.CASES
 MIN_ROUNDS = 5
 # torch's threads spin for some milliseconds after an op, and take cores from whoever comes next.
 WARM_UP_SECONDS = 0.03

@@ -1,29 +1,38 @@
 """The public functions. Each has its arguments checked into a plan, and runs that plan's op."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gridwarp_kernels import _plans
-from gridwarp_kernels._matrices import Matrix
+from gridwarp_kernels import _plans, _regions, _values, rules
+from gridwarp_kernels._checks import ArgumentError, as_array, check_image, one_of
+from gridwarp_kernels._flows import without_occluded
+from gridwarp_kernels._matrices import Matrix, source_to_destination
 from gridwarp_kernels._ops import gather as _gather
-from gridwarp_kernels._ops import resize as _resize
 from gridwarp_kernels._ops import splat as _splat
 from gridwarp_kernels._ops.registration import traceable
 from gridwarp_kernels._options import (
     Backend,
     Disparity,
+    Estimate,
+    Fit,
     FlowResize,
     Mode,
     Padding,
     Reduce,
     ResizeMode,
     SplatMode,
+    Ties,
+    VectorOrder,
 )
+from gridwarp_kernels.geometry import estimate_matrices
 
-# An image, or (image, mask) when `mask=True`. Any spares callers from narrowing a union.
+# An image, or a tuple that adds the mask and the matrices if they were asked for. Any
+# spares callers from narrowing a union.
 Sampled = Tensor | Any
 
 
@@ -31,6 +40,7 @@ Sampled = Tensor | Any
 def warp(
     image: Tensor,
     flow: Tensor,
+    backward_flow: Tensor | None = None,
     *,
     mode: Mode = "bilinear",
     padding: Padding | Sequence[Padding] = "zeros",
@@ -41,6 +51,13 @@ def warp(
     flow_scale: float = 1.0,
     flow_resize: FlowResize | None = None,
     disparity: Disparity | None = None,
+    vector_order: VectorOrder = "xy",
+    field_nodata: float | None = None,
+    ties: Ties = "even",
+    nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Sampled:
@@ -53,6 +70,8 @@ def warp(
         image: N×C×[D×]H×W, with any strides. The result is interleaved if the image is.
         flow: N×H×W×2 as (u, v), or N×D×H×W×3. Either tensor may have N = 1 to serve the
             other's batch.
+        backward_flow: The flow the other way. Pixels from which it does not lead back are
+            occluded, and count as unknown.
         mode: The filter.
         padding: What lies beyond the edge: one value, or one per axis with x first.
         fill: The value for unknown coordinates, and beyond the edge under "constant": one
@@ -67,8 +86,15 @@ def warp(
             in its own pixels, "keep" if they are in the image's.
         disparity: Read `flow` as an N×H×W or N×H×W×1 disparity d: u = -d for "left" and
             u = d for "right".
+        vector_order: "yx" for vectors whose components are reversed, as in scikit-image.
+        field_nodata: A vector whose components all have this value is unknown.
+        ties: Whether "nearest" rounds a half to "even", as torch does, or "up", as ITK does.
+        nodata: A pixel whose channels all have this value, or NaN, is left out of the filter.
+            Where the rest have under half of the weight, the result has it and the mask is false.
+        channels: Picks and orders the result's channels.
+        mean: With `std`, gives `(value - mean) / std` in fp32: one value, or one per channel.
         out_dtype: By default the image's, or under autocast the autocast dtype for fp32, fp16
-            and bf16 images. Coordinates and sums are fp32 or wider in any case.
+            and bf16 images, except with "nearest". Coordinates and sums are fp32 or wider.
         backend: By default Triton on CUDA and Numba on the CPU.
 
     Example:
@@ -76,7 +102,13 @@ def warp(
         >>> warp(image, torch.tensor([0.5, 0.0]).expand(1, 1, 3, 2), padding="border")
         tensor([[[[ 5., 15., 20.]]]])
     """
-    return _gather.run(_plans.warp(**_for_plan(locals())), mask, backend)
+    arguments = dict(locals())
+    if backward_flow is None:
+        del arguments["backward_flow"]
+    else:
+        check_image(image)
+        arguments = without_occluded(image.shape[2:], arguments)
+    return _values.run(partial(_sample, _plans.warp), arguments)
 
 
 @traceable
@@ -90,6 +122,13 @@ def remap(
     mask: bool = False,
     antialias: bool = False,
     deterministic: bool = False,
+    vector_order: VectorOrder = "xy",
+    field_nodata: float | None = None,
+    ties: Ties = "even",
+    nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Sampled:
@@ -102,7 +141,7 @@ def remap(
         >>> remap(image, torch.tensor([[[[2.0, 0.0], [0.25, 0.0]]]]))
         tensor([[[[20.0000,  2.5000]]]])
     """
-    return _gather.run(_plans.remap(**_for_plan(locals())), mask, backend)
+    return _values.run(partial(_sample, _plans.remap), locals())
 
 
 @traceable
@@ -117,6 +156,13 @@ def grid_sample(
     antialias: bool = False,
     deterministic: bool = False,
     align_corners: bool = False,
+    vector_order: VectorOrder = "xy",
+    field_nodata: float | None = None,
+    ties: Ties = "even",
+    nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Sampled:
@@ -131,14 +177,17 @@ def grid_sample(
         >>> grid_sample(image, torch.tensor([[[[1.0, 0.0], [-0.5, 0.0]]]]), align_corners=True)
         tensor([[[[20.,  5.]]]])
     """
-    return _gather.run(_plans.grid_sample(**_for_plan(locals())), mask, backend)
+    return _values.run(partial(_sample, _plans.grid_sample), locals())
 
 
 @traceable
 def transform(
     image: Tensor,
-    matrix: Matrix,
+    matrix: Matrix | None = None,
     *,
+    points: ArrayLike | None = None,
+    to_points: ArrayLike | None = None,
+    estimate: Estimate = "similarity",
     inverse: bool = False,
     width: int | None = None,
     height: int | None = None,
@@ -149,6 +198,12 @@ def transform(
     mask: bool = False,
     antialias: bool = False,
     deterministic: bool = False,
+    ties: Ties = "even",
+    nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    return_matrix: bool = False,
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Sampled:
@@ -156,14 +211,31 @@ def transform(
 
     `matrix` is 2×3 or 3×3, N of those, or their 6 or 9 numbers row by row; for a volume, 3×4 or
     4×4. With `inverse` it takes destination to source instead. The result has the image's size
-    unless `width`, `height` or `depth` says otherwise. The other options are those of `warp`.
+    unless `width`, `height` or `depth` says otherwise.
+
+    In place of `matrix`, [N×]K×2|3 `points` and `to_points` give the least-squares `estimate` that
+    takes the one to the other. They have no gradient. `return_matrix` adds the N square matrices
+    from source to destination as a last result. The other options are those of `warp`.
 
     Example:
         >>> image = torch.tensor([[[[5.0, 10.0, 20.0]]]])
         >>> transform(image, [[1, 0, 1], [0, 1, 0]])  # one pixel to the right
         tensor([[[[ 0.,  5., 10.]]]])
     """
-    return _gather.run(_plans.transform(**_for_plan(locals())), mask, backend)
+    arguments = _without(locals(), "points", "to_points", "estimate", "return_matrix")
+    if matrix is None and points is not None and to_points is not None and not inverse:
+        kind, axes = one_of("estimate", estimate, Estimate), check_image(image)
+        arguments["matrix"] = estimate_matrices(as_array(points), as_array(to_points), kind, axes)
+    elif matrix is None or points is not None or to_points is not None:
+        raise ArgumentError(
+            "transform takes a matrix, or else points and to_points without inverse"
+        )
+    results = _values.run(partial(_sample, _plans.transform), arguments)
+    if not return_matrix:
+        return results
+    return _with_matrices(
+        results, source_to_destination(arguments["matrix"], image.ndim - 2, inverse)
+    )
 
 
 @traceable
@@ -172,25 +244,40 @@ def resize(
     size: int | Sequence[int] | None = None,
     *,
     scale: float | Sequence[float] | None = None,
+    boxes: ArrayLike | None = None,
+    fit: Fit = "stretch",
+    fill: float | Sequence[float] = 0.0,
+    mask: bool = False,
     mode: ResizeMode = "bilinear",
     antialias: bool = True,
     align_corners: bool = False,
     deterministic: bool = False,
+    nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    return_matrix: bool = False,
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
-) -> Tensor:
+) -> Sampled:
     """Resize to `size=([d,] h, w)`, or by `scale` (one factor, or one per axis in the same order).
 
     A scale gives `max(1, floor(side · scale + 0.5))` pixels. With `antialias` the filters are
     Pillow's; "nearest" and "area" ignore it. `align_corners` lines up the centres of the corner
-    pixels in place of their outer edges. `out_dtype` and `backend` are as in `warp`. A resize
-    and its gradient are always `deterministic`.
+    pixels in place of their outer edges. A resize and its gradient are always `deterministic`.
+
+    `boxes` is [N×]4: the left, top, right and bottom edges of what is resized. Where that has
+    another shape than `size`, `fit` says whether to "stretch" it, "contain" it in a smaller result,
+    "cover" the result with its middle, or "pad" it with `fill`, where the mask is then false.
+    `return_matrix` is as in `transform`, and the other options as in `warp`.
 
     Example:
         >>> resize(torch.tensor([[[[0.0, 10.0, 20.0, 30.0]]]]), (1, 2), mode="area")
         tensor([[[[ 5., 25.]]]])
     """
-    return _resize.run(_plans.resize(**_for_plan(locals())), backend)
+    arguments = _without(locals(), "return_matrix")
+    results = _values.run(_regions.resize, arguments)
+    return _with_matrices(results, _regions.matrices(**arguments)) if return_matrix else results
 
 
 @traceable
@@ -208,6 +295,11 @@ def splat(
     flow_scale: float = 1.0,
     flow_resize: FlowResize | None = None,
     disparity: Disparity | None = None,
+    vector_order: VectorOrder = "xy",
+    field_nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Sampled:
@@ -215,24 +307,47 @@ def splat(
 
     So `splat(frame1, flow_1_to_2)` resembles frame 2. `reduce` says how what lands on one pixel
     combines: its "sum", its "average", or its average weighted by `weight` ("linear") or by
-    `exp(weight)` ("softmax"), with `weight` N×[D×]H×W. Where nothing lands the result is `fill`
-    and the mask false. What lands beyond the edge is dropped under "zeros" and "constant", and
-    folded back under the other paddings.
+    `exp(weight)` ("softmax"), with `weight` N×[D×]H×W; under "max" the pixel of greatest weight
+    wins. Where nothing lands the result is `fill` and the mask false. What lands beyond the edge
+    is dropped under "zeros" and "constant", and folded back under the other paddings.
 
-    The result has the wider dtype of `image` and `weight`, and at least fp32 for "sum", under
-    autocast too. `deterministic` makes it repeat bit for bit. The rest is as in `warp`.
+    The result has the wider dtype of `image` and `weight`, at least fp32 for "sum" and the image's
+    for "max", under autocast too. `deterministic` makes it repeat bit for bit. The rest is as in
+    `warp`.
 
     Example:
         >>> image = torch.tensor([[[[2.0, 4.0, 8.0]]]])
         >>> splat(image, torch.tensor([[[[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]]]]))
         tensor([[[[0., 3., 8.]]]])
     """
-    return _splat.run(_plans.splat(**_for_plan(locals())), mask, backend)
+    return _values.run(_push, locals())
 
 
-def _for_plan(arguments: dict[str, Any]) -> dict[str, Any]:
-    """All of a public function's arguments that its plan takes, so that none can be forgotten."""
-    arguments = arguments.copy()
-    arguments.pop("mask", None)
-    del arguments["backend"]
-    return arguments
+def _sample(
+    planner: Callable[..., _plans.GatherPlan], mask: bool, backend: Backend, **arguments: Any
+) -> Sampled:
+    if arguments["padding"] != rules.VOXEL_EDGES:
+        return _gather.run(planner(**arguments), mask, backend)
+    # A position is inside where its nearest pixel is.
+    plan = planner(**arguments | {"padding": "border"})
+    everywhere = plan.image.new_ones((), dtype=torch.bool).expand_as(plan.image[:, :1])
+    asked = {"mode": "nearest", "ties": "up", "padding": "zeros", "fill": 0.0, "antialias": False}
+    nearest = planner(**arguments | asked | {"image": everywhere, "out_dtype": torch.bool})
+    inside = cast(Tensor, _gather.run(nearest, False, backend))
+    sampled = cast(Tensor, _gather.run(plan, False, backend))
+    result = _values.filled(sampled, inside, plan.sampling.fill)
+    return (result, inside[:, 0]) if mask else result
+
+
+def _push(mask: bool, backend: Backend, **arguments: Any) -> Sampled:
+    return _splat.run(_plans.splat(**arguments), mask, backend)
+
+
+def _without(arguments: dict[str, Any], *used: str) -> dict[str, Any]:
+    """The rest of a function's arguments go on together, so that none can be forgotten."""
+    return {name: value for name, value in arguments.items() if name not in used}
+
+
+def _with_matrices(results: Sampled, matrices: Tensor) -> tuple[Tensor, ...]:
+    image, *others = results if isinstance(results, tuple) else (results,)
+    return image, *others, matrices.to(image.device).expand(len(image), -1, -1)

@@ -77,6 +77,11 @@ def check_size(sides: Sequence[int], name: str = "the result's sides") -> tuple[
     return size
 
 
+def as_array(value: Any) -> Any:
+    """A few numbers for NumPy to read. A tensor's come from its device, without their graph."""
+    return value.detach().double().cpu().numpy() if isinstance(value, Tensor) else value
+
+
 def shape_text(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape)) or "a scalar"
 

@@ -1,5 +1,6 @@
 """The dtype rules of `rules` for torch's dtypes, and how values are rounded to a dtype."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -14,16 +15,15 @@ _SMALL_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int1
 SUPPORTED = (*_SMALL_INTEGERS, *_AUTOCAST, torch.int32, torch.int64, torch.float64)
 
 
-def default_result_dtype(image: Tensor) -> torch.dtype:
-    """The image's own, which autocast may replace.
+def default_result_dtype(image: Tensor, mode: str) -> torch.dtype:
+    """The image's own, which autocast may replace unless `nearest` only copies values.
 
     Autocast is read here and not registered on the ops, since it would cast coordinates too.
     """
     device = image.device.type
     autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    return (
-        torch.get_autocast_dtype(device) if autocast and image.dtype in _AUTOCAST else image.dtype
-    )
+    is_cast = autocast and image.dtype in _AUTOCAST and mode != "nearest"
+    return torch.get_autocast_dtype(device) if is_cast else image.dtype
 
 
 def _cached(rule: Callable[..., torch.dtype]) -> Callable[..., torch.dtype]:
@@ -39,12 +39,12 @@ def _cached(rule: Callable[..., torch.dtype]) -> Callable[..., torch.dtype]:
 
 @_cached
 def sum_dtype(*dtypes: torch.dtype) -> torch.dtype:
-    return _by_name(rules.sum_dtype(*map(_name, dtypes)))
+    return _by_name(rules.sum_dtype(*map(name_of, dtypes)))
 
 
 @_cached
 def gradient_dtype(dtype: torch.dtype) -> torch.dtype:
-    return _by_name(rules.gradient_dtype(_name(dtype)))
+    return _by_name(rules.gradient_dtype(name_of(dtype)))
 
 
 @_cached
@@ -54,17 +54,17 @@ def wider(a: torch.dtype, b: torch.dtype) -> torch.dtype:
         a, b = (torch.int32 if dtype == torch.uint16 else dtype for dtype in (a, b))
         if a not in SUPPORTED or b not in SUPPORTED:
             return torch.promote_types(a, b)
-    return _by_name(rules.wider(_name(a), _name(b)))
+    return _by_name(rules.wider(name_of(a), name_of(b)))
 
 
 @_cached
 def splat_dtype(image: torch.dtype, weight: torch.dtype | None, reduce: str) -> torch.dtype:
     # `wider` goes first for the sake of its exception.
-    widest = image if weight is None else wider(image, weight)
-    return _by_name(rules.splat_dtype(_name(widest), None, reduce))
+    widest = image if weight is None or reduce == "max" else wider(image, weight)
+    return _by_name(rules.splat_dtype(name_of(widest), None, reduce))
 
 
-def _name(dtype: torch.dtype) -> str:
+def name_of(dtype: torch.dtype) -> str:
     # Unlike the rule, the library lets fp32 do for uint32 and uint64, which only fields may have.
     return "uint16" if dtype in (torch.uint32, torch.uint64) else str(dtype).removeprefix("torch.")
 
@@ -93,3 +93,10 @@ def convert(values: Tensor, dtype: torch.dtype) -> Tensor:
 def as_indexable(tensor: Tensor) -> Tensor:
     """The same bits in a dtype that torch can index on every device, which uint16 is not."""
     return tensor.view(torch.int16) if tensor.dtype == torch.uint16 else tensor
+
+
+def matches(tensor: Tensor, value: float) -> Tensor:
+    """Where the tensor holds this value, as its own dtype would round it. NaN matches NaN."""
+    if math.isnan(value) or not rules.holds(name_of(tensor.dtype), value):
+        return tensor.isnan()  # Nowhere, in integers.
+    return tensor == convert(torch.tensor(value, dtype=torch.float64), tensor.dtype)

@@ -12,6 +12,8 @@ from gridwarp_kernels._checks import ArgumentError
 
 Matrix = Tensor | NDArray[Any] | Sequence[float] | Sequence[Sequence[float]]
 
+_MAX_EXPONENT = 1022
+
 
 def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
     """N square fp64 matrices that take a result's pixel to its position in the image.
@@ -19,7 +21,7 @@ def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
     Plain numbers that cannot be inverted are refused. A tensor's values are not read, as that
     would stall a GPU: a singular one gives unknown coordinates.
     """
-    side = axes + 1
+    side, is_tensor = axes + 1, isinstance(matrix, Tensor)
     if not isinstance(matrix, Tensor):
         numbers = np.array(matrix, dtype=np.float64)
         if numbers.ndim == 1 and numbers.size % side == 0:
@@ -34,11 +36,28 @@ def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
     if matrix.shape[1] == axes:
         last_row = torch.eye(side, dtype=matrix.dtype, device=matrix.device)[-1:]
         matrix = torch.cat([matrix, last_row.expand(matrix.shape[0], 1, side)], dim=1)
+    else:
+        matrix = _near_unit_scale(matrix)
     if inverse:
         return matrix
-    regular = (torch.linalg.inv_ex(matrix.detach()).info == 0)[:, None, None]
-    # The inner `where` keeps a singular matrix's gradient at zero.
-    return torch.where(regular, torch.linalg.inv_ex(matrix.where(regular, 0)).inverse, torch.nan)
+    inverses, faults = torch.linalg.inv_ex(matrix.detach())
+    regular = (faults == 0)[:, None, None]
+    if is_tensor:  # The inner `where` keeps a singular matrix's gradient at zero.
+        inverses = torch.linalg.inv_ex(matrix.where(regular, 0)).inverse
+    return torch.where(regular, inverses, torch.nan)
+
+
+def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
+    """The inverses of those, scaled to end in 1 where they can be."""
+    matrices = destination_to_source(matrix, axes, not inverse)
+    corner = matrices[:, -1:, -1:]
+    return matrices / corner.where(corner != 0, 1)
+
+
+def _near_unit_scale(matrix: Tensor) -> Tensor:
+    """Any multiple of a perspective matrix means the same, and a power of two rounds nothing."""
+    largest = matrix.detach().abs().amax(dim=(1, 2), keepdim=True)
+    return matrix * (-largest.log2().floor()).clamp(-_MAX_EXPONENT, _MAX_EXPONENT).exp2()
 
 
 def _check_shape(shape: Sequence[int], side: int) -> None:
@@ -51,7 +70,8 @@ def _check_shape(shape: Sequence[int], side: int) -> None:
 def _check_values(numbers: NDArray[np.float64], inverse: bool) -> None:
     if not np.isfinite(numbers).all():
         raise ArgumentError("matrix must hold finite numbers")
-    if not inverse and (np.linalg.det(numbers[..., : numbers.shape[-2]]) == 0).any():
+    # The determinant itself would underflow long before the matrix does.
+    if not inverse and (np.linalg.slogdet(numbers[..., : numbers.shape[-2]]).sign == 0).any():
         raise ArgumentError(
             "matrix is singular; pass inverse=True if it takes destination to source pixels"
         )

@@ -1,6 +1,6 @@
 """Checks each op's arguments and turns them into a plan: its tensors, options and result.
 
-Each function takes the arguments of the public one of its name, less `mask` and `backend`.
+An op's function takes the arguments of the public one that concern its one kernel.
 """
 
 import math
@@ -23,7 +23,7 @@ from gridwarp_kernels._checks import (
     one_or_each,
     shape_text,
 )
-from gridwarp_kernels._dtypes import default_result_dtype, splat_dtype
+from gridwarp_kernels._dtypes import default_result_dtype, gradient_dtype, matches, splat_dtype
 from gridwarp_kernels._matrices import Matrix, destination_to_source
 from gridwarp_kernels._options import (
     Disparity,
@@ -33,6 +33,8 @@ from gridwarp_kernels._options import (
     Reduce,
     ResizeMode,
     SplatMode,
+    Ties,
+    VectorOrder,
 )
 from gridwarp_kernels._resampling import Resampling
 from gridwarp_kernels._sampling import MAX_SIDE, Sampling, Source
@@ -88,21 +90,37 @@ def warp(
     elif isinstance(flow, Tensor) and flow.shape[-1:] == (1,):
         raise ArgumentError('a one-channel flow is a disparity: pass disparity="left" or "right"')
     size, flow_size = image.shape[2:], check_field("flow", flow, image, axes).shape[1:-1]
-    if flow_resize is not None:
-        one_of("flow_resize", flow_resize, FlowResize)
+    check_flow_size("flow", flow_size, size, flow_resize)
     if flow_size == size:
         return _gather("flow", image, flow, size, scale=scale, **options)
-    if flow_resize is None:
-        raise ArgumentError(
-            f"flow is {shape_text(flow_size)} but image is {shape_text(size)}; "
-            'pass flow_resize="scale" if the vectors are in the flow\'s own pixels, '
-            'or "keep" if they are in the image\'s'
-        )
     check_size(flow_size, "the flow's sides")
     if flow_resize == "scale":
         sides = zip(scale, size[::-1], flow_size[::-1], strict=True)
         scale = tuple(factor * int(new) / int(old) for factor, new, old in sides)
     return _gather("coarse", image, flow, size, scale=scale, **options)
+
+
+def check_flow_size(
+    name: str, own: Sequence[int], size: Sequence[int], flow_resize: FlowResize | None
+) -> None:
+    if flow_resize is not None:
+        one_of("flow_resize", flow_resize, FlowResize)
+    elif own != size:
+        raise ArgumentError(
+            f"{name} is {shape_text(own)} but image is {shape_text(size)}; "
+            'pass flow_resize="scale" if the vectors are in the flow\'s own pixels, '
+            'or "keep" if they are in the image\'s'
+        )
+
+
+def read_vectors(field: Tensor, vector_order: VectorOrder, field_nodata: float | None) -> Tensor:
+    """The field with x first, and NaN for the vectors that are marked as unknown."""
+    if field_nodata is not None:
+        is_marked = matches(field, field_nodata).all(dim=-1, keepdim=True)
+        field = field.to(gradient_dtype(field.dtype)).where(~is_marked, torch.nan)
+    if one_of("vector_order", vector_order, VectorOrder) == "xy":
+        return field
+    return (field if field.is_floating_point() else field.double()).flip(-1)
 
 
 def splat(
@@ -118,9 +136,9 @@ def splat(
     image, flow, size, sampling, _ = warp(
         image, flow, mode=one_of("mode", mode, SplatMode), **options
     )
-    if (one_of("reduce", reduce, Reduce) in ("linear", "softmax")) != (weight is not None):
+    if (one_of("reduce", reduce, Reduce) in ("average", "sum")) == (weight is not None):
         raise ArgumentError(
-            f'a weight goes with reduce="linear" or "softmax", and only them; got {reduce!r}'
+            f'a weight goes with reduce="linear", "softmax" or "max", only; got {reduce!r}'
         )
     if weight is not None:
         weight = check_scalars("weight", weight, image).movedim(-1, 1)
@@ -190,7 +208,7 @@ def resize(
         raise ArgumentError(f"align_corners needs bilinear, bicubic or lanczos; mode is {mode}")
     resampling = Resampling(mode, bool(antialias), bool(align_corners))
     size = check_size(one_or_each("size", size, axes, "axis"))
-    return ResizePlan(image, size, resampling, _result_dtype(image, out_dtype))
+    return ResizePlan(image, size, resampling, _result_dtype(image, mode, out_dtype))
 
 
 def _gather(
@@ -206,6 +224,9 @@ def _gather(
     align_corners: bool = False,
     antialias: bool = False,
     deterministic: bool = False,
+    ties: Ties = "even",
+    vector_order: VectorOrder = "xy",
+    field_nodata: float | None = None,
     out_dtype: torch.dtype | None = None,
 ) -> GatherPlan:
     axes = len(size)
@@ -225,10 +246,14 @@ def _gather(
         bool(align_corners),
         bool(antialias) and mode != "nearest",
         bool(deterministic),
+        one_of("ties", ties, Ties) == "up" and mode == "nearest",
     )
+    field = read_vectors(field, vector_order, field_nodata)
     image, field = broadcast_batch(image, field, source)
-    return GatherPlan(image, field, tuple(size), sampling, _result_dtype(image, out_dtype))
+    return GatherPlan(image, field, tuple(size), sampling, _result_dtype(image, mode, out_dtype))
 
 
-def _result_dtype(image: Tensor, out_dtype: torch.dtype | None) -> torch.dtype:
-    return default_result_dtype(image) if out_dtype is None else check_dtype("out_dtype", out_dtype)
+def _result_dtype(image: Tensor, mode: str, out_dtype: torch.dtype | None) -> torch.dtype:
+    if out_dtype is None:
+        return default_result_dtype(image, mode)
+    return check_dtype("out_dtype", out_dtype)

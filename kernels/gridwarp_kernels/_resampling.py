@@ -8,7 +8,16 @@ from torch import Tensor
 
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._options import ResizeMode, TorchMode
-from gridwarp_kernels._tables import Table, resize_table, table_cache, torch_table, transposed
+from gridwarp_kernels._progress import between_steps
+from gridwarp_kernels._tables import (
+    Table,
+    resize_table,
+    span_table,
+    table_cache,
+    torch_table,
+    transposed,
+)
+from gridwarp_kernels.rules import resize_order
 
 # Longer sums than this gather too much rounding error in fp32.
 _FP32_TAPS = 512
@@ -24,6 +33,8 @@ class Resampling(NamedTuple):
     """Selects torch's rules. For each axis, the scale factor that sampling uses, if any."""
     adjoint: bool = False
     """Run backward: from the gradient of a result to that of its source."""
+    spans: tuple[float, ...] | None = None
+    """The top, bottom, left and right edges of what is resized, if not the image's."""
 
 
 class Pass(NamedTuple):
@@ -47,11 +58,12 @@ class Resize(NamedTuple):
 
 def plan_passes(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
     """Choose the passes that take `image` to `out`."""
-    mode, antialias, _, torch_scales, adjoint = resampling
+    mode, antialias, _, torch_scales, adjoint, _ = resampling
     bytes_only = image.dtype == out.dtype == torch.uint8 and mode != "area"
     as_torch = bytes_only and torch_scales is not None
-    order = range(-1, 1 - image.ndim, -1) if as_torch else _order(image, out)
-    every = [Pass(dim, _table(resampling, dim, image.shape[dim], out.shape[dim])) for dim in order]
+    old, new = image.shape[2:], out.shape[2:]
+    order = range(-1, 1 - image.ndim, -1) if as_torch else resize_order(old, new)
+    every = [Pass(dim, _table(resampling, dim, old[dim], new[dim])) for dim in order]
     passes = tuple(p for p in every if not _is_identity(p.table)) or (every[0],)
     if mode.startswith("nearest") and image.dtype == out.dtype and not adjoint:
         return Resize(image, out, passes, None, image.dtype)
@@ -62,25 +74,16 @@ def plan_passes(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
 
 
 def _table(resampling: Resampling, dim: int, size_in: int, size_out: int) -> Table:
-    mode, antialias, align_corners, torch_scales, adjoint = resampling
+    mode, antialias, align_corners, torch_scales, adjoint, spans = resampling
+    between_steps()
     if adjoint:
         return transposed(_table(resampling._replace(adjoint=False), dim, size_out, size_in))
+    if spans is not None:
+        start, end = spans[2:] if dim == -1 else spans[:2]
+        return span_table(cast(ResizeMode, mode), antialias, size_in, size_out, start, end)
     if torch_scales is None:
         return resize_table(cast(ResizeMode, mode), antialias, align_corners, size_in, size_out)
     return torch_table(mode, antialias, align_corners, size_in, size_out, torch_scales[dim])
-
-
-def _order(image: Tensor, out: Tensor) -> list[int]:
-    """x before y, unless the image loses over twice as many rows as columns; z early if it shrinks.
-
-    That is Pillow 13's order, which shows in uint8 results. It also keeps the image between
-    the passes from outgrowing both the source and the result.
-    """
-    rows, columns = (image.shape[dim] - out.shape[dim] for dim in (-2, -1))
-    plane = [-2, -1] if rows > max(0, 2 * columns) else [-1, -2]
-    if image.ndim == 4:
-        return plane
-    return [-3, *plane] if out.shape[2] < image.shape[2] else [*plane, -3]
 
 
 @table_cache(256)

@@ -13,12 +13,11 @@ from torch import Tensor
 
 from gridwarp_kernels._dtypes import convert, sum_dtype
 from gridwarp_kernels._options import Mode, Padding
+from gridwarp_kernels.rules import TAPS
 
 # A coarse flow is one of another size than the result, interpolated as it is read.
 Source = Literal["flow", "coarse", "map", "grid", "matrix"]
 
-# Along each axis.
-TAPS: dict[Mode, int] = {"nearest": 1, "bilinear": 2, "bicubic": 4, "lanczos": 6}
 CUBIC_A = -0.75
 # sinc(d / 3) as a power series in d². Over a Lanczos window 10 terms reach fp32, and all 14 fp64.
 LANCZOS_WINDOW = tuple((-((math.pi / 3) ** 2)) ** n / math.factorial(2 * n + 1) for n in range(14))
@@ -31,8 +30,6 @@ MARGIN = 2.0**-22
 
 # Antialiasing leaves a shrink below this alone, so that a rotation's rounding errors blur nothing.
 MIN_SHRINK = 1 + 2.0**-8
-# It stretches a filter's radius to at most this many pixels, which caps the cost of a pixel.
-MAX_RADIUS = 16
 
 
 class Sampling(NamedTuple):
@@ -48,11 +45,20 @@ class Sampling(NamedTuple):
     align_corners: bool = False
     antialias: bool = False
     deterministic: bool = False
+    ties_up: bool = False
+    """Whether `nearest` rounds a half up, and not to even."""
+    rounds_as_torch: bool = False
+    """Whether `nearest` places a grid in the grid's own precision, and so breaks the same ties."""
 
     @property
     def is_relative(self) -> bool:
         """Whether vectors count from each pixel's own position."""
         return self.source in ("flow", "coarse")
+
+    @property
+    def taps(self) -> int:
+        """How many pixels the plain filter reads for each of the result's."""
+        return int(TAPS[self.mode] ** len(self.padding))
 
     @property
     def packed_fill(self) -> bytes:
@@ -64,6 +70,8 @@ class Sampling(NamedTuple):
         rounds = self.source in ("matrix", "coarse") or any(
             abs(s) not in (0, 1) for s in self.scale
         )
+        if self.rounds_as_torch:
+            return sum_dtype(field)
         # With `nearest`, the smallest rounding error may pick another label.
         return torch.float64 if rounds or self.mode == "nearest" else sum_dtype(field, sums)
 

@@ -21,6 +21,8 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 MAX_CACHED_SIDE = 2**14
+# An overlap this small is a rounding error, through which a NaN must not spread.
+_SLIVER = 1e-9
 
 _clearers: list[Callable[[], None]] = []
 
@@ -165,6 +167,24 @@ def resize_table(
         )
     centres = ((2 * i + 1) * size_in - size_out) / (2 * size_out)
     return _filter_table(mode, antialias, centres, size_in / size_out, size_in)
+
+
+@table_cache(256)
+def span_table(
+    mode: ResizeMode, antialias: bool, size_in: int, size_out: int, start: float, end: float
+) -> Table:
+    """The table that resizes what lies between two edges of an axis. Filters read beyond them."""
+    i = np.arange(size_out)
+    step = (end - start) / size_out
+    if mode == "area":
+        left = start + i[:, None] * step
+        index = np.floor(left).astype(np.int64) + np.arange(math.ceil(step) + 1)
+        overlap = np.minimum(index + 1, left + step) - np.maximum(index, left)
+        return _tabulate(index, np.where(overlap > _SLIVER * step, overlap, 0), size_in)
+    centres = start + (2 * i + 1) * (end - start) / (2 * size_out)
+    if mode == "nearest":
+        return _copy_table(centres.astype(np.int64), size_in)
+    return _filter_table(mode, antialias, centres - 0.5, step, size_in)
 
 
 @table_cache(256)

@@ -7,26 +7,32 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels import _api, _backends, _plans
+from gridwarp_kernels import _api, _backends, _flows, _plans, _values, rules
 from gridwarp_kernels._checks import ArgumentError, shape_text
 from gridwarp_kernels._dtypes import gradient_dtype, sum_dtype
 from gridwarp_kernels._ops import splat
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan, ResizePlan, SplatPlan
+from gridwarp_kernels._progress import Observer, observed_by, op_by_op
 from gridwarp_kernels._resampling import Resampling
 from gridwarp_kernels._sampling import Gather, Sampling, Scatter
 
-__all__ = ["ArgumentError", "KernelCall", "gradients", "run_batch"]
+__all__ = ["ArgumentError", "KernelCall", "Observer", "gradients", "observed_by", "run_batch"]
 
 _AnyPlan = GatherPlan | ResizePlan | SplatPlan
 _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
     op: getattr(_plans, op)
     for op in ("warp", "remap", "grid_sample", "transform", "resize", "splat")
 }
+# These take more than one kernel, so such a call shares no launch.
+_OWN_STEPS = {*_values.OPTIONS, "boxes", "fit"}
 
 
 class KernelCall(NamedTuple):
-    """A call of the public function `op`, and where its result and mask are to go."""
+    """A call of the public function `op`, and where its result and mask are to go.
+
+    An option of None counts as left out. A flow's `out` has its components as channels.
+    """
 
     op: str
     inputs: tuple[Tensor, ...]
@@ -35,11 +41,12 @@ class KernelCall(NamedTuple):
     mask: Tensor | None = None
 
 
+@op_by_op()
 def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     """Run calls on one device. Those with equal options and dtypes share a launch.
 
     Sizes and matrices may differ within a launch, and each call gets the bits it would get
-    alone. Nothing runs unless every call is sound.
+    alone. Nothing is written for a call that is not sound.
     """
     if not calls:
         return
@@ -48,12 +55,18 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     splats: dict[Sampling, list[tuple[SplatPlan, KernelCall]]] = defaultdict(list)
     for call in calls:
-        plan = _PLANNERS[call.op](*call.inputs, **call.options)
+        options = _given(call.options)
+        if not _is_one_kernel(call.op, len(call.inputs), options):
+            _run_alone(call, options, backend)
+            continue
+        plan = _PLANNERS[call.op](*call.inputs, **options)
         _check_buffers(call, plan)
         if isinstance(plan, GatherPlan):
             gathers[plan.sampling].append(Gather(plan.image, plan.field, call.out, call.mask))
         elif isinstance(plan, ResizePlan):
             resizes[plan.resampling].append((plan.image, call.out))
+            if call.mask is not None:
+                call.mask.fill_(True)
         else:
             splats[plan.sampling].append((plan, call))
     for sampling, tasks in gathers.items():
@@ -62,11 +75,9 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
         _backends.resize(backend, resampling, pairs)
     for sampling, planned in splats.items():
         _run_splats(backend, sampling, planned)
-    for call in calls:
-        if call.op == "resize" and call.mask is not None:
-            call.mask.fill_(True)
 
 
+@op_by_op()
 def gradients(
     op: str, inputs: Sequence[Tensor], options: Mapping[str, Any], grad: Tensor, backend: Backend
 ) -> tuple[Tensor, ...]:
@@ -77,12 +88,39 @@ def gradients(
     leaves = [t.detach().to(gradient_dtype(t.dtype)).requires_grad_() for t in inputs]
     dtype = sum_dtype(leaves[0].dtype, grad.dtype)
     with torch.enable_grad():
-        result = getattr(_api, op)(*leaves, **{**options, "out_dtype": dtype}, backend=backend)
+        result = getattr(_api, op)(
+            *leaves, **_given(options) | {"out_dtype": dtype, "backend": backend}
+        )
     if grad.shape != result.shape:
         raise ArgumentError(
             f"grad is {shape_text(grad.shape)} but the result is {shape_text(result.shape)}"
         )
-    return torch.autograd.grad(result, leaves, grad.to(dtype))
+    # Autograd has one thread for each GPU, where a short call would wait for a long one.
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.grad(result, leaves, grad.to(dtype), materialize_grads=True)
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _is_one_kernel(op: str, inputs: int, options: Mapping[str, Any]) -> bool:
+    if options.get("padding") == rules.VOXEL_EDGES:
+        return False
+    if op not in _PLANNERS or not _OWN_STEPS.isdisjoint(options):
+        return False
+    return options.get("reduce") == "linear" if inputs > 2 else True
+
+
+def _run_alone(call: KernelCall, options: Mapping[str, Any], backend: Backend) -> None:
+    if call.op not in _PLANNERS:
+        result = getattr(_flows, call.op)(*call.inputs, **options, backend=backend).movedim(-1, 1)
+    elif call.mask is None:
+        result = getattr(_api, call.op)(*call.inputs, **options, backend=backend)
+    else:
+        result, mask = getattr(_api, call.op)(*call.inputs, **options, mask=True, backend=backend)
+        call.mask.copy_(mask)
+    call.out.copy_(result)
 
 
 def _run_splats(

@@ -2,7 +2,7 @@
 
 They differ from torch where it fails its users. Input dtypes may be mixed, and the result has the
 widest, under autocast too. A non-finite coordinate gives 0. A NaN pixel spoils only the results
-that give it weight.
+that give it weight. They give way to torch's own ops in a model that is being exported.
 """
 
 import math
@@ -11,13 +11,14 @@ from typing import Any
 
 from torch import Tensor
 
-from gridwarp_kernels import _checks, _dtypes, _plans
+from gridwarp_kernels import _checks, _dtypes, _plans, _torch_ops
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import resize as _resize
 from gridwarp_kernels._ops.registration import traceable
+from gridwarp_kernels._patching import Patch
 from gridwarp_kernels._resampling import Resampling
 
-__all__ = ["grid_sample", "interpolate"]
+__all__ = ["Patch", "grid_sample", "interpolate", "patch_torch"]
 
 # Each of torch's modes: the filter it means, and the ranks of input that it is for.
 _MODES: dict[str, tuple[Any, tuple[int, ...]]] = {
@@ -41,6 +42,9 @@ def grid_sample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """`torch.nn.functional.grid_sample`, which here also has "bicubic" for volumes."""
+    if _torch_ops.are_needed(input, grid):
+        options = mode, padding_mode, align_corners
+        return _torch_ops.call(_torch_ops.torch_grid_sample, input, grid, *options)
     plan = _plans.grid_sample(
         input,
         grid,
@@ -49,6 +53,8 @@ def grid_sample(
         align_corners=bool(align_corners),
         out_dtype=_dtypes.wider(input.dtype, grid.dtype),
     )
+    if mode == "nearest":
+        plan = plan._replace(sampling=plan.sampling._replace(rounds_as_torch=True))
     return _gather.sample(plan, interleaved=False, masked=False, backend="auto")[0]
 
 
@@ -63,6 +69,9 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.interpolate`, for N×C×W, N×C×H×W and N×C×D×H×W."""
+    if _torch_ops.are_needed(input):
+        options = mode, align_corners, recompute_scale_factor, antialias
+        return _torch_ops.call(_torch_ops.torch_interpolate, input, size, scale_factor, *options)
     kind, ranks = _MODES.get(mode, (None, ()))
     if input.ndim not in ranks:
         fitting = ", ".join(name for name, (_, ranks) in _MODES.items() if input.ndim in ranks)
@@ -88,3 +97,20 @@ def interpolate(
     resampling = Resampling(kind, bool(antialias), bool(align_corners), scales)
     result = _resize.run(_plans.ResizePlan(input, sides, resampling, input.dtype), "auto")
     return result[:, :, 0] if axes == 1 else result
+
+
+# TorchScript compiles these in their place.
+vars(grid_sample)["__prepare_scriptable__"] = lambda: _torch_ops.scripted_grid_sample
+vars(interpolate)["__prepare_scriptable__"] = lambda: _torch_ops.scripted_interpolate
+
+
+def patch_torch() -> Patch:
+    """Put both drop-ins in torch's place, for every thread, so that no model needs an edit.
+
+    Example:
+        >>> import torch
+        >>> with patch_torch():
+        ...     torch.nn.functional.grid_sample.__module__
+        'gridwarp_kernels.functional'
+    """
+    return Patch(grid_sample, interpolate)

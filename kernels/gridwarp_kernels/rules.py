@@ -1,4 +1,4 @@
-"""The rules for a result's size, dtype and batch, which the kernels and the service both follow.
+"""The rules for a result's size, dtype, batch and taps, which the kernels and the service share.
 
 The service plans requests in processes that never load torch. So this module imports nothing but
 the standard library, and dtypes go by the names that torch and NumPy share.
@@ -7,8 +7,17 @@ the standard library, and dtypes go by the names that torch and NumPy share.
 import math
 from collections.abc import Sequence
 
+VOXEL_EDGES = "voxel edges"
+"""The service's padding for scans, as in ITK: the border for half a pixel, and then `fill`."""
 UNKNOWN_FLOW = 1e9
 """A flow component beyond this is unknown, as in .flo files."""
+
+TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4, "lanczos": 6}
+"""How many pixels each filter reads along an axis."""
+MAX_RADIUS = 16
+"""Antialiasing stretches a filter's radius to at most this, which caps the cost of a pixel."""
+MAX_TAPS = math.ceil(2 * math.sqrt(2) * MAX_RADIUS)
+"""So no footprint, however it is tilted, covers more pixels than this along an axis."""
 
 _BEYOND_FP32 = ("int32", "uint32", "int64", "uint64", "float64")
 _INTEGER_RANGES = {
@@ -27,6 +36,20 @@ def scaled_side(side: int, scale: float) -> int:
     return max(1, math.floor(side * scale + 0.5))
 
 
+def resize_order(old: Sequence[int], new: Sequence[int]) -> list[int]:
+    """The axes in the order in which a resize takes them. -1 is x.
+
+    x comes before y, unless the image loses over twice as many rows as columns, and z comes first
+    if it shrinks. That is Pillow 13's order, which shows in uint8 results. It also keeps the image
+    between the passes from outgrowing both the source and the result.
+    """
+    rows, columns = (old[axis] - new[axis] for axis in (-2, -1))
+    plane = [-2, -1] if rows > max(0, 2 * columns) else [-1, -2]
+    if len(old) == 2:
+        return plane
+    return [-3, *plane] if new[0] < old[0] else [*plane, -3]
+
+
 def size_or_own(given: Sequence[int | None], own: Sequence[int]) -> tuple[int, ...]:
     """A transform's size: each side that was given, and otherwise the image's."""
     return tuple(old if new is None else new for new, old in zip(given, own, strict=True))
@@ -41,6 +64,14 @@ def common_batch(first: int, second: int) -> int | None:
 
 def is_float(dtype: str) -> bool:
     return "float" in dtype
+
+
+def holds(dtype: str, value: float) -> bool:
+    """Whether the value can be written in this dtype. A float may round it."""
+    if is_float(dtype):
+        return True
+    low, high = _INTEGER_RANGES[dtype]
+    return low <= value <= high and value == int(value)
 
 
 def sum_dtype(*dtypes: str) -> str:
@@ -67,4 +98,6 @@ def wider(first: str, second: str) -> str:
 
 def splat_dtype(image: str, weight: str | None, reduce: str) -> str:
     """A splat's result is as wide as its image and its weight, and a sum is at least fp32."""
+    if reduce == "max":  # It only picks pixels.
+        return image
     return sum_dtype(image) if reduce == "sum" else wider(image, weight or image)

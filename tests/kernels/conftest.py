@@ -57,9 +57,8 @@ if CUDA:
         for name in ("triton", "reference")
     ]
 else:
-    TARGETS.append(
-        pytest.param(Target("triton", "cpu"), id="triton", marks=pytest.mark.interpreted)
-    )
+    marks = [pytest.mark.interpreted, pytest.mark.lengthy]
+    TARGETS.append(pytest.param(Target("triton", "cpu"), id="triton", marks=marks))
 
 
 @pytest.fixture(params=TARGETS)

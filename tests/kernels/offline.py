@@ -1,8 +1,8 @@
 """Compiles the Triton kernels for GPUs that are not there.
 
-`python -m tests.kernels.offline 80 90` makes real library calls on CPU tensors, compiles what each
-would launch, and prints the registers and spills as JSON. It needs a process of its own, since
-Triton cannot both interpret and compile.
+`python -m tests.kernels.offline 80 89 90` makes real library calls on CPU tensors, compiles what
+each would launch, and prints the registers, spills and fp64 instructions as JSON. It needs a
+process of its own, since Triton cannot both interpret and compile.
 """
 
 import json
@@ -66,6 +66,7 @@ COMMON = {
     "deterministic splat": call(gk.splat, image(U8), field(), deterministic=True),
     "coarse flow": call(gk.warp, image(U8), field()[:, ::2], flow_resize="scale"),
     "antialiased transform": call(gk.transform, image(U8), [1, 0, 0, 0, 1, 0], antialias=True),
+    "antialiased backward": backward(gk.warp, image(F32), field(), antialias=True),
     "resize uint8": call(gk.resize, image(U8), (4, 4)),
     "resize fp16": call(gk.resize, image(F16, 4), (4, 4)),
 }
@@ -89,6 +90,9 @@ RARE = {
         gk.grid_sample, image(F64, 5), field(), mode="lanczos", antialias=True
     ),
     "antialiased bicubic": call(gk.warp, image(F16, 1), field(), mode="bicubic", antialias=True),
+    "antialiased exact backward": backward(
+        gk.grid_sample, image(F16, 5), field(), mode="bicubic", antialias=True, deterministic=True
+    ),
     "resize volume": call(gk.resize, image(F32, 5, 3), (4, 8, 8)),
     "resize labels": call(gk.resize, image(torch.int64, 1), (4, 4), mode="nearest"),
     "64-bit resize": with_64_bit_indices(call(gk.resize, image(F64, 2), (8, 4), out_dtype=BF16)),
@@ -134,7 +138,10 @@ def resources(kernel):
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
         usage = dict(re.findall(r"(\w+):(\d+)", subprocess.check_output(command, text=True)))
     spilled = int(usage["STACK"]) + int(usage["LOCAL"])
-    return {"kernel": kernel.name, "registers": int(usage["REG"]), "spilled": spilled}
+    fp64 = len(
+        re.findall(r"^\s*(?:@\S+\s+)?(?!ld|st|mov|selp)[\w.]+\.f64", kernel.asm["ptx"], re.M)
+    )
+    return {"kernel": kernel.name, "registers": int(usage["REG"]), "spilled": spilled, "fp64": fp64}
 
 
 if __name__ == "__main__":

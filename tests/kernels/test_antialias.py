@@ -82,6 +82,7 @@ def test_a_shrink_along_one_axis_blurs_that_axis_only(target, degrees):
 
 
 @pytest.mark.parametrize("mode", MODES[1:])
+@pytest.mark.lengthy
 def test_so_it_does_at_every_angle_with_every_filter(mode):
     assert contrasts(oracle, 30, mode=mode)[0] > 0.5
     for degrees in range(0, 180, 5):

@@ -137,7 +137,7 @@ def test_opcheck(default_target):
         (library.gather, (image, field, (5, 6), plain, torch.float32, True, True, backend)),
         (library.scatter, (image, field, (5, 6), plain, torch.float16, True, backend)),
         (library.slope, (image, field, image, plain, backend)),
-        (library.antialias_backward, (image, field, image, smooth)),
+        (library.gradients, (image, field, image, smooth, False, backend)),
         (library.resize, (image, (3, 3), resampling, torch.float64, False, backend)),
     ]:
         assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}

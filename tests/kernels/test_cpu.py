@@ -221,6 +221,7 @@ def test_offsets_beyond_32_bits():
 
 
 @posix_only
+@pytest.mark.lengthy
 def test_a_forked_child_gets_threads_of_its_own():
     run_python("""
         import os, signal, threading, numpy as np, torch, gridwarp_kernels as gk
@@ -253,6 +254,7 @@ def test_a_second_process_loads_compiled_code_from_disk(tmp_path):
     assert second.endswith("2.0\n")
 
 
+@pytest.mark.lengthy
 def test_kernels_run_where_no_cache_can_be_written():
     # File modes would not stop root, so refuse the probe that Numba tries each directory with.
     read_only = """

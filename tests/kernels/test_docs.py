@@ -18,6 +18,7 @@ def test_the_manuals_code():
     assert names["small"].shape == (1, 3, 16, 16)
 
 
+@pytest.mark.lengthy
 def test_registration_finds_the_flow(capsys):
     runpy.run_path(str(ROOT / "examples/register.py"), run_name="__main__")
     before, after = map(float, re.findall(r"([\d.]+) px", capsys.readouterr().out))

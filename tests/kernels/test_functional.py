@@ -41,7 +41,7 @@ def assert_same(name, inputs, *, error, **options):
         )
 
 
-@pytest.mark.parametrize("name", functional.__all__)
+@pytest.mark.parametrize("name", ["grid_sample", "interpolate"])
 def test_signatures_are_torchs(name):
     ours, theirs = (
         inspect.signature(getattr(m, name)).parameters.values() for m in (functional, F)

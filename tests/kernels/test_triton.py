@@ -27,7 +27,7 @@ on_the_gpu_too = pytest.mark.cuda if CUDA else lambda test: test
 
 
 @pytest.mark.lengthy
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [80, 89, 90])
 def test_every_kernel_compiles_and_the_common_ones_do_not_spill(capability):
     environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-m", "tests.kernels.offline", str(capability)]
@@ -38,6 +38,9 @@ def test_every_kernel_compiles_and_the_common_ones_do_not_spill(capability):
     kernels = {k for path in sources for k in re.findall(r"@kernel\ndef (\w+)", path.read_text())}
     assert {report["kernel"] for report in reports} == kernels
     assert [report for report in reports if report["common"] and report["spilled"]] == []
+    in_fp32 = ("warp uint8", "warp fp16", "grid_sample fp32", "backward fp32", "resize uint8")
+    assert [report for report in reports if report["case"] in in_fp32 and report["fp64"]] == []
+    assert [report["case"] for report in reports].count("backward fp32") == 2  # One each way.
 
 
 @on_the_gpu_too

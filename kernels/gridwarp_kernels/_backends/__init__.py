@@ -3,7 +3,7 @@
 import importlib.util
 from collections.abc import Sequence
 from functools import cache
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -31,7 +31,8 @@ class Kernels(Protocol):
     def scatter(self, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
         """With `sampling.deterministic`, the bits must not depend on timing or thread count."""
 
-    def field_gradient(self, sampling: Sampling, tasks: Sequence[FieldGradient]) -> None: ...
+    def field_gradient(self, sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
+        """This and `scatter` are `antialias`'s gradients if `sampling` says so."""
 
     def resize(self, tasks: Sequence[Resize]) -> None: ...
 
@@ -83,6 +84,17 @@ def field_gradient(backend: str, sampling: Sampling, task: FieldGradient) -> Non
         task.out.zero_()
     else:
         _load(backend).field_gradient(sampling, [task._replace(image=_bytes(task.image))])
+
+
+def gradients(backend: str, sampling: Sampling, task: FieldGradient, for_image: Tensor) -> None:
+    """`field_gradient`, and the `scatter` of the same `grad` into `for_image`."""
+    is_exact = sampling.deterministic or torch.are_deterministic_algorithms_enabled()
+    is_plain = not (is_exact or sampling.antialias or sampling.mode == "nearest")
+    if backend == "triton" and is_plain and task.grad.numel():
+        cast(Any, _load(backend)).both_gradients(sampling, task, for_image)
+    else:
+        scatter(backend, sampling, [Scatter(task.grad, task.field, for_image)])
+        field_gradient(backend, sampling, task)
 
 
 def resize(backend: str, resampling: Resampling, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:

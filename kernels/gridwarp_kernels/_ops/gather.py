@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels import _backends
-from gridwarp_kernels._backends.reference.antialias import sample_antialiased
 from gridwarp_kernels._backends.reference.coordinates import dense_sampling, densify
 from gridwarp_kernels._backends.reference.gradients import field_vjp
 from gridwarp_kernels._ops import library
@@ -51,15 +50,16 @@ class _GatherFunction(_Function):
         (image, field), (_, packed, _, interleaved, _, backend) = ctx.saved_tensors, ctx.options
         sampling = unpack(Sampling, packed)
         for_image = for_field = None
-        if sampling.antialias:
-            floats = [t if t.is_floating_point() else t.double() for t in (image, field)]
-            for_image, for_field = _antialias_backward(*floats, grad, packed)
-        else:
-            if ctx.needs_input_grad[0]:
-                size = image.shape[2:]
-                for_image = scatter(grad, field, size, packed, image.dtype, interleaved, backend)
-            if ctx.needs_input_grad[1]:
-                for_field = _field_gradient(sampling, image, field, grad, backend)
+        # Only the ops for each alone can be differentiated again.
+        is_last = not (torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
+        if is_last and all(ctx.needs_input_grad[:2]) and dense_sampling(sampling) is sampling:
+            both = library.gradients(image, field, grad, packed, interleaved, backend)
+            return *both, *[None] * len(ctx.options)
+        if ctx.needs_input_grad[0]:
+            size = image.shape[2:]
+            for_image = scatter(grad, field, size, packed, image.dtype, interleaved, backend)
+        if ctx.needs_input_grad[1]:
+            for_field = _field_gradient(sampling, image, field, grad, backend)
         return for_image, for_field, *[None] * len(ctx.options)
 
 
@@ -83,23 +83,9 @@ class _SlopeFunction(_Function):
         return _vjp_of(ctx, partial(field_vjp, unpack(Sampling, ctx.options[0])), grad)
 
 
-class _AntialiasBackwardFunction(_Function):
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Gradients:
-        def backward(image: Tensor, field: Tensor, grad: Tensor) -> Any:
-            def forward(image: Tensor, field: Tensor) -> Tensor:
-                sampling = unpack(Sampling, ctx.options[0])
-                return sample_antialiased(sampling, image.double(), field, grad.shape[2:])
-
-            return torch.func.vjp(forward, image, field)[1](grad.double())
-
-        return _vjp_of(ctx, backward, grads)
-
-
 _gather = differentiable(library.gather, _GatherFunction)
 scatter = differentiable(library.scatter, _ScatterFunction)
 _dense_field_gradient = differentiable(library.slope, _SlopeFunction)
-_antialias_backward = differentiable(library.antialias_backward, _AntialiasBackwardFunction)
 
 
 def _field_gradient(

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels import _backends
-from gridwarp_kernels._backends.reference.antialias import antialias_gradients
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._ops.registration import op
 from gridwarp_kernels._resampling import Resampling
@@ -60,8 +59,9 @@ def _field_like(image: Tensor, field: Tensor, *_: Any) -> Tensor:
     return field.new_empty(field.shape)
 
 
-def _both_like(image: Tensor, field: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return image.new_empty(image.shape), field.new_empty(field.shape)
+def _both_like(image: Tensor, field: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+    *_, interleaved, _ = arguments
+    return new_image(image, image.shape[2:], image.dtype, interleaved), _field_like(image, field)
 
 
 @op(fake=_image_and_mask)
@@ -106,17 +106,14 @@ def slope(image: Tensor, field: Tensor, grad: Tensor, sampling: str, backend: st
 
 
 @op(fake=_both_like)
-def antialias_backward(
-    image: Tensor, field: Tensor, grad: Tensor, sampling: str
+def gradients(
+    image: Tensor, field: Tensor, grad: Tensor, sampling: str, interleaved: bool, backend: str
 ) -> tuple[Tensor, Tensor]:
-    """Autograd over the reference. It is an op since its loops depend on the field's values."""
-    for_image, for_field = _both_like(image, field)
-    # Autograd is switched off inside an op, and leaving inference mode switches it back on.
-    with torch.inference_mode(False):
-        # In fp64, torch accumulates in a fixed order on every device.
-        image, field, grad = (t.detach().to(torch.float64, copy=True) for t in (image, field, grad))
-        gradients = antialias_gradients(unpack(Sampling, sampling), image, field, grad)
-    return for_image.copy_(gradients[0]), for_field.copy_(gradients[1])
+    """`scatter` and `slope` at once, which a GPU does in one launch."""
+    sums = new_image(image, image.shape[2:], sum_dtype(grad.dtype, image.dtype), interleaved)
+    task = FieldGradient(image, field, grad, _field_like(image, field))
+    _backends.gradients(backend, unpack(Sampling, sampling), task, sums)
+    return sums.to(image.dtype), task.out
 
 
 @op(fake=_image_like)

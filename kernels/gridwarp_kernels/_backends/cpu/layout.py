@@ -1,6 +1,8 @@
 """A tensor's dtype, shape and strides: the key under which launchers cache their plans."""
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -18,6 +20,18 @@ class TensorLayout(NamedTuple):
     @classmethod
     def of(cls, tensor: Tensor) -> "TensorLayout":
         return cls(tensor.dtype, tensor.shape, tensor.stride())
+
+    def in_one_row(self, first: int, count: int) -> "TensorLayout | None":
+        """The same elements with `count` axes, from `first` on, merged into the last of them."""
+        sides, end = self.shape[first : first + count], first + count
+        axes = [each for each in zip(sides, self.strides[first:end], strict=True) if each[0] > 1]
+        if any(outer != side * inner for (_, outer), (side, inner) in pairwise(axes)):
+            return None
+        step = axes[-1][1] if axes else self.strides[end - 1]
+        shape = *self.shape[:first], *[1] * (count - 1), math.prod(sides), *self.shape[end:]
+        return self._replace(
+            shape=shape, strides=(*self.strides[: end - 1], step, *self.strides[end:])
+        )
 
     @property
     def steps(self) -> list[int]:

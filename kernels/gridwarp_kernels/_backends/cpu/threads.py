@@ -3,19 +3,23 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 
 import numpy as np
 import torch
 
+from gridwarp_kernels._progress import between_steps
 from .simd.memory import CACHE_LINE
 
 Piece = Callable[[], None]
 
 # Costs count taps × channels. Waking a thread takes about as long as this much work.
 GRAIN = 2**19
+# One call of machine code does about this much at most, since nothing can interrupt it.
+_STEP = 2**26
 # Several pieces for each thread let the others make up for a slow one.
 _PIECES_PER_THREAD = 4
 # A thread keeps this much scratch memory between calls, to spare the page faults of fresh memory.
@@ -34,11 +38,19 @@ def split(count: int, parts: int) -> list[range]:
     return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
 
 
+def steps(units: range, cost_each: int) -> Iterator[range]:
+    """A piece's work in order, in parts between which its caller can stop it."""
+    length = max(1, _STEP // cost_each)
+    for start in range(0, len(units), length):
+        between_steps()
+        yield units[start : start + length]
+
+
 def run(pieces: Sequence[Piece], cost: int) -> None:
     """Run every piece. None is still running when this returns, or raises."""
     queue = deque(pieces)
     threads = min(torch.get_num_threads(), len(pieces), cost // GRAIN)
-    others = [_pool().submit(_drain, queue) for _ in range(threads - 1)]
+    others = [_pool().submit(copy_context().run, _drain, queue) for _ in range(threads - 1)]
     try:
         _drain(queue)
     finally:

@@ -14,13 +14,14 @@ from torch import Tensor
 
 from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._options import Mode
-from gridwarp_kernels._sampling import CUBIC_A, MAX_RADIUS, MIN_SHRINK, TAPS, Gather, Sampling
+from gridwarp_kernels._sampling import CUBIC_A, MIN_SHRINK, Gather, Sampling
+from gridwarp_kernels.rules import MAX_RADIUS, TAPS
 from .coordinates import Positions, locate
 from .gather import fill_of, gather, read, sample, weigh
 from .taps import tap, window
 
-# How many taps are in memory at once.
-_CHUNK = 2**20
+# How many taps are in memory at once, with up to 750 bytes of autograd's for each.
+_FEWEST_TAPS, _MOST_TAPS = 2**17, 2**20
 
 
 class _Shrinking(NamedTuple):
@@ -33,8 +34,10 @@ class _Shrinking(NamedTuple):
     columns: tuple[Tensor, Tensor, Tensor, Tensor]
     """One row for each of those pixels: its image's index, whole, fraction and S⁻¹."""
 
-    def chunks(self, *more: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        rows = max(1, _CHUNK // (2 * self.reach) ** 2)
+    def chunks(self, image: Tensor, *more: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        # Each chunk costs a gradient of the whole image, and on a GPU many launches.
+        taps = max(image.numel() // 8, _FEWEST_TAPS) if image.is_cpu else _MOST_TAPS
+        rows = max(1, min(taps, _MOST_TAPS) // (2 * self.reach) ** 2)
         return zip(*(column.split(rows) for column in (*self.columns, *more)), strict=True)
 
 
@@ -58,17 +61,21 @@ def sample_antialiased(
     return plain.index_put((shrinking.where,), filtered).movedim(-1, 1)
 
 
+# Autograd is switched off inside an op, and leaving inference mode switches it back on.
+@torch.inference_mode(False)
 def antialias_gradients(
     sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The gradients of `sample_antialiased`, with one chunk's graph in memory at a time."""
-    image, field = image.detach().requires_grad_(), field.detach().requires_grad_()
+    # In fp64, torch accumulates in a fixed order on every device.
+    image, field, grad = (t.detach().to(torch.float64, copy=True) for t in (image, field, grad))
+    image, field = image.requires_grad_(), field.requires_grad_()
     positions = locate(sampling, field, image.shape[2:], grad.shape[2:])
     shrinking = _find_shrinking(sampling, positions)
     batch, whole, *geometry = shrinking.columns
     fraction, inverse = (column.detach().requires_grad_() for column in geometry)
     cut_off = shrinking._replace(columns=(batch, whole, fraction, inverse))
-    for *chunk, share in cut_off.chunks(grad.movedim(1, -1)[shrinking.where]):
+    for *chunk, share in cut_off.chunks(image, grad.movedim(1, -1)[shrinking.where]):
         torch.autograd.backward(_filter(sampling, image, shrinking.reach, *chunk), share)
     for_image, for_field = torch.autograd.grad(
         [sample(sampling, image, positions), *geometry],
@@ -91,7 +98,8 @@ def _find_shrinking(sampling: Sampling, positions: Positions) -> _Shrinking:
 
 
 def _filter_footprints(sampling: Sampling, image: Tensor, shrinking: _Shrinking) -> Tensor:
-    return torch.cat([_filter(sampling, image, shrinking.reach, *c) for c in shrinking.chunks()])
+    chunks = shrinking.chunks(image)
+    return torch.cat([_filter(sampling, image, shrinking.reach, *chunk) for chunk in chunks])
 
 
 def _footprints(positions: Positions, most: float) -> tuple[Tensor, Tensor]:

@@ -75,7 +75,8 @@ def locate(
     known = usable.all(dim=-1)
     vectors = vectors.where(known[..., None], 0)
     if sampling.is_relative:
-        vectors = vectors * vectors.new_tensor(sampling.scale)
+        # Filled on the device, since a copy to it would wait for the host.
+        vectors = vectors * torch.stack([vectors.new_full((), each) for each in sampling.scale])
     elif sampling.source == "grid":
         sides = vectors.new_tensor(image_size[::-1])
         if sampling.align_corners:

@@ -41,7 +41,7 @@ def all_taps(
     """Every tap of the filter, as one `Tap` for each axis, x first."""
     wholes, fractions = positions.whole.unbind(-1), positions.fraction.unbind(-1)
     axes = zip(sampling.padding, wholes, fractions, size[::-1], strict=True)
-    return itertools.product(*(axis_taps(sampling.mode, *axis) for axis in axes))
+    return itertools.product(*(axis_taps(sampling.mode, *axis, sampling.ties_up) for axis in axes))
 
 
 def weight_of(tap: Sequence[Tap]) -> Tensor:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._options import Mode, Padding
-from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW, TAPS
+from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW
+from gridwarp_kernels.rules import TAPS
 
 
 class Tap(NamedTuple):
@@ -18,7 +19,7 @@ class Tap(NamedTuple):
 
 
 def axis_taps(
-    mode: Mode, padding: Padding, whole: Tensor, fraction: Tensor, size: int
+    mode: Mode, padding: Padding, whole: Tensor, fraction: Tensor, size: int, ties_up: bool
 ) -> list[Tap]:
     if mode == "bilinear" and padding in ("border", "reflection", "symmetric"):
         # On an edge pixel these paddings have a kink, where torch takes the derivative as 0.
@@ -28,7 +29,7 @@ def axis_taps(
     if mode == "nearest":
         # torch mirrors a position before it rounds, which under `symmetric` changes its parity.
         odd = (fold(whole, padding, size) if padding == "symmetric" else whole) % 2 == 1
-        first = whole + ((fraction > 0.5) | ((fraction == 0.5) & odd))
+        first = whole + ((fraction > 0.5) | ((fraction == 0.5) & (odd | ties_up)))
     else:
         first = whole + 1 - TAPS[mode] // 2
     return [tap(first + k, w, padding, size) for k, w in enumerate(_weights(mode, fraction))]

@@ -5,9 +5,12 @@ Sizes, strides, padding and fill are read at run time, so a new image size never
 """
 
 from .antialias import antialias
-from .field_gradient import field_gradient
+from .cache import check_cached_files
+from .field_gradient import both_gradients, field_gradient
 from .gather import gather
 from .resize import resize
 from .scatter import scatter
 
-__all__ = ["antialias", "field_gradient", "gather", "resize", "scatter"]
+__all__ = ["antialias", "both_gradients", "field_gradient", "gather", "resize", "scatter"]
+
+check_cached_files()

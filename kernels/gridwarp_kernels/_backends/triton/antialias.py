@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gridwarp_kernels import _sampling
+from gridwarp_kernels import _sampling, rules
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import Gather, Sampling
 from . import arguments, filters, tiles
@@ -19,14 +19,14 @@ from .gather import gather
 from .launch import group_by_variant, kernel, launch
 from .numerics import add_tap, clamp
 from .padding import CONSTANT, fold, is_inside, padding_of
-from .shapes import SHAPES
+from .shapes import SHAPES, register_limit
 from .tiles import Operands, Tile, View
 
 MIN_EIGENVALUE = tl.constexpr(_sampling.MIN_SHRINK**2)
-MAX_RADIUS = tl.constexpr(_sampling.MAX_RADIUS)
+MAX_RADIUS = tl.constexpr(rules.MAX_RADIUS)
 
 
-class _Symmetric(NamedTuple):
+class Symmetric(NamedTuple):
     """The matrix [[xx, xy], [xy, yy]]."""
 
     xx: tl.tensor
@@ -62,18 +62,10 @@ def _antialias_kernel(
     image = tiles.open_view(tile, 1, image_ptr, INDEX)
     field = tiles.open_view(tile, 2, field_ptr, INDEX)
 
-    position = locate(field, tile, image.sizes, scale_ptr, SOURCE)
-    along_x = _shorter_step(position, field, tile, image.sizes, scale_ptr, 1, 0, SOURCE)
-    along_y = _shorter_step(position, field, tile, image.sizes, scale_ptr, 0, 1, SOURCE)
-    shrinks, inverse = _footprint(along_x, along_y, MAX_RADIUS / (TAPS // 2))
-    shrinks &= position.known
-    tile = Tile(tile.row_ptr, tile.batch, tile.pixel, tile.sizes, shrinks, tile.channels)
-
-    # The loops run to the tile's largest footprint; smaller ones give their far taps no weight.
-    scale = (TAPS // 2) / (inverse.xx * inverse.yy - inverse.xy * inverse.xy)
-    reach_x = _largest((inverse.yy + tl.abs(inverse.xy)) * scale, shrinks)
-    reach_y = _largest((inverse.xx + tl.abs(inverse.xy)) * scale, shrinks)
-    inverse = _Symmetric(inverse.xx.to(SUMS), inverse.xy.to(SUMS), inverse.yy.to(SUMS))
+    tile, position, inverse, reach, _ = find_footprints(
+        tile, field, image.sizes, scale_ptr, SOURCE, TAPS, SUMS
+    )
+    reach_x, reach_y = reach
     for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
         planes = tiles.channel_planes(image, channel, GROUP)
         # The last two totals are the weight that falls on `fill`, and all the weight.
@@ -93,11 +85,43 @@ def _antialias_kernel(
 
 
 @triton.jit
+def find_footprints(
+    tile: Tile,
+    field: View,
+    image_sizes: tl.tuple,
+    scale_ptr: tl.tensor,
+    SOURCE: tl.constexpr,
+    TAPS: tl.constexpr,
+    SUMS: tl.constexpr,
+) -> tl.tuple:
+    """The tile's pixels that shrink, their positions, S⁻¹, how far to loop, and J's columns.
+
+    The loops run to the tile's largest footprint; smaller ones give their far taps no weight.
+    What the loops read has left fp64, which cheaper cards run at a 64th of their speed.
+    """
+    position = locate(field, tile, image_sizes, scale_ptr, SOURCE)
+    along_x = _shorter_step(position, field, tile, image_sizes, scale_ptr, 1, 0, SOURCE)
+    along_y = _shorter_step(position, field, tile, image_sizes, scale_ptr, 0, 1, SOURCE)
+    shrinks, inverse = _footprint(along_x, along_y, MAX_RADIUS / (TAPS // 2))
+    shrinks &= position.known
+    scale = (TAPS // 2) / (inverse.xx * inverse.yy - inverse.xy * inverse.xy)
+    reach_x = _largest((inverse.yy + tl.abs(inverse.xy)) * scale, shrinks)
+    reach_y = _largest((inverse.xx + tl.abs(inverse.xy)) * scale, shrinks)
+    return (
+        Tile(tile.row_ptr, tile.batch, tile.pixel, tile.sizes, shrinks, tile.channels),
+        Position(position.whole, [each.to(SUMS) for each in position.fraction], shrinks),
+        Symmetric(inverse.xx.to(SUMS), inverse.xy.to(SUMS), inverse.yy.to(SUMS)),
+        (reach_x, reach_y),
+        (along_x, along_y),
+    )
+
+
+@triton.jit
 def _row(
     image: View,
     planes: tl.tuple,
     position: Position,
-    inverse: _Symmetric,
+    inverse: Symmetric,
     paddings: tl.tensor,
     dy: tl.tensor,
     reach: tl.tensor,
@@ -107,13 +131,13 @@ def _row(
     padding_x, padding_y = padding_of(paddings, 0), padding_of(paddings, 1)
     y = fold((position.whole[1] + dy,), height, padding_y)[0]
     y_inside = is_inside(y, height)
-    below = dy - position.fraction[1].to(inverse.xx.dtype)
+    below = dy - position.fraction[1]
     filled = tl.zeros(below.shape, below.dtype)
     total, sums = filled, (filled,) * len(planes)
     for dx in range(1 - reach, reach + 1):
         x = fold((position.whole[0] + dx,), width, padding_x)[0]
         x_inside = is_inside(x, width)
-        right = dx - position.fraction[0].to(below.dtype)
+        right = dx - position.fraction[0]
         weight = filters.weight_at(tl.abs(inverse.xx * right + inverse.xy * below), TAPS)
         weight *= filters.weight_at(tl.abs(inverse.xy * right + inverse.yy * below), TAPS)
         total += weight
@@ -130,20 +154,26 @@ def _largest(extent: tl.tensor, active: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _footprint(along_x: tl.tuple, along_y: tl.tuple, MOST: tl.constexpr) -> tl.tuple:
-    """Whether the warp shrinks, and S⁻¹, from the Jacobian's columns."""
+def decompose(along_x: tl.tuple, along_y: tl.tuple) -> tl.tuple:
+    """J·Jᵀ is mean·I + [[skew, shear], [shear, -skew]], with eigenvalues mean ± spread."""
     xx = along_x[0] * along_x[0] + along_y[0] * along_y[0]
     xy = along_x[0] * along_x[1] + along_y[0] * along_y[1]
     yy = along_x[1] * along_x[1] + along_y[1] * along_y[1]
     mean, skew = (xx + yy) * 0.5, (xx - yy) * 0.5
-    spread = tl.sqrt(skew * skew + xy * xy + (mean + 1) * (mean + 1) * 1e-12)
-    major, minor = _inverse_stretch(mean + spread, MOST), _inverse_stretch(mean - spread, MOST)
-    even, uneven = (major + minor) * 0.5, (major - minor) / (2 * spread)
-    return major < 1, _Symmetric(even + uneven * skew, uneven * xy, even - uneven * skew)
+    return mean, skew, xy, tl.sqrt(skew * skew + xy * xy + (mean + 1) * (mean + 1) * 1e-12)
 
 
 @triton.jit
-def _inverse_stretch(eigenvalue: tl.tensor, MOST: tl.constexpr) -> tl.tensor:
+def _footprint(along_x: tl.tuple, along_y: tl.tuple, MOST: tl.constexpr) -> tl.tuple:
+    """Whether the warp shrinks, and S⁻¹, from the Jacobian's columns."""
+    mean, skew, xy, spread = decompose(along_x, along_y)
+    major, minor = inverse_stretch(mean + spread, MOST), inverse_stretch(mean - spread, MOST)
+    even, uneven = (major + minor) * 0.5, (major - minor) / (2 * spread)
+    return major < 1, Symmetric(even + uneven * skew, uneven * xy, even - uneven * skew)
+
+
+@triton.jit
+def inverse_stretch(eigenvalue: tl.tensor, MOST: tl.constexpr) -> tl.tensor:
     shrinks = eigenvalue > MIN_EIGENVALUE
     return tl.where(shrinks, 1 / tl.sqrt(clamp(eigenvalue, 1, MOST * MOST)), 1.0)
 
@@ -159,9 +189,9 @@ def _shorter_step(
     DY: tl.constexpr,
     SOURCE: tl.constexpr,
 ) -> tl.tuple:
-    """The shorter of the steps to a pixel's two known neighbours, or 0 if it has none."""
+    """The shorter of the steps to a pixel's two known neighbours, or 0; and if it leads ahead."""
     best_x = tl.zeros(position.known.shape, tl.float64)
-    best_y, least = best_x, best_x + float("inf")
+    best_y, least, is_ahead = best_x, best_x + float("inf"), position.known
     for sign in tl.static_range(1, -2, -2):
         x, y = tile.pixel[0] + sign * DX, tile.pixel[1] + sign * DY
         exists = position.known & is_inside(x, tile.sizes[0]) & is_inside(y, tile.sizes[1])
@@ -172,7 +202,9 @@ def _shorter_step(
         shorter = other.known & (length < least)
         best_x, best_y = tl.where(shorter, step_x, best_x), tl.where(shorter, step_y, best_y)
         least = tl.where(shorter, length, least)
-    return best_x, best_y
+        if sign < 0:
+            is_ahead &= ~shorter
+    return best_x, best_y, is_ahead
 
 
 @triton.jit
@@ -192,7 +224,9 @@ def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
             _antialias_kernel,
             group,
             SHAPES["antialias"],
+            rules.MAX_TAPS**2,
             # Differences of positions would show fp32's rounding.
             **arguments.for_positions(sampling, field, torch.float64),
             **arguments.for_fill(sampling, image.device, sum_dtype(image.dtype, out.dtype)),
+            maxnreg=register_limit(sampling),
         )

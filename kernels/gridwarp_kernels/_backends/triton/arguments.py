@@ -7,8 +7,9 @@ import torch
 import triton
 from torch import Tensor
 
-from gridwarp_kernels._sampling import TAPS, Sampling, unpack_fill
+from gridwarp_kernels._sampling import Sampling, unpack_fill
 from gridwarp_kernels._tables import table_cache
+from gridwarp_kernels.rules import TAPS
 from . import padding
 
 # A captured CUDA graph reads its uploads' host side again on every replay.
@@ -28,7 +29,7 @@ def for_positions(sampling: Sampling, field: Tensor, sums: torch.dtype) -> dict[
     dtype = sampling.coordinate_dtype(field.dtype, sums)
     return {
         "scale_ptr": uploaded(field.device, host_tensor, scale, dtype),
-        "paddings": padding.pack(sampling.padding),
+        "paddings": padding.pack(sampling.padding, sampling.ties_up),
         "SOURCE": sampling.source,
         "TAPS": TAPS[sampling.mode],
     }

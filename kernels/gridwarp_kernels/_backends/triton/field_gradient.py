@@ -2,16 +2,22 @@
 
 from collections.abc import Sequence
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import FieldGradient, Sampling
+from gridwarp_kernels.rules import MAX_TAPS
+from .. import neighbours
 from . import arguments, filters, tiles
+from .antialias_gradients import footprint_slopes
 from .coordinates import Position, pixels_per_unit, read_vector, to_position
-from .launch import group_by_variant, kernel, launch
+from .launch import kernel, launch
 from .padding import BORDER, WRAP, padding_of
-from .shapes import shape_for
+from .scatter import scatter_tile
+from .shapes import SHAPES, shape_for
 from .taps import Taps, find_taps, keep_inside, share_beyond, slab_offsets, slab_weights, slabs
 from .tiles import Operands
 
@@ -24,12 +30,14 @@ def _field_gradient_kernel(
     image_ptr: tl.tensor,
     field_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    for_image_ptr: tl.tensor,
     scale_ptr: tl.tensor,
     paddings: tl.tensor,
     fill_ptr: tl.tensor,
     fill_stride: tl.tensor,
     SOURCE: tl.constexpr,
     TAPS: tl.constexpr,
+    SCATTERS: tl.constexpr,
     GROUP: tl.constexpr,
     MULTIGROUP: tl.constexpr,
     AXES: tl.constexpr,
@@ -37,7 +45,7 @@ def _field_gradient_kernel(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """`fill_ptr` has the sums' dtype."""
+    """`fill_ptr` has the sums' dtype. With SCATTERS, the image's gradient is added up too."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
     top = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     grad = tiles.open_view(top, 0, grad_ptr, INDEX)
@@ -72,6 +80,28 @@ def _field_gradient_kernel(
             total *= pixels_per_unit(image.sizes, scale_ptr, axis, SOURCE).to(SUMS)
             gradient += (tl.where(position.known, total, 0.0),)
         tiles.store_channels(out, tile, 0, gradient)
+
+    # A pass of its own, which needs no more registers and finds the tile's inputs in the cache.
+    if SCATTERS:
+        sums = tiles.open_view(top, 4, for_image_ptr, INDEX)
+        KEPT: tl.constexpr = for_image_ptr.dtype.element_ty
+        scatter_tile(
+            top,
+            grad,
+            field,
+            sums,
+            sums,
+            scale_ptr,
+            paddings,
+            0,
+            SOURCE,
+            TAPS,
+            KEPT,
+            "add",
+            GROUP,
+            MULTIGROUP,
+            ROUNDS,
+        )
 
 
 @triton.jit
@@ -122,16 +152,42 @@ def _dot(planes: tl.tuple, at: tl.tensor, grads: tl.tuple) -> tl.tensor:
 
 
 def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
-    for group in group_by_variant(
-        Operands((grad, image, field.movedim(-1, 1), out.movedim(-1, 1)), image.shape[1])
-        for image, field, grad, out in tasks
-    ):
-        grad, image, field, _ = group[0].tensors
-        sums = sum_dtype(image.dtype, grad.dtype, field.dtype)
+    for task in tasks:
+        if not sampling.antialias:
+            _run_plain(sampling, task, None)
+            continue
+        shared = task._replace(out=neighbours.new_shares(task))
+        _run_plain(sampling, shared, None)
         launch(
-            _field_gradient_kernel,
-            group,
-            shape_for("field_gradient", sampling, group[0].channels),
-            **arguments.for_positions(sampling, field, sums),
-            **arguments.for_fill(sampling, image.device, sums),
+            footprint_slopes,
+            [_operands(shared)],
+            SHAPES["antialias"],
+            MAX_TAPS**2,
+            **arguments.for_positions(sampling, task.field, torch.float64),
+            **arguments.for_fill(sampling, task.image.device, shared.out.dtype),
         )
+        neighbours.add_up(shared.out, task.out)
+
+
+def both_gradients(sampling: Sampling, task: FieldGradient, for_image: Tensor) -> None:
+    """The field's and the image's, in one launch. The image's is not deterministic."""
+    _run_plain(sampling, task, for_image.zero_())
+
+
+def _run_plain(sampling: Sampling, task: FieldGradient, for_image: Tensor | None) -> None:
+    sums = sum_dtype(task.image.dtype, task.grad.dtype, task.field.dtype)
+    kind = "field_gradient" if for_image is None else "scatter"  # Atomics set the pace.
+    launch(
+        _field_gradient_kernel,
+        [_operands(task, for_image)],
+        shape_for(kind, sampling, task.image.shape[1]),
+        sampling.taps,
+        **arguments.for_positions(sampling, task.field, sums),
+        **arguments.for_fill(sampling, task.image.device, sums),
+        SCATTERS=for_image is not None,
+    )
+
+
+def _operands(task: FieldGradient, *more: Tensor | None) -> Operands:
+    image, field, grad, out = task
+    return Operands((grad, image, field.movedim(-1, 1), out.movedim(-1, 1), *more), image.shape[1])

@@ -68,6 +68,20 @@ def weight_at(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def slope_at(distance: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+    """The derivative of `weight_at`, at a distance of either sign. At a kink it is 0."""
+    d = tl.abs(distance)
+    if TAPS == 2:
+        value = tl.full(d.shape, -1, d.dtype)
+    elif TAPS == 4:
+        value = tl.where(d < 1, _inner_cubic_derivative(d), (d - 2) * (3 * d - 4) * A)
+    else:
+        s, rise = _window(d, False), _window(d, True)
+        value = 2 * s * (rise - d * s * s * (2 * d * rise + s) * TRIPLE_ANGLE)
+    return tl.where((d < TAPS // 2) & (d != 0), tl.where(distance < 0, -value, value), 0.0)
+
+
+@triton.jit
 def _inner_cubic_derivative(d: tl.tensor) -> tl.tensor:
     return (d * (3 * (A + 2)) - 2 * (A + 3)) * d
 

@@ -14,7 +14,7 @@ from .coordinates import is_valid, read_vector, to_position
 from .launch import group_by_variant, kernel, launch
 from .numerics import add_tap, minus_zero
 from .padding import is_inside
-from .shapes import shape_for
+from .shapes import register_limit, shape_for
 from .taps import (
     Taps,
     fill_weight,
@@ -127,9 +127,11 @@ def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
             _gather_kernel,
             group,
             shape_for("gather", sampling, group[0].channels),
+            sampling.taps,
             **arguments.for_positions(sampling, field, sums),
             **arguments.for_fill(sampling, image.device, image.dtype if copy else sums),
             COPY=copy,
+            maxnreg=register_limit(sampling),
         )
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import inspect
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,15 +13,21 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from gridwarp_kernels import _progress
 from . import tiles
 from .arguments import host_tensor, uploaded
 from .shapes import LaunchShape
-from .tiles import Operands
+from .tiles import DescriptorTable, Operands
 
 T = TypeVar("T")
 
 # The interpreter's time goes with the number of programs, so it gets few and large ones.
 _INTERPRETER_BLOCK = 2**16
+# A kernel cannot be interrupted, so one launch of an observed call reads at most this many values.
+_STEP_TAPS = 2**31
+
+_launched: set[Hashable] = set()
+_interpreter = threading.Lock()
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -59,10 +66,13 @@ def group_by_variant(tasks: Iterable[Operands]) -> Iterable[list[Operands]]:
     return group_by(tasks, variant)
 
 
-def launch(jitted: Any, tasks: Sequence[Operands], shape: LaunchShape, **arguments: Any) -> None:
+def launch(
+    jitted: Any, tasks: Sequence[Operands], shape: LaunchShape, taps: int, **arguments: Any
+) -> None:
     """Call `jitted(table_ptr, tasks, *one pointer per view, **arguments)`.
 
-    INDEX is the dtype of offsets within a channel.
+    `taps` is the most that a pixel reads in each channel. INDEX is the dtype of offsets within a
+    channel.
     """
     first = tasks[0].tensors[0]
     bases = [_base(views, first) for views in zip(*(task.tensors for task in tasks), strict=True)]
@@ -72,22 +82,41 @@ def launch(jitted: Any, tasks: Sequence[Operands], shape: LaunchShape, **argumen
         block = min(4 * tiles.power_of_two(largest), _INTERPRETER_BLOCK)
         rounds = rounds if largest > block else 1
     group, multigroup = channel_groups(tasks[0].channels)
-    rows, programs, wide = tiles.describe(tasks, bases, block, rounds, shape.width)
-    with _running_on(first.device):
-        jitted[(programs,)](
-            uploaded(first.device, host_tensor, rows, torch.int64),
-            len(tasks),
-            *bases,
-            **arguments,
-            GROUP=group,
-            MULTIGROUP=multigroup,
-            AXES=first.ndim - 2,
-            INDEX=tl.int64 if wide else tl.int32,
-            BLOCK=block,
-            ROUNDS=rounds,
-            num_warps=shape.warps,
-            num_stages=1,
-        )
+    table = tiles.describe(tasks, bases, block, rounds, shape.width)
+    index = tl.int64 if table.needs_64_bits else tl.int32
+    arguments |= {"GROUP": group, "MULTIGROUP": multigroup, "AXES": first.ndim - 2, "INDEX": index}
+    arguments |= {"BLOCK": block, "ROUNDS": rounds, "num_warps": shape.warps}
+    if not _progress.is_observed():
+        _run(jitted, table, range(table.programs), bases, arguments)
+        return
+    form = _compiled_form(jitted, bases, arguments)
+    if form not in _launched and not triton.knobs.runtime.interpret:
+        _progress.before_compiling()
+    step = max(1, _STEP_TAPS // (block * rounds * taps * max(task.channels for task in tasks)))
+    for start in range(0, table.programs, step):
+        _progress.between_steps()
+        _run(jitted, table, range(table.programs)[start : start + step], bases, arguments)
+    _launched.add(form)
+
+
+def _run(
+    jitted: Any,
+    table: DescriptorTable,
+    programs: range,
+    bases: Sequence[Tensor],
+    arguments: dict[str, Any],
+) -> None:
+    device, rows = bases[0].device, table.from_program(programs.start)
+    with _running_on(device):
+        table_ptr = uploaded(device, host_tensor, rows, torch.int64)
+        jitted[(len(programs),)](table_ptr, table.tasks, *bases, **arguments, num_stages=1)
+
+
+def _compiled_form(jitted: Any, bases: Sequence[Tensor], arguments: dict[str, Any]) -> Hashable:
+    """What `kernel` has Triton specialise on. Compile-time options are named in capitals."""
+    pointers = (value for value in (*bases, *arguments.values()) if isinstance(value, Tensor))
+    options = (value for name, value in arguments.items() if name.isupper())
+    return id(jitted), bases[0].device, *(pointer.dtype for pointer in pointers), *options
 
 
 def _base(views: Sequence[Tensor | None], like: Tensor) -> Tensor:
@@ -97,7 +126,11 @@ def _base(views: Sequence[Tensor | None], like: Tensor) -> Tensor:
 
 
 def _running_on(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    if device.type == "cuda":
-        return torch.cuda.device(device)
-    # The interpreter computes with NumPy, which warns of NaNs that the kernels go on to discard.
-    return np.errstate(all="ignore")
+    return torch.cuda.device(device) if device.type == "cuda" else _interpreting()
+
+
+@contextlib.contextmanager
+def _interpreting() -> Iterator[None]:
+    """The interpreter's state is global, and its NumPy warns of NaNs that the kernels discard."""
+    with _interpreter, np.errstate(all="ignore"):
+        yield

@@ -9,10 +9,18 @@ from gridwarp_kernels._options import Padding
 
 _CODES: tuple[Padding, ...] = ("zeros", "constant", "border", "wrap", "reflection", "symmetric")
 ZEROS, CONSTANT, BORDER, WRAP, REFLECTION, SYMMETRIC = map(tl.constexpr, range(len(_CODES)))
+_TIES_BIT = tl.constexpr(12)
 
 
-def pack(paddings: Sequence[Padding]) -> int:
-    return sum(_CODES.index(padding) << 4 * axis for axis, padding in enumerate(paddings))
+def pack(paddings: Sequence[Padding], ties_up: bool) -> int:
+    """Four bits for each axis, and one for how `nearest` rounds."""
+    codes = sum(_CODES.index(padding) << 4 * axis for axis, padding in enumerate(paddings))
+    return codes | int(ties_up) << _TIES_BIT.value
+
+
+@triton.jit
+def rounds_ties_up(paddings: tl.tensor) -> tl.tensor:
+    return (paddings >> _TIES_BIT) & 1
 
 
 @triton.jit

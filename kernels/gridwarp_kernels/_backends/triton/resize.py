@@ -79,6 +79,7 @@ def resize(tasks: Sequence[Resize]) -> None:
                 _resize_kernel,
                 [_operands(step) for step in group],
                 SHAPES["resize"],
+                max(step.along.table.taps for step in group),
                 AXIS=-1 - group[0].along.dim,
                 COPY=group[0].sums is None,
             )

@@ -1,10 +1,4 @@
-"""Scatter: `out[tap] += weight · values[p]`, by atomic additions.
-
-Float additions depend on their order, and integer ones do not. So a deterministic scatter runs
-twice: first to find the exponent of the largest share that each pixel gets, then to add the shares
-as 64-bit integers in units that follow from it. Each pixel has its own unit, so a small sum loses
-nothing to a large one elsewhere.
-"""
+"""Scatter: `out[tap] += weight · values[p]`, by atomic additions."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,18 +7,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._sampling import TAPS, Sampling, Scatter
+from gridwarp_kernels._sampling import Sampling, Scatter
+from gridwarp_kernels.rules import MAX_TAPS
 from . import arguments, tiles
+from .antialias_gradients import scatter_footprints
+from .atomics import LEAST_EXPONENT, accumulate, add
 from .coordinates import locate, read_vector, to_position
 from .launch import group_by, group_by_variant, kernel, launch
-from .numerics import is_finite
-from .shapes import shape_for
+from .shapes import SHAPES, shape_for
 from .taps import find_taps, slab_offsets, slab_weights, slabs
 from .tiles import Operands, Tile, View
-
-# Exponents are fp64's, biased. Starting them at 64 keeps every unit and its inverse a normal float.
-_BIAS = tl.constexpr(1023)
-_LEAST_EXPONENT = 64
 
 
 @kernel
@@ -56,6 +48,43 @@ def _scatter_kernel(
     out = tiles.open_view(top, 2, out_ptr, INDEX)
     exponents = tiles.open_view(top, 3, exponent_ptr, INDEX)  # Laid out like `out`.
 
+    scatter_tile(
+        top,
+        values,
+        field,
+        out,
+        exponents,
+        scale_ptr,
+        paddings,
+        bits,
+        SOURCE,
+        TAPS,
+        SUMS,
+        STAGE,
+        GROUP,
+        MULTIGROUP,
+        ROUNDS,
+    )
+
+
+@triton.jit
+def scatter_tile(
+    top: Tile,
+    values: View,
+    field: View,
+    out: View,
+    exponents: View,
+    scale_ptr: tl.tensor,
+    paddings: tl.tensor,
+    bits: tl.tensor,
+    SOURCE: tl.constexpr,
+    TAPS: tl.constexpr,
+    SUMS: tl.constexpr,
+    STAGE: tl.constexpr,
+    GROUP: tl.constexpr,
+    MULTIGROUP: tl.constexpr,
+    ROUNDS: tl.constexpr,
+) -> None:
     for channel in range(0, top.channels if MULTIGROUP else GROUP, GROUP):
         planes = tiles.channel_planes(out, channel, GROUP)
         if STAGE == "add" and TAPS == 2 and ROUNDS > 1:
@@ -70,7 +99,7 @@ def _scatter_kernel(
                 taps = find_taps(
                     locate(field, tile, out.sizes, scale_ptr, SOURCE), out, paddings, TAPS, SUMS
                 )
-                for slab in range(slabs(TAPS, AXES)):
+                for slab in range(slabs(TAPS, len(top.pixel))):
                     offsets, weights = (
                         slab_offsets(taps.offsets, slab),
                         slab_weights(taps.weights, slab),
@@ -78,7 +107,7 @@ def _scatter_kernel(
                     for c in tl.static_range(GROUP):
                         for k in tl.static_range(len(offsets)):
                             at, share, lands = offsets[k], weights[k] * channels[c], weights[k] != 0
-                            _accumulate(
+                            accumulate(
                                 planes[c] + at, exponent_planes[c] + at, share, lands, bits, STAGE
                             )
 
@@ -124,52 +153,32 @@ def _add_merged(
             meets = upper_at == held_at[pair]
             for c in tl.static_range(GROUP):
                 waiting = held[pair * GROUP + c]
-                _add(planes[c] + held_at[pair], tl.where(meets, 0.0, waiting))
+                add(planes[c] + held_at[pair], tl.where(meets, 0.0, waiting))
                 upper = tl.where(upper_weight != 0, upper_weight * channels[c], 0.0)
-                _add(planes[c] + upper_at, upper + tl.where(meets, waiting, 0.0))
+                add(planes[c] + upper_at, upper + tl.where(meets, waiting, 0.0))
                 lower += (tl.where(lower_weight != 0, lower_weight * channels[c], 0.0),)
         held_at, held = lower_at, lower
     for pair in tl.static_range(PAIRS):
         for c in tl.static_range(GROUP):
-            _add(planes[c] + held_at[pair], held[pair * GROUP + c])
-
-
-@triton.jit
-def _add(out_ptr: tl.tensor, share: tl.tensor) -> None:
-    tl.atomic_add(out_ptr, share, share != 0, sem="relaxed")
-
-
-@triton.jit
-def _accumulate(
-    out_ptr: tl.tensor,
-    exponent_ptr: tl.tensor,
-    share: tl.tensor,
-    lands: tl.tensor,
-    bits: tl.tensor,
-    STAGE: tl.constexpr,
-) -> None:
-    if STAGE == "add":
-        _add(out_ptr, tl.where(lands, share, 0.0))
-    elif STAGE == "find_exponents":
-        exponent = tl.abs(share).to(tl.float64).to(tl.int64, bitcast=True) >> 52
-        tl.atomic_max(exponent_ptr, exponent.to(tl.int32), lands & is_finite(share), sem="relaxed")
-        # Infinities and NaNs give the same sum in any order.
-        tl.atomic_add(out_ptr, share, lands & ~is_finite(share), sem="relaxed")
-    else:
-        exponent = (bits - tl.load(exponent_ptr) + 2 * _BIAS).to(tl.int64)
-        units = share.to(tl.float64) * (exponent << 52).to(tl.float64, bitcast=True)
-        tl.atomic_add(out_ptr, units.to(tl.int64), lands & is_finite(share), sem="relaxed")
+            add(planes[c] + held_at[pair], held[pair * GROUP + c])
 
 
 def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     for task in tasks:
         task.out.zero_()
+    if sampling.antialias:
+        tasks = [task._replace(values=task.values.to(task.out.dtype, copy=True)) for task in tasks]
+        _add_to_out(sampling, tasks)
+    _add_to_out(sampling._replace(antialias=False), tasks)
+
+
+def _add_to_out(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     if not sampling.deterministic:
         for group in group_by(tasks, lambda task: task.out.dtype):
             _run(sampling, "add", group, [(task.out, None) for task in group])
         return
     for group in group_by(tasks, lambda task: (task.out.dtype, _bits(sampling, task))):
-        exponents = [torch.full_like(t.out, _LEAST_EXPONENT, dtype=torch.int32) for t in group]
+        exponents = [torch.full_like(t.out, LEAST_EXPONENT, dtype=torch.int32) for t in group]
         counts = [torch.zeros_like(task.out, dtype=torch.int64) for task in group]
         outs = [task.out for task in group]
         _run(sampling, "find_exponents", group, zip(outs, exponents, strict=True))
@@ -181,8 +190,11 @@ def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
 
 def _bits(sampling: Sampling, task: Scatter) -> int:
     """How many bits to keep below a pixel's largest share, so that no sum overflows int64."""
-    size = task.values.shape[2:]
-    return 61 - int(size.numel() * TAPS[sampling.mode] ** len(size)).bit_length()
+    return 61 - int(task.values.shape[2:].numel() * _taps(sampling)).bit_length()
+
+
+def _taps(sampling: Sampling) -> int:
+    return MAX_TAPS**2 if sampling.antialias else sampling.taps
 
 
 def _run(
@@ -196,11 +208,15 @@ def _run(
         Operands((values, arguments.field_view(sampling, field), *target), values.shape[1])
         for (values, field, _), target in zip(tasks, targets, strict=True)
     ):
+        shape = shape_for("scatter", sampling, group[0].channels)
         launch(
-            _scatter_kernel,
+            scatter_footprints if sampling.antialias else _scatter_kernel,
             group,
-            shape_for("scatter", sampling, group[0].channels),
-            **arguments.for_positions(sampling, group[0].tensors[1], sums),
+            SHAPES["antialias"] if sampling.antialias else shape,
+            _taps(sampling),
+            **arguments.for_positions(
+                sampling, group[0].tensors[1], torch.float64 if sampling.antialias else sums
+            ),
             bits=_bits(sampling, tasks[0]),
             SUMS=tl.float64 if sums == torch.float64 else tl.float32,
             STAGE=stage,

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from gridwarp_kernels._sampling import TAPS, Sampling
+from gridwarp_kernels._sampling import Sampling
+from gridwarp_kernels.rules import TAPS
 
 
 class LaunchShape(NamedTuple):
@@ -41,3 +42,9 @@ def shape_for(kernel: str, sampling: Sampling, channels: int) -> LaunchShape:
     if len(sampling.padding) == 3:
         return SHAPES[f"{kernel} volume"]
     return SHAPES[f"{kernel} {'picture' if channels <= 4 else 'features'}"]
+
+
+def register_limit(sampling: Sampling) -> int | None:
+    """With none stated, ptxas for sm_89 spills a matrix's kernels to keep to 72 or 96 registers."""
+    light = TAPS[sampling.mode] <= 2 and len(sampling.padding) == 2
+    return 128 if sampling.source == "matrix" and light else None

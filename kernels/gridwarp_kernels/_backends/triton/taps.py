@@ -7,7 +7,7 @@ import triton.language as tl
 
 from . import filters
 from .coordinates import Position
-from .padding import CONSTANT, SYMMETRIC, fold, is_inside, padding_of
+from .padding import CONSTANT, SYMMETRIC, fold, is_inside, padding_of, rounds_ties_up
 from .tiles import View
 
 
@@ -31,7 +31,8 @@ def find_taps(
     indices, offsets, weights, beyond = (), (), (), ()
     for axis in tl.static_range(len(image.sizes)):
         size, padding = image.sizes[axis], padding_of(paddings, axis)
-        along = _indices(position.whole[axis], position.fraction[axis], size, padding, TAPS)
+        whole, ties_up = position.whole[axis], rounds_ties_up(paddings)
+        along = _indices(whole, position.fraction[axis], size, padding, ties_up, TAPS)
         full = filters.weights(position.fraction[axis].to(SUMS), TAPS)
         # As unsigned, an index before the start is also past the end.
         safe = [tl.minimum(i.to(tl.uint32), size.to(tl.uint32) - 1).to(tl.int32) for i in along]
@@ -146,14 +147,20 @@ def _select_slab(per_axis: tl.tuple, slab: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _indices(
-    whole: tl.tensor, fraction: tl.tensor, size: tl.tensor, padding: tl.tensor, TAPS: tl.constexpr
+    whole: tl.tensor,
+    fraction: tl.tensor,
+    size: tl.tensor,
+    padding: tl.tensor,
+    ties_up: tl.tensor,
+    TAPS: tl.constexpr,
 ) -> tl.tuple:
     if TAPS == 1:
         # torch mirrors a position before it rounds, which under `symmetric` changes its parity.
         parity = whole
         if padding == SYMMETRIC:
             parity = fold((whole,), size, padding)[0]
-        first = whole + ((fraction > 0.5) | ((fraction == 0.5) & (parity & 1 == 1))).to(tl.int32)
+        goes_up = (parity | ties_up) & 1 == 1
+        first = whole + ((fraction > 0.5) | ((fraction == 0.5) & goes_up)).to(tl.int32)
     else:
         first = whole + (1 - TAPS // 2)
     indices = ()

@@ -23,7 +23,7 @@ CHANNELS, FIRST_VIEW = map(tl.constexpr, (4, 5))
 # The slots of a view. STRIDES and SIZES each have three: x, y and z.
 OFFSET, BATCH_STRIDE, CHANNEL_STRIDE, STRIDES, SIZES = map(tl.constexpr, (0, 1, 2, 3, 6))
 VIEW_LENGTH = tl.constexpr(9)
-_VIEWS = 4
+_VIEWS = 5
 ROW_LENGTH = tl.constexpr(FIRST_VIEW + _VIEWS * VIEW_LENGTH)
 
 
@@ -31,7 +31,7 @@ class Operands(NamedTuple):
     """A task's tensors, in the order of the kernel's pointers."""
 
     tensors: tuple[Any, ...]
-    """Up to four, each N×C×[D×]H×W. None leaves a view whose sizes are all 0."""
+    """Up to five, each N×C×[D×]H×W. None leaves a view whose sizes are all 0."""
     channels: int
 
 
@@ -51,6 +51,18 @@ class DescriptorTable(NamedTuple):
     programs: int
     needs_64_bits: bool
     """Whether an offset within one channel of one image can pass 2³¹. The rest is 64-bit anyway."""
+
+    @property
+    def tasks(self) -> int:
+        return len(self.table) // int(ROW_LENGTH.value)
+
+    def from_program(self, first: int) -> tuple[int, ...]:
+        """The table for a launch whose program 0 is this one's program `first`."""
+        if first == 0:
+            return self.table
+        table, firsts = list(self.table), slice(FIRST_PROGRAM.value, None, ROW_LENGTH.value)
+        table[firsts] = (program - first for program in table[firsts])
+        return tuple(table)
 
 
 def describe(

@@ -62,6 +62,8 @@ class _BandPass(NamedTuple):
     """An offset into the image for the first pass, and else into the scratch memory."""
     target: int
     """An offset into the result for the last pass, and else into the scratch memory."""
+    lines: range
+    line_cost: int
     args: bytes
     """The rest of the `PassArgs`, and the `Dim`s, packed."""
 
@@ -84,7 +86,9 @@ def _run(calls: Sequence[_BandPass], scratch_bytes: int, image: int, out: int) -
     for call in calls:
         source = call.source + (image if call is calls[0] else scratch)
         target = call.target + (out if call is calls[-1] else scratch)
-        call.stage.code.run(pack_args(source, target) + call.args, scratch)
+        for lines in threads.steps(call.lines, call.line_cost):
+            args = pack_args(source, target, lines.start, lines.stop) + call.args
+            call.stage.code.run(args, scratch)
 
 
 @table_cache(64)
@@ -220,14 +224,17 @@ def _band_pass(
     args = PassArgs(
         source=source.offset + read,
         target=target.offset + written,
+        first_line=0,
+        end_line=math.prod(dim.size for dim in outer),
         source_step=channels.source_step,
         target_step=channels.target_step,
-        lines=math.prod(dim.size for dim in outer),
         length=length,
         starts=table.start.ctypes.data + first * table.start.itemsize,
         weights=stage.weights.ctypes.data + first * table.taps * stage.weights.itemsize,
         taps=table.taps,
         tile=stage.tile,
     )
-    rest = chain(args[2:], *outer[::-1], *[Dim(1, 0, 0)] * (MAX_DIMS - len(outer)))
-    return _BandPass(stage, args.source, args.target, pack_args(*rest))
+    rest = chain(args[4:], *outer[::-1], *[Dim(1, 0, 0)] * (MAX_DIMS - len(outer)))
+    line_cost = max(LANES, length * (channels.size if stage.tile else 1)) * table.taps
+    lines = range(args.end_line)
+    return _BandPass(stage, args.source, args.target, lines, line_cost, pack_args(*rest))

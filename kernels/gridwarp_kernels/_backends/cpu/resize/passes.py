@@ -30,9 +30,10 @@ class PassArgs(NamedTuple, Generic[T]):
 
     source: T
     target: T
+    first_line: T
+    end_line: T
     source_step: T
     target_step: T
-    lines: T
     length: T
     """Of a target line: in numbers for `across_lines`, and in pixels for `along_lines`."""
     starts: T
@@ -72,7 +73,7 @@ def across_lines(variant: PassVariant, address: Value, scratch: Value) -> None:
     )
     bulk = where(dense, args.length - args.length % (_ACCUMULATORS * LANES), 0)
 
-    for line in loop(0, args.lines):
+    for line in loop(args.first_line, args.end_line):
         i, *others = unravel(line, [dim.size for dim in dims[:-1]])
         first, out = _addresses(args, dims[1:], others)
         first += _start(args, i) * dims[0].source_step
@@ -105,10 +106,11 @@ def along_lines(variant: PassVariant, address: Value, scratch: Value) -> None:
     results = Array(scratch, variant.target)
     window = Array(scratch + args.tile * (channels * LANES * 8), variant.sums or variant.source)
 
-    for group in loop(0, args.lines, LANES):
+    for group in loop(args.first_line, args.end_line, LANES):
         for lane in loop(0, LANES):
             # Spare lanes repeat the last line.
-            index = unravel(minimum(group + lane, args.lines - 1), [dim.size for dim in dims[:-1]])
+            line = minimum(group + lane, args.end_line - 1)
+            index = unravel(line, [dim.size for dim in dims[:-1]])
             sources[lane], targets[lane] = _addresses(args, dims, index)
 
         for left in loop(0, args.length, args.tile):

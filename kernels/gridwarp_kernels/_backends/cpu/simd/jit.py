@@ -1,18 +1,20 @@
 """Compiles each variant of a kernel with Numba, once, and keeps it on disk."""
 
+import contextlib
 import ctypes
 import hashlib
 from collections.abc import Callable, Hashable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import torch
 from llvmlite import ir
-from numba.core import codegen
+from numba.core import caching, codegen
 from numba.extending import intrinsic
 
+from gridwarp_kernels._progress import before_compiling
 from .values import BUILDER, Value, emit
 
 Variant = TypeVar("Variant", bound=Hashable)
@@ -49,12 +51,17 @@ def kernel(body: Callable[[Variant, Value, Value], None]) -> Callable[[Variant],
     `scratch` are addresses.
     """
 
-    @cache
+    compiled: dict[Variant, Compiled] = {}
+
     def specialise(variant: Variant) -> Compiled:
+        if variant in compiled:
+            return compiled[variant]
+        before_compiling()
         identity = f"{body.__module__} {variant!r} {LANES} {_FEATURES} {_SOURCES}"
         name = f"{body.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
         _BODIES[name] = partial(body, variant)
-        return Compiled(_compile(name))
+        # Another thread may have got here first, and handed out the address of its code.
+        return compiled.setdefault(variant, Compiled(_compile(name)))
 
     return specialise
 
@@ -73,10 +80,13 @@ def _compile(name: str) -> Any:
     # different variants at once cannot overwrite each other's.
     entry.__name__ = entry.__qualname__ = name
     signature = numba.void(numba.int64, numba.int64)
-    try:
-        return numba.cfunc(signature, cache=True)(entry)
-    except (RuntimeError, OSError):  # no cache directory can be written, or the disk is full
-        return numba.cfunc(signature)(entry)
+    with contextlib.suppress(RuntimeError, OSError):  # No folder can be written, or it is full.
+        try:
+            return numba.cfunc(signature, cache=True)(entry)
+        except Exception:  # Unpickling a damaged file can raise nearly anything.
+            caching.FunctionCache(entry).flush()
+            return numba.cfunc(signature, cache=True)(entry)
+    return numba.cfunc(signature)(entry)
 
 
 @intrinsic(prefer_literal=True)

@@ -61,6 +61,17 @@ class Array:
     def __setitem__(self, index: Operand, value: Value) -> None:
         store(self.at(index), value)
 
+    def holding(self, value: Value) -> "Array":
+        """The array with this vector first, to be read back lane by lane.
+
+        LLVM must not see that it is the same memory, or it would take lanes from the register,
+        which is slower.
+        """
+        self[0] = value
+        word = self.address.ir.type
+        opaque = emit().asm(ir.FunctionType(word, [word]), "", "=r,0", [self.address.ir], False)
+        return Array(Value(opaque, torch.int64), self.dtype)
+
     def scalar(self, index: Operand) -> Value:
         return load(self.at(index), self.dtype)
 

@@ -92,6 +92,7 @@ class Axis(NamedTuple, Generic[T]):
     mirror: T
     """Within a period, index i reads pixel min(i, mirror - i)."""
     beyond: T
+    ties_up: T
 
 
 Axes = Sequence[Axis[Value]]
@@ -169,9 +170,7 @@ class Buffers:
         self.needs_general = Array(next(slots), torch.uint8)
         size = 8 * args.span * args.channels
         self.values = Array(scratch + self.FIXED_BYTES, dtype)
-        # What follows `values` is each op's own.
-        self.rest = self.values.address + size
-        self.derivatives = [Array(self.rest + k * size, dtype) for k in range(MAX_AXES)]
+        self.derivatives = [Array(self.values.address + k * size, dtype) for k in (1, 2, 3)]
         self._channels = args.channels
 
     def index_of(self, pixel: Value, channel: Operand) -> Value:
@@ -183,9 +182,10 @@ class Buffers:
         return cls.FIXED_BYTES + 8 * span * channels * (1 + derivatives)
 
 
-def open_stage(
-    address: Value, scratch: Value, axis_count: int, dtype: torch.dtype
-) -> tuple[WarpArgs[Value], Axes, Span, Buffers]:
+Stage = tuple[WarpArgs[Value], Axes, Span, Buffers]
+
+
+def open_stage(address: Value, scratch: Value, axis_count: int, dtype: torch.dtype) -> Stage:
     """All that a stage works with. `dtype` is that of the fractions and values in the buffers."""
     args, axes = read_args(address, axis_count)
     return args, axes, Span.read(scratch), Buffers(scratch, args, dtype)

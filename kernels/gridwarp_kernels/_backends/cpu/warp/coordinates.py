@@ -34,6 +34,8 @@ class LocateVariant(NamedTuple):
     """None rounds each position to the nearest pixel."""
     masks: bool = True
     """Whether to write the mask, if the task has one."""
+    fuses: bool = False
+    """Whether a grid's product and sum round once, as in torch's vectorised 2-D kernel."""
 
 
 @kernel
@@ -50,7 +52,7 @@ def locate(variant: LocateVariant, address: Value, scratch: Value) -> None:
         known = reduce(and_, (_is_known(source, component) for component in components))
         positions = []
         for component, axis, origin in zip(components, axes, span.pixels(i), strict=False):
-            position = clamp(_in_pixels(source, component, args, axis), -FAR, FAR)
+            position = clamp(_in_pixels(variant, component, args, axis), -FAR, FAR)
             floor = position.floor()
             # The pixel's own index joins as an integer, so accuracy is the same everywhere.
             whole = floor.to(torch.int32) + (origin if source in _RELATIVE else 0)
@@ -109,8 +111,10 @@ def _matrix_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, sp
         *moved, depth = (fma(x, row[0], base) for row, base in zip(matrix, bases, strict=True))
         results = [Variable(component) for component in moved]
         with when(divides):
+            # Under `nearest`, a second rounding could move a tie.
+            scale = constant(1, torch.float64) / depth
             for result in results:
-                result.value /= depth
+                result.value = result.value * scale if variant.fractions else result.value / depth
         return [result.value for result in results]
 
     return read
@@ -120,23 +124,27 @@ def _is_known(source: Source, component: Value) -> Value:
     return abs(component) <= UNKNOWN_FLOW if source in _RELATIVE else abs(component) < math.inf
 
 
-def _in_pixels(source: Source, component: Value, args: WarpArgs[Value], axis: Axis[Value]) -> Value:
-    dtype = component.dtype
+def _in_pixels(
+    variant: LocateVariant, component: Value, args: WarpArgs[Value], axis: Axis[Value]
+) -> Value:
+    source, dtype = variant.source, component.dtype
     scale = pixels_per_unit(source, args, axis, dtype)
     if source != "grid":
         return component * scale
-    if dtype == torch.float32:
+    if dtype == torch.float32 and variant.fractions:
         return fma(component, scale, (axis.size - 1).to(dtype) * 0.5)
     # Step for step as in torch, so that `nearest` breaks ties the same way.
-    return (component + 1) * scale - (1 - args.align_corners).to(dtype) * 0.5
+    shift = (args.align_corners - 1).to(dtype) * 0.5
+    return fma(component + 1, scale, shift) if variant.fuses else (component + 1) * scale + shift
 
 
 def _nearest(whole: Value, fraction: Value, axis: Axis[Value]) -> Value:
-    """Round half to even. torch mirrors first, which under `symmetric` changes the parity."""
+    """Round half to even, or up. torch mirrors first, which under `symmetric` changes parity."""
     tie, parity = fraction == 0.5, Variable(whole)
     with when((axis.period == 2 * axis.size) & tie.any()):
         parity.value = fold(whole, axis)
-    return whole + ((fraction > 0.5) | tie & (parity.value & 1 == 1)).to(torch.int32)
+    goes_up = (parity.value | axis.ties_up.to(torch.int32)) & 1 == 1
+    return whole + ((fraction > 0.5) | tie & goes_up).to(torch.int32)
 
 
 def _is_inside(source: Source, axis: Axis[Value], whole: Value, fraction: Value) -> Value:

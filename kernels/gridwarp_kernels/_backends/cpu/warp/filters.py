@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 
 from gridwarp_kernels._options import Mode
-from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW, TAPS
+from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW
+from gridwarp_kernels.rules import TAPS
 from ..simd.control import Variable, loop
 from ..simd.jit import LANES
 from ..simd.memory import Array
@@ -160,6 +161,21 @@ def weight_at(mode: Mode, distance: Value) -> Value:
     # sinc(d) follows from s = sinc(d / 3) by the triple-angle formula.
     s = _window(minimum(d, 3))
     return where(d < 3, s * s * fma((d * s) * (d * s), -4 / 27 * math.pi**2, 1), 0)
+
+
+def slope_at(mode: Mode, distance: Value) -> Value:
+    """The derivative of `weight_at`. At a kink it is 0."""
+    d = abs(distance)
+    if mode == "bilinear":
+        slope = where(d < 1, constant(-1, d.dtype), 0)
+    elif mode == "bicubic":
+        inner = fma(d, 3 * (CUBIC_A + 2), -2 * (CUBIC_A + 3)) * d
+        slope = where(d < 1, inner, minimum(d - 2, 0) * fma(d, 3 * CUBIC_A, -4 * CUBIC_A))
+    else:
+        s, rise = _window(minimum(d, 3)), _window_derivative(minimum(d, 3))
+        inner = fma(d * s * s * fma(2 * d, rise, s), -4 / 27 * math.pi**2, rise)
+        slope = where(d < 3, 2 * s * inner, 0)
+    return where(distance > 0, slope, where(distance < 0, 0 - slope, 0))
 
 
 def _inner_cubic(d: Value) -> Value:

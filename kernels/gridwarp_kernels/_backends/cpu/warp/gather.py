@@ -16,7 +16,14 @@ from ..simd.runs import bytes_read, read_runs
 from ..simd.values import Operand, Value, constant, maximum, where
 from .arguments import FILL, FOLDED, PREFETCH_ROWS, UNKNOWN, open_stage
 from .filters import Filter, FilterVariant
-from .padding import PaddedTaps, corner_padding, is_all_padding, padding_value, read_padded
+from .padding import (
+    PaddedTaps,
+    corner_padding,
+    is_all_padding,
+    padding_value,
+    read_padded,
+    read_pair,
+)
 
 
 class InteriorVariant(NamedTuple):
@@ -97,47 +104,69 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
                     target[buffers.index_of(i, plane + c)] = value
 
 
+class GeneralVariant(NamedTuple):
+    filtering: FilterVariant
+    channels: int
+    """How many lie side by side, so that one load fetches them."""
+    pairs: bool
+    """Whether that load can fetch both taps of a bilinear filter's row."""
+    offsets: torch.dtype
+
+
 @kernel
-def sample_general(variant: FilterVariant, address: Value, scratch: Value) -> None:
-    """The stage for all other vectors: any padding and strides, with a load for each number."""
-    args, axes, span, buffers = open_stage(address, scratch, variant.axes, variant.values)
-    fill, targets, count = Array(args.fill, variant.values), variant.targets(buffers), variant.taps
+def sample_general(variant: GeneralVariant, address: Value, scratch: Value) -> None:
+    """The stage for all other vectors: any padding and strides."""
+    filtering, group, pairs, offset_dtype = variant
+    args, axes, span, buffers = open_stage(address, scratch, filtering.axes, filtering.values)
+    fill, count = Array(args.fill, filtering.values), filtering.taps
+    cells = list(product(filtering.targets(buffers), range(group)))
 
     def unfiltered(kind: Value, c: Value) -> Value:
         value = padding_value(kind, fill.scalar(c))
-        return value * 0 if variant.derivatives else value
+        return value * 0 if filtering.derivatives else value
 
     def blend(
-        filter_: Filter, taps: Sequence[PaddedTaps], c: Value, offsets: Value, beyond: Value
+        filter_: Filter, taps: Sequence[PaddedTaps], plane: Value, offsets: Value, beyond: Value
     ) -> Sequence[Value]:
+        start = span.image + plane * args.image_channel
+        fills = [fill.scalar(plane + c) for c in range(group)]
         if not taps:
-            plane = span.image + c * args.image_channel
-            return [read_padded(plane, offsets, variant.image, beyond, fill.scalar(c))]
+            return read_padded(start, offsets, filtering.image, beyond, fills)
         *inner, outer = taps
+        is_pair = pairs and not inner
+        pair = read_pair(start, offsets, filtering.image, outer, axes[0], group) if is_pair else []
 
         def tap(k: Operand) -> Sequence[Value]:
-            further = maximum(beyond, outer.beyond[k * LANES])
-            return blend(filter_, inner, c, offsets + outer.offsets[k * LANES], further)
+            offset, kind = outer[k][0], maximum(beyond, outer[k][1])
+            if not (pair and isinstance(k, int)):
+                return blend(filter_, inner, plane, offsets + offset, kind)
+            return [
+                where(kind == FOLDED, convert(value, filtering.values), padding_value(kind, each))
+                for value, each in zip(pair[k], fills, strict=True)
+            ]
 
-        return filter_.blend(len(inner), 1, tap, unroll=False)
+        return filter_.blend(len(inner), group, tap, unroll=False)
 
     for i in span.vectors():
         with when((args.wide_loads == 0) | (buffers.needs_general.scalar(i) != 0)):
             unknown = buffers.whole[0][i] == UNKNOWN
-            firsts = [whole[i] - variant.before for whole in buffers.whole[: variant.axes]]
-            idle = unknown | is_all_padding(firsts, [count] * variant.axes, axes)
+            firsts = [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]
+            idle = unknown | is_all_padding(firsts, [count] * filtering.axes, axes)
             kind = where(unknown, FILL, corner_padding(axes).to(torch.int32))
             with if_else((~idle).any()) as (filtered, skipped):
                 with filtered:
-                    filter_ = Filter(variant, buffers, i, finite=False)
+                    filter_ = Filter(filtering, buffers, i, finite=False)
                     taps = [
-                        PaddedTaps(f, count, a, count) for f, a in zip(firsts, axes, strict=True)
+                        PaddedTaps(first, count, axis, count, offset_dtype)
+                        for first, axis in zip(firsts, axes, strict=True)
                     ]
-                    for c in loop(0, args.channels):
-                        values = blend(filter_, taps, c, constant(0), constant(FOLDED, torch.int32))
-                        for target, value in zip(targets, values, strict=True):
-                            target[buffers.index_of(i, c)] = where(idle, unfiltered(kind, c), value)
+                    for plane in loop(0, args.channels, group):
+                        inside = constant(FOLDED, torch.int32)
+                        values = blend(filter_, taps, plane, constant(0, offset_dtype), inside)
+                        for (target, c), value in zip(cells, values, strict=True):
+                            value = where(idle, unfiltered(kind, plane + c), value)
+                            target[buffers.index_of(i, plane + c)] = value
                 with skipped:
-                    for c in loop(0, args.channels):
-                        for target in targets:
-                            target[buffers.index_of(i, c)] = unfiltered(kind, c)
+                    for plane in loop(0, args.channels):
+                        for target in filtering.targets(buffers):
+                            target[buffers.index_of(i, plane)] = unfiltered(kind, plane)

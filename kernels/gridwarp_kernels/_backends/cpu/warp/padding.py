@@ -11,7 +11,7 @@ from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES
 from ..simd.memory import Array
 from ..simd.numerics import convert
-from ..simd.runs import read_each
+from ..simd.runs import gather, read_runs
 from ..simd.values import Operand, Value, clamp, maximum, minimum, where
 from .arguments import FILL, FOLDED, ZERO, Axes, Axis
 
@@ -47,22 +47,61 @@ def fold(index: Value, axis: Axis[Value]) -> Value:
 class PaddedTaps:
     """One axis' taps: their offsets into the image, and for each FOLDED, ZERO or FILL."""
 
-    def __init__(self, first: Value, count: Operand, axis: Axis[Value], most: int) -> None:
-        self.offsets = Array.on_stack(torch.int64, most)
+    def __init__(
+        self,
+        first: Value,
+        count: Operand,
+        axis: Axis[Value],
+        most: int,
+        dtype: torch.dtype = torch.int64,
+    ) -> None:
+        self.offsets = Array.on_stack(dtype, most)
         self.beyond = Array.on_stack(torch.int32, most)
-        for k in loop(0, count):
-            index = first + k.to(torch.int32)
+        self._in_registers: list[tuple[Value, Value]] = []
+        for k in range(count) if isinstance(count, int) and count <= 2 else loop(0, count):
+            index = first + (k if isinstance(k, int) else k.to(torch.int32))
             folded = fold(index, axis)
-            self.offsets[k * LANES] = folded.to(torch.int64) * axis.image_step
-            self.beyond[k * LANES] = where(folded != index, axis.beyond.to(torch.int32), FOLDED)
+            offset = folded.view(torch.uint32).to(dtype) * axis.image_step.to(dtype)
+            beyond = where(folded != index, axis.beyond.to(torch.int32), FOLDED)
+            if isinstance(k, int):
+                self._in_registers.append((offset, beyond))
+            else:
+                self.offsets[k * LANES], self.beyond[k * LANES] = offset, beyond
+
+    def __getitem__(self, k: Operand) -> tuple[Value, Value]:
+        if isinstance(k, int):
+            return self._in_registers[k]
+        return self.offsets[k * LANES], self.beyond[k * LANES]
 
 
 def read_padded(
-    plane: Value, offsets: Value, dtype: torch.dtype, beyond: Value, fill: Value
-) -> Value:
-    """One tap of one channel, in the dtype of `fill`."""
-    pixels = read_each([plane + offsets[lane] for lane in range(LANES)], dtype)
-    return where(beyond == FOLDED, convert(pixels, fill.dtype), padding_value(beyond, fill))
+    start: Value, offsets: Value, dtype: torch.dtype, beyond: Value, fills: Sequence[Value]
+) -> list[Value]:
+    """One tap of as many adjacent channels as there are `fills`, in the dtype of those."""
+    results = [Variable(padding_value(beyond, fill)) for fill in fills]
+    with when((is_inside := beyond == FOLDED).any()):
+        if len(fills) == 1:
+            run = [gather(offsets.to(torch.int64) + start, dtype, is_inside)]
+        else:
+            run = _read_runs(start, offsets, dtype, len(fills))
+        for result, pixels in zip(results, run, strict=True):
+            result.value = where(is_inside, convert(pixels, result.value.dtype), result.value)
+    return [result.value for result in results]
+
+
+def read_pair(
+    start: Value, offsets: Value, dtype: torch.dtype, x: PaddedTaps, axis: Axis[Value], count: int
+) -> list[list[Value]]:
+    """Both taps of a row, of `count` channels, with one load. Only `wrap` would part them."""
+    last = ((axis.size - 2) * axis.image_step).to(offsets.dtype)
+    first = minimum(minimum(x[0][0], x[1][0]), last)
+    run = _read_runs(start, offsets + first, dtype, 2 * count)
+    return [[where(x[k][0] == first, run[c], run[count + c]) for c in range(count)] for k in (0, 1)]
+
+
+def _read_runs(start: Value, offsets: Value, dtype: torch.dtype, count: int) -> list[Value]:
+    lanes = Array.on_stack(offsets.dtype, 1).holding(offsets)
+    return read_runs([start + lanes.scalar(k).to(torch.int64) for k in range(LANES)], dtype, count)
 
 
 def padding_value(beyond: Value, fill: Value) -> Value:

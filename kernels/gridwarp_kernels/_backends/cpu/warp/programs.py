@@ -1,9 +1,8 @@
-"""Chooses each op's stages and packs their arguments, cached by options and tensor layouts."""
+"""Chooses each op's stages and packs their arguments, from options and tensor layouts."""
 
 import math
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,32 +10,30 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import TAPS, Sampling, unpack_fill
+from gridwarp_kernels._sampling import Sampling, unpack_fill
+from gridwarp_kernels.rules import MAX_TAPS, TAPS
 from ..layout import MAX_GROUP, TensorLayout
 from ..simd.jit import LANES, Compiled
 from ..simd.memory import pack_args
 from ..simd.runs import bits_of
-from .antialias import (
-    MAX_ANTIALIAS_SPAN,
-    AntialiasVariant,
-    Footprints,
-    FootprintVariant,
-    filter_footprints,
-    find_footprints,
-)
+from .antialias import AntialiasVariant, filter_footprints
+from .antialias_gradients import SlopeVariant, footprint_slopes, scatter_footprints
 from .arguments import MAX_SPAN, Axis, Buffers, WarpArgs
 from .coordinates import LocateVariant, locate
 from .field_gradient import ChainRuleVariant, chain_rule
 from .filters import FilterVariant
-from .gather import InteriorVariant, sample_general, sample_interior
+from .footprints import MAX_ANTIALIAS_SPAN, Footprints, FootprintVariant, find_footprints
+from .gather import GeneralVariant, InteriorVariant, sample_general, sample_interior
 from .padding import encode_padding
 from .scatter import ScatterVariant, find_rows, scatter_add
 from .spans import SpanVariant, load_span, run_stages, store_span
 
 # Spans shorten so that they hold about this many values, however many channels there are.
 _SPAN_VALUES = 2**12
-
-_cached = lru_cache(maxsize=256)
+# A footprint's taps cost this much more than others, since each has a weight of its own.
+_WEIGHT_COST = 4
+# Finding a pixel's position costs as much as this many taps.
+_POSITION_COST = 8
 
 
 class ProgramKey(NamedTuple):
@@ -55,6 +52,16 @@ class ProgramKey(NamedTuple):
     def channels(self) -> int:
         return self.image.shape[1]
 
+    def in_one_row(self) -> "ProgramKey":
+        """Each result as a single row, if that changes nothing: short rows waste most lanes."""
+        if self.sampling.source not in ("map", "grid") or self.sampling.antialias:
+            return self
+        field, out = self.field.in_one_row(1, self.axes), self.out.in_one_row(2, self.axes)
+        extra = self.extra and self.extra.in_one_row(1, self.axes)
+        if field is None or out is None or (self.extra and extra is None):
+            return self
+        return self._replace(field=field, out=out, extra=extra)
+
 
 class Program(NamedTuple):
     """An op's stages and arguments, ready to run on any tensors of the same layouts."""
@@ -65,87 +72,117 @@ class Program(NamedTuple):
     spans: int
     """In each image of the batch."""
     cost: int
+    span_cost: int
+    """The most that one span can cost."""
     fill: Tensor
     """Here to stay alive: `args` holds only its address."""
 
 
-@_cached
 def for_gather(key: ProgramKey) -> Program:
     image, out, mode = key.image, key.out, key.sampling.mode
     sums, copies = sum_dtype(image.dtype, out.dtype), mode == "nearest" and image.dtype == out.dtype
     source, values, result = [bits_of(out.dtype)] * 3 if copies else (image.dtype, sums, out.dtype)
-    filters = _filters(FilterVariant(mode, key.axes, source, values), image)
+    filters = _filters(FilterVariant(mode, key.axes, source, values), key)
     store = store_span(_span_variant(out._replace(dtype=result), values))
     stages = [_locate(key, sums), *filters, store]
     return _program(key, stages, image.dtype if copies else sums, wide_loads=len(filters) > 1)
 
 
-@_cached
 def for_field_gradient(key: ProgramKey) -> Program:
     sampling, _, image, field, grad, gradient = key
     assert gradient is not None
     sums, axes, mode = sum_dtype(image.dtype, grad.dtype, field.dtype), key.axes, sampling.mode
-    filters = _filters(FilterVariant(mode, axes, image.dtype, sums, derivatives=True), image)
+    filters = _filters(FilterVariant(mode, axes, image.dtype, sums, derivatives=True), key)
     rule = ChainRuleVariant(sampling.source, axes, sums, gradient.dtype, mode == "bilinear")
-    stages = [_locate(key, sums), *filters, load_span(_span_variant(grad, sums)), chain_rule(rule)]
-    return _program(key, stages, sums, wide_loads=len(filters) > 1, derivatives=axes)
+    stages = [*filters, load_span(_span_variant(grad, sums)), chain_rule(rule)]
+    if sampling.antialias:
+        boxes = _boxes(image, FilterVariant(mode, axes, image.dtype, sums))
+        stages.append(footprint_slopes(SlopeVariant(boxes, sampling.source)))
+        return _with_footprints(key, stages, sums, len(filters) > 1, derivatives=True)
+    return _program(key, [_locate(key, sums), *stages], sums, len(filters) > 1, derivatives=axes)
 
 
-@_cached
 def for_find_rows(key: ProgramKey) -> Program:
     sums = key.image.dtype
     filtering = FilterVariant(key.sampling.mode, key.axes, sums, sums)
     return _program(key, [_locate(key, sums), find_rows(filtering)], sums)
 
 
-@_cached
 def for_scatter(key: ProgramKey) -> Program:
     sums, channels = key.image.dtype, _group(key.channels)
     filtering = FilterVariant(key.sampling.mode, key.axes, sums, sums)
     variant = ScatterVariant(filtering, channels, channels > 1 and key.image.strides[1] == 1)
-    stages = [_locate(key, sums), load_span(_span_variant(key.out, sums)), scatter_add(variant)]
-    return _program(key, stages, sums)
+    stages = [load_span(_span_variant(key.out, sums)), scatter_add(variant)]
+    if key.sampling.antialias:
+        return _with_footprints(
+            key, [*stages, scatter_footprints(AntialiasVariant(*variant))], sums
+        )
+    return _program(key, [_locate(key, sums), *stages], sums)
 
 
-@_cached
 def for_antialias(key: ProgramKey) -> Program:
-    sampling, _, image, field, out, _ = key
-    sums = sum_dtype(image.dtype, out.dtype)
-    filtering = FilterVariant(sampling.mode, 2, image.dtype, sums)
-    filters, interleaved = _filters(filtering, image), (image.dense_channels or 1) > 1
-    stages = [
-        _locate(key, sums),
-        find_footprints(FootprintVariant(filtering.taps // 2, sums, sampling.source == "matrix")),
-        *filters,
-        filter_footprints(AntialiasVariant(filtering, _group(key.channels), interleaved)),
-        store_span(_span_variant(out, sums)),
-    ]
-    in_fp64 = LocateVariant(sampling.source, 2, field.dtype, torch.float64, torch.float64, False)
-    program = _program(
-        key, stages, sums, len(filters) > 1, longest=MAX_ANTIALIAS_SPAN, locator=locate(in_fp64)
-    )
+    sums = sum_dtype(key.image.dtype, key.out.dtype)
+    filtering = FilterVariant(key.sampling.mode, 2, key.image.dtype, sums)
+    filters, store = _filters(filtering, key), store_span(_span_variant(key.out, sums))
+    stages = [*filters, filter_footprints(_boxes(key.image, filtering)), store]
+    return _with_footprints(key, stages, sums, len(filters) > 1)
+
+
+def _boxes(image: TensorLayout, filtering: FilterVariant) -> AntialiasVariant:
+    return AntialiasVariant(filtering, _group(image.shape[1]), (image.dense_channels or 1) > 1)
+
+
+def _with_footprints(
+    key: ProgramKey,
+    stages: Sequence[Compiled],
+    sums: torch.dtype,
+    wide_loads: bool = False,
+    derivatives: bool = False,
+) -> Program:
+    """The stages, after those that find each pixel's position and footprint."""
+    sampling, source, taps = key.sampling, key.sampling.source, TAPS[key.sampling.mode]
+    find = find_footprints(FootprintVariant(taps // 2, sums, source == "matrix", derivatives))
+    in_fp64 = locate(LocateVariant(source, 2, key.field.dtype, torch.float64, torch.float64, False))
+    stages = [_locate(key, sums), find, *stages]
+    program = _program(key, stages, sums, wide_loads, 2, MAX_ANTIALIAS_SPAN, in_fp64)
     # How much shrinks is not known yet, but footprints tend to cover the image between them.
-    cost = 2 * program.cost + math.prod(image.shape) * filtering.taps**2
-    return program._replace(scratch=program.scratch + Footprints.BYTES, cost=cost)
+    cost = 2 * program.cost + math.prod(key.image.shape) * taps**2
+    span_cost = program.span_cost // sampling.taps * MAX_TAPS**2 * _WEIGHT_COST
+    scratch = program.scratch + Footprints.BYTES
+    return program._replace(scratch=scratch, cost=cost, span_cost=span_cost)
 
 
 def _locate(key: ProgramKey, sums: torch.dtype) -> Compiled:
     sampling, field = key.sampling, key.field.dtype
     coordinates = sampling.coordinate_dtype(field, sums)
     fractions = None if sampling.mode == "nearest" else sums
-    return locate(LocateVariant(sampling.source, key.axes, field, coordinates, fractions))
+    is_vectorised = key.axes == 2 and torch.backends.cpu.get_cpu_capability() != "DEFAULT"
+    fuses = sampling.rounds_as_torch and is_vectorised
+    return locate(
+        LocateVariant(sampling.source, key.axes, field, coordinates, fractions, True, fuses)
+    )
 
 
-def _filters(filtering: FilterVariant, image: TensorLayout) -> list[Compiled]:
+def _filters(filtering: FilterVariant, key: ProgramKey) -> list[Compiled]:
     """`sample_interior`, if it can read the image, and `sample_general`."""
+    image = key.image
+    sizes, steps = image.shape[:1:-1], image.steps[:1:-1]
+    extent = sum(size * step for size, step in zip(sizes, steps, strict=True))
+    offsets = torch.uint32 if extent < 2**32 else torch.int64
+    general = GeneralVariant(filtering, _run_of(image), False, offsets)
     if image.dense_channels:
-        sizes, steps = image.shape[:1:-1], image.steps[:1:-1]
-        extent = sum(size * step for size, step in zip(sizes, steps, strict=True))
-        offsets = torch.uint32 if extent < 2**32 else torch.int64
-        variant = InteriorVariant(filtering, image.dense_channels, offsets)
-        if all(size >= reach for size, reach in zip(sizes, variant.reach, strict=True)):
-            return [sample_interior(variant), sample_general(filtering)]
-    return [sample_general(filtering)]
+        interior = InteriorVariant(filtering, image.dense_channels, offsets)
+        if all(size >= reach for size, reach in zip(sizes, interior.reach, strict=True)):
+            if filtering.taps == interior.reach[0] == 2 and key.sampling.padding[0] != "wrap":
+                general = general._replace(channels=interior.channels, pairs=True)
+            return [sample_interior(interior), sample_general(general)]
+    return [sample_general(general)]
+
+
+def _run_of(image: TensorLayout) -> int:
+    """How many of a pixel's channels one load can fetch, without reading past them."""
+    fitting = (n for n in (4, 2) if image.shape[1] % n == 0 and n * image.dtype.itemsize >= 4)
+    return next(fitting, 1) if image.strides[1] == 1 else 1
 
 
 def _span_variant(out: TensorLayout, values: torch.dtype) -> SpanVariant:
@@ -173,7 +210,7 @@ def _program(
         stages=len(stages),
         locate=locator.address if locator else 0,
         wide_loads=int(wide_loads),
-        masked=int(extra is not None and not derivatives),
+        masked=int(extra is not None and extra.dtype == torch.bool),
         span=min(longest, LANES * max(1, _SPAN_VALUES // (LANES * channels))),
         channels=channels,
         fill=fill.data_ptr(),
@@ -188,12 +225,14 @@ def _program(
         matrix_row=field.steps[-2],
         align_corners=int(sampling.align_corners),
     )
+    pixel_cost = _POSITION_COST + channels * max(2**key.axes, sampling.taps)
     return Program(
         code=run_stages(key.axes),
         args=pack_args(*args, *chain(*_axes(key)), *(stage.address for stage in stages)),
         scratch=Buffers.size(args.span, channels, derivatives),
         spans=math.prod(out.shape[2:-1]) * -(-out.shape[-1] // args.span),
-        cost=math.prod(out.shape) * max(2, TAPS[sampling.mode]) ** key.axes,
+        cost=math.prod(out.shape) // channels * pixel_cost,
+        span_cost=max(LANES, min(args.span, out.shape[-1])) * pixel_cost,
         fill=fill,
     )
 
@@ -215,6 +254,6 @@ def _axes(key: ProgramKey) -> list[Axis[int]]:
         strict=True,
     )
     return [
-        Axis._make(column + encode_padding(padding, column[0]))
+        Axis._make((*column, *encode_padding(padding, column[0]), int(key.sampling.ties_up)))
         for column, padding in zip(columns, sampling.padding, strict=True)
     ]

@@ -1,0 +1,190 @@
+"""The stage that finds where a warp shrinks, and each such pixel's footprint.
+
+With J the Jacobian of the position, the footprint is S = √(J·Jᵀ), its eigenvalues clamped. J is
+in fp64, since rounding would decide which of two nearly equal steps is the shorter.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from gridwarp_kernels._sampling import MIN_SHRINK
+from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS
+from ..simd.control import Variable, when
+from ..simd.jit import LANES, call, kernel
+from ..simd.memory import Array, load
+from ..simd.values import Value, clamp, constant, minimum, where
+from .arguments import MAX_SPAN, SLOT, UNKNOWN, Buffers, Span, WarpArgs, open_stage
+from .padding import is_all_padding
+
+# A span must leave room in the buffers for a neighbour at each end.
+MAX_ANTIALIAS_SPAN = MAX_SPAN - LANES
+
+
+class FootprintVariant(NamedTuple):
+    radius: int
+    values: torch.dtype
+    matrix: bool
+    keeps_steps: bool = False
+
+
+class Footprints:
+    """For each pixel of the span, the box of taps around its footprint, x first, and S⁻¹."""
+
+    _SLOTS = 15
+    BYTES = _SLOTS * SLOT + 3 * Buffers.FIXED_BYTES
+
+    def __init__(self, buffers: Buffers) -> None:
+        # These warps are 2-D, so they take the place of a third axis's derivatives.
+        slots = (buffers.derivatives[2].address + k * SLOT for k in range(self._SLOTS + 1))
+        self.first = [Array(next(slots), torch.int32) for _ in range(2)]
+        # 0 where the plain filter's result stands.
+        self.count = [Array(next(slots), torch.int32) for _ in range(2)]
+        # From the position to the first tap.
+        self.distance = [Array(next(slots), buffers.values.dtype) for _ in range(2)]
+        # The entries xx, xy and yy.
+        self.inverse = [Array(next(slots), buffers.values.dtype) for _ in range(3)]
+        # For the field's gradient: J's columns, and whether each is the step to the pixel ahead.
+        self.steps = [[Array(next(slots), torch.float64) for _ in range(2)] for _ in range(2)]
+        self.is_ahead = [Array(next(slots), torch.int32) for _ in range(2)]
+        # Scratch memory in which to locate the span's own row and its two neighbours.
+        start = next(slots)
+        self.rows = [start + k * Buffers.FIXED_BYTES for k in range(3)]
+
+
+class _RowPositions(NamedTuple):
+    whole: list[Value]
+    fraction: list[Value]
+    known: Value
+
+    @classmethod
+    def read(
+        cls, scratch: Value, args: WarpArgs[Value], i: Value, exists: Value
+    ) -> "_RowPositions":
+        buffers = Buffers(scratch, args, torch.float64)
+        whole, fraction = ([a[i] for a in both[:2]] for both in (buffers.whole, buffers.fraction))
+        return cls(whole, fraction, exists & (whole[0] != UNKNOWN))
+
+
+def decompose(along_x: Sequence[Value], along_y: Sequence[Value]) -> tuple[Value, ...]:
+    """J·Jᵀ is mean·I + [[skew, shear], [shear, -skew]], with eigenvalues mean ± spread."""
+    (ux, vx), (uy, vy) = along_x, along_y
+    xx, yy, shear = ux * ux + uy * uy, vx * vx + vy * vy, ux * vx + uy * vy
+    mean = (xx + yy) * 0.5
+    skew = xx - mean
+    spread = (skew * skew + shear * shear + 1e-12 * (mean + 1) * (mean + 1)).sqrt()
+    return mean, skew, shear, spread
+
+
+class _FootprintShape:
+    """The size and tilt of the footprints of a vector of pixels."""
+
+    def __init__(self, variant: FootprintVariant) -> None:
+        self._variant = variant
+        zero = constant(0, variant.values, LANES)
+        self.shrinks = Variable(zero != 0)
+        self.inverse = [Variable(zero) for _ in range(3)]
+        # How far the footprint extends along x and y.
+        self.reach = [Variable(zero) for _ in range(2)]
+
+    def update(self, along_x: Sequence[Value], along_y: Sequence[Value]) -> None:
+        radius, dtype, *_ = self._variant
+        mean, skew, shear, spread = decompose(along_x, along_y)
+        self.shrinks.value = mean + spread > MIN_SHRINK**2
+
+        with when(self.shrinks.value.any()):
+            most = (MAX_RADIUS / radius) ** 2
+            major, minor = (
+                where(value > MIN_SHRINK**2, clamp(value, 1, most), 1).to(dtype).sqrt()
+                for value in (mean + spread, mean - spread)
+            )
+            skew, shear, spread = (value.to(dtype) for value in (skew, shear, spread))
+            middle, tilt = (major + minor) * 0.5, (major - minor) / (2 * spread)
+            sxx, sxy, syy = middle + tilt * skew, tilt * shear, middle - tilt * skew
+            shrinkage = constant(1, dtype) / (major * minor)
+            for entry, cofactor in zip(self.inverse, (syy, 0 - sxy, sxx), strict=True):
+                entry.value = cofactor * shrinkage
+            for reach, diagonal in zip(self.reach, (sxx, syy), strict=True):
+                reach.value = (diagonal + abs(sxy)) * radius
+
+
+@kernel
+def find_footprints(variant: FootprintVariant, address: Value, scratch: Value) -> None:
+    """Fill `Footprints`, from the positions of the span's pixels and of their four neighbours."""
+    args, axes, span, buffers = open_stage(address, scratch, 2, variant.values)
+    (x, y), shape, footprints = axes, _FootprintShape(variant), Footprints(buffers)
+    above, level, below = footprints.rows
+    has_above, has_below = span.y > 0, span.y < y.out_size - 1
+    # An affine warp has one Jacobian, so the span's first vector is enough.
+    affine = _is_affine(args, span) if variant.matrix else constant(0, torch.bool)
+    measured = span._replace(length=where(affine, minimum(span.length, LANES), span.length))
+
+    lead = minimum(span.x, 1)
+    length = minimum(measured.length + 1, x.out_size - span.x) + lead
+    widened = span._replace(length=length, field=span.field - lead * x.field_step, x=span.x - lead)
+    widened.write(level)
+    call(args.locate, address, level)
+    for row, exists, step in ((above, has_above, -1), (below, has_below, 1)):
+        with when(exists):
+            measured._replace(field=span.field + step * y.field_step, y=span.y + step).write(row)
+            call(args.locate, address, row)
+
+    for i in span.vectors():
+        with when(i < measured.length):
+            column, last = span.pixels(i)[0], (x.out_size - 1).to(torch.int32)
+            here = _RowPositions.read(level, args, i + lead, span.holds(i))
+            left = _RowPositions.read(level, args, i + lead - 1, column > 0)
+            right = _RowPositions.read(level, args, i + lead + 1, column < last)
+            up = _RowPositions.read(above, args, i, has_above)
+            down = _RowPositions.read(below, args, i, has_below)
+            steps = _shorter_step(left, here, right), _shorter_step(up, here, down)
+            shape.update(steps[0][0], steps[1][0])
+            for k, ((u, v), is_ahead) in enumerate(steps if variant.keeps_steps else ()):
+                footprints.steps[k][0][i], footprints.steps[k][1][i] = u, v
+                footprints.is_ahead[k][i] = is_ahead.to(torch.int32)
+
+        shrinks = shape.shrinks.value & span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
+        footprints.count[0][i] = constant(0, torch.int32, LANES)
+        with when(shrinks.any()):
+            for entry, array in zip(shape.inverse, footprints.inverse, strict=True):
+                array[i] = entry.value
+            firsts, counts = [], []
+            for k, reach in enumerate(shape.reach):
+                fraction = buffers.fraction[k][i]
+                start, end = (fraction - reach.value).floor() + 1, (fraction + reach.value).floor()
+                firsts.append(buffers.whole[k][i] + clamp(start, -MAX_TAPS, 1).to(torch.int32))
+                counts.append(clamp(end - start + 1, 1, MAX_TAPS).to(torch.int32))
+                footprints.distance[k][i] = start - fraction
+            shrinks &= ~is_all_padding(firsts, counts, axes)
+            # Marked as unknown, these pixels are skipped by the sampling stages.
+            buffers.whole[0][i] = where(shrinks, UNKNOWN, buffers.whole[0][i])
+            for k in range(2):
+                footprints.first[k][i] = where(shrinks, firsts[k], 0)
+                footprints.count[k][i] = where(shrinks, counts[k], 0)
+
+
+def _is_affine(args: WarpArgs[Value], span: Span) -> Value:
+    row = span.field + 2 * args.matrix_row
+    return (load(row, torch.float64) == 0) & (load(row + args.field_component, torch.float64) == 0)
+
+
+def _shorter_step(
+    before: _RowPositions, here: _RowPositions, after: _RowPositions
+) -> tuple[Sequence[Value], Value]:
+    """The longer step may cross a motion boundary. With no known neighbour the step is 0."""
+    (behind, behind_length), (ahead, ahead_length) = _step(before, here), _step(here, after)
+    is_ahead = ahead_length <= behind_length
+    return [where(is_ahead, a, b) for a, b in zip(ahead, behind, strict=True)], is_ahead
+
+
+def _step(start: _RowPositions, end: _RowPositions) -> tuple[list[Value], Value]:
+    usable = start.known & end.known
+    wholes = (
+        b.to(torch.float64) - a.to(torch.float64)
+        for a, b in zip(start.whole, end.whole, strict=True)
+    )
+    fractions = (b - a for a, b in zip(start.fraction, end.fraction, strict=True))
+    u, v = (where(usable, w + f, 0) for w, f in zip(wholes, fractions, strict=True))
+    return [u, v], where(usable, u * u + v * v, math.inf)

@@ -1,0 +1,107 @@
+"""What is done to pixels around a kernel: holes are left out before it, and channels set after."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gridwarp_kernels import rules
+from gridwarp_kernels._checks import ArgumentError, check_dtype, check_image, one_or_each
+from gridwarp_kernels._dtypes import (
+    as_indexable,
+    convert,
+    default_result_dtype,
+    matches,
+    name_of,
+    sum_dtype,
+)
+
+OPTIONS = "nodata", "channels", "mean", "std"
+Kernel = Callable[..., Any]
+"""Takes an op's other arguments by name, and gives its image, or with `mask` that and the mask."""
+
+# Half, less what rounding may take from it.
+_LEAST_SHARE = 0.5 - 2.0**-20
+
+
+def run(kernel: Kernel, arguments: dict[str, Any]) -> Any:
+    """The kernel's result under those of `OPTIONS` that are among the arguments."""
+    rest = arguments.copy()
+    nodata, channels, mean, std = [rest.pop(name, None) for name in OPTIONS]
+    if nodata is channels is mean is std is None:
+        return kernel(**rest)
+    check_image(image := rest["image"])
+    order = _check_channels(channels, image.shape[1])
+    means = one_or_each("mean", 0.0 if mean is None else mean, len(order), "channel")
+    stds = one_or_each("std", 1.0 if std is None else std, len(order), "channel")
+    if not all(map(math.isfinite, (*means, *stds))) or not all(stds):
+        raise ArgumentError(f"mean and std must be finite, and std not 0; got {mean} and {std}")
+
+    is_normalised, dtype = mean is not None or std is not None, rest["out_dtype"]
+    if is_normalised:
+        dtype = check_dtype("out_dtype", dtype or torch.float32)
+        rest["out_dtype"] = sum_dtype(image.dtype, dtype)
+    elif nodata is not None:
+        dtype = dtype or default_result_dtype(image, rest["mode"])
+        rest["out_dtype"] = check_dtype("out_dtype", dtype)
+    if nodata is not None and not rules.holds(name_of(dtype), nodata):
+        raise ArgumentError(f"nodata is {nodata}, which a result of {dtype} cannot hold")
+    if nodata is None:
+        result, mask = kernel(**rest) if rest["mask"] else (kernel(**rest), None)
+    else:
+        result, mask, has_data = _around_holes(kernel, rest, nodata)
+
+    # Channel by channel: torch is slow to broadcast over interleaved ones.
+    if is_normalised:
+        planes = ((result[:, c] - m) / s for c, m, s in zip(order, means, stds, strict=True))
+        result = torch.stack([convert(plane, dtype) for plane in planes], dim=1)
+    elif channels is not None:
+        planes = (as_indexable(result)[:, channel] for channel in order)
+        result = _viewed_as(torch.stack(list(planes), dim=1), result.dtype)
+    if nodata is not None:
+        result = filled(result, has_data, [nodata])
+    return (result, mask) if rest["mask"] else result
+
+
+def _around_holes(
+    kernel: Kernel, arguments: dict[str, Any], nodata: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean over pixels with data, the mask, and where such pixels have enough of the weight."""
+    image, dtype, fill = arguments["image"], arguments["out_dtype"], arguments["fill"]
+    has_data = ~matches(image, nodata).all(dim=1, keepdim=True)
+    fills = one_or_each("fill", fill, image.shape[1], "channel")
+    is_blank = all(each == nodata or (math.isnan(each) and math.isnan(nodata)) for each in fills)
+    # A default of 0 beyond the edge is no measurement, and must not blend in either.
+    fill_is_data = (any(fills) or "constant" in arguments.get("padding", ())) and not is_blank
+    # The quotient of two fp32 sums would not give a level surface its own value back.
+    wide = torch.float64 if dtype == torch.float32 else sum_dtype(image.dtype, dtype)
+    arguments = arguments | {"out_dtype": wide, "mask": True}
+    share, mask = kernel(**arguments | {"image": has_data, "fill": float(fill_is_data)})
+    is_enough = share >= _LEAST_SHARE
+    if arguments["mode"] == "nearest":
+        result = kernel(**arguments | {"out_dtype": dtype})[0]
+    else:
+        known = {"image": image.to(wide).where(has_data, 0), "fill": fill if fill_is_data else 0.0}
+        result = convert(kernel(**arguments | known)[0] / share.where(is_enough, 1), dtype)
+    return result, mask & is_enough[:, 0], is_enough
+
+
+def filled(result: Tensor, is_kept: Tensor, fill: Sequence[float]) -> Tensor:
+    """`fill` is one value, or one for each channel."""
+    values = torch.tensor(fill, dtype=torch.float64, device=result.device)
+    blank = convert(values.view(-1, *[1] * (result.ndim - 2)), result.dtype)
+    return _viewed_as(as_indexable(result).where(is_kept, as_indexable(blank)), result.dtype)
+
+
+def _viewed_as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.view(dtype)  # A view would end the graph.
+
+
+def _check_channels(channels: int | Sequence[int] | None, count: int) -> Sequence[int]:
+    order = range(count) if channels is None else channels
+    order = [order] if isinstance(order, int) else order
+    if len(order) == 0 or not all(0 <= channel < count for channel in order):
+        raise ArgumentError(f"channels must be from 0 to {count - 1}; got {channels}")
+    return order

@@ -1,0 +1,129 @@
+"""Which part of an image a resize takes, and where that lies in the result."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .errors import GeometryError
+
+Box = tuple[float, float, float, float]
+Size = tuple[int, int]
+
+# A box that was scaled in fp32 may pass the edge by this share of the side.
+_ROUNDING = 1e-6
+
+
+class Region(NamedTuple):
+    box: Box
+    """Left, top, right and bottom, on pixel edges."""
+    size: Size
+    """What the box is resized to."""
+    offset: Size = (0, 0)
+    """Where that starts in the result."""
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        return matrix_of(_extent(self.box), self.size, self.box[1::-1], self.offset)
+
+
+def plan_regions(
+    image: Size,
+    boxes: ArrayLike | None,
+    sides: Sequence[int | None],
+    scale: Sequence[float] | None,
+    fit: str,
+) -> tuple[list[Region], Size]:
+    """A region for each box, and the size of every result. `sides` and `scale` have y first."""
+    if fit != "stretch" and not all(sides):
+        raise GeometryError(f"`fit={fit}` needs both a `width` and a `height`.")
+    regions = []
+    for box in _read_boxes(boxes, image):
+        extent = _extent(box)
+        ratio = max((new or 0) / old for new, old in zip(sides, extent, strict=True))
+        height, width = (
+            new or max(1, math.floor(min(old * factor, 2.0**62) + 0.5))
+            for new, old, factor in zip(sides, extent, scale or (ratio, ratio), strict=True)
+        )
+        regions.append(_fitted(box, (height, width), fit))
+    sizes = {(sides[0] or 0, sides[1] or 0)} if fit == "pad" else {each.size for each in regions}
+    if len(sizes) > 1:
+        found = " and ".join(f"{width}×{height}" for height, width in sorted(sizes)[:2])
+        raise GeometryError(
+            f"`boxes` give results of different sizes, such as {found}. "
+            "Give a `width` and a `height`, with `fit` stretch, cover or pad."
+        )
+    return regions, sizes.pop()
+
+
+def matrix_of(
+    old: Sequence[float],
+    new: Sequence[int],
+    start: Sequence[float] = (0, 0, 0),
+    offset: Sequence[int] = (0, 0, 0),
+    align_corners: bool = False,
+) -> NDArray[np.float64]:
+    """From the image's pixel centres to the result's, where a span from `start` is resized.
+
+    The arguments have x last, and the matrix has it first.
+    """
+    matrix = np.eye(len(old) + 1)
+    for axis, before, after, first, place in zip(
+        reversed(range(len(old))), old, new, start, offset, strict=False
+    ):
+        scale = (after - 1) / max(before - 1, 1) if align_corners else after / before
+        shift = 0 if align_corners else (0.5 - first) * scale - 0.5
+        matrix[axis, axis], matrix[axis, -1] = scale, shift + place
+    return matrix
+
+
+def _read_boxes(given: ArrayLike | None, image: Size) -> list[Box]:
+    height, width = image
+    boxes = np.asarray((0, 0, width, height) if given is None else given, np.float64)
+    if boxes.ndim not in (1, 2) or boxes.shape[-1] != 4 or not boxes.size:
+        raise GeometryError(
+            f"`boxes` has shape {boxes.shape}. Give left, top, right and bottom, or N rows of them."
+        )
+    edges, rows = np.array([width, height] * 2), boxes.reshape(-1, 4)
+    inside = rows.clip(0, edges)
+    faults = {
+        f"reaches beyond the image, which is {width}×{height}. Clip it": ~(
+            np.abs(rows - inside) <= _ROUNDING * edges
+        ),
+        "is empty. Give left, top, right and bottom, and not a width and height": ~(
+            inside[:, 2:] - inside[:, :2] > _ROUNDING
+        ),
+    }
+    for fault, where in faults.items():
+        if where.any():
+            index = int(where.any(axis=1).argmax())
+            label = f"boxes[{index}]" if boxes.ndim == 2 else "boxes"
+            numbers = ", ".join(f"{edge:g}" for edge in rows[index])
+            raise GeometryError(f"`{label}`, ({numbers}), {fault}.")
+    return list(map(tuple, inside.tolist()))
+
+
+def _fitted(box: Box, size: Size, fit: str) -> Region:
+    """Sizes and offsets are rounded as in Pillow's `ImageOps`."""
+    (tall, wide), (height, width) = _extent(box), size
+    if fit == "stretch" or wide / tall == width / height:
+        return Region(box, size)
+    is_wider = wide / tall > width / height
+    if fit == "cover":
+        left, top, right, bottom = box
+        x = (wide - tall * width / height) / 2 if is_wider else 0
+        y = 0 if is_wider else (tall - wide * height / width) / 2
+        return Region((left + x, top + y, right - x, bottom - y), size)
+    if is_wider:
+        inner = max(1, round(tall / wide * width)), width
+    else:
+        inner = height, max(1, round(wide / tall * height))
+    offset = round((height - inner[0]) / 2), round((width - inner[1]) / 2)
+    return Region(box, inner, offset if fit == "pad" else (0, 0))
+
+
+def _extent(box: Box) -> tuple[float, float]:
+    left, top, right, bottom = box
+    return bottom - top, right - left
