@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 OLDEST := .venv-oldest
+GENERATOR := .venv/generator
 
 .PHONY: demo test test-lengthy test-slow test-deploy test-ray test-image test-oldest
-.PHONY: test-fronts test-gpu-check soak lint
-.PHONY: bench bench-service bench-scaling bench-sizing bench-proxies gpu-check
+.PHONY: test-clients test-models test-fronts test-gpu-check soak fuzz lint
+.PHONY: bench bench-shapes bench-service bench-scaling bench-neighbours bench-sizing bench-proxies gpu-check
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -13,7 +14,7 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# Gradients, volumes, compiling for GPUs, the browser, and servers that go wrong.
+# Triton, gradients, volumes, video, the browser, and servers that go wrong.
 test-lengthy: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "lengthy and not slow"
 
@@ -23,8 +24,15 @@ test-fronts: $(READY)
 	GRIDWARP_FRONTS=2 $(BIN)/pytest -n 2 --dist loadfile -m "not slow" tests/service tests/released \
 		$(addprefix --ignore tests/service/test_,$(addsuffix .py,doctor local fronts))
 
+test-models: .venv/.installed-models
+	$(BIN)/pytest -m models tests/models
+
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
+
+# Needs Node 20, grpcurl, curl, jq and chromium. It installs the OpenAPI client generator itself.
+test-clients: $(GENERATOR)/.installed
+	PATH="$(CURDIR)/$(GENERATOR)/bin:$$PATH" $(BIN)/pytest -m clients tests/clients
 
 # Needs helm, haproxy, Docker Compose, etcd, kube-apiserver and what test-ray needs, but no Docker
 # engine or cluster.
@@ -42,11 +50,14 @@ test-image: $(READY)
 # Those of test and test-lengthy, with every dependency at its floor.
 test-oldest: $(OLDEST)/.installed
 	NUMBA_CACHE_DIR=$(CURDIR)/$(OLDEST)/numba $(OLDEST)/bin/pytest -n 2 --dist loadfile \
-		-m "not (slow or deploy or image)" $(ARGS)
+		-m "not (slow or deploy or image or clients or models)" $(ARGS)
 
 soak: $(READY)
 	$(BIN)/python -m tests.soak
 	$(BIN)/pytest -m slow tests/service/test_schema.py
+
+fuzz: $(READY)
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -57,11 +68,18 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.cpu
 
+bench-shapes: $(READY)
+	$(BIN)/python -m benchmarks.shapes
+
 bench-service: $(READY)
+	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.service
 
 bench-scaling: $(READY)
 	$(BIN)/python -m benchmarks.scaling
+
+bench-neighbours: $(READY)
+	$(BIN)/python -m benchmarks.neighbours
 
 bench-sizing: $(READY)
 	$(BIN)/python -m benchmarks.sizing
@@ -92,8 +110,18 @@ $(OLDEST)/.installed: pyproject.toml
 	$(OLDEST)/bin/pip install --quiet --requirement $(OLDEST)/floors.txt --editable ".[test]"
 	touch $@
 
+# An environment of its own, since it pins libraries that gridwarp uses too.
+$(GENERATOR)/.installed: $(READY)
+	$(PYTHON) -m venv $(GENERATOR)
+	$(GENERATOR)/bin/pip install --quiet "openapi-python-client>=0.29"
+	touch $@
+
 .venv/.installed-deploy: $(READY)
 	$(BIN)/pip install --quiet "kubernetes-validate>=1.35"
+	touch $@
+
+.venv/.installed-models: $(READY)
+	$(BIN)/pip install --quiet kornia torchvision onnx onnxscript
 	touch $@
 
 .venv/.installed-ray: $(READY)

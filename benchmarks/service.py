@@ -29,7 +29,7 @@ from benchmarks.service_cases import (
 from benchmarks.service_load import Server, Tally, free_port
 
 PEERS = {OPENCV: "opencv", TORCH: "pillow_and_torch", CEILING: "ceiling"}
-SETTINGS = ("threads", "device", "fronts")
+SETTINGS = ("threads", "device", "fronts", "codecs")
 BURSTS = 3
 COLUMNS = (
     *("Request", "Server", "Requests/s", "× OpenCV", "p50, ms", "p99, ms"),
@@ -117,6 +117,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=len(psutil.Process().cpu_affinity()))
     parser.add_argument("--device", default="cpu", help="gridwarp's; the peers use the CPU")
     parser.add_argument("--fronts", type=int, default=1, help="gridwarp's; each peer has one")
+    parser.add_argument("--codecs", default="host", help="gridwarp's: host or device")
     options = parser.parse_args()
     options.cases = [name for name in CASES if any(p in name for p in options.filters or [""])]
     if not options.cases:

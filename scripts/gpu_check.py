@@ -1,4 +1,4 @@
-"""Proves and times gridwarp on a GPU host, in under eight minutes. `make gpu-check` runs it.
+"""Proves and times gridwarp on a GPU host, in under nine minutes. `make gpu-check` runs it.
 
 The parts run in order, each into a file of its own, and `summary.md` is rewritten as each ends. One
 that fails or runs out of time does not stop the rest, but makes the exit status 1.
@@ -36,7 +36,7 @@ PARTS = [
     Part(
         "server-tests",
         90,
-        f"{PYTEST} tests/service/test_cuda.py",
+        f"{PYTEST} tests/service/test_cuda.py -m ''",
         # Each process starts a server of its own, whose worker compiles one kernel at a time.
         "-n auto --maxprocesses=4",
         "-n 1 -k 'rubberwhale or overlapping'",
@@ -54,6 +54,22 @@ PARTS = [
         "benchmarks.service 256 stored '1080p npy' --skip torch ceiling",
         "--device=cuda --fronts=4 --connections 1 32 --seconds=1.5",
         "--device=cpu --fronts=2 --connections 2 --seconds=0.1",
+    ),
+    Part(
+        "codec-tests",
+        35,
+        f"{PYTEST} -n 0 tests/service/test_device_codecs.py -m '' -k on_a_gpu",
+        "",
+        "",
+        needs="torchcodec",
+    ),
+    Part(
+        "codec-requests",
+        25,
+        "benchmarks.service stored --codecs=device --skip torch ceiling",
+        "--device=cuda --fronts=4 --connections 1 32 --seconds=1.5",
+        "--device=cpu --connections 2 --seconds=0.1",
+        needs="torchcodec",
     ),
     Part("kernel-benchmarks", 70, "benchmarks.gpu", "", "--rehearse"),
     Part("cv-cuda", 20, "benchmarks.gpu_cvcuda", "", "--rehearse", needs="cvcuda"),

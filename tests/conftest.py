@@ -1,6 +1,14 @@
 """Fixtures for every package's tests. Kernel tests run without the service, so import it late."""
 
+import signal
+
 import pytest
+
+
+def pytest_configure():
+    # A shell starts its background jobs with SIGINT ignored, and the programs that tests interrupt
+    # would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -10,14 +10,20 @@ import pytest
 
 import gridwarp_kernels
 from gridwarp import Client
-from gridwarp.contract.formats import FILE_TYPES, Format
-from gridwarp.contract.ops import OPS, OpName
+from gridwarp.contract import flow_files
+from gridwarp.contract.formats import FILE_TYPES, AnyFormat, Format
+from gridwarp.contract.ops import FLOW_OPS, OPS, FlowOpName, OpName
 from gridwarp.contract.options import Options
 from gridwarp.contract.spelling import choices_of
 from gridwarp_service.formats import probe_field, probe_image
 from gridwarp_service.formats._registry import FORMATS
 
 ROOT = Path(__file__).parents[1]
+USED_UP = {
+    "resize": "width height depth scale shrink_on_load return_matrix spacing",
+    "transform": "points to_points estimate return_matrix",
+    "reproject": "model side fov width height yaw pitch roll rotation",
+}
 
 
 def imports():
@@ -49,24 +55,27 @@ def test_the_service_has_at_most_15_entries():
 
 def test_the_contract_and_the_service_write_the_same_formats():
     written = {name for name, format in FORMATS.items() if format.writer}
-    assert written == FILE_TYPES.keys() == set(choices_of(Format))
+    assert written == set(choices_of(Format))
+    assert written | {*flow_files.FORMATS} == FILE_TYPES.keys() == set(choices_of(AnyFormat))
 
 
 def test_every_op_is_a_method_of_the_clients():
     assert set(choices_of(OpName)) == OPS.keys() <= set(dir(Client))
+    assert set(choices_of(FlowOpName)) == FLOW_OPS.keys() <= set(dir(Client))
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def test_every_option_that_is_not_about_files_reaches_the_kernel(op):
     given = {"transform": {"matrix": [1, 0, 0, 0, 1, 0]}, "resize": {"width": 3}}.get(op.name, {})
     inputs = [probe_image(np.zeros((5, 6)))]
-    if op.field:
-        inputs.append(probe_field(np.zeros((5, 6, 2)), op.field, image_size=(5, 6)))
+    if op.field or "camera" in op.parts:
+        inputs.append(probe_field(np.zeros((5, 6, 2)), "field", image_size=(5, 6)))
     module = importlib.import_module(f"gridwarp_service.ops.{op.name}")
     plan = module.plan(op.options.parse(given), *inputs)
 
     expected = op.options.model_fields.keys() - Options.model_fields.keys()
-    if op.name == "resize":
-        expected = expected - {"width", "height", "depth", "scale"} | {"size"}
+    expected -= set(USED_UP.get(op.name, "").split())
+    expected |= {"vector_order", "field_nodata"} if op.field else set()
+    expected |= {"size"} if op.name == "resize" else set()
     assert plan.keywords.keys() == expected
     assert expected <= inspect.signature(getattr(gridwarp_kernels, plan.kernel)).parameters.keys()

@@ -2,36 +2,38 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any, Self, cast
 
-import numpy as np
-
+from gridwarp._flow_result import FlowResult
 from gridwarp._inputs import StoredField, Upload, to_upload
 from gridwarp._result import Gradients, Result
 from gridwarp.contract.calls import Call, Reply
 from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.formats import Format
+from gridwarp.contract.formats import PICTURE_FORMATS, Format
 from gridwarp.contract.ops import OPS, Op
-from gridwarp.contract.options import Options
+from gridwarp.contract.options import FlowResultOptions, Options
+
+_PICTURE_CHANNELS = 4
 
 
-def op_named(name: str) -> Op:
+def op_named(name: str, ops: Mapping[str, Op] = OPS) -> Op:
     try:
-        return OPS[name.replace("-", "_")]
+        return ops[name.replace("-", "_")]
     except (KeyError, AttributeError):
-        detail = f"Unknown op {name!r}. Give one of these names: {', '.join(OPS)}."
+        detail = f"Unknown op {name!r}. Give one of these names: {', '.join(ops)}."
         raise InvalidInputError(detail, code="unknown_op") from None
 
 
-def name_operand(op: Op, operand: Any) -> dict[str, Any]:
-    """Name the argument that follows the image: a field, a required option or nothing."""
-    required = (name for name, option in op.options.model_fields.items() if option.is_required())
-    name = op.field or next(required, None)
+def name_operand(op: Op, operand: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Name the argument that follows the image: a field, a camera, a matrix or nothing."""
+    others = [part for part in op.required_parts[1:] if part != "grad"]
+    name = others[0] if others else "matrix" if op.options.takes("matrix") else None
     if name is None and operand is not None:
-        raise TypeError(f"{op.name} takes no argument after the image.")
-    if name is not None and operand is None:
-        raise TypeError(f"{op.name} needs its {name}, after the image.")
-    return {name: operand} if name else {}
+        raise TypeError(f"{op.name} takes no argument after the {op.subject}.")
+    if name and operand is None and name not in keywords and "points" not in keywords:
+        raise TypeError(f"{op.name} needs its {name}, after the {op.subject}.")
+    return {name: operand} if name and operand is not None else {}
 
 
 def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -48,24 +50,40 @@ class PreparedCall:
 
     op: Op
     uploads: Mapping[str, Sequence[Upload]]
-    options: Options
-    stored: StoredField | None
-    """The handle that the field came as. Its content is among `uploads` all the same."""
+    options: Options | FlowResultOptions
     many: bool
     """Whether the caller gave a list of images, and so expects a list of results."""
+    wants_drafts: bool = False
+    """Whether PNG is our own choice, so that nobody may ever read the file."""
+    wants_notes: bool = False
+    """Whether the files go into `Result`s, which take the notes off."""
 
     @classmethod
-    def of(cls, op: Op, arguments: Mapping[str, Any]) -> Self:
-        """Validate the options among `arguments`, and read the sources, which may be lists."""
+    def of(cls, op: Op, arguments: Mapping[str, Any], *, copy: bool = True) -> Self:
+        """Validate the options among `arguments`, and read the sources, which may be lists.
+
+        Arrays need no `copy` if the caller is blocked until the call has ended.
+        """
         sources, keywords = split_arguments(op, arguments)
-        options = cast(Options, op.options.parse(keywords))
-        stored = None
-        if op.field and isinstance(sources[op.field], StoredField):
-            stored = sources[op.field]
-            sources[op.field] = stored._upload
-            options = options.model_copy(update=stored._options.given() | options.given())
-        uploads = {part: _to_uploads(source, part) for part, source in sources.items()}
-        return cls(op, uploads, options, stored, isinstance(sources["image"], list | tuple))
+        options = cast(Options | FlowResultOptions, op.options.parse(keywords))
+        uploads = {part: _to_uploads(source, part, copy) for part, source in sources.items()}
+        call = cls(op, uploads, options, isinstance(sources[op.subject], list | tuple))
+        layout, *others = {upload.layout for upload in call.subjects}
+        is_open = isinstance(options, Options) and not options.layout
+        return call.with_options(layout=layout) if is_open and layout and not others else call
+
+    @property
+    def subjects(self) -> Sequence[Upload]:
+        return self.uploads[self.op.subject]
+
+    @property
+    def stored(self) -> StoredField | None:
+        """The handle that the field came as. Its content is among `uploads` all the same."""
+        fields = self.uploads.get(self.op.field or "", ())
+        return fields[0].stored if len(fields) == 1 else None
+
+    def with_options(self, **chosen: object) -> Self:
+        return replace(self, options=self.options.model_copy(update=chosen))
 
     def lossless(self) -> Self:
         """Choose what the caller left open so that the reply loses nothing.
@@ -74,20 +92,34 @@ class PreparedCall:
         array or a file, and neither should have been through lossy compression.
         """
         chosen: dict[str, str] = {"format": self.options.format or self._lossless_format()}
-        are_bfloat16 = all(image.bfloat16 for image in self.uploads["image"])
-        if are_bfloat16 and self.options.precision == "auto" and not self.op.is_backward:
+        are_bfloat16 = self.op.gives == "image" and all(each.bfloat16 for each in self.subjects)
+        if are_bfloat16 and self.options.precision == "auto":
             chosen["precision"] = "bf16"
-        return replace(self, options=self.options.model_copy(update=chosen))
+        wants_drafts = not self.options.format and chosen["format"] == "png"
+        return replace(self.with_options(**chosen), wants_drafts=wants_drafts, wants_notes=True)
 
     def _lossless_format(self) -> Format:
         options = self.options
         if self.op.is_backward:
             return "npz"
-        are_pictures = all(image.picture_dtype is np.uint8 for image in self.uploads["image"])
+        if not isinstance(options, Options):
+            return "npy"
+        if options.tensor_format and not options.range:
+            return options.tensor_format
+        are_pictures = all(image.is_eight_bit_picture for image in self.subjects)
         needs_array = options.precision != "auto" or options.mask or options.adds_pixels
+        needs_array |= self._is_batch() or len(options.channels or ()) > _PICTURE_CHANNELS
         if options.range or (are_pictures and not needs_array):
             return "png"
         return "npz" if options.mask else "npy"
+
+    def _is_batch(self) -> bool:
+        """Whether an image gives N results, as far as can be told here."""
+        shapes = (each.shape or () for each in self.uploads.get(self.op.field or "", ()))
+        if any(len(shape) == 4 and shape[0] > 1 for shape in shapes):
+            return True
+        counts = {len(array) for array in self.options.batched().values()}
+        return bool(counts) and not (self.many and counts == {len(self.subjects)})
 
     def to_call(self, field_id: str | None = None) -> Call:
         """A `field_id` goes in place of the field's content."""
@@ -96,21 +128,40 @@ class PreparedCall:
             for name, uploads in self.uploads.items()
             if not (field_id and name == self.op.field)
         }
-        return Call(self.op, parts, self.options, field_id)
+        wishes = {"wants_drafts": self.wants_drafts, "wants_notes": self.wants_notes}
+        return Call(self.op, parts, self._all_options(), field_id, **wishes)
+
+    def _all_options(self) -> Options | FlowResultOptions:
+        """With those that the field was stored with."""
+        remembered = self.stored._options.given() if self.stored else {}
+        given = self.options.model_fields_set
+        return self.options.model_copy(
+            update={k: v for k, v in remembered.items() if k not in given}
+        )
 
     def read(self, reply: Reply) -> Result | list[Result] | Gradients:
-        """What the caller gets: gradients, a result, or one result for each image in order."""
+        """What the caller gets for one image: a list, if that gave a batch of pictures."""
         if self.op.is_backward:
             return Gradients(reply.files[0].content, reply)
-        results = [
-            Result(file.content, reply, self.options, image)
-            for file, image in zip(reply.files, self.uploads["image"], strict=True)
+        results = self.results(reply)
+        are_pictures = self.options.format in PICTURE_FORMATS and self.options.batched()
+        return results if len(results) > 1 or are_pictures else results[0]
+
+    def results(self, reply: Reply) -> list[Result]:
+        """One for each of the reply's files, in order."""
+        options = self._all_options()
+        if not isinstance(options, Options):
+            return [FlowResult(file.content, reply, options) for file in reply.files]
+        # A result must not keep its source's pixels.
+        sources = [replace(upload, content=b"") for upload in self.subjects]
+        return [
+            Result(file.content, reply, options, source)
+            for file, source in zip(reply.files, cycle(sources))
         ]
-        return results if self.many else results[0]
 
 
-def _to_uploads(source: Any, part: str) -> list[Upload]:
+def _to_uploads(source: Any, part: str, copy: bool) -> list[Upload]:
     sources = source if isinstance(source, list | tuple) else [source]
     if not sources:
         raise InvalidInputError(f"`{part}` is an empty list. Give at least one.")
-    return [to_upload(item, part) for item in sources]
+    return [to_upload(item, part, copy=copy) for item in sources]

@@ -14,8 +14,10 @@ from gridwarp._keywords import FieldKeywords
 from gridwarp._operations import Operations
 from gridwarp._pipelining import async_pipeline, async_zip_rows, pipeline, zip_rows
 from gridwarp._result import Gradients, Result
-from gridwarp._sending import DEFAULT_RETRIES, Sender, finish
+from gridwarp._retries import DEFAULT_RETRIES, RetryPolicy
+from gridwarp._sending import AsyncSender, BlockingSender, Sender, finish
 from gridwarp._series import Series
+from gridwarp._splitting import Splitter
 from gridwarp._transports import connect, connect_async
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp.contract.ops import Op
@@ -38,14 +40,35 @@ class _Connected(ABC):
         cert_file: _File = None,
         key_file: _File = None,
     ) -> None:
-        files = [None if file is None else Path(file) for file in (ca_file, cert_file, key_file)]
-        self._sender = self._connect(Endpoint(url, timeout, api_key, *files), retries)
+        # Absolute, since a copy may read them from another working directory.
+        given = ca_file, cert_file, key_file
+        files = [None if file is None else Path(file).absolute() for file in given]
+        endpoint = Endpoint(url, timeout, api_key, *files)
+        self._sender = self._connect(endpoint, RetryPolicy(retries, timeout))
+        self._splitter = Splitter()
 
     @abstractmethod
-    def _connect(self, endpoint: Endpoint, retries: int) -> Sender: ...
+    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> Sender: ...
 
     async def _send(self, prepared: PreparedCall) -> Any:
+        if getattr(prepared.options, "store", False):
+            return await self._store_results(prepared)
+        if prepared.many:
+            return await self._splitter.results(prepared, self._sender.send)
         return prepared.read(await self._sender.send(prepared))
+
+    async def _store_results(self, prepared: PreparedCall) -> Any:
+        """A handle keeps a copy for when the server forgets, so the flow has to come here first."""
+        results = await self._send(prepared.with_options(store=False))
+        given = prepared.to_call().options.given()
+        how = FieldOptions.parse(
+            {name: given.get(name) for name in ("vector_axis", "vector_order")}
+        )
+        handles = [
+            await self._sender.store_field(result._as_upload(), how)
+            for result in (results if prepared.many else [results])
+        ]
+        return handles if prepared.many else handles[0]
 
 
 class Client(
@@ -55,13 +78,14 @@ class Client(
     """A connection to a gridwarp server, with a method for each op.
 
     Images and fields may be paths, the bytes of a file, PIL images, NumPy arrays or torch tensors.
-    A list of images gives a list of results. Threads may share one client. Every refusal and every
-    network failure is raised as a `GridwarpError`.
+    A list of images gives a list of results. Threads may share one client, and other processes may
+    inherit or unpickle it. Every refusal and every network failure is raised as a `GridwarpError`.
 
     Args:
         url: Where the server is: `http://`, `https://`, `grpc://` or `grpcs://`, host and port.
         timeout: Seconds that one attempt may wait for the server; None waits for ever.
-        retries: How often to try again while the server is full, starting or out of reach.
+        retries: How often to try again while the server is full, starting or out of reach. Left
+            out, a server that has answered before also gets time to restart: `timeout`, up to 60 s.
         api_key: Sent with every call, as a bearer token.
         ca_file: PEM certificates to trust, in place of the usual authorities.
         cert_file: The client's own PEM certificate, for a server that asks for one.
@@ -82,12 +106,12 @@ class Client(
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _connect(self, endpoint: Endpoint, retries: int) -> Sender:
+    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> Sender:
         self._transport = connect(endpoint)
-        return Sender.blocking(self._transport.send, retries)
+        return BlockingSender(self._transport.send, policy)
 
     def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
-        return finish(self._send(PreparedCall.of(op, arguments).lossless()))
+        return finish(self._send(PreparedCall.of(op, arguments, copy=False).lossless()))
 
     def _map(self, series: Series) -> Iterator[Any]:
         rows, concurrency = zip_rows(series.columns), series.concurrency
@@ -124,9 +148,9 @@ class AsyncClient(
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    def _connect(self, endpoint: Endpoint, retries: int) -> Sender:
+    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> Sender:
         self._transport = connect_async(endpoint)
-        return Sender(self._transport.send, retries)
+        return AsyncSender(self._transport.send, policy)
 
     async def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
         prepared = (await asyncio.to_thread(PreparedCall.of, op, arguments)).lossless()

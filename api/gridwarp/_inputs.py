@@ -1,9 +1,12 @@
 """Turn whatever the caller holds into a file or an array, losing nothing on the way."""
 
 import io
+import json
 import os
 import re
 import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
@@ -14,19 +17,24 @@ from numpy.typing import NDArray
 from gridwarp._files import encode_tensor
 from gridwarp.contract.calls import TENSOR_DTYPES, TENSOR_MAX_RANK
 from gridwarp.contract.errors import UnsupportedFormatError
-from gridwarp.contract.options import FieldOptions
+from gridwarp.contract.ops import CAMERA_PARTS
+from gridwarp.contract.options import FieldOptions, Layout
+from gridwarp.contract.pictures import white_of
 
 if TYPE_CHECKING:
     import PIL.Image
     import torch
 
 Source: TypeAlias = Union[
-    str, os.PathLike[str], bytes, NDArray[Any], "PIL.Image.Image", "torch.Tensor"
+    str, os.PathLike[str], bytes, NDArray[Any], "PIL.Image.Image", "torch.Tensor", "Reusable"
 ]
+Calibration: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any]
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_DEPTH = slice(24, 25)
 _JPEG_WEBP_GIF_OR_BMP = re.compile(rb"\xff\xd8\xff|RIFF....WEBP|GIF8|BM", re.DOTALL)
+_CAMERA_AS_TEXT = re.compile(r"\s*(\{|equirect(angular)?\s*$)", re.IGNORECASE)
+_EXIF_ORIENTATION = 0x0112
 _PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _PIL_ARRAY_MODES = ("F", "I", "I;16B", "I;16L")
 
@@ -36,13 +44,25 @@ class Upload:
     """One part of a call, with what the result should remember about its source."""
 
     content: bytes | NDArray[Any]
-    """A copy, so that the caller may go on using the source."""
     picture_dtype: type[np.uint8 | np.uint16] | None = None
-    """The depth of a picture, which tells what is white in a float result."""
+    """The depth of a picture, as far as its first bytes tell."""
+    white: int | None = None
+    """What is white among an array's values, and so in a float result."""
     shape: tuple[int, ...] | None = None
     """The shape of an array or tensor."""
     bfloat16: bool = False
     """Whether the values were bf16, which travel as float32."""
+    layout: Layout | None = None
+    """The axes of a tensor that was a result, where its shape might leave doubt."""
+    stored: "StoredField | None" = None
+    """The handle that it came as."""
+    lost_orientation: int | None = None
+    """The EXIF orientation of a PIL image, whose pixels are sent as they are."""
+
+    @property
+    def is_eight_bit_picture(self) -> bool:
+        is_file = isinstance(self.content, bytes) and self.shape is None and self.layout is None
+        return is_file and self.picture_dtype is np.uint8
 
     def as_file(self) -> "Upload":
         if isinstance(self.content, bytes):
@@ -50,7 +70,14 @@ class Upload:
         return replace(self, content=encode_tensor("npy", {"image": self.content}))
 
 
-class StoredField:
+class Reusable(ABC):
+    """What one call gave, and another takes as it is."""
+
+    @abstractmethod
+    def _as_upload(self) -> Upload: ...
+
+
+class StoredField(Reusable):
     """A flow, map or grid that a server holds, so that calls need not carry it.
 
     `store_field` creates these. The handle keeps a copy of the field, which any client uploads
@@ -68,31 +95,42 @@ class StoredField:
     def __repr__(self) -> str:
         return f"<gridwarp.StoredField: {self.id}, {len(self._upload.content):,} bytes>"
 
+    def _as_upload(self) -> Upload:
+        return replace(self._upload, stored=self)
+
 
 def is_source(value: object) -> bool:
     """Whether this is one image or field, although it may well be iterable."""
+    kinds = str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, Reusable, Mapping
     return (
-        isinstance(value, str | os.PathLike | bytes | bytearray | memoryview | np.ndarray)
+        isinstance(value, kinds)
         or _is_instance(value, "torch", "Tensor")
         or _is_instance(value, "PIL.Image", "Image")
     )
 
 
-def to_upload(source: Source | Upload, part: str) -> Upload:
+def to_upload(source: Source | Calibration | Upload, part: str, *, copy: bool = True) -> Upload:
+    """With `copy`, the caller may go on to change the source."""
     if isinstance(source, Upload):
         return source
+    if isinstance(source, Reusable):
+        return source._as_upload()
+    if part in CAMERA_PARTS and isinstance(source, Mapping):
+        return Upload(json.dumps(dict(source), default=lambda array: array.tolist()).encode())
+    if part in CAMERA_PARTS and isinstance(source, str) and _CAMERA_AS_TEXT.match(source):
+        return Upload(source.encode())
     if isinstance(source, str | os.PathLike):
         return _from_file(Path(source).read_bytes())
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_file(bytes(source))
     if isinstance(source, np.ndarray):
-        return _from_array(source, part)
+        return _from_array(source, part, copy)
     if _is_instance(source, "torch", "Tensor"):
-        return _from_tensor(source, part)
+        return _from_tensor(source, part, copy)
     if _is_instance(source, "PIL.Image", "Image"):
         return _from_pil(source, part)
     raise TypeError(
-        f"`{part}` must be a path, bytes, a PIL image, a NumPy array or a torch tensor, "
+        f"`{part}` must be a path, bytes, a PIL image, a NumPy array, a torch tensor or a result, "
         f"not {type(source).__name__}."
     )
 
@@ -108,27 +146,33 @@ def _from_file(content: bytes) -> Upload:
     return Upload(content, np.uint8 if _JPEG_WEBP_GIF_OR_BMP.match(content) else None)
 
 
-def _from_array(array: NDArray[Any], part: str, *, bfloat16: bool = False) -> Upload:
+def _from_array(array: NDArray[Any], part: str, copy: bool, *, bfloat16: bool = False) -> Upload:
     if array.dtype.name == "bfloat16":
         array, bfloat16 = array.astype(np.float32), True
     if array.dtype.hasobject:
         raise UnsupportedFormatError(f"`{part}` is an array of objects. Send one of numbers.")
-    upload = Upload(array, shape=array.shape, bfloat16=bfloat16)
+    upload = Upload(array, white=white_of(array.dtype), shape=array.shape, bfloat16=bfloat16)
     is_plain = array.dtype.name in TENSOR_DTYPES and array.dtype.isnative
     if is_plain and array.ndim <= TENSOR_MAX_RANK and array.size and not np.isfortran(array):
-        return replace(upload, content=np.array(array, order="C"))
+        return replace(upload, content=np.array(array, order="C", copy=copy or None))
     return upload.as_file()  # npy describes what a gRPC `Tensor` cannot.
 
 
-def _from_tensor(tensor: Any, part: str) -> Upload:
+def _from_tensor(tensor: Any, part: str, copy: bool) -> Upload:
     bfloat16 = str(tensor.dtype) == "torch.bfloat16"
     array = (tensor.float() if bfloat16 else tensor).numpy(force=True)
-    return _from_array(array, part, bfloat16=bfloat16)
+    return _from_array(array, part, copy, bfloat16=bfloat16)
 
 
 def _from_pil(image: Any, part: str) -> Upload:
+    upload = _pixels_of_pil(image, part)  # Loading a TIFF turns it upright, so ask only then.
+    orientation = image.getexif().get(_EXIF_ORIENTATION)
+    return replace(upload, lost_orientation=orientation) if orientation in range(2, 9) else upload
+
+
+def _pixels_of_pil(image: Any, part: str) -> Upload:
     if image.mode in _PIL_ARRAY_MODES:
-        return _from_array(np.asarray(image), part)
+        return _from_array(np.asarray(image), part, copy=False)
     if image.mode not in _PIL_PICTURE_MODES:
         raise UnsupportedFormatError(
             f"`{part}` is a PIL image in mode {image.mode}. Convert it to RGB or RGBA."

@@ -1,17 +1,19 @@
 """The ops as methods, written once for every kind of client."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import AsyncIterable, Iterable
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from numpy.typing import ArrayLike
 
 from gridwarp._calls import name_operand, op_named
-from gridwarp._inputs import Source, StoredField
+from gridwarp._flow_operations import FlowOperations, Sources
+from gridwarp._inputs import Calibration, Source, StoredField
 from gridwarp._keywords import (
     AnyOpKeywords,
     GridSampleKeywords,
     RemapKeywords,
+    ReprojectKeywords,
     ResizeKeywords,
     SplatKeywords,
     TransformKeywords,
@@ -19,7 +21,7 @@ from gridwarp._keywords import (
 )
 from gridwarp._pipelining import DEFAULT_CONCURRENCY
 from gridwarp._series import Series
-from gridwarp.contract.ops import BACKWARD, OPS, Op, OpName
+from gridwarp.contract.ops import BACKWARD, FLOW_OPS, OPS, FlowOpName, OpName
 
 One = TypeVar("One")
 Many = TypeVar("Many")
@@ -28,12 +30,10 @@ Results = TypeVar("Results")
 Outcomes = TypeVar("Outcomes")
 
 Field: TypeAlias = Source | StoredField
-# `Sequence[Source]` would match a path too, and `list[Source]` would not match a list of paths.
-Sources: TypeAlias = list[Any] | tuple[Source, ...]
 Stream: TypeAlias = Iterable[Source] | AsyncIterable[Source]
 
 
-class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
+class Operations(FlowOperations[One, Many], Generic[One, Many, Grads, Results, Outcomes]):
     """A method for each op. A client says how a call is sent, and so what comes back.
 
     The type parameters are what a single image gives, what a list gives, what `backward` gives,
@@ -41,24 +41,33 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     """
 
     @abstractmethod
-    def _call(self, op: Op, arguments: dict[str, Any]) -> Any: ...
-
-    @abstractmethod
     def _map(self, series: Series) -> Any: ...
 
     @overload
-    def warp(self, image: Source, flow: Field, **options: Unpack[WarpKeywords]) -> One: ...
+    def warp(
+        self,
+        image: Source,
+        flow: Field,
+        backward_flow: Field | None = None,
+        **options: Unpack[WarpKeywords],
+    ) -> One: ...
     @overload
     def warp(
-        self, image: Sources, flow: Field | Sources, **options: Unpack[WarpKeywords]
+        self,
+        image: Sources,
+        flow: Field | Sources,
+        backward_flow: Field | Sources | None = None,
+        **options: Unpack[WarpKeywords],
     ) -> Many: ...
-    def warp(self, image: Any, flow: Any, **options: Any) -> Any:
+    def warp(self, image: Any, flow: Any, backward_flow: Any = None, **options: Any) -> Any:
         """Warp an image by an optical flow: `out[y, x] = image[y + v, x + u]`.
 
         `warp(frame2, flow_1_to_2)` resembles frame 1. The flow holds (u, v) in pixels, x right and
         y down, shaped H×W×2 or 2×H×W. A list of images takes one flow for all, or one each.
+        With `backward_flow`, from frame 2 to 1, occluded pixels get `fill` and a false mask.
         """
-        return self._call(OPS["warp"], dict(options, image=image, flow=flow))
+        arguments = dict(options, image=image, flow=flow, backward_flow=backward_flow)
+        return self._call(OPS["warp"], arguments)
 
     @overload
     def remap(self, image: Source, map: Field, **options: Unpack[RemapKeywords]) -> One: ...
@@ -90,16 +99,17 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
 
     @overload
     def transform(
-        self, image: Source, matrix: ArrayLike, **options: Unpack[TransformKeywords]
+        self, image: Source, matrix: ArrayLike | None = None, **options: Unpack[TransformKeywords]
     ) -> One: ...
     @overload
     def transform(
-        self, image: Sources, matrix: ArrayLike, **options: Unpack[TransformKeywords]
+        self, image: Sources, matrix: ArrayLike | None = None, **options: Unpack[TransformKeywords]
     ) -> Many: ...
-    def transform(self, image: Any, matrix: Any, **options: Any) -> Any:
+    def transform(self, image: Any, matrix: Any = None, **options: Any) -> Any:
         """Warp an image by a 2×3 or 3×3 matrix from source to destination, as OpenCV does.
 
-        A volume takes 3×4. The result has the image's size unless the options give another.
+        A volume takes 3×4 or 4×4. `points` and `to_points` may stand in for the matrix, and N of
+        either give N results. They have the image's size unless the options give another.
         """
         return self._call(OPS["transform"], dict(options, image=image, matrix=matrix))
 
@@ -110,7 +120,8 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     def resize(self, image: Any, **options: Any) -> Any:
         """Resize an image to `width` and `height`, or by `scale`, antialiased as Pillow does.
 
-        Given only one side, the aspect is kept. A volume also has a `depth`.
+        Given only one side, the aspect is kept. A volume also has a `depth`. N `boxes` give N
+        results, and `fit` says what becomes of an image of another shape.
         """
         return self._call(OPS["resize"], dict(options, image=image))
 
@@ -134,15 +145,39 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         """Push each pixel along its flow: `image[y, x]` moves to `out[y + v, x + u]`.
 
         `splat(frame1, flow_1_to_2)` resembles frame 2. `reduce` says how pixels that land together
-        combine; `linear` and `softmax` rank them by `weight`, which is H×W.
+        combine; `linear`, `softmax` and `max` rank them by `weight`, which is H×W.
         """
         return self._call(OPS["splat"], dict(options, image=image, flow=flow, weight=weight))
+
+    @overload
+    def reproject(
+        self,
+        image: Source,
+        camera: Calibration,
+        to_camera: Calibration | None = None,
+        **options: Unpack[ReprojectKeywords],
+    ) -> One: ...
+    @overload
+    def reproject(
+        self,
+        image: Sources,
+        camera: Calibration | list[Any],
+        to_camera: Calibration | list[Any] | None = None,
+        **options: Unpack[ReprojectKeywords],
+    ) -> Many: ...
+    def reproject(self, image: Any, camera: Any, to_camera: Any = None, **options: Any) -> Any:
+        """See an image through another camera: by default, its own without the distortion.
+
+        A camera is a calibration file's path or bytes, a dict of its entries, or "equirect".
+        """
+        arguments = dict(options, image=image, camera=camera, to_camera=to_camera)
+        return self._call(OPS["reproject"], arguments)
 
     def backward(
         self,
         op: OpName,
         image: Source,
-        field: Field | ArrayLike | None = None,
+        field: Field | ArrayLike | Calibration | None = None,
         /,
         *,
         grad: Source,
@@ -154,7 +189,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         Args:
             op: The name of the op's method.
             image: One image, or a batch along a leading axis.
-            field: The op's flow, map, grid or matrix; nothing for `resize`.
+            field: The op's flow, map, grid, matrix or camera; nothing for `resize`.
             grad: The gradient of the loss with respect to the result, shaped as the result is.
             weight: For `splat`.
             options: Those of the forward call.
@@ -163,15 +198,15 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
             raise TypeError("`backward` takes one image. Stack a batch along a leading axis.")
         known = BACKWARD[op_named(op).name]
         arguments = dict(options, image=image, grad=grad, weight=weight)
-        gradients: Grads = self._call(known, arguments | name_operand(known, field))
+        gradients: Grads = self._call(known, arguments | name_operand(known, field, options))
         return gradients
 
     @overload
     def map(
         self,
-        op: OpName,
+        op: OpName | FlowOpName,
         images: Stream,
-        field: Field | Stream | ArrayLike | None = None,
+        field: Field | Stream | ArrayLike | Calibration | Iterable[ArrayLike] | None = None,
         /,
         *,
         weight: Source | Stream | None = None,
@@ -182,9 +217,9 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     @overload
     def map(
         self,
-        op: OpName,
+        op: OpName | FlowOpName,
         images: Stream,
-        field: Field | Stream | ArrayLike | None = None,
+        field: Field | Stream | ArrayLike | Calibration | Iterable[ArrayLike] | None = None,
         /,
         *,
         weight: Source | Stream | None = None,
@@ -194,7 +229,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     ) -> Outcomes: ...
     def map(
         self,
-        op: OpName,
+        op: OpName | FlowOpName,
         images: Any,
         field: Any = None,
         /,
@@ -211,12 +246,13 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         Args:
             op: The name of the op's method.
             images: Any iterable, even an endless one; for `AsyncClient` also an asynchronous one.
-            field: One flow, map, grid or matrix for all, or an iterable with a field for each.
+            field: One flow, map, grid, matrix or camera for all, or an iterable with one for each.
             weight: For `splat`: one for all, or an iterable.
             concurrency: How many images may have been taken whose results have not.
             return_exceptions: Give a failed image's error in place of its result, and go on.
-            options: The op's own.
+            options: The op's own. `points`, `boxes` and `backward_flow` may be iterables too.
         """
-        known = op_named(op)
-        arguments = dict(options, image=images, weight=weight) | name_operand(known, field)
+        known = op_named(op, {**OPS, **FLOW_OPS})
+        arguments = {**options, known.subject: images, "weight": weight}
+        arguments |= name_operand(known, field, options)
         return self._map(Series(known, arguments, concurrency, return_exceptions))

@@ -1,6 +1,7 @@
 """Keep a few calls in flight over a sequence of any length, and give their outcomes in order."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -13,6 +14,7 @@ from collections.abc import (
     Mapping,
 )
 from concurrent.futures import Future
+from functools import partial
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -26,6 +28,35 @@ FAULTS = (GridwarpError, OSError)
 """What one bad item can raise. Anything else is a bug, and ends the whole sequence."""
 
 _END = object()
+_BEGUN_BEFORE_FORK = (
+    "This `map` runs on the event loop of the process that began it. Call `map` after the fork."
+)
+
+
+class _Pending:
+    """A call on a thread of its own. A forked child, which lacks that thread, calls again."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self._call = call
+        self._process = os.getpid()
+        self._future: Future[Any] = Future()
+        # Not an executor, whose threads would hold up Ctrl-C for as long as a server is silent.
+        Thread(target=self._settle, daemon=True).start()
+
+    def is_done(self) -> bool:
+        return self._process != os.getpid() or self._future.done()
+
+    def outcome(self) -> Any:
+        try:
+            return self._future.result() if self._process == os.getpid() else self._call()
+        except FAULTS as fault:
+            return fault
+
+    def _settle(self) -> None:
+        try:
+            self._future.set_result(self._call())
+        except BaseException as error:
+            self._future.set_exception(error)
 
 
 def pipeline(
@@ -36,26 +67,23 @@ def pipeline(
     A row is prepared before the next is taken, so its source may reuse one buffer. When `rows`
     raises, what came before is yielded first.
     """
-    pending: deque[Future[Any]] = deque()
+    pending: deque[_Pending] = deque()
     remaining = iter(rows)
     while True:
-        while pending and (pending[0].done() or len(pending) == concurrency):
-            yield _outcome(pending.popleft())
+        while pending and (pending[0].is_done() or len(pending) == concurrency):
+            yield pending.popleft().outcome()
         try:
             row = next(remaining, None)
         except Exception:
-            yield from map(_outcome, pending)
+            yield from map(_Pending.outcome, pending)
             raise
         if row is None:
-            yield from map(_outcome, pending)
+            yield from map(_Pending.outcome, pending)
             return
-        future: Future[Any] = Future()
-        pending.append(future)
         try:
-            # Not an executor, whose threads would hold up Ctrl-C for as long as a server is silent.
-            Thread(target=_settle, args=(future, send, prepare(row)), daemon=True).start()
+            pending.append(_Pending(partial(send, prepare(row))))
         except FAULTS as fault:
-            future.set_exception(fault)
+            pending.append(_Pending(partial(_raise, fault)))
 
 
 async def async_pipeline(
@@ -89,17 +117,24 @@ async def async_pipeline(
         finally:
             started.put_nowait(None)
 
-    feeder = asyncio.create_task(feed())
+    feeder, process = asyncio.create_task(feed()), os.getpid()
     try:
         while outcome := await started.get():
             yield await outcome
+            if process != os.getpid():
+                raise GridwarpError(_BEGUN_BEFORE_FORK, code="forked")
             room.release()
         await feeder
     finally:
-        unfinished = [feeder, *filter(None, (started.get_nowait() for _ in range(started.qsize())))]
-        for task in unfinished:
-            task.cancel()
-        await asyncio.gather(*unfinished, return_exceptions=True)
+        if process == os.getpid():  # In a child, these belong to a loop that will never run.
+            waiting = (started.get_nowait() for _ in range(started.qsize()))
+            await _cancel([feeder, *filter(None, waiting)])
+
+
+async def _cancel(tasks: list[asyncio.Future[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def zip_rows(columns: Mapping[str, Iterable[Any]]) -> Iterator[Row]:
@@ -134,15 +169,5 @@ def _whole(row: Row) -> Row | None:
     return None if ended else row
 
 
-def _settle(future: Future[Any], send: Callable[[T], Any], call: T) -> None:
-    try:
-        future.set_result(send(call))
-    except BaseException as error:
-        future.set_exception(error)
-
-
-def _outcome(future: Future[Any]) -> Any:
-    try:
-        return future.result()
-    except FAULTS as fault:
-        return fault
+def _raise(fault: Exception) -> None:
+    raise fault

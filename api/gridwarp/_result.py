@@ -2,25 +2,28 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp import _files, _pictures
-from gridwarp._inputs import Upload
+from gridwarp import _files
+from gridwarp._conversion import Pixels, fitting_layout, guess_layout
+from gridwarp._inputs import Reusable, Upload, to_upload
 from gridwarp.contract.calls import Reply
-from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.formats import FILE_TYPES, Format
-from gridwarp.contract.options import Options
+from gridwarp.contract.errors import InvalidInputError, RequestWarning
+from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
+from gridwarp.contract.options import Layout, Options
+from gridwarp.contract.pictures import Picture, notes, png, white_of
+from gridwarp.contract.pictures.png_stream import Draft
 
 if TYPE_CHECKING:
     import PIL.Image
     import torch
 
 _PIL_FORMATS = ("png", "jpeg", "webp")
-_PICTURE_FORMATS = (*_PIL_FORMATS, "tiff")
 
 
 class _Answer:
@@ -29,7 +32,7 @@ class _Answer:
             from gridwarp._transports.http import read_headers
 
             reply = read_headers(reply)
-        self.content = content
+        self._file = content
         self.timing = {stage: round(duration, 2) for stage, duration in reply.timing.items()}
         self.backend = reply.backend
         self.batch_size = reply.batch_size
@@ -46,6 +49,7 @@ class Gradients(_Answer, Mapping[str, NDArray[Any]]):
 
     def __init__(self, content: bytes, headers: Reply | Mapping[str, str]) -> None:
         super().__init__(content, headers)
+        self.content = content
         entries = _files.read_entries(content)
         self._arrays = {name.removeprefix("grad_"): array for name, array in entries.items()}
 
@@ -63,11 +67,10 @@ class Gradients(_Answer, Mapping[str, NDArray[Any]]):
         return f"<gridwarp.Gradients: {shapes}>"
 
 
-class Result(_Answer):
+class Result(_Answer, Reusable):
     """One image from the server, to be taken in whichever form suits. Clients create these.
 
     Attributes:
-        content: The reply's file, as the server wrote it.
         timing: Milliseconds that the server spent on `decode`, `queue`, `compute` and `encode`.
         backend: The kernels that ran: `triton`, `cpu` or `reference`.
         batch_size: How many jobs shared the launch that ran this one.
@@ -78,18 +81,34 @@ class Result(_Answer):
     def __init__(
         self, content: bytes, headers: Reply | Mapping[str, str], options: Options, source: Upload
     ) -> None:
+        content, self._note = notes.split(content)
         super().__init__(content, headers)
         assert options.format, "clients always name one"
-        self._options, self._format = options, options.format
-        self._source_dtype = source.picture_dtype
-        self._source_shape = source.shape
+        self._options, self._source = options, source
+        self._format: AnyFormat = options.format
+        self._content: bytes | None = None
+        if source.lost_orientation and options.exif_orientation:
+            self.warnings.append(_orientation_ignored(source.lost_orientation))
+
+    @property
+    def content(self) -> bytes:
+        """The result as a file. A PNG that came uncompressed is compressed at the first reading."""
+        if self._content is None:
+            self._content = draft.finish() if (draft := self._draft()) else self._file
+        return self._content
+
+    @content.setter
+    def content(self, file: bytes) -> None:
+        self._content = self._file = file
 
     def __repr__(self) -> str:
         return f"<gridwarp.Result: {self._format}, {len(self.content):,} bytes>"
 
     def numpy(self) -> NDArray[Any]:
         """A new array in the image's layout: H×W or H×W×C for a picture. bf16 comes as float32."""
-        return _files.read_image(self._format, self.content)
+        if draft := self._draft():
+            return np.array(draft.pixels[..., 0] if draft.pixels.shape[2] == 1 else draft.pixels)
+        return _files.read_image(self._format, self._file)
 
     def torch(self) -> "torch.Tensor":
         """A new CPU tensor, shaped as `numpy` is. A bf16 result comes as bf16."""
@@ -110,29 +129,40 @@ class Result(_Answer):
             range: The values that become black and white, for a result that PIL cannot hold as it
                 is: floats or wide integers that came from an array, or colour of 16 bits.
         """
-        if range is None and (picture := self._picture()):
-            return picture.copy()
-        pixels = self._integers(self._pixels(), range)
-        if pixels.dtype == np.uint16 and pixels.shape[2] > 1:
-            raise _range_required("colour of 16 bits", "a PIL image")
-        return _pictures.to_pil(pixels)
+        format, file = self._format, self._file
+        if range is not None or format not in _PIL_FORMATS:
+            format, file = "png", png.draft(*self._pixels().for_format("png", None, range))
+        if format == "png" and _files.is_deep_colour(file):
+            raise InvalidInputError(
+                "The result is colour of 16 bits, which a PIL image cannot hold. "
+                "Give `range=(lo, hi)`, the values that become black and white.",
+                code="range_required",
+            )
+        return _files.open_picture(format, file).copy()
 
     @property
     def mask(self) -> NDArray[np.bool_] | None:
         """Which pixels came from inside the image, [N×][D×]H×W; None without `mask=True`."""
         if not self._options.mask:
             return None
-        if self._format in _PICTURE_FORMATS:
-            return self._pixels(volume=True)[..., -1].astype(np.bool_)
-        return _files.read_entries(self.content)["mask"]
+        if self._format in PICTURE_FORMATS:
+            return self._pixels().values[..., -1].astype(np.bool_)
+        return _files.read_entries(self._file)["mask"]
+
+    @property
+    def matrix(self) -> NDArray[np.float64] | None:
+        """N×3×3, from the image's pixel centres to each result's; None without `return_matrix`."""
+        if not getattr(self._options, "return_matrix", False):
+            return None
+        return _files.read_entries(self._file)["matrix"]
 
     def save(
         self, path: str | os.PathLike[str], *, range: tuple[float, float] | None = None
     ) -> None:
         """Write the result in the format that the name asks for.
 
-        That is .png, .jpg, .webp, .tiff, .npy, .npz or .safetensors. A mask becomes a picture's
-        alpha or the entry `mask`; .jpg and .npy hold the image alone.
+        That is .png, .jpg, .webp, .tiff, .nii, .nii.gz, .npy, .npz or .safetensors. A mask becomes
+        a picture's alpha or the entry `mask`; .jpg, .nii and .npy hold the image alone.
 
         Args:
             path: The file to write, which appears whole or not at all.
@@ -140,84 +170,75 @@ class Result(_Answer):
         """
         path = Path(path)
         format = _files.format_of(path)
-        if format not in _PICTURE_FORMATS and range is not None:
+        if format not in PICTURE_FORMATS and range is not None:
             detail = f"`range` scales values into a picture, not into {format}. Leave it out."
             raise InvalidInputError(detail, code="invalid_option")
 
         if format == self._format and range is None:
             content = self.content
-        elif format in _PICTURE_FORMATS:
-            content = self._as_picture(format, range)
+        elif format in PICTURE_FORMATS:
+            mask = None if self._format in PICTURE_FORMATS else self.mask  # Alpha has it already.
+            content = self._pixels().for_format(format, mask, range).encode(format, self._options)
         else:
-            mask = {} if self.mask is None else {"mask": self.mask}
-            content = _files.encode_tensor(format, {"image": self.numpy(), **mask})
-        _files.write_whole(path, content)
+            content = _files.encode_tensor(format, self._entries())
+        _files.write_whole(path, _files.as_named(path, format, content))
+
+    def _entries(self) -> dict[str, NDArray[Any]]:
+        entries = {"image": self.numpy(), "mask": self.mask, "matrix": self.matrix}
+        return {name: array for name, array in entries.items() if array is not None}
+
+    def _as_upload(self) -> Upload:
+        if self._format in PICTURE_FORMATS:
+            return to_upload(self._file, "image")
+        array = self.numpy()
+        picture = self._picture()
+        has_alpha = picture.alpha and white_of(array.dtype)
+        has_more = picture.scan or picture.palette or picture.nodata is not None or has_alpha
+        if has_more and not self._options.out_layout:  # An array could not say it.
+            format = "nifti" if picture.scan else "tiff"
+            return Upload(self._pixels().for_format(format, None, None).encode(format, Options()))
+        return replace(
+            to_upload(array, "image", copy=False),
+            white=picture.white,
+            bfloat16=self._options.precision == "bf16",
+            layout=cast(Layout | None, fitting_layout(picture.layout, array.ndim)),
+        )
 
     def _repr_png_(self) -> bytes | None:
-        """What a notebook shows: a volume's middle slice, and floats from least to greatest."""
+        """What a notebook shows."""
         if self._format == "png":
             return self.content
         try:
-            pixels = self._pixels(volume=True)
+            return png.encode(*self._pixels().for_a_glance())
         except InvalidInputError:
             return None
-        if pixels.ndim == 4:
-            pixels = pixels[len(pixels) // 2]
-        has_white = self._source_dtype or pixels.dtype in (np.uint8, np.bool_)
-        pixels = self._integers(pixels, None if has_white else _pictures.extent(pixels))
-        return _files.encode_picture("png", pixels)
 
-    def _as_picture(self, format: Format, range: tuple[float, float] | None) -> bytes:
-        pixels = self._pixels(volume=format == "tiff")
-        if format != "tiff" or range is not None or pixels.dtype == np.bool_:
-            pixels = self._integers(pixels, range)
-        if format in ("jpeg", "webp") and pixels.dtype == np.uint16:
-            raise _range_required("16 bits deep", f"a {FILE_TYPES[format].suffix} file")
-        if format != "jpeg" and (mask := self.mask) is not None:
-            is_scaled = self._source_dtype is not None and pixels.dtype.kind == "f"
-            white = _pictures.white(self._source_dtype if is_scaled else pixels.dtype)
-            pixels = _pictures.mask_into_alpha(pixels, mask, white)
-        profile = picture.info.get("icc_profile") if (picture := self._picture()) else None
-        if format == "tiff":
-            return _files.encode_tiff(pixels, profile)
-        quality = self._options.quality if "quality" in self._options.model_fields_set else None
-        return _files.encode_picture(format, pixels, quality, profile)
+    def _draft(self) -> Draft | None:
+        return Draft.read(self._file) if self._format == "png" else None
 
-    def _picture(self) -> "PIL.Image.Image | None":
-        is_picture = self._format in _PIL_FORMATS
-        return _files.open_picture(self._format, self.content) if is_picture else None
+    def _pixels(self) -> Pixels:
+        return Pixels.of(self.numpy(), self._picture())
 
-    def _pixels(self, *, volume: bool = False) -> NDArray[Any]:
-        """The result as H×W×C, or where a volume will do as [D×]H×W×C."""
-        if (picture := self._picture()) and picture.mode == "P":
-            return np.array(picture.convert("RGBA" if picture.has_transparency_data else "RGB"))
-        array = self.numpy()
-        return _pictures.channels_last(array, self._layout(array.shape), volume=volume)
-
-    def _integers(self, pixels: NDArray[Any], range: tuple[float, float] | None) -> NDArray[Any]:
-        """`pixels` as uint8 or uint16."""
-        if range is not None:
-            return _pictures.quantise(pixels, *range, np.uint8)
-        if pixels.dtype in (np.uint8, np.uint16):
-            return pixels
-        if pixels.dtype == np.bool_:
-            return _pictures.quantise(pixels, 0, 1, np.uint8)
-        if self._source_dtype is not None:
-            # Values keep their scale, so floats that came from a picture have a known white.
-            white = _pictures.white(self._source_dtype)
-            return _pictures.quantise(pixels, 0, white, self._source_dtype)
-        raise _range_required(pixels.dtype.name, "a picture")
-
-    def _layout(self, shape: tuple[int, ...]) -> str | None:
-        if self._format in _PICTURE_FORMATS or self._source_dtype is not None:
-            axes = "DHW" if "D" in (self._options.layout or "") else "HW"
-            return axes if len(shape) == len(axes) else f"{axes}C"
-        return self._options.layout or _pictures.guess_layout(self._source_shape or shape)
+    def _picture(self) -> Picture:
+        """The server's note, the file's own account, or what can be told from the call."""
+        if self._note:
+            return self._note
+        if self._format in _PIL_FORMATS:
+            return _files.describe_picture(self._format, self._file)
+        options, source = self._options, self._source
+        depth = white_of(np.dtype(source.picture_dtype)) if source.picture_dtype else None
+        if self._format in PICTURE_FORMATS or depth:
+            layout = "DHWC" if "D" in (options.layout or "") else "HWC"
+        else:
+            layout = options.layout or guess_layout(source.shape or self.numpy().shape)
+            layout += "C" * ("C" not in layout and len(options.channels or ()) > 1)
+        white = None if options.normalises else depth or source.white
+        return Picture(alpha=bool(depth), white=white, layout=options.out_layout or layout)
 
 
-def _range_required(what: str, target: str) -> InvalidInputError:
-    return InvalidInputError(
-        f"The result is {what}, which {target} cannot hold. "
-        "Give `range=(lo, hi)`, the values that become black and white.",
-        code="range_required",
+def _orientation_ignored(orientation: int) -> RequestWarning:
+    return RequestWarning(
+        "orientation_ignored",
+        f"`image` is a PIL image with the EXIF orientation {orientation}, and was taken as its "
+        "pixels lie. To turn it, pass the file's path or `ImageOps.exif_transpose(image)`.",
     )

@@ -5,67 +5,31 @@ The logic is written once, as coroutines. For a blocking client nothing in them 
 """
 
 import asyncio
-import random
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from http import HTTPStatus
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import tenacity
 
 from gridwarp._calls import PreparedCall
 from gridwarp._inputs import StoredField, Upload
+from gridwarp._retries import Attempts, RetryPolicy
 from gridwarp.contract.calls import Call, Reply
-from gridwarp.contract.errors import (
-    FieldNotStoredError,
-    GridwarpError,
-    InvalidInputError,
-    TooLargeError,
-)
+from gridwarp.contract.errors import FieldNotStoredError, TooLargeError
 from gridwarp.contract.ops import STORE_FIELD
 from gridwarp.contract.options import FieldOptions
 
 T = TypeVar("T")
 
-DEFAULT_RETRIES = 3
 
-# Not 504: a job that ran out of time once would cost that time again. Not our own 500: it may
-# have killed two workers already.
-_PASSING = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
-_FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
-
-
-class Sender:
+class Sender(ABC):
     """Sends calls to a service. Every op is a pure function, so any of them may be sent twice."""
 
-    def __init__(
-        self,
-        send: Callable[[Call], Awaitable[Reply]],
-        retries: int,
-        sleep: Callable[[float], Awaitable[None]] | None = None,
-    ) -> None:
-        if retries < 0:
-            raise InvalidInputError("`retries` must be 0 or more.", code="invalid_option")
-        self._send = tenacity.AsyncRetrying(
-            sleep=sleep or asyncio.sleep,
-            retry=tenacity.retry_if_exception(_may_pass),
-            wait=_wait,
-            stop=tenacity.stop_after_attempt(1 + retries),
-            reraise=True,
-        ).wraps(send)
-
-    @classmethod
-    def blocking(cls, send: Callable[[Call], Reply], retries: int) -> Self:
-        """A sender whose coroutines block the thread in place of suspending."""
-
-        async def send_now(call: Call) -> Reply:
-            return send(call)
-
-        async def sleep(seconds: float) -> None:
-            time.sleep(seconds)  # noqa: ASYNC251
-
-        return cls(send_now, retries, sleep)
+    def __init__(self, send: Callable[[Call], Any], policy: RetryPolicy) -> None:
+        self._send_once = send
+        self._policy = policy
 
     async def send(self, prepared: PreparedCall) -> Reply:
         if field := prepared.stored:
@@ -83,6 +47,43 @@ class Sender:
         reply = await self._send(Call(STORE_FIELD, {"field": [file.content]}, options))
         return StoredField(reply.field_id, file, options)
 
+    async def _send(self, call: Call) -> Reply:
+        attempts = Attempts(self._policy)
+        retrying = tenacity.AsyncRetrying(
+            sleep=self._sleep,
+            retry=attempts.retry,
+            wait=attempts.wait,
+            stop=attempts.stop,
+            reraise=True,
+        )
+        return await retrying(self._attempt, call)
+
+    @abstractmethod
+    async def _attempt(self, call: Call) -> Reply: ...
+
+    @abstractmethod
+    async def _sleep(self, seconds: float) -> None: ...
+
+
+class AsyncSender(Sender):
+    """A sender for a `send` that is awaited."""
+
+    async def _attempt(self, call: Call) -> Reply:
+        return cast(Reply, await self._send_once(call))
+
+    async def _sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+
+class BlockingSender(Sender):
+    """A sender whose coroutines block the thread in place of suspending."""
+
+    async def _attempt(self, call: Call) -> Reply:
+        return cast(Reply, self._send_once(call))
+
+    async def _sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
 
 def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run one of a blocking sender's coroutines to its end."""
@@ -91,19 +92,3 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as end:
         return cast(T, end.value)
     raise AssertionError("a blocking sender never suspends")
-
-
-def _may_pass(error: BaseException) -> bool:
-    if not isinstance(error, GridwarpError):
-        return False
-    # Some proxies, Ray's among them, answer 500 for a replica that died.
-    is_proxys_500 = (error.status, error.code) == (500, "unexpected_reply")
-    # Coming back early would be no use, so a longer wait than ours is the caller's to decide on.
-    return (error.status in _PASSING or is_proxys_500) and (error.retry_after or 0) <= _LONGEST_WAIT
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    """What the server asked for or a doubling wait, stretched so that clients drift apart."""
-    error = state.outcome and state.outcome.exception()
-    doubling = tenacity.wait_exponential(_FIRST_WAIT, _LONGEST_WAIT)(state)
-    return max(getattr(error, "retry_after", None) or 0, doubling) * random.uniform(1, 1.5)

@@ -14,9 +14,9 @@ current_request_id: ContextVar[str] = ContextVar("current_request_id", default="
 
 _FORMAT_VARIABLE, _LEVEL_VARIABLE = "GRIDWARP_LOG_FORMAT", "GRIDWARP_LOG_LEVEL"
 
-# Each remarks on what clients send: on a fault, of which the client is told, or on nothing at all,
-# as libpng does for every interlaced PNG.
-_CHATTY_LIBRARIES = ("imagecodecs", "PIL", "python_multipart", "tifffile")
+# Each remarks on faults in what clients send, of which the client is told. What imagecodecs says is
+# read, and then dropped, by the formats.
+_CHATTY_LIBRARIES = ("nibabel", "PIL", "python_multipart", "tifffile")
 
 
 def start_logging(format: str, level: str) -> None:

@@ -2,8 +2,10 @@
 
     hub → worker   WorkerConfig, once, on the first lane
     worker → hub   Ready, or the StartupError that it then exits with
-    hub → worker   a batch: one list of Tasks for each job    ┐ in turn,
-    worker → hub   an Answer                                  ┘ on every lane
+    hub → worker   a batch: one list of Tasks for each job    ┐
+    worker → hub   None, for progress         ┐ any number    │ in turn,
+    hub → worker   whether to go on           ┘ of times      │ on every lane
+    worker → hub   an Answer                                  ┘
 
 A lane is a private socket between parent and child, which is why pickle is safe here. Fronts
 in processes of their own use the same framing. Any child ends when its stdin closes.
@@ -11,6 +13,7 @@ in processes of their own use the same framing. Any child ends when its stdin cl
 
 import asyncio
 import ctypes
+import functools
 import os
 import pickle
 import signal
@@ -20,9 +23,18 @@ import sys
 import threading
 from typing import Any, BinaryIO, Literal, NamedTuple, Self, TypeVar
 
+import numpy as np
+
 from gridwarp import GridwarpError, ServerError
 
 Backend = Literal["auto", "triton", "cpu", "reference"]
+LaneKind = Literal["short", "side", "medium", "long"]
+"""Jobs go by their length. A short one moves to the side lane if it turns out to need more time."""
+Codecs = Literal["host", "device"]
+FILE_LENGTH = struct.Struct("<Q")
+"""Precedes a result that the worker has encoded."""
+DEVICE_CODEC_FAILED = "device_codec_failed"
+"""The code of an error that no caller sees: the front runs that job again, with its own codecs."""
 _T = TypeVar("_T")
 _LENGTH = struct.Struct("<Q")
 _PR_SET_PDEATHSIG = 1
@@ -38,6 +50,12 @@ class UnusableDeviceError(StartupError):
     """No backend could run on a device."""
 
 
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works a name out anew each time, which a small request would notice."""
+    return dtype.name
+
+
 class ArrayRef(NamedTuple):
     """Where a dense array lies in the arena. The offset counts bytes, and the strides elements."""
 
@@ -47,6 +65,15 @@ class ArrayRef(NamedTuple):
     dtype: str
     field_id: str | None = None
     """Set for a stored field. Equal ids mean equal values, so a worker may keep its copy."""
+
+
+class JpegInput(NamedTuple):
+    """A file that lies where its pixels would, and the turn that sets those upright."""
+
+    nbytes: int
+    swaps_sides: bool
+    flipped_axes: str
+    """Of H and W, after any swap."""
 
 
 class Task(NamedTuple):
@@ -59,12 +86,18 @@ class Task(NamedTuple):
     """`out` and perhaps `mask`; in a backward task, the inputs' gradients in order."""
     grad: ArrayRef | None = None
     """The gradient of the call's result, which makes this a backward task."""
+    jpeg_input: JpegInput | None = None
+    """Set if the worker is to decode the image."""
+    jpeg_quality: int | None = None
+    """Set if it is to encode `out`, and put the file where the pixels would lie."""
 
 
 class WorkerConfig(NamedTuple):
     device: str
     backend: Backend
+    codecs: Codecs
     threads: int
+    lanes: tuple[LaneKind, ...]
     arena_fd: int
     resident_bytes: int
     field_bytes: int
@@ -85,6 +118,8 @@ class Outcome(NamedTuple):
 
     batch_size: int
     error: GridwarpError | None = None
+    needs_side_lane: bool = False
+    """Whether it has yet to run, since it would have held a short lane up."""
 
 
 class Answer(NamedTuple):

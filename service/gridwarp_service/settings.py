@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     ByteSize,
     Field,
     PositiveInt,
@@ -18,13 +19,14 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from gridwarp_service.protocol import Backend, StartupError
+from gridwarp_service.protocol import Backend, Codecs, StartupError
 
 _ROOT = Path("/")
 _MIB, _GIB = 2**20, 2**30
 _Seconds = Annotated[float, Field(gt=0, le=1e6)]
+_ORIGIN = re.compile(r"\*|[a-z][a-z\d+.-]*://([\w.-]+|\[[\da-f:.]+\])(:\d+)?", re.ASCII)
 
 
 def usable_memory(root: Path = _ROOT) -> int:
@@ -87,6 +89,21 @@ def _default_field_store() -> ByteSize:
     return ByteSize(min(_spare_memory() // 8, _GIB))
 
 
+def _as_browsers_send(given: str) -> str:
+    """An origin is compared as text, so one that is spelt another way would never match."""
+    origin = given.strip().lower().removesuffix("/")
+    if not _ORIGIN.fullmatch(origin):
+        raise ValueError(
+            f"{given!r} is no origin. Give a scheme, a host and perhaps a port, as in "
+            "https://app.example.com or http://localhost:5173, or * for all"
+        )
+    default_port = {"http": ":80", "https": ":443"}.get(origin.partition(":")[0], "")
+    return origin.removesuffix(default_port)
+
+
+_Origin = Annotated[str, AfterValidator(_as_browsers_send)]
+
+
 class Settings(BaseSettings):
     """The service's settings; docs/server.md describes each, or links to the page that does."""
 
@@ -97,6 +114,7 @@ class Settings(BaseSettings):
     grpc_port: int = Field(50051, ge=0, le=65535)
     device: str = "auto"
     backend: Backend = "auto"
+    codecs: Codecs = "host"
     threads: PositiveInt = Field(default_factory=usable_cores)
     fronts: int = Field(default_factory=_default_fronts, ge=1, le=64)
 
@@ -105,6 +123,7 @@ class Settings(BaseSettings):
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
     tls_client_ca_file: Path | None = None
+    cors_origins: Annotated[tuple[_Origin, ...], NoDecode] = ()
 
     grpc_connection_seconds: float = Field(300, ge=1, le=1e6)
 
@@ -115,7 +134,9 @@ class Settings(BaseSettings):
     max_parts: PositiveInt = 256
     max_option_bytes: ByteSize = Field(ByteSize(16_384), gt=0)
     max_requests: PositiveInt = 512
+    max_connections: PositiveInt = 8192
     max_pixels: PositiveInt = 256_000_000
+    max_work: float = Field(1e12, gt=0, allow_inf_nan=False)
     max_array_bytes: ByteSize = Field(ByteSize(4 * _GIB), gt=0)
     max_batch_bytes: ByteSize = Field(ByteSize(256 * _MIB), gt=0)
     memory_bytes: ByteSize = Field(default_factory=_default_budget, ge=_MIB)
@@ -135,6 +156,11 @@ class Settings(BaseSettings):
     @classmethod
     def _ignore_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("cors_origins", mode="before")
+    @classmethod
+    def _split_origins(cls, value: Any) -> Any:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
 
     @field_validator("device")
     @classmethod

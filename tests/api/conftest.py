@@ -1,10 +1,21 @@
+import threading
 from contextlib import ExitStack
+from http.server import ThreadingHTTPServer
 
 import numpy as np
 import pytest
 
 import gridwarp
 from tests.api.clients import open_client
+from tests.api.scripted import Scripted
+from tests.api.strict import StrictServer
+
+
+@pytest.fixture(scope="session")
+def strict(tmp_path_factory):
+    with StrictServer(tmp_path_factory.mktemp("strict")) as server:
+        server.wait_until_ready()
+        yield server
 
 
 @pytest.fixture
@@ -23,6 +34,26 @@ def connect(request):
 @pytest.fixture(params=["http", "grpc"])
 def any_client(request, connect, server):
     return connect(server.url if request.param == "http" else server.grpc_url)
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(*script, tls=None):
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Scripted)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.script, server.seen = list(script), []
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
 
 
 @pytest.fixture

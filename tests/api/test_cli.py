@@ -44,6 +44,7 @@ def test_a_warning_is_one_line_however_many_files_earn_it(gridwarp, server, tmp_
     assert line.endswith("beyond the edge too. [fill_without_constant]")
 
 
+@pytest.mark.lengthy
 def test_folder_runs_without_a_server(gridwarp, shifted, tmp_path):
     (tmp_path / "frames").mkdir()
     (tmp_path / "image.png").rename(tmp_path / "frames/a.png")
@@ -104,15 +105,10 @@ def test_missing_extra_is_named(gridwarp, line, missing):
 
 def test_interrupt_does_not_wait_for_a_silent_server(pixels, tmp_path):
     np.save(tmp_path / "image.npy", pixels)
-    # A shell starts its background jobs with SIGINT ignored, and children inherit that.
-    code = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "from gridwarp._cli import main; main()"
-    )
     with socket.create_server(("127.0.0.1", 0)) as silent:
         silent.settimeout(PATIENCE_SECONDS)
         line = f"resize . -o out --scale 2 --url http://127.0.0.1:{silent.getsockname()[1]}"
-        command = subprocess.Popen([sys.executable, "-c", code, *line.split()], cwd=tmp_path)
+        command = subprocess.Popen([sys.executable, "-m", "gridwarp", *line.split()], cwd=tmp_path)
         with silent.accept()[0]:
             command.send_signal(signal.SIGINT)
             assert command.wait(PATIENCE_SECONDS) == 130

@@ -245,7 +245,7 @@ def test_typed_keywords_are_the_schemas_options(op):
 @pytest.mark.parametrize("method", [gridwarp.Client.map, gridwarp.Client.backward])
 def test_methods_for_any_op_take_every_option(method):
     options = {name for op in OPS.values() for name in op.options.model_fields}
-    assert typed_keywords(method).keys() == options - {"matrix"}
+    assert typed_keywords(method).keys() == options - {"matrix"} | {"backward_flow", "to_camera"}
 
 
 def test_both_clients_take_the_same_arguments():

@@ -5,15 +5,22 @@ import shlex
 from pathlib import Path
 
 import cv2
+import nibabel
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
-from PIL import Image
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageOps
 
 from gridwarp._cli.commands import app
+from tests.api import clips
+from tests.calibrations import stored
 
 DOCS = Path(__file__).parents[2] / "docs"
-HEIGHT, WIDTH = 48, 64
+SIZE = WIDTH, HEIGHT = clips.WIDTH, clips.HEIGHT
+BILINEAR = Image.Resampling.BILINEAR
+CAMERA = np.array([[60.0, 0, WIDTH / 2], [0, 60, HEIGHT / 2], [0, 0, 1]])
+LENSES = {"left": np.array([-0.3, 0.1, 0, 0, 0]), "right": np.array([-0.1, 0, 0, 0, 0])}
+TURN = cv2.Rodrigues(np.array([0.0, 0.02, 0.01]))[0]
 
 
 @pytest.fixture
@@ -34,9 +41,8 @@ def run(server, tmp_path, monkeypatch):
             if language == "python":
                 exec(compile(code, page, "exec"), names)
                 continue
-            for line in filter(
-                None, (shlex.split(line, comments=True) for line in code.splitlines())
-            ):
+            lines = code.replace("\\\n", "").splitlines()
+            for line in filter(None, (shlex.split(line, comments=True) for line in lines)):
                 if line[1] not in ("serve", "doctor"):
                     url = [] if "--url" in line else ["--url", server.url]
                     assert not app([*line[1:], *url], standalone_mode=False), line
@@ -55,20 +61,26 @@ def write_inputs():
     flow = np.full((HEIGHT, WIDTH, 2), [2, 0], np.float32)
     for folder in ("frames", "flows", "photos"):
         Path(folder).mkdir()
-    video = cv2.VideoWriter("camera.avi", cv2.VideoWriter.fourcc(*"MJPG"), 30, (WIDTH, HEIGHT))
+    clips.write_clip("clip.mp4", [0, 40, 80], pictures=frames)
+    np.save("tracks", [[[10 + 2 * step, 10], [40 + 2 * step, 30]] for step in range(3)])
     for number, frame in enumerate(frames, 1):
         for name in (f"frame{number}.png", f"frames/frame{number}.png"):
             Image.fromarray(frame).save(name)
-        video.write(frame)
-    video.release()
     for name in ("flow.flo", "flows/1.flo", "flows/2.flo"):
         cv2.writeOpticalFlow(name, flow)
     photo = Image.fromarray(random.integers(256, size=(300, 500, 3), dtype=np.uint8))
     for name in ("a.jpg", "b.jpg", "c.png", "photo.jpg", "photos/a.jpg", "photos/c.jpg"):
         photo.save(name)
     Path("photos/b.jpg").write_bytes(b"junk")
-    camera = [[60.0, 0, WIDTH / 2], [0, 60, HEIGHT / 2], [0, 0, 1]]
-    np.savez("calibration", camera=camera, distortion=[-0.3, 0.1, 0, 0], size=[WIDTH, HEIGHT])
+    template = np.array([[38, 52], [74, 52], [56, 72], [42, 92], [70, 92]])
+    np.save("landmarks", [np.add(template, [20, 10]), np.add(2 * template, [200, 40])])
+    pair = {}
+    for number, (side, lens) in enumerate(LENSES.items(), 1):
+        Image.fromarray(frames[number]).save(f"{side}.png")
+        Path(f"{side}.yml").write_bytes(stored(".yml", K=CAMERA, D=lens))
+        own = {"M": CAMERA, "D": lens, "R": TURN, "P": CAMERA}
+        pair |= {f"{name}{number}": value for name, value in own.items()}
+    Path("stereo.yml").write_bytes(stored(".yml", **pair))
     np.save("map", flow)
     np.save("depth", random.random((HEIGHT, WIDTH), np.float32))
     np.save("scan", random.random((6, 7, 8), np.float32))
@@ -76,10 +88,60 @@ def write_inputs():
     np.save("displacement", np.full((6, 7, 8, 3), [0, 0, 0.75], np.float32))
 
 
-def test_aligning_a_frame(run):
-    assert run("recipes.md", "Align")["error"] == 0
-    aligned = np.asarray(Image.open("aligned.png"))
-    assert aligned[0, -3:, 3].tolist() == [255, 0, 0]
+def test_face_crops(run):
+    faces = run("recipes.md", "Face crops")["faces"]
+    photo = np.asarray(Image.open("photo.jpg"))
+    crops = np.stack([photo[10:122, 20:132], photo[40:264:2, 200:424:2]]).transpose(0, 3, 1, 2)
+    assert faces.dtype == np.float16
+    assert_allclose(faces, crops / 127.5 - 1, atol=1e-3)
+
+
+def test_letterboxing(run):
+    names = run("recipes.md", "Letterboxing")
+    expected = ImageOps.pad(Image.open("photo.jpg"), (640, 640), BILINEAR, (114,) * 3)
+    assert names["pixels"].shape == (2, 3, 640, 640)
+    assert_allclose(names["pixels"][0].permute(1, 2, 0) * 255, expected, atol=1.01)
+    assert (names["x"], names["y"]) == pytest.approx((249.5, 149.5))
+
+
+def test_a_scanned_page(run):
+    corners = np.array([[130, 20], [330, 35], [350, 280], [110, 270]])
+    cv2.imwrite("photo.jpg", cv2.fillPoly(np.zeros((300, 500), np.uint8), [corners], 255))
+    run("recipes.md", "A scanned page")
+    page = np.asarray(Image.open("page.png"))
+    assert (page.shape, page[2:-2, 2:-2].min() > 230) == ((297, 210), True)
+
+
+def test_stereo_rectification(run):
+    run("recipes.md", "Stereo")
+    for side, lens in LENSES.items():
+        map, _ = cv2.initUndistortRectifyMap(CAMERA, lens, TURN, CAMERA, SIZE, cv2.CV_32FC2)
+        expected = cv2.remap(cv2.imread(f"{side}.png"), map, None, cv2.INTER_LINEAR)
+        assert cv2.absdiff(cv2.imread(f"rectified-{side}.png"), expected).max() <= 1
+    assert len(clips.frames_of("undistorted.mp4")) == 3
+
+
+def test_a_panorama_view(run):
+    longitude, latitude = np.meshgrid(np.arange(360) + 0.5, np.arange(180)[::-1])
+    cv2.imwrite(
+        "panorama.png", np.dstack([np.abs(longitude - 180), latitude, latitude]).astype("u1")
+    )
+    run("recipes.md", "A view")
+    view = cv2.imread("view.png")
+    assert view.shape == (180, 320, 3)
+    assert_allclose(view[90, 159:161, :2], [[179, 99]] * 2, atol=1)
+
+
+def test_stabilising(run):
+    run("recipes.md", "Stabilising")
+    middle = clips.pixels_of("clip.mp4")[1, :, 4:-4]
+    assert np.abs(clips.pixels_of("steady.mp4")[:, :, 4:-4] - middle).mean() < 3
+
+
+def test_chaining_flows(run):
+    assert run("recipes.md", "Chaining")["error"] == 0
+    assert cv2.readOpticalFlow("1-to-3.flo")[0, 0].tolist() == [4, 0]
+    assert np.asarray(Image.open("aligned.png"))[0, -5:, 3].tolist() == [255, 0, 0, 0, 0]
     for number in (2, 3):
         before = np.asarray(Image.open(f"frames/frame{number - 1}.png"))
         assert_array_equal(
@@ -87,24 +149,15 @@ def test_aligning_a_frame(run):
         )
 
 
-def test_undistorting_a_stream(run):
-    names = run("recipes.md", "Undistort")
-    frames, results = list(names["frames"]("camera.avi")), sorted(Path().glob("undistorted-*"))
-    assert len(frames) == 3
-    for frame, path in zip(frames, results, strict=True):
-        expected = cv2.remap(frame, names["map_xy"], None, cv2.INTER_LINEAR)
-        assert cv2.absdiff(cv2.imread(str(path)), expected).max() <= 1
-
-
 def test_thumbnails(run, capsys):
-    run("recipes.md", "Make training")
+    run("recipes.md", "Thumbnails")
     assert "Skipped photos/b.jpg" in capsys.readouterr().out
     expected = np.asarray(Image.open("photos/c.jpg").resize((224, 224), Image.Resampling.BICUBIC))
     assert cv2.absdiff(np.asarray(Image.open("thumbnails/c.png")), expected).max() <= 2
 
 
 def test_label_volume(run):
-    names = run("recipes.md", "Warp a label")
+    names = run("recipes.md", "A label")
     scan, labels = names["scan"], names["labels"]
     expected = np.concatenate([labels[1:], np.full_like(labels[:1], 255)])
     assert_array_equal(np.load("moved-labels.npy"), expected, strict=True)
@@ -122,3 +175,16 @@ def test_cli_page(run):
     run("cli.md")
     assert Image.open("moved.tiff").n_frames == 6
     assert len(list(Path("undistorted").glob("*.jpg"))) == 3
+
+
+def test_scans(run):
+    voxels = np.arange(4 * 5 * 6, dtype=np.int16).reshape(4, 5, 6)
+    for name in ("moving", "labels"):
+        nibabel.Nifti1Image(voxels, np.diag([2, 2, 2, 1])).to_filename(f"{name}.nii.gz")
+    up = nibabel.Nifti1Image(np.full((4, 5, 6, 1, 3), [0, 0, 2.0]), np.diag([2, 2, 2, 1]))
+    up.header.set_intent("vector")
+    up.to_filename("1Warp.nii.gz")
+    run("scans.md")
+    for name in ("warped", "warped_labels"):
+        assert_array_equal(nibabel.load(f"{name}.nii.gz").dataobj[..., :-1], voxels[..., 1:])
+    assert nibabel.load("isotropic.nii.gz").shape == (8, 10, 12)

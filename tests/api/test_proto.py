@@ -14,6 +14,7 @@ from gridwarp._transports.grpc import target_of
 from gridwarp.contract import messages, statuses
 from gridwarp.contract.calls import Call, File, Reply
 from gridwarp.contract.ops import ALL_OPS, BACKWARD, OPS
+from gridwarp.contract.payloads import Payloads
 from gridwarp.contract.spelling import choices_of
 from gridwarp.v1 import gridwarp_pb2 as pb
 
@@ -21,18 +22,15 @@ ROOT = Path(__file__).parents[2]
 SCHEMAS = {op.method: op.options for op in ALL_OPS if not op.is_backward}
 
 
-def over_the_wire(message):
-    return message.FromString(message.SerializeToString())
-
-
 def option_fields(descriptor):
     fields = {}
     for field in descriptor.fields:
-        if field.message_type is None:
+        if field.message_type in (None, pb.Array.DESCRIPTOR):
             fields[field.name] = field
         elif field.message_type.name != "Input":
             fields |= option_fields(field.message_type)
-    fields.pop("field_id", None)
+    for name in ("field_id", "matrices", "scales"):  # The last two are `matrix` and `scale`.
+        fields.pop(name, None)
     return fields
 
 
@@ -79,6 +77,9 @@ def test_every_enum_has_the_words_of_its_option():
         ("warp", {"premultiply": False, "image_key": "left,right", "layout": "NCDHW"}),
         ("resize", {"scale": 1 / 3, "antialias": False, "mode": "area", "precision": "bf16"}),
         ("transform", {"matrix": [*range(9)], "width": 2**29, "range": (0, 1), "quality": 1}),
+        ("transform", {"matrix": np.arange(12).reshape(2, 2, 3), "mean": (1, 2), "nodata": 0}),
+        ("resize", {"scale": (2, 3), "boxes": (0, 0, 1.5, 2), "subsampling": 444, "channels": 0}),
+        ("reproject", {"rotation": np.eye(3), "side": "left", "yaw": 0}),
         ("splat", {"reduce": "softmax", "flow_resize": "keep", "deterministic": True}),
     ],
 )
@@ -86,7 +87,8 @@ def test_a_call_survives_the_wire(ops, name, keywords):
     op, array = ops[name], np.arange(6, dtype=np.float16).reshape(2, 3)
     parts = {part: [b"file", array] for part in op.parts if part != op.field}
     sent = Call.parse(op, parts, keywords | ({"field_id": "cafe"} if op.field else {}))
-    call = messages.read_call(over_the_wire(messages.write_call(sent)), lambda part: part, 9, 99)
+    request = messages.request_type(op.method).FromString(b"".join(messages.write_call(sent)))
+    call = messages.read_call(request, Payloads(), lambda part: part, 9, 99)
     assert (call.op, call.field_id, call.wants_arrays) == (op, sent.field_id, False)
     assert call.options.given() == sent.options.given()
     assert call.parts.keys() == parts.keys()
@@ -105,7 +107,8 @@ def test_a_reply_survives_the_wire():
         exif_orientations=[1, 6],
         warnings=[gridwarp.RequestWarning("why", "2×3")],
     )
-    assert messages.read_reply(over_the_wire(messages.write_reply(OPS["warp"], reply))) == reply
+    wire = b"".join(messages.write_reply(OPS["warp"], reply))
+    assert messages.read_reply(OPS["warp"], wire) == reply
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,9 @@
 """Retries, lost fields, keys and TLS, against a server that answers from a script."""
 
 import asyncio
-import io
-import json
-import re
 import ssl
-import threading
 import time
 from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import httpx
@@ -17,56 +12,9 @@ import pytest
 import trustme
 
 import gridwarp
-
-IMAGE = np.zeros((2, 2), np.uint8)
-np.save(_file := io.BytesIO(), IMAGE)
-RESULT = (200, {"Content-Type": "application/x-npy"}, _file.getvalue())
-STORED = (200, {"Content-Type": "application/json"}, b'{"id": "abc"}')
-
-
-def problem(status, code="some_code", retry_after=None):
-    headers = {"Content-Type": "application/problem+json"}
-    headers |= {"Retry-After": retry_after} if retry_after else {}
-    return status, headers, json.dumps({"status": status, "code": code, "detail": "No."}).encode()
-
-
-class Scripted(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        parts = sorted(name.decode() for name in re.findall(rb'; name="(\w+)"', body))
-        self.server.seen.append(
-            SimpleNamespace(
-                path=self.path, parts=parts, headers=self.headers, peer=self.client_address
-            )
-        )
-        status, headers, content = self.server.script.pop(0)
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(content)}).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(content)
-
-
-@pytest.fixture
-def serve():
-    servers = []
-
-    def start(*script, tls=None):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Scripted)
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.script, server.seen = list(script), []
-        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        servers.append(server)
-        return server
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+from gridwarp import _retries
+from gridwarp._transports.direct import DirectTransport
+from tests.api.scripted import IMAGE, RESULT, STORED, problem
 
 
 @pytest.fixture
@@ -105,6 +53,63 @@ def test_retries_are_bounded(connect, serve, waits):
     with pytest.raises(gridwarp.OverloadedError) as caught:
         connect(server.url, retries=2).resize(IMAGE, scale=1)
     assert (len(server.seen), len(waits), caught.value.retry_after) == (3, 2, 1)
+
+
+DOWN, PROXY_DOWN = problem(503), (503, {}, b"")
+
+
+@pytest.fixture
+def clock(monkeypatch, waits):
+    """Time passes for retries only as they wait."""
+    monkeypatch.setattr(_retries, "time", SimpleNamespace(monotonic=lambda: sum(waits)))
+    return lambda: sum(waits)
+
+
+@pytest.mark.parametrize("first", [RESULT, problem(422), DOWN], ids=["result", "refusal", "drain"])
+def test_a_server_that_has_answered_gets_time_to_restart(connect, serve, clock, first):
+    server = serve(first, *[PROXY_DOWN] * 9, *[problem(429)] * 3, RESULT, RESULT)
+    outcomes = connect(server.url).map(
+        "resize", [IMAGE] * 2, scale=1, concurrency=1, return_exceptions=True
+    )
+    assert isinstance(list(outcomes)[1], gridwarp.Result)
+    assert clock() > 10
+
+
+@pytest.mark.parametrize(
+    ("settings", "script"),
+    [
+        ({}, [PROXY_DOWN] * 4),
+        ({}, [RESULT, *[problem(429)] * 4]),
+        ({"retries": 3}, [RESULT, *[DOWN] * 4]),
+        ({"retries": 3}, [RESULT, DOWN, DOWN, problem(429), problem(429)]),
+        ({"timeout": 1.5}, [RESULT, *[DOWN] * 4]),
+    ],
+    ids=["never answered", "full", "retries given", "mixed failures", "short timeout"],
+)
+def test_other_failures_get_three_retries(serve, clock, settings, script):
+    server = serve(*script, RESULT)
+    with gridwarp.Client(server.url, **settings) as client:
+        if script[0] is RESULT:
+            client.resize(IMAGE, scale=1)
+        with pytest.raises(gridwarp.UnavailableError):
+            client.resize(IMAGE, scale=1)
+    assert server.script == [RESULT]
+
+
+@pytest.mark.parametrize(("timeout", "seconds"), [(None, 60), (120, 60), (20, 20)])
+def test_a_restart_that_never_ends_is_waited_for_once(serve, clock, timeout, seconds):
+    server = serve(*[DOWN] * 70)
+    with gridwarp.Client(server.url, timeout=timeout) as client:
+        with pytest.raises(gridwarp.UnavailableError):
+            client.resize(IMAGE, scale=1)
+        assert seconds - 1.5 <= clock() <= seconds
+
+        server.script[:] = [*[DOWN] * 4, RESULT, *[DOWN] * 9, RESULT]
+        with pytest.raises(gridwarp.UnavailableError):
+            client.resize(IMAGE, scale=1)
+        client.resize(IMAGE, scale=1)
+        client.resize(IMAGE, scale=1)
+    assert server.script == []
 
 
 @pytest.mark.parametrize(
@@ -179,7 +184,7 @@ def test_a_large_file_is_written_in_pieces_so_that_its_time_is_linear(monkeypatc
         lengths.extend(map(len, request.stream))
         return httpx.Response(200, headers=RESULT[1], content=RESULT[2])
 
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", handle_request)
+    monkeypatch.setattr(DirectTransport, "handle_request", handle_request)
     with gridwarp.Client("http://127.0.0.1:1") as client:
         client.resize(np.zeros((2048, 2048), np.uint8), width=2)
     assert max(lengths) <= 2**20 < 2**22 < sum(lengths)

@@ -52,7 +52,7 @@ def test_the_result_stands_and_the_warning_names_the_cure(any_client, pixels, fl
     fill, layout = result.warnings
     assert isinstance(fill, gridwarp.RequestWarning)
     assert "`padding=constant`" in fill.detail
-    assert "the result is HWC" in layout.detail
+    assert "it is read as HWC" in layout.detail
 
 
 def test_lists_maps_and_gradients_have_each_warning_once(any_client):

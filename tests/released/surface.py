@@ -99,11 +99,12 @@ def rest(server):
         for method, route in methods.items():
             name, reply = f"{method.upper()} {path}", route["responses"]["200"]
             yield name, *reply.get("content", ()), *reply.get("headers", ())
-            for body in route.get("requestBody", {}).get("content", {}).values():
+            for media_type, body in route.get("requestBody", {}).get("content", {}).items():
+                owner = f"{name} json" if media_type == "application/json" else name
                 for field, schema in body["schema"]["properties"].items():
                     yield (
-                        f"{name} {field}",
-                        "file" if schema.get("format") == "binary" else schema["type"],
+                        f"{owner} {field}",
+                        *(["file"] if schema.get("format") == "binary" else _types(schema)),
                         field in body["schema"].get("required", ()) and REQUIRED,
                         "default" in schema and _default(schema["default"]),
                         *map(repr, schema.get("enum", ())),
@@ -309,6 +310,12 @@ def _words(hint):
     if typing.get_origin(hint) is typing.Literal:
         return [repr(word) for word in typing.get_args(hint) if isinstance(word, str)]
     return [word for inner in typing.get_args(hint) for word in _words(inner)]
+
+
+def _types(schema):
+    if "anyOf" in schema:
+        return [kind for choice in schema["anyOf"] for kind in _types(choice)]
+    return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
 
 
 def _default(value):

@@ -38,6 +38,8 @@ def guarded(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(params=["server", "gpu"], ids=["cpu", "triton"])
+@pytest.fixture(
+    params=["server", pytest.param("gpu", marks=pytest.mark.lengthy)], ids=["cpu", "triton"]
+)
 def each_server(request):
     return request.getfixturevalue(request.param)

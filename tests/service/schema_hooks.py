@@ -1,5 +1,7 @@
 """Gives schemathesis real files and few options, so that its requests get past validation."""
 
+import base64
+
 import schemathesis
 from hypothesis import strategies
 
@@ -12,14 +14,18 @@ SOUND |= {"matrix": "1,0.1,0,0,1,2", "width": 17}
 
 
 @schemathesis.hook
-def flatmap_body(context, body):
-    return mostly_sound(context, body)
+def flatmap_case(context, case):
+    return mostly_sound(case) if isinstance(case.body, dict) else strategies.just(case)
 
 
 @strategies.composite
-def mostly_sound(draw, context, body):
-    (content,) = context.operation.definition.raw["requestBody"]["content"].values()
+def mostly_sound(draw, case):
+    content = case.operation.definition.raw["requestBody"]["content"][case.media_type]
     sound = SOUND | {"image": draw(strategies.sampled_from(IMAGES))}
     form = {name: sound[name] for name in content["schema"]["properties"] if name in sound}
-    kept = draw(strategies.lists(strategies.sampled_from(sorted(body)), max_size=3))
-    return form | {name: body[name] for name in kept}
+    if case.media_type == "application/json":
+        files = {name: value for name, value in form.items() if isinstance(value, bytes)}
+        form |= {name: base64.b64encode(file).decode() for name, file in files.items()}
+    names = strategies.lists(strategies.sampled_from(sorted(case.body)), max_size=3)
+    case.body = form | {name: case.body[name] for name in (draw(names) if case.body else ())}
+    return case

@@ -1,5 +1,6 @@
 """Shared memory is reused, but never while something can still see it."""
 
+import asyncio
 import mmap
 import os
 import random
@@ -9,6 +10,7 @@ import pytest
 
 from gridwarp import OverloadedError, TooLargeError
 from gridwarp_service.memory.arena import Arena, Regions
+from gridwarp_service.memory.buffer import Buffer
 
 PAGE = mmap.PAGESIZE
 
@@ -53,6 +55,29 @@ def test_full_is_not_the_same_as_too_large(arena):
         arena.empty(held.shape)
     with pytest.raises(TooLargeError):
         arena.empty((49 * PAGE,))
+
+
+def test_a_buffer_keeps_its_bytes_and_counts_only_its_present_size(arena):
+    buffer = Buffer(arena)
+    asyncio.run(buffer.grow(16 * PAGE, keep=0))
+    buffer.data[:4] = b"kept"
+    buffer.shrink(PAGE)
+    assert arena.in_use == PAGE
+    assert arena.locate(arena.empty((15 * PAGE,))).offset == PAGE
+    for pages in (20, 40, 48):  # The last two would not fit the budget side by side.
+        asyncio.run(buffer.grow(pages * PAGE, keep=4))
+        assert (buffer.data[:4], arena.in_use) == (b"kept", pages * PAGE)
+    del buffer
+    assert arena.in_use == 0
+
+
+def test_what_the_stalled_hold_may_be_borrowed_and_no_more(arena):
+    held = [arena.empty((48 * PAGE,))]
+    arena.claimed.stalled.set(20 * PAGE)
+    held.append(arena.empty((36 * PAGE,)))
+    assert arena.claimed.borrowed.total == 20 * PAGE
+    with pytest.raises(OverloadedError):
+        arena.empty((1,))
 
 
 @pytest.mark.skipif(not hasattr(mmap, "MADV_REMOVE"), reason="needs Linux")

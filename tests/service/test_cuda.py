@@ -18,6 +18,8 @@ from tests.service.forms import (
 from tests.service.process import wait_for
 from tests.service.test_operators import check_gradients, check_result, each_case
 
+pytestmark = pytest.mark.lengthy
+
 # A card needs large images for its lanes to overlap, and the interpreter needs small ones.
 SIDE = 256 if torch.cuda.is_available() else 16
 

@@ -104,7 +104,7 @@ def test_a_wrong_result_and_a_refusal_each_fail_their_own_checks(server):
         checks = list(run_checks({"REST": faulty}, oracle))
     assert {check.name: check.failure for check in checks if check.failure} == {
         "remap": "differs from the reference by 0.001.",
-        "splat": "failed: The kernel failed.",
+        **{f"splat{how}": "failed: The kernel failed." for how in ("", " by softmax", " by max")},
     }
 
 

@@ -123,7 +123,7 @@ def test_wrong_method(server):
 @pytest.mark.parametrize(
     ("content_type", "body", "status", "code"),
     [
-        ("application/json", b"{}", 415, "unsupported_format"),
+        ("text/plain", b"{}", 415, "unsupported_format"),
         ("", b"", 415, "unsupported_format"),
         ("multipart/form-data", b"--b--\r\n", 400, "malformed_body"),
         ("multipart/form-data; boundary=" + "b" * 999, b"", 400, "malformed_body"),

@@ -1,6 +1,7 @@
 """A small server whose workers go wrong on demand; see sabotage/sitecustomize.py."""
 
 import os
+import resource
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -119,6 +120,20 @@ def test_jobs_get_503_while_no_worker_can_start_and_then_service_resumes(sabotag
     assert sabotaged.http.get("/healthz").status_code == 200
 
     no_start.unlink()
+    sabotaged.wait_until_ready()
+    assert post(sabotaged, "warp", **WARP).status_code == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_worker_that_dies_while_descriptors_have_run_out_is_replaced_later(sabotaged):
+    server, worker, earlier = sabotaged.process.pid, sabotaged.worker()["pid"], sabotaged.log
+    usual = resource.prlimit(server, resource.RLIMIT_NOFILE)
+    resource.prlimit(server, resource.RLIMIT_NOFILE, (3, usual[1]))
+    try:
+        os.kill(worker, signal.SIGKILL)
+        wait_for(lambda: "Too many open files" in sabotaged.log[len(earlier) :])
+    finally:
+        resource.prlimit(server, resource.RLIMIT_NOFILE, usual)
     sabotaged.wait_until_ready()
     assert post(sabotaged, "warp", **WARP).status_code == 200
 

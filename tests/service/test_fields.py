@@ -82,6 +82,7 @@ def test_each_array_of_an_archive_has_its_own_id(server):
         assert by_id.content == post(server, "remap", image=IMAGE, map=flow).content
 
 
+@pytest.mark.lengthy
 def test_the_least_recently_used_field_makes_room_and_can_be_stored_again(cramped):
     first, second, third = (store(cramped, field(n)) for n in (1, 2, 3))
     expected = remap(cramped, second).raise_for_status().content

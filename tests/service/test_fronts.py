@@ -1,6 +1,7 @@
 """A server with two front processes, which share its worker, stored fields, limits and metrics."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -17,7 +18,10 @@ import gridwarp
 from tests.service.forms import assert_problem, make_flow, make_image, post, result_of, store
 from tests.service.process import PATIENCE_SECONDS, Server, is_running, wait_for
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+pytestmark = [
+    pytest.mark.lengthy,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),
+]
 
 IMAGE = make_image(256, 300)
 WARP = {"image": make_image(), "flow": 0 * make_flow()}
@@ -110,17 +114,19 @@ def test_a_field_stored_at_one_front_serves_the_other_and_is_kept_while_in_use(s
 
 
 @pytest.mark.parametrize(
-    ("uploads", "limit"),
-    [([27 * MIB, 27 * MIB, 7 * MIB], "memory_bytes"), ([100] * 4, "max_requests")],
+    ("sides", "limit"), [([2300, 2300], "memory_bytes"), ([4] * 4, "max_requests")]
 )
-def test_a_limit_holds_for_both_fronts_together(shared, fronts, uploads, limit):
-    with contextlib.ExitStack() as held:
-        for length in uploads:
-            held.enter_context(shared.begin_upload(length))
-        wait_for(lambda: shared.info()["requests"] == len(uploads))
+def test_a_limit_holds_for_both_fronts_together(shared, fronts, sides, limit):
+    def enlarge(front, side):
+        size = {"width": side, "height": side}
+        return post(front, "transform", image=make_image(), matrix="1,0,0,0,1,0", **size)
+
+    with ThreadPoolExecutor(len(sides)) as pool, shared.worker_paused():
+        for side, front in zip(sides, itertools.cycle(fronts)):
+            pool.submit(enlarge, front, side)
+        wait_for(lambda: shared.jobs() == len(sides))
         for front in fronts:
-            reply = post(front, "warp", image=make_image(600, 600), flow=make_flow(600, 600))
-            assert_problem(reply, 429, "overloaded", limit)
+            assert_problem(enlarge(front, 2300), 429, "overloaded", limit)
 
 
 def test_either_front_reports_the_requests_of_both(fronts):
@@ -163,6 +169,23 @@ def test_a_killed_front_is_replaced_and_takes_only_its_own_requests_along(shared
     shared.wait_until_idle()
     assert sum(front["restarts"] for front in shared.info()["fronts"]) == 1
     wait_for(lambda: post(shared, "fields", field=shift(4)).is_success)  # Its loan has ended.
+
+
+def test_a_front_that_hangs_is_replaced_and_the_next_takes_its_connections(tmp_path):
+    def ask(_):
+        with client_of(server) as http:
+            return result_of(post(SimpleNamespace(http=http), "warp", **WARP))
+
+    with Server(tmp_path, fronts=2, stall_timeout_seconds=4) as server:
+        server.wait_until_ready()
+        hung, sound = pids(server)
+        os.kill(hung, signal.SIGSTOP)
+        with ThreadPoolExecutor(16) as pool:
+            for result in pool.map(ask, range(16)):
+                np.testing.assert_array_equal(result, WARP["image"])
+        wait_for(lambda: not is_running(hung))
+        assert server.log.count("does not answer. Killing it.") == 1
+        assert is_running(sound)
 
 
 @pytest.mark.parametrize("setting", ["port", "grpc_port"])

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import gridwarp
+from gridwarp.contract.calls import Call
+from gridwarp.contract.ops import OPS
 from tests.service.formats import files
 from tests.service.forms import assert_problem, make_flow, make_image, post
 from tests.service.process import Server, is_running, wait_for
@@ -62,9 +64,15 @@ def npz_bomb(array):
     return files.npz_file(np.savez_compressed, image=array)
 
 
+def send_unsplit(client, images):
+    """The SDK's own methods would split the list."""
+    op = OPS["resize"]
+    client._transport.send(Call(op, {"image": images}, op.options.parse({"width": 4})))
+
+
 TOO_LARGE = {
     "body": ("max_body_bytes", lambda c: c.resize(files.noise((1100, 1000)), width=4)),
-    "parts": ("max_parts", lambda c: c.resize([IMAGE] * 7, width=4)),
+    "parts": ("max_parts", lambda c: send_unsplit(c, [IMAGE] * 7)),
     "option": ("max_option_bytes", lambda c: c.resize(IMAGE, width=4, image_key="k" * 201)),
     "png bomb": ("max_pixels", lambda c: c.resize(files.png_file(zeros(3000, 3000, 1)), width=4)),
     "npz bomb": ("max_pixels", lambda c: c.resize(npz_bomb(zeros(3000, 3000)), width=4)),

@@ -56,3 +56,8 @@ def test_it_raises_the_servers_errors(local):
     with pytest.raises(GridwarpError) as raised:
         local.send(Call.parse(OPS["grid_sample"], PARTS | {"image": [IMAGE[:-99]]}, {}))
     assert raised.value.code == "damaged_file"
+
+
+@pytest.mark.parametrize(("asked", "is_refused"), [({}, False), ({"max_work": 1}, True)])
+def test_it_limits_work_only_when_asked_to(asked, is_refused):
+    assert (LocalService(**asked)._settings.max_work <= 1e12) == is_refused

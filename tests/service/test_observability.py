@@ -199,6 +199,7 @@ def test_the_dashboard_and_the_docs_name_the_metrics_that_are_exported(guarded):
     assert set(documented) == {name for name in own if name.startswith("gridwarp_")}
 
 
+@pytest.mark.lengthy
 def test_a_replaced_worker_shows_in_the_metrics_and_in_a_log_that_stays_json(guarded, growth):
     os.kill(guarded.worker()["pid"], signal.SIGKILL)
     wait_for(lambda: growth("gridwarp_worker_restarts_total", device="cpu") == 1)

@@ -156,3 +156,11 @@ def test_replies_say_how_they_were_made(server):
     assert headers["x-batch-size"] == "1"
     assert headers["x-backend"] == server.worker()["backend"]
     assert re.fullmatch(r"[0-9a-f]{32}", headers["x-request-id"])
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+@pytest.mark.parametrize("scale", [5e-324, 1e-120, -3, 1e307])
+def test_any_multiple_of_a_perspective_matrix_is_the_same(server, scale, inverse):
+    matrix = ",".join(map(str, (scale * np.eye(3)).ravel()))
+    reply = post(server, "transform", image=make_image(), matrix=matrix, inverse=inverse)
+    np.testing.assert_array_equal(result_of(reply), make_image())

@@ -1,24 +1,28 @@
 """The playground and /docs, in headless Chromium."""
 
+import io
 import os
-import re
 import shutil
 import subprocess
-import sys
+import zipfile
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+import gridwarp
+from gridwarp.contract.ops import FLOW_OPS, OPS
+from tests.service.browser import PHONE, Playground, open_page
 from tests.service.guarded import KEY
-from tests.service.process import PATIENCE_SECONDS
 
 pytestmark = pytest.mark.lengthy
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
+SHIFTED = np.pad(PIXELS[:, 1:], [(0, 0), (0, 1), (0, 0)])
+RIGHTWARDS = np.full((12, 16, 2), [1, 0], np.float32)
 
 
 @pytest.fixture(scope="module")
@@ -32,143 +36,244 @@ def browser():
 
 @pytest.fixture
 def page(browser, server):
-    yield from open_page(browser, server)
-
-
-@pytest.fixture
-def guarded_page(browser, guarded):
-    yield from open_page(browser, guarded)
-
-
-def open_page(browser, server):
-    """A page that must end with no script error, and without having asked another host."""
-    faults = []
-    with browser.new_context(
-        base_url=server.url, ignore_https_errors=True, viewport={"width": 1280, "height": 800}
-    ) as context:
-        context.set_default_timeout(1000 * PATIENCE_SECONDS)
-        context.route(
-            re.compile(f"^(?!{re.escape(server.url)}/)"),
-            lambda route: (faults.append(route.request.url), route.abort()),
-        )
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    with open_page(browser, server) as page:
         yield page
-    assert faults == []
 
 
 @pytest.fixture
-def playground(page):
-    page.goto("/")
-    assert settled(page) == ""
-    return page
-
-
-def settled(page):
-    """Wait for the request in flight, and give the error that the page then shows."""
-    page.wait_for_selector("#panels[aria-busy=false]")
-    return page.text_content("#error")
-
-
-def drawn(page, panel):
-    read = """canvas => {
-        const {width, height} = canvas;
-        return [height, width, [...canvas.getContext("2d").getImageData(0, 0, width, height).data]];
-    }"""
-    height, width, values = page.eval_on_selector(f"#{panel} canvas", read)
-    return np.uint8(values).reshape(height, width, 4)[..., :3]
-
-
-def drop(page, target, *paths):
-    transfer = page.evaluate_handle(
-        """files => {
-            const transfer = new DataTransfer();
-            for (const [name, bytes] of files)
-                transfer.items.add(new File([new Uint8Array(bytes)], name));
-            return transfer;
-        }""",
-        [[path.name, list(path.read_bytes())] for path in paths],
-    )
-    page.dispatch_event(target, "drop", {"dataTransfer": transfer})
-    return settled(page)
-
-
-@pytest.fixture
-def own_files(playground, tmp_path):
-    """The playground with an image, and a flow of one pixel to the right, dropped on it."""
-    Image.fromarray(PIXELS).save(image := tmp_path / "my photo, it's small.png")
-    np.save(flow := tmp_path / "flow.npy", np.full((12, 16, 2), [1, 0], np.float32))
-    assert drop(playground, "body", flow, image) == ""
+def playground(page, tmp_path):
+    playground = Playground(page, tmp_path)
+    assert playground.open() == ""
     return playground
 
 
-def test_every_op_runs_on_a_sample(playground):
-    assert playground.locator("canvas:visible").count() == 4
-    for op in ("remap", "grid-sample", "transform", "resize", "splat"):
-        playground.select_option("[name=op]", op)
-        assert settled(playground) == ""
-        assert f"/v1/{op} " in playground.text_content("#curl")
-        assert playground.is_visible("#result canvas")
-    terms = playground.locator("#timings dt").all_text_contents()
+@pytest.fixture
+def own(playground, tmp_path):
+    """The playground with an image, and a flow of one pixel to the right, dropped on it."""
+    Image.fromarray(PIXELS).save(image := tmp_path / "photo.png")
+    np.save(flow := tmp_path / "flow.npy", RIGHTWARDS)
+    assert playground.drop("body", flow, image) == ""
+    return playground
+
+
+def check_snippets(playground):
+    """Check that both write the very file that Save gives, and return it."""
+    saved = playground.save("result")
+    expected = {saved.name: saved.read_bytes()}
+    assert playground.run_snippet("curl") == expected
+    if saved.suffix == ".zip":
+        with zipfile.ZipFile(saved) as archive:
+            expected = {f"out-{name}": archive.read(name) for name in archive.namelist()}
+    assert playground.run_snippet("python") == expected
+    return saved
+
+
+def test_every_sample_runs_and_its_snippets_give_what_is_shown(playground, page):
+    ran = set()
+    for sample in page.locator("#sample optgroup option").all_text_contents():
+        assert playground.pick("sample", sample) == "", sample
+        assert not page.is_visible("#warnings"), sample
+        assert page.is_visible("#result canvas")
+        playground.save_inputs()
+        if (saved := check_snippets(playground)).suffix == ".png":
+            assert_array_equal(Image.open(saved), playground.drawn("result"), sample)
+        ran.add(page.input_value("#op"))
+    assert ran == {op.route for op in (OPS | FLOW_OPS).values()}
+    terms = page.locator("#timings dt").all_text_contents()
     assert terms == ["decode", "queue", "compute", "encode", "round trip", "backend"]
 
 
-def test_dropped_files_are_warped_and_drawn(own_files):
-    shifted = np.pad(PIXELS[:, 1:], [(0, 0), (0, 1), (0, 0)])
-    assert_array_equal(drawn(own_files, "input"), PIXELS)
-    assert drawn(own_files, "mask")[0, -2:, 0].tolist() == [255, 0]
-    assert drawn(own_files, "flow")[0, 0].argmax() == 0, "rightwards is red"
-    for precision, dtype in [("auto", "uint8"), ("fp16", "fp16"), ("bf16", "bf16")]:
-        own_files.select_option("[name=precision]", precision)
-        assert settled(own_files) == ""
-        assert own_files.text_content("#result figcaption span") == f"16×12 {dtype}"
-        assert_array_equal(drawn(own_files, "result"), shifted)
+def test_the_samples_make_their_points(playground, page):
+    playground.pick("sample", "Occlusion")
+    assert playground.drawn("result")[192, 370].tolist() == [0, 255, 0]
+    page.click("#part-backward_flow .remove")
+    assert playground.settled() == ""
+    assert playground.drawn("result")[192, 370].max() < 50, "the ball's ghost"
+
+    playground.pick("sample", "Antialiasing")
+    smooth = playground.drawn("result")[:10].std()
+    playground.set(antialias=False)
+    assert playground.drawn("result")[:10].std() > 3 * smooth
+
+    playground.pick("sample", "Holes")
+    for nodata, is_smeared in [("0", False), ("", True)]:
+        playground.set(nodata=nodata)
+        metres = np.load(playground.save("result"))
+        assert ((metres > 0) & (metres < 2)).any() == is_smeared
 
 
-def test_a_warning_is_shown_beside_the_result_until_it_is_heeded(own_files):
-    own_files.fill("[name=more]", "fill=255")
-    own_files.press("[name=more]", "Enter")
-    assert settled(own_files) == ""
-    assert "Set `padding=constant`" in own_files.inner_text("#warnings")
-    assert own_files.is_visible("#result canvas")
-    own_files.select_option("[name=padding]", "constant")
-    assert settled(own_files) == ""
-    assert not own_files.is_visible("#warnings")
+def test_the_controls_follow_the_schema_even_for_a_new_op(page, server, tmp_path):
+    schema = server.http.get("/openapi.json").json()
+    schema["paths"]["/v1/twirl"] = schema["paths"].pop("/v1/resize")
+    body = schema["paths"]["/v1/twirl"]["post"]["requestBody"]["content"]["multipart/form-data"]
+    body["schema"]["properties"]["turns"] = {"type": "number", "description": "How <i>often</i>."}
+    page.route("**/openapi.json", lambda route: route.fulfill(json=schema))
+    playground = Playground(page, tmp_path)
+    playground.open()
+
+    for op in (OPS["warp"], OPS["reproject"], FLOW_OPS["flow_compose"]):
+        playground.pick("op", op.route)
+        assert page.locator("#parts b").all_text_contents() == list(op.parts)
+        names = set(page.locator("#options label").all_text_contents())
+        assert names - {"field_id"} == set(op.options.model_fields)
+    playground.pick("op", "twirl")
+    playground.set(turns="2")
+    assert page.text_content("#about-turns") == "How <i>often</i>."
+    assert "client.twirl(" in page.text_content("#python")
+    assert "turns=2" in page.text_content("#curl")
 
 
-def test_keyboard_sets_options_and_the_snippets_give_what_is_shown(own_files, tmp_path):
-    own_files.focus("[name=op]")
-    for key in ["Tab", "ArrowDown", "ArrowDown", "Tab", "End", "Tab", "Tab"]:
-        own_files.keyboard.press(key)
-    own_files.keyboard.type("flow_scale=1.5 fill=0,255,0\n")
-    assert settled(own_files) == ""
-    assert 'mode="bicubic", padding="constant"' in own_files.text_content("#python")
-    for snippet, runner in [("curl", "sh"), ("python", sys.executable)]:
-        code = own_files.text_content(f"#{snippet}")
-        subprocess.run([runner, "-c", code], cwd=tmp_path, check=True)
-        assert_array_equal(Image.open(tmp_path / "out.png"), drawn(own_files, "result"))
-        (tmp_path / "out.png").unlink()
+def test_a_result_is_saved_in_a_format_that_suits_it(own, tmp_path):
+    assert_array_equal(own.drawn("part-image"), PIXELS)
+    assert own.drawn("part-flow")[0, 0].argmax() == 0, "rightwards is red"
+    assert_array_equal(Image.open(own.save("result")), SHIFTED)
+    assert_array_equal(Image.open(own.save("mask")), np.tile([255] * 15 + [0], (12, 1)))
 
-    reached = []
-    for _ in range(8):
-        own_files.keyboard.press("Tab")
-        reached.append(own_files.evaluate("document.activeElement.type || 'link'"))
-    assert reached == ["checkbox", "submit", "file", "link", "file", "link", "button", "button"]
+    for precision in ("fp16", "bf16"):
+        assert own.set(precision=precision) == ""
+        assert own.page.text_content("#result figcaption span") == f"out.npy · 16×12×3 {precision}"
+        assert_array_equal(own.drawn("result"), SHIFTED)
+    assert_array_equal(np.load(check_snippets(own)), SHIFTED)
+    assert own.set(std="255", range="0,1") == ""
+    assert_array_equal(Image.open(check_snippets(own)), SHIFTED)
+    own.set(std="", range="", mask=True, out_layout="NCHW")
+    assert np.load(check_snippets(own))["image"].shape == (1, 3, 12, 16)
+
+    Image.fromarray(PIXELS).save(photo := tmp_path / "out.jpg")
+    own.set(precision="auto", mask=False, out_layout="", quality="20")
+    assert own.choose("image", photo) == ""
+    saved = check_snippets(own)
+    assert saved.name == "out_new.jpg"
+    assert np.abs(np.int16(Image.open(saved)) - own.drawn("result")).max() <= 1
+    own.set(mask=True)
+    assert Image.open(check_snippets(own)).mode == "RGBA"
 
 
-def test_errors_are_shown_as_text_and_cleared(own_files, tmp_path):
-    own_files.fill("[name=more]", "mode=<b>bold</b>")
-    own_files.press("[name=more]", "Enter")
-    assert "<b>bold</b>" in settled(own_files)
-    assert not own_files.is_visible("#result canvas")
+def test_a_large_photo_gets_a_small_sample_flow(playground, tmp_path):
+    Image.fromarray(PIXELS).resize((800, 600)).save(photo := tmp_path / "photo.jpg")
+    assert playground.choose("image", photo) == ""
+    assert playground.page.input_value("#option-flow_resize") == "scale"
+    playground.save("part-flow", ".")
+    assert Image.open(check_snippets(playground)).size == (800, 600)
 
-    own_files.fill("[name=more]", "")
+
+def test_volumes_lone_boxes_and_stored_fields_have_working_snippets(own, server, tmp_path):
+    with gridwarp.Client(server.url) as client:
+        assert own.set(field_id=client.store_field(-RIGHTWARDS).id) == ""
+    assert_array_equal(np.array(Image.open(check_snippets(own)))[:, 1:], PIXELS[:, :-1])
+
+    own.pick("op", "resize")
+    assert own.set(boxes="[[0, 0, 8, 8]]") == ""
+    assert own.run_snippet("python") == {"out-0000.png": own.save("result").read_bytes()}
+
+    np.save(volume := tmp_path / "volume.npy", PIXELS.transpose(2, 0, 1))
+    own.set(boxes="", width="", height="", fit="stretch", fill="", scale="1", layout="DHW")
+    assert own.choose("image", volume) == ""
+    assert_array_equal(np.load(check_snippets(own))[1], own.drawn("result")[:12, 20:, 0])
+    assert np.load(own.save("mask")).shape == (3, 12, 16)
+
+    own.pick("op", "flow-invert")
+    assert own.set(store=True) == ""
+    printed = subprocess.check_output(own.page.text_content("#curl"), shell=True, cwd=tmp_path)
+    assert own.page.text_content("#result figcaption span").split()[-1].encode() in printed
+    assert own.run_snippet("python") == {}
+
+
+def test_any_file_name_and_option_stays_text(own, tmp_path):
+    names = ['it\'s "a", b;type=c \\ $(echo d) `e` <b>é.png', "-", " spaced .png"]
+    for name in names:
+        Image.fromarray(PIXELS).save(image := tmp_path / name, "png")
+        assert own.drop("#part-image", image) == ""
+        assert own.page.text_content("#part-image figcaption span").startswith(name)
+        assert_array_equal(Image.open(check_snippets(own)), SHIFTED)
+    for key in ['@it\'s;type="$a" \\', "1,2"]:
+        np.savez(archive := tmp_path / "fields.npz", **{key: RIGHTWARDS, "flow": -RIGHTWARDS})
+        own.choose("flow", archive)
+        assert own.set(field_key=key, padding="constant, wrap", fill="[0 0 0]") == ""
+        assert_array_equal(Image.open(check_snippets(own)), SHIFTED)
+
+
+def test_copy_gives_the_lines_for_what_was_just_typed_and_says_so(playground, page):
+    for language, value in [("curl", "0.5"), ("python", "0.25")]:
+        page.fill("#option-flow_scale", value)
+        page.click(f"#copy-{language}")
+        page.wait_for_selector(f"#copy-{language}:text('Copied')")
+        copied = page.evaluate("navigator.clipboard.readText()")
+        assert f"flow_scale={value}" in copied
+        assert copied == page.text_content(f"#{language}")
+
+
+def test_an_error_stands_beside_its_cause_and_the_snippets_give_it_too(own, page, tmp_path):
+    error = own.set(flow_scale="half", padding="<b>bold</b>")
+    assert "<b>bold</b>" in page.inner_text("#note-padding")
+    assert "number" in page.inner_text("#note-flow_scale")
+    assert page.locator("[aria-invalid=true]").count() == 2
+    assert page.locator("#result :is(canvas, .save):visible").count() == 0
+    with pytest.raises(gridwarp.InvalidInputError) as refusal:
+        own.run_snippet("python")
+    assert refusal.value.detail.replace("`", "") == error
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        own.run_snippet("curl")
+    assert b"<b>bold</b>" in failure.value.stdout
+
+    assert own.set(flow_scale="", padding="", fill="1,2") == page.inner_text("#note-fill") != ""
+    own.set(fill="")
     (junk := tmp_path / "junk.txt").write_text("not a flow")
-    assert "`flow`" in drop(own_files, "#flow", junk)
-    own_files.select_option("[name=sample]", "ripples")
-    assert settled(own_files) == ""
-    assert own_files.is_visible("#result canvas")
+    assert own.drop("#part-flow", junk) == page.inner_text("#note-flow") != ""
+    assert own.pick("sample", "Swirl") == ""
+    assert page.locator(".note:visible").count() == 0
+
+
+def test_a_warning_is_shown_until_it_is_heeded(playground, page):
+    assert playground.set(fill="0,255,0") == ""
+    assert "Set padding=constant" in page.inner_text("#warnings")
+    assert page.inner_text("#note-fill") == page.inner_text("#warnings")
+    assert playground.set(padding="constant") == ""
+    assert not page.is_visible("#warnings")
+    assert playground.drawn("result")[0, 0].tolist() == [0, 255, 0]
+
+
+def test_zoom_reads_pixels_and_compare_shows_the_input(own, page):
+    def point_at(x, y):
+        box = page.locator("#result canvas").first.bounding_box()
+        side = box["width"] / 16
+        place = {"x": box["x"] + side * (x + 0.5), "y": box["y"] + side * (y + 0.5)}
+        page.mouse.move(**place)
+        shot = page.screenshot(clip=place | {"width": 1, "height": 1})
+        return side, Image.open(io.BytesIO(shot)).getpixel((0, 0))[:3]
+
+    def readout(pixels, x, y):
+        return f"x {x}, y {y}: {', '.join(map(str, pixels[y, x]))}"
+
+    side, _ = point_at(5, 6)
+    page.dispatch_event("#zoom-in", "click")
+    assert point_at(6, 5) == (pytest.approx(2 * side), tuple(SHIFTED[5, 6]))
+    assert page.text_content("#result output") == readout(SHIFTED, 6, 5)
+    assert page.text_content("#part-image output") == readout(PIXELS, 6, 5)
+    assert page.text_content("#part-flow output") == "x 6, y 5: 1, 0"
+    page.press("#result .stage", "ArrowRight")
+    assert page.text_content("#result output") == readout(SHIFTED, 7, 5)
+
+    page.click("#zoom-reset")
+    page.check("#compare")
+    assert point_at(3, 5)[1] == tuple(PIXELS[5, 3])
+    assert point_at(12, 5)[1] == tuple(SHIFTED[5, 12])
+    page.fill("#wipe", "100")
+    assert point_at(12, 5)[1] == tuple(PIXELS[5, 12])
+
+
+def test_on_a_phone_the_result_is_in_sight_while_a_control_is_changed(browser, server, tmp_path):
+    with open_page(browser, server, PHONE) as page:
+        playground = Playground(page, tmp_path)
+        assert playground.open() == ""
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+        for name, value in [("flow_scale", "0.5"), ("quality", "50")]:
+            page.tap(f"#option-{name}")
+            assert playground.set(**{name: value}) == ""
+            expect(page.locator("#result .stage")).to_be_in_viewport(ratio=1)
+            expect(control := page.locator(f"#option-{name}")).to_be_in_viewport()
+            result = page.locator("#result").bounding_box()
+            assert control.bounding_box()["y"] >= result["y"] + result["height"]
 
 
 def test_docs_need_no_other_host(page):
@@ -177,38 +282,30 @@ def test_docs_need_no_other_host(page):
     assert page.locator("[data-path='/v1/warp']").count() == 1
 
 
-def test_the_playground_asks_for_a_key_and_keeps_it_out_of_the_snippets(
-    guarded_page, guarded, tmp_path
-):
-    page = guarded_page
-    page.goto("/")
-    assert settled(page) == "Enter the server's API key."
-    for key, error in [("wrong", "The server refused this API key."), (KEY, "")]:
-        page.fill("[name=key]", key)
-        page.press("[name=key]", "Enter")
-        assert settled(page) == error
-
-    Image.fromarray(PIXELS).save(image := tmp_path / "image.png")
-    np.save(flow := tmp_path / "flow.npy", np.zeros((12, 16, 2), np.float32))
-    assert drop(page, "body", flow, image) == ""
-    trust = dict.fromkeys(("CURL_CA_BUNDLE", "SSL_CERT_FILE"), str(guarded.ca_file))
-    env = os.environ | trust | {"GRIDWARP_API_KEY": KEY}
-    for snippet, runner in [("curl", "sh"), ("python", sys.executable)]:
-        code = page.text_content(f"#{snippet}")
-        assert KEY not in code
-        subprocess.run([runner, "-c", code], cwd=tmp_path, env=env, check=True)
-        assert_array_equal(Image.open(tmp_path / "out.png"), PIXELS)
-        (tmp_path / "out.png").unlink()
+def test_a_key_is_asked_for_and_kept_out_of_the_snippets(browser, guarded, tmp_path, monkeypatch):
+    for name in ("CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        monkeypatch.setenv(name, str(guarded.ca_file))
+    monkeypatch.setenv("GRIDWARP_API_KEY", KEY)
+    with open_page(browser, guarded) as page:
+        playground = Playground(page, tmp_path)
+        assert playground.open() == "Enter the server's API key."
+        for key, error in [("wrong", "The server refused this API key."), (KEY, "")]:
+            page.fill("#key", key)
+            page.press("#key", "Enter")
+            assert playground.settled() == error
+        assert KEY not in page.text_content("#snippets")
+        playground.save_inputs()
+        check_snippets(playground)
 
 
-def test_the_docs_page_sends_the_key_that_it_is_given(guarded_page):
-    page = guarded_page
-    page.goto("/docs")
-    page.click("button.authorize")
-    page.fill(".auth-container input", KEY)
-    page.click(".auth-container button.authorize")
-    page.click("button.btn-done")
-    page.click("[data-path='/v1/info']")
-    with page.expect_response("**/v1/info") as answer:
-        page.click("button.execute")
-    assert answer.value.status == 200
+def test_the_docs_page_sends_the_key_that_it_is_given(browser, guarded):
+    with open_page(browser, guarded) as page:
+        page.goto("/docs")
+        page.click("button.authorize")
+        page.fill(".auth-container input", KEY)
+        page.click(".auth-container button.authorize")
+        page.click("button.btn-done")
+        page.click("[data-path='/v1/info']")
+        with page.expect_response("**/v1/info") as answer:
+            page.click("button.execute")
+        assert answer.value.status == 200

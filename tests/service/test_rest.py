@@ -53,10 +53,19 @@ def test_a_client_that_leaves_mid_upload_frees_its_memory(server):
         client.sendall(
             b"POST /v1/warp HTTP/1.1\r\nHost: test\r\nContent-Length: 99999\r\n"
             b"Content-Type: multipart/form-data; boundary=b\r\n\r\n--b\r\n"
+            b'Content-Disposition: form-data; name="image"\r\n\r\n' + bytes(70_000)
         )
-        wait_for(lambda: server.info()["bytes_in_flight"] >= 99_999)
+        wait_for(lambda: server.info()["bytes_in_flight"] >= 70_000)
     wait_for(lambda: server.info()["bytes_in_flight"] == 0)
     assert "ClientDisconnect" not in server.log
+
+
+def test_an_upload_holds_no_memory_before_its_body_begins(server):
+    server.wait_until_idle()
+    with server.begin_upload(2**28):
+        wait_for(lambda: server.info()["requests"] == 1)
+        assert server.info()["bytes_in_flight"] == 0
+    server.wait_until_idle()
 
 
 def test_a_file_input_that_a_browser_left_alone_counts_as_left_out(server):
@@ -71,6 +80,7 @@ def test_each_route_accepts_its_form_as_the_docs_page_fills_it_in(server, route)
     operation = server.http.get("/openapi.json").json()["paths"][f"/v1/{route}"]["post"]
     schema = operation["requestBody"]["content"]["multipart/form-data"]["schema"]
     form, files = {}, {"image": picture(make_image()), "grad": make_image(), "weight": ""}
+    files |= {"camera": b"equirect", "to_camera": ""}
     for name, field in schema["properties"].items():
         assert field["description"]
         if field.get("format") == "binary":

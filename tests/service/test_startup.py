@@ -27,6 +27,7 @@ def last_words(directory, **settings):
     return server.log.splitlines()[-1]
 
 
+@pytest.mark.lengthy
 def test_a_backend_asked_for_by_name_has_no_fallback(tmp_path):
     line = last_words(tmp_path, backend="triton")
     assert line.startswith("gridwarp: The triton backend failed its start-up check on cpu: ")
@@ -42,6 +43,7 @@ def test_a_taken_port_is_named(tmp_path):
         assert f"port {port}: Address already in use" in last_words(tmp_path, port=port)
 
 
+@pytest.mark.lengthy
 def test_a_worker_dies_with_a_killed_server(tmp_path):
     with Server(tmp_path) as server:
         server.wait_until_listening()

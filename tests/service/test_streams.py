@@ -7,9 +7,11 @@ import pytest
 import torch
 
 from gridwarp_service.protocol import ArrayRef, Task
-from gridwarp_service.worker.batches import run_jobs
+from gridwarp_service.worker import progress
+from gridwarp_service.worker.batches import Lane, run_jobs
 from gridwarp_service.worker.cuda import CudaExecutor, pin
 from gridwarp_service.worker.field_cache import FieldCache
+from gridwarp_service.worker.progress import Progress
 from tests.service.stand_in_gpu import Card, StandInGpu
 
 HEIGHT, WIDTH = 5, 7
@@ -21,7 +23,8 @@ class Worker:
     def __init__(self):
         self.memory, self.card, self.fields = mmap.mmap(-1, 2**16), Card(), FieldCache(2**20)
         gpus = [StandInGpu("cuda:0", self.card) for _ in range(2)]
-        self.lanes = [CudaExecutor(self.memory, gpu, "reference", self.fields) for gpu in gpus]
+        shared = "reference", self.fields, threading.Lock()
+        self.lanes = [CudaExecutor(self.memory, gpu, *shared) for gpu in gpus]
         self._end = 0
         image = torch.arange(3.0 * HEIGHT * WIDTH).view(1, 3, HEIGHT, WIDTH)
         flow = torch.tensor([2.0, 0]).repeat(1, HEIGHT, WIDTH, 1)
@@ -45,8 +48,9 @@ class Worker:
     def is_right(self, task):
         return self.read(task.outputs["out"]).equal(self.expected)
 
-    def run(self, *jobs):
-        return run_jobs(self.lanes[0], list(jobs), [threading.Lock(), threading.Lock()], 0)
+    def run(self, *jobs, kind="short", report=lambda: True):
+        lane = Lane(self.lanes[0], lock := threading.Lock(), [lock])
+        return run_jobs(lane, list(jobs), Progress(kind, report, lane.executor.catch_up))
 
 
 @pytest.fixture
@@ -89,6 +93,14 @@ def test_a_failed_batch_leaves_nothing_to_touch_memory_later(worker):
     assert outcome.error.code == "invalid_input"
     assert worker.card.pending == 0
     assert not worker.fields.find([worker.flow])
+
+
+def test_a_stopped_job_leaves_nothing_to_touch_memory_later(worker, monkeypatch):
+    monkeypatch.setattr(progress, "REPORT_SECONDS", 0)
+    (outcome,) = worker.run([task := worker.warp()], kind="long", report=lambda: False)
+    assert outcome.error.code == "unavailable"
+    assert worker.card.pending == 0
+    assert not worker.is_right(task)
 
 
 def test_a_device_fault_ends_the_worker_and_is_blamed_on_no_job(worker):

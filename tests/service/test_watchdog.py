@@ -17,8 +17,8 @@ SPIN = "while :; do :; done"
     ("script", "verdict"),
     [
         ("sleep 60", "has done nothing"),
-        (SPIN, "at one task"),
-        (f"({SPIN}) & wait", "at one task"),
+        (SPIN, "no progress"),
+        (f"({SPIN}) & wait", "no progress"),
     ],
     ids=["asleep", "computing", "waiting for a compiler"],
 )

@@ -1,34 +1,18 @@
 """Sends the traffic in rounds, and looks at the idle server after each."""
 
 import asyncio
-import contextlib
 import gc
 import itertools
-import os
-import signal
 from collections import Counter
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 import gridwarp
-from tests.service.process import Server
+from tests.soak.server import PLACES, Look
 from tests.soak.traffic import WEIGHTS, Sample, User
 
-ROUNDS = 10
-PLACES = 16
 USERS = 4 * PLACES
-SETTINGS = {
-    "max_requests": PLACES,
-    "memory_bytes": "128MiB",
-    "max_field_store_bytes": "16MiB",
-    "stall_timeout_seconds": 3,
-}
-# The last rounds have no faults, so that one worker lives long enough to show a leak.
-FAULTS = [signal.SIGKILL, signal.SIGSTOP] * 3
 LOST_AFTER_SECONDS = 240
 SETTLING_SECONDS = 2.5  # An idle server trims its heap within two seconds.
 MIB = 2**20
@@ -36,117 +20,101 @@ MIB = 2**20
 FLAT_BYTES, FLAT_DESCRIPTORS = 24 * MIB, 2
 
 
-class Look(NamedTuple):
-    """An idle server."""
-
-    front_bytes: int
-    worker_bytes: int
-    shared_bytes: int
-    front_descriptors: int
-    worker_descriptors: int
-
-
 @dataclass
 class Tally:
     done: Counter = field(default_factory=Counter)
+    faults: Counter = field(default_factory=Counter)
     refusals: int = 0
-    restarts: int = 0
+    resent: int = 0
     failures: list[str] = field(default_factory=list)
     looks: list[Look] = field(default_factory=list)
 
 
-def soak(directory, requests, faults=FAULTS, rounds=ROUNDS):
-    """Run a server through it all, and return what happened."""
+def soak(server, requests, plan):
+    """Run a round for each list of faults in the plan, stop the server, and say what happened."""
     tally = Tally()
-    with Server(directory, **SETTINGS) as server:
-        server.wait_until_ready()
-        asyncio.run(_rounds(server, np.array_split(np.arange(requests), rounds), faults, tally))
-        tally.restarts = server.worker()["restarts"]
-        server.process.terminate()
-        if (status := server.wait_for_exit()) != 0 or "Traceback" in server.log:
-            tally.failures.append(f"The server exited with {status}:\n{server.log[-4000:]}")
-    if tally.restarts != len(faults):
-        tally.failures.append(f"{len(faults)} faults led to {tally.restarts} restarts.")
+
+    async def run_rounds():
+        for numbers, faults in zip(np.array_split(range(requests), len(plan)), plan, strict=True):
+            await _run_round(server, numbers, faults, tally)
+
+    asyncio.run(run_rounds())
+    _note_failure(server.stop, tally)
     return tally
 
 
-def growth(looks):
-    """What grew after warming up, which for the worker starts again at the last fault."""
-    for name, last in looks[-1]._asdict().items():
-        first = getattr(looks[len(FAULTS) if "worker" in name else 2], name)
-        if last - first > (FLAT_BYTES if "bytes" in name else FLAT_DESCRIPTORS):
-            yield f"{name} grew from {first:,} to {last:,}."
+def growth(first, last):
+    for name, before, after in zip(Look._fields, first, last, strict=True):
+        if after - before > (FLAT_BYTES if "bytes" in name else FLAT_DESCRIPTORS):
+            yield f"{name} grew from {before:,} to {after:,}."
 
 
-async def _rounds(server, rounds, faults, tally):
-    for numbers, fault in itertools.zip_longest(rounds, faults):
-        steps = _with_fault(server, numbers, fault)
-        urls = itertools.islice(itertools.cycle([server.url, server.grpc_url]), USERS)
-        await asyncio.gather(*(_be_user(server, url, steps, tally) for url in urls))
-        gc.collect()  # grpc.aio keeps a closed channel connected until its calls are collected.
-        await asyncio.sleep(SETTLING_SECONDS)
-        tally.looks.append(look := await asyncio.to_thread(_look, server))
-        figures = [
-            f"{k} {v / MIB:.0f} MiB" if "bytes" in k else f"{k} {v}"
-            for k, v in look._asdict().items()
-        ]
-        print(
-            f"{tally.done.total():>6} requests:",
-            ", ".join(figures).replace("_bytes", ""),
-            flush=True,
-        )
+async def _run_round(server, numbers, faults, tally):
+    waiting = asyncio.Queue(1)
+    urls = itertools.islice(itertools.cycle([server.url, server.grpc_url]), USERS)
+    users = (_be_user(server, url, waiting, tally) for url in urls)
+    await asyncio.gather(_deal(server, numbers, faults, waiting, tally), *users)
+    gc.collect()  # grpc.aio keeps a closed channel connected until its calls are collected.
+    await asyncio.sleep(SETTLING_SECONDS)
+    tally.looks.append(look := await asyncio.to_thread(server.look))
+    figures = [
+        f"{k} {v / MIB:.0f} MiB" if "bytes" in k else f"{k} {v}" for k, v in look._asdict().items()
+    ]
+    summary = ", ".join(figures).replace("_bytes", "")
+    print(f"{tally.done.total():>7,} requests, {len(tally.failures)} failed: {summary}", flush=True)
 
 
-def _with_fault(server, numbers, fault):
-    for index, number in enumerate(numbers):
-        if fault and index == len(numbers) // 2:
-            os.kill(server.worker()["pid"], fault)
-        yield number
+async def _deal(server, numbers, faults, waiting, tally):
+    """Hand out the requests, and begin the faults in turn at even steps among them."""
+    due = asyncio.Semaphore(0)
+
+    async def cause_faults():
+        for fault in faults:
+            await due.acquire()
+            await asyncio.to_thread(_note_failure, fault, tally, server)
+            tally.faults[fault.__name__] += 1
+
+    causing = asyncio.create_task(cause_faults())
+    for share in np.array_split(numbers, len(faults) + 1):
+        for number in share:
+            await waiting.put(number)
+        due.release()
+    await causing
+    for _ in range(USERS):
+        await waiting.put(None)
 
 
-async def _be_user(server, url, numbers, tally):
+def _note_failure(step, tally, *arguments):
+    try:
+        step(*arguments)
+    except Exception as error:
+        tally.failures.append(f"{step.__name__}: {error!r}")
+
+
+async def _be_user(server, url, waiting, tally):
     kinds, chances = list(WEIGHTS), np.array(list(WEIGHTS.values())) / 100
     async with gridwarp.AsyncClient(url, retries=0, timeout=None) as client:
-        for number in numbers:
+        while (number := await waiting.get()) is not None:
             user = User(client, server, rng := np.random.default_rng(number))
             kind = rng.choice(kinds, p=chances)
             try:
                 async with asyncio.timeout(LOST_AFTER_SECONDS):
-                    await _until_admitted(kind, user, Sample.draw(rng), tally)
+                    await _until_answered(kind, user, Sample.draw(rng), tally)
             except Exception as error:
                 tally.failures.append(f"Request {number}, {kind.__name__} at {url}: {error!r}")
             tally.done[kind.__name__] += 1
 
 
-async def _until_admitted(kind, user, sample, tally):
+async def _until_answered(kind, user, sample, tally):
     """A refusal does not count as one of the requests, or few of them would reach a worker."""
     for attempt in itertools.count():
         try:
             return await kind(user, sample)
         except gridwarp.OverloadedError:
             tally.refusals += 1
+        except (gridwarp.UnavailableError, ConnectionError):
+            if not user.server.has_an_outage:
+                raise
+            tally.resent += 1
         await asyncio.sleep(user.rng.uniform(0, min(0.1 * 2**attempt, 2)))
     return None
-
-
-def _look(server):
-    server.wait_until_ready()
-    server.wait_until_idle()
-    pids = {server.process.pid, *(front["pid"] for front in server.info()["fronts"])}
-    fronts, worker = list(map(psutil.Process, pids)), psutil.Process(server.worker()["pid"])
-    own = sum(map(_own_bytes, fronts)), _own_bytes(worker)
-    descriptors = sum(front.num_fds() for front in fronts), worker.num_fds()
-    return Look(*own, _arena_bytes(fronts[0]), *descriptors)
-
-
-def _own_bytes(process):
-    memory = process.memory_info()
-    return memory.rss - memory.shared
-
-
-def _arena_bytes(front):
-    for descriptor in Path(f"/proc/{front.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if "memfd:gridwarp" in str(descriptor.readlink()):
-                return 512 * descriptor.stat().st_blocks
-    raise AssertionError("the server has no shared memory")

@@ -87,11 +87,7 @@ async def backward(user, sample):
 
 async def stream(user, sample):
     request = messages.warp(sample.image, sample.flow, padding=[pb.PADDING_WRAP])
-    target = user.server.grpc_url.removeprefix("grpc://")
-    async with grpc.aio.insecure_channel(target, [("grpc.enable_http_proxy", 0)]) as channel:
-        frames = [
-            frame async for frame in GridwarpStub(channel).Stream([pb.Frame(warp=request)] * 2)
-        ]
+    frames = await _stream(user.server.ports["grpc_port"], [pb.Frame(warp=request)] * 2)
     assert [frame.index for frame in frames] == [0, 1]
     for frame in frames:
         if frame.HasField("error"):
@@ -118,7 +114,7 @@ async def give_up(user, sample):
 
 
 async def half_upload(user, sample):
-    _, writer = await asyncio.open_connection("127.0.0.1", user.server.http.base_url.port)
+    _, writer = await asyncio.open_connection("127.0.0.1", user.server.ports["port"])
     writer.write(
         b"POST /v1/warp HTTP/1.1\r\nHost: soak\r\nContent-Length: 2000000\r\n"
         b"Content-Type: multipart/form-data; boundary=b\r\n\r\n"
@@ -126,6 +122,17 @@ async def half_upload(user, sample):
     )
     await asyncio.sleep(user.rng.exponential(0.01))
     writer.transport.abort()
+
+
+async def _stream(port, frames):
+    options = [("grpc.enable_http_proxy", 0)]
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", options) as channel:
+        try:
+            return [frame async for frame in GridwarpStub(channel).Stream(frames)]
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNAVAILABLE:
+                raise gridwarp.UnavailableError(error.details()) from None
+            raise statuses.from_trailers(list(error.trailing_metadata())) or error from None
 
 
 async def _refused(code, call):

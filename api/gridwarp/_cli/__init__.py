@@ -3,7 +3,7 @@
 import sys
 
 from gridwarp._cli.commands import app
-from gridwarp._cli.jobs import explain
+from gridwarp._cli.output import explain
 from gridwarp._pipelining import FAULTS
 
 

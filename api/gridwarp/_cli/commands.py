@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from gridwarp._cli import inspection, jobs, services
+from gridwarp._cli.output import write_line
 from gridwarp._cli.services import Backend, Device, Threads
-from gridwarp.contract.ops import FLOW_VIEW, OPS
+from gridwarp.contract.ops import FLOW_OPS, FLOW_VIEW, OPS
 
 app = typer.Typer(
     help="Warp and resize images on GPUs and CPUs.",
@@ -22,6 +23,9 @@ Port = Annotated[int | None, typer.Option(help="The port for REST. Default: 8000
 GrpcPort = Annotated[int | None, typer.Option(help="The port for gRPC. Default: 50051.")]
 Fronts = Annotated[
     int | None, typer.Option(help="Processes that serve the ports. Default: one per four threads.")
+]
+Codecs = Annotated[
+    str | None, typer.Option(help="host (the default), or device: workers decode and encode JPEG.")
 ]
 # A key itself is never a flag, since every user of a machine can read its command lines.
 ApiKeyFile = Annotated[
@@ -53,6 +57,7 @@ def serve(
     tls_client_ca_file: TlsClientCaFile = None,
     log_format: LogFormat = None,
     log_level: LogLevel = None,
+    codecs: Codecs = None,
 ) -> None:
     """Run the server. Each setting is also a GRIDWARP_* variable, such as GRIDWARP_PORT."""
     services.serve(**locals())
@@ -65,12 +70,12 @@ def doctor(device: Device = None, as_json: inspection.AsJson = False) -> None:
         from gridwarp_service.server.doctor.examination import examine
     typer.echo("Examining this host. A first run compiles kernels, which takes a while.", err=True)
     report = examine(device)
-    typer.echo(report.model_dump_json() if as_json else report.as_text())
+    write_line(report.model_dump_json() if as_json else report.as_text())
     if not report.ok:
         raise typer.Exit(1)
 
 
-for op in OPS.values():
+for op in (*OPS.values(), *FLOW_OPS.values()):
     app.command(op.route, help=f"{op.summary}. {op.description}")(jobs.command_for(op))
 app.command()(inspection.inspect)
 app.command(help=f"{FLOW_VIEW.summary}. {FLOW_VIEW.description}")(inspection.flow_view)

@@ -1,7 +1,7 @@
 """Give a command a flag for each option in its op's schema, so that the two cannot drift apart."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +9,7 @@ from pydantic.fields import FieldInfo
 
 from gridwarp.contract.options import Options
 from gridwarp.contract.schema import Schema
+from gridwarp.contract.small_arrays import RANKS
 from gridwarp.contract.spelling import choices_of, spell
 
 Command = Callable[..., None]
@@ -18,7 +19,9 @@ _CLI_DESCRIPTIONS = {
 }
 
 
-def flags_from(schema: type[Schema], runner: Command | None = None) -> Callable[[Command], Command]:
+def flags_from(
+    schema: type[Schema], runner: Command | None = None, without: Container[str] = ()
+) -> Callable[[Command], Command]:
     """Show typer a command's `**flags` as `schema`'s fields and `runner`'s keyword-only parameters.
 
     The fields' values arrive as a form would carry them, or as None, and the schema validates them.
@@ -32,9 +35,8 @@ def flags_from(schema: type[Schema], runner: Command | None = None) -> Callable[
         # The op's own options come before those that every op has.
         names = sorted(fields, key=lambda name: name in Options.model_fields)
         flags = [_flag(name, fields[name]) for name in names]
-        flags += [p for p in shared if p.kind is p.KEYWORD_ONLY]
-        # Those that cannot be left out lead the help.
-        flags.sort(key=lambda flag: flag.default is not flag.empty)
+        flags += [p for p in shared if p.kind is p.KEYWORD_ONLY and p.name not in without]
+        flags.sort(key=lambda flag: flag.name != "output")
         vars(command)["__signature__"] = signature.replace(parameters=own + flags)
         return command
 
@@ -46,11 +48,12 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     description = _CLI_DESCRIPTIONS.get(name, field.description or "")
     if choices := ", ".join(choices_of(field.annotation)):
         description += f" Choices: {choices}."
-    if not field.is_required() and field.default is not None:
+    if name in RANKS:
+        description += " Numbers, or an .npy, .json, .txt or .csv file."
+    if field.default is not None:
         description += f" Default: {spell(field.default)}."
     option = typer.Option(help=description)
     annotation: Any = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
-    default = inspect.Parameter.empty if field.is_required() else None
     return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
     )

@@ -14,7 +14,7 @@ class Frame(StrEnum):
 
 def pair(folders: Mapping[str, Path], skip: Frame | None) -> list[dict[str, Path]]:
     """One file from each folder for every job. `skip` leaves out one of the images."""
-    columns = {part: _files_in(folder) for part, folder in folders.items()}
+    columns = {part: files_in(folder) for part, folder in folders.items()}
     if skip:
         del columns["image"][0 if skip is Frame.FIRST else -1]
     (first, leading), *others = columns.items()
@@ -36,7 +36,7 @@ def pair(folders: Mapping[str, Path], skip: Frame | None) -> list[dict[str, Path
     return [dict(zip(columns, files, strict=True)) for files in zip(*columns.values(), strict=True)]
 
 
-def _files_in(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     """frame2 comes before frame10. Hidden files and folders within are passed over."""
     from natsort import natsorted, ns
 

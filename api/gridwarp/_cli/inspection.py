@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from gridwarp._cli.flags import flags_from
+from gridwarp._cli.output import write_file, write_line
 from gridwarp._cli.services import server_extra
-from gridwarp._files import write_whole
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.options import FlowViewOptions, Options
 
@@ -44,10 +44,10 @@ def inspect(
         from gridwarp_service.server.inspection import summarise
     summary = summarise(memoryview(file.read_bytes()), options, is_field=is_field)
     if as_json:
-        typer.echo(json.dumps(summary))
+        write_line(json.dumps(summary))
     else:
         for name, text in _spell(summary).items():
-            typer.echo(f"{name.replace('_', ' '):<18}{text}")
+            write_line(f"{name.replace('_', ' '):<18}{text}")
 
 
 @flags_from(FlowViewOptions)
@@ -60,7 +60,7 @@ def flow_view(flow: FlowPath, output: PngPath, **given: Any) -> None:
         from gridwarp_service.formats import probe_field
         from gridwarp_service.ops.flow_view import draw
     field = probe_field(memoryview(flow.read_bytes()), "flow", options, image_size=None)
-    write_whole(output, draw(field, options).content)
+    write_file(output, draw(field, options).content)
 
 
 def _spell(summary: Mapping[str, Any]) -> dict[str, Any]:

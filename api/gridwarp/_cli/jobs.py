@@ -1,48 +1,46 @@
-"""Run an op over single files or whole folders."""
+"""An op's command, and its run on single files."""
 
 import inspect
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeGuard
+from typing import Annotated, Any
 
 import typer
 
 from gridwarp import _files
 from gridwarp._calls import PreparedCall, split_arguments
-from gridwarp._cli import folders, services
+from gridwarp._cli import folders, services, videos
 from gridwarp._cli.flags import Command, flags_from
-from gridwarp._inputs import StoredField, Upload, to_upload
-from gridwarp._pipelining import DEFAULT_CONCURRENCY, FAULTS, pipeline
-from gridwarp._sending import Sender, finish
+from gridwarp._cli.folder_jobs import run_folders
+from gridwarp._cli.output import spell_warning, write_file, write_line
+from gridwarp._inputs import to_upload
+from gridwarp._pipelining import DEFAULT_CONCURRENCY
+from gridwarp._sending import finish
 from gridwarp.contract.calls import Reply
-from gridwarp.contract.errors import (
-    AuthenticationError,
-    GridwarpError,
-    InvalidInputError,
-    RequestWarning,
-    TooLargeError,
-)
-from gridwarp.contract.formats import FILE_TYPES
-from gridwarp.contract.ops import Op
-from gridwarp.contract.options import FieldOptions
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.ops import CAMERA_PARTS, Op
+from gridwarp.contract.small_arrays import RANKS
 
-_ALL_FAILED, _SOME_FAILED = 1, 3
+_ARRAY_FILES = (".npy", ".json", ".txt", ".csv")
 
-ImagePath = Annotated[Path, typer.Argument(help="An image or a volume, or a folder of them.")]
+ImagePath = Annotated[
+    Path, typer.Argument(help="An image, a volume, a video, or a folder of images.")
+]
 FieldPath = Annotated[
     Path, typer.Argument(help="One file for all images, or a folder with one each.")
 ]
+FlowPath = Annotated[Path, typer.Argument(help="A flow, or a folder of them.")]
 OutputPath = Annotated[
-    Path,
-    typer.Option("--output", "-o", help="The file to write, or for folders the folder to fill."),
+    Path | None,
+    typer.Option("--output", "-o", help="The file to write, or the folder to fill.  [required]"),
 ]
 SkipFrame = Annotated[
     folders.Frame | None,
-    typer.Option(help="Leave out a folder's first or last image, when there is one flow fewer."),
+    typer.Option(help="Which frame has no flow, when there is one flow fewer."),
 ]
 Concurrency = Annotated[
-    int, typer.Option(min=1, help="How many of a folder's files are in flight.")
+    int, typer.Option(min=1, help="How many of a folder's files or a video's frames are in flight.")
 ]
 
 
@@ -54,25 +52,33 @@ def command_for(op: Op) -> Command:
         run(op, paths, **flags)
 
     def parameter(part: str) -> inspect.Parameter:
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        if part in op.required_parts:
-            return inspect.Parameter(
-                part, kind, annotation=ImagePath if part == "image" else FieldPath
+        kind, is_required = inspect.Parameter.POSITIONAL_OR_KEYWORD, part in op.required_parts
+        annotation: Any
+        if part in CAMERA_PARTS:
+            annotation = Annotated[str | None, typer.Option(help=f"{op.parts[part]}.")]
+        elif is_required:
+            annotation = (
+                FlowPath if op.gives == "flow" else ImagePath if part == "image" else FieldPath
             )
-        flag = typer.Option(help=f"{op.parts[part]}: a file, or a folder.")
-        return inspect.Parameter(part, kind, default=None, annotation=Annotated[Path | None, flag])
+        else:
+            flag = typer.Option(help=f"{op.parts[part]}: a file, or a folder.")
+            annotation = Annotated[Path | None, flag]
+        default = inspect.Parameter.empty if is_required else None
+        return inspect.Parameter(part, kind, default=default, annotation=annotation)
 
     vars(command)["__signature__"] = inspect.Signature(list(map(parameter, op.parts)))
-    return flags_from(op.options, run)(command)
+    return flags_from(op.options, run, without=() if op.gives == "image" else videos.FLAGS)(command)
 
 
 def run(
     op: Op,
-    paths: Mapping[str, Path],
+    paths: Mapping[str, Any],
     *,
-    output: OutputPath,
+    output: OutputPath = None,
     skip_frame: SkipFrame = None,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
+    codec: videos.Codec = None,
+    crf: videos.Crf = None,
     url: services.Url = None,
     api_key: services.ApiKey = None,
     ca_file: services.CaFile = None,
@@ -89,103 +95,63 @@ def run(
     service = services.open_service(
         url, api_key, tls_files, timeout, device=device, backend=backend, threads=threads
     )
-    directories = {part: path for part, path in paths.items() if path.is_dir()}
-    if skip_frame and "image" not in directories:
-        raise InvalidInputError("--skip-frame is for a folder of images. Leave it out.")
-
     # Whatever can be refused is refused first: starting a worker takes seconds.
-    if not directories:
-        # The service writes the output's own format, so that the result is encoded once.
-        format = options["format"] or _files.format_of(output)
-        prepared = PreparedCall.of(op, {**paths, **options, "format": format})
+    options |= {name: _read_array_flag(options[name]) for name in RANKS if options.get(name)}
+    directories = {p: path for p, path in paths.items() if isinstance(path, Path) and path.is_dir()}
+    is_video = (
+        op.gives == "image" and "image" not in directories and videos.is_video(paths["image"])
+    )
+    if skip_frame and "image" not in directories and not is_video:
+        raise InvalidInputError("--skip-frame is for a folder of images or a video. Leave it out.")
+    if (codec or crf is not None) and not is_video:
+        raise InvalidInputError("--codec and --crf are for a video. Leave them out.")
+    if options.get("store"):
+        if output or directories or not url:
+            raise InvalidInputError("--store keeps one flow on a server. Give --url, and no -o.")
+        prepared = PreparedCall.of(op, {**paths, **options})
         with service as sender:
-            reply = finish(sender.send(prepared))
-        _files.write_whole(output, reply.files[0].content)
-        for warning in reply.warnings:
-            print(_spell(warning), file=sys.stderr)
-        return
+            return write_line(finish(sender.send(prepared)).field_id)
+    if output is None:
+        raise typer.BadParameter("It is missing.", param_hint="'--output' / '-o'")
 
-    op.options.parse(options)
-    rows = folders.pair(directories, skip_frame)
-    shared = {part: to_upload(paths[part], part) for part in paths if part not in directories}
-    if output.exists() and any(output.samefile(folder) for folder in directories.values()):
-        raise InvalidInputError(f"{output} holds the inputs. Give -o another folder.")
-    with service as sender:
-        sources = {**shared, **_stored(sender, op, shared, options)}
-        output.mkdir(parents=True, exist_ok=True)
-        replies = pipeline(
-            rows,
-            lambda row: PreparedCall.of(op, row | sources | options),
-            lambda prepared: finish(sender.send(prepared)),
-            concurrency,
+    if is_video:
+        job = videos.VideoJob(op, paths, options, skip_frame, concurrency)
+        return job.run(service, output, codec, crf)
+    if directories:
+        rows = folders.pair(directories, skip_frame)
+        shared = {part: to_upload(paths[part], part) for part in paths if part not in directories}
+        if output.exists() and any(output.samefile(folder) for folder in directories.values()):
+            raise InvalidInputError(f"{output} holds the inputs. Give -o another folder.")
+        return run_folders(op, rows, shared, options, service, output, concurrency)
+
+    prepared = PreparedCall.of(op, {**paths, **options})
+    is_folder = output.is_dir() or (not output.suffix and bool(prepared.options.batched()))
+    if not (options["format"] or is_folder):
+        # The service writes the output's own format, so that the result is encoded once.
+        prepared = prepared.with_options(
+            format=_files.format_of(output, is_flow=op.gives == "flow")
         )
-        failures = _write_all([next(iter(row.values())) for row in rows], replies, output)
-    if failures:
-        raise typer.Exit(_ALL_FAILED if failures == len(rows) else _SOME_FAILED)
+    with service as sender:
+        reply = finish(sender.send(prepared))
+    return _write(reply, output, is_folder and bool(prepared.options.batched()))
 
 
-def explain(fault: Exception) -> str:
-    """One line for the user."""
-    if isinstance(fault, OSError) and fault.filename:
-        return f"{fault.filename}: {fault.strerror}"
-    return str(fault)
+def _read_array_flag(text: str) -> str | bytes:
+    return Path(text).read_bytes() if text.lower().endswith(_ARRAY_FILES) else text
 
 
-def _spell(warning: RequestWarning) -> str:
-    return f"gridwarp: warning: {warning.detail} [{warning.code}]"
-
-
-def _stored(
-    sender: Sender, op: Op, shared: Mapping[str, Upload], options: Mapping[str, Any]
-) -> dict[str, StoredField]:
-    """Upload the field that serves a whole folder once, if the server has room to keep it."""
-    if op.field is None or op.field not in shared:
-        return {}
-    how = FieldOptions.parse({name: options[name] for name in FieldOptions.model_fields})
-    try:
-        return {op.field: finish(sender.store_field(shared[op.field], how))}
-    except TooLargeError:
-        return {}
-
-
-def _write_all(inputs: Sequence[Path], replies: Iterable[Reply | Exception], folder: Path) -> int:
-    """Write each reply under its input's name, report those that fail, and count them."""
-    from tqdm import tqdm
-
-    written: dict[Path, Path] = {}
-    warned: set[str] = set()
-    with tqdm(total=len(inputs), unit="file", disable=None, leave=False) as progress:
-        for source, reply in zip(inputs, replies, strict=True):
-            if _concerns_every_file(reply):
-                raise reply
-            try:
-                _write_one(source, reply, folder, written)
-            except FAULTS as fault:
-                reason = explain(fault).removeprefix(f"{source}: ")
-                progress.write(f"gridwarp: {source}: {reason}", sys.stderr)
-            for warning in reply.warnings if isinstance(reply, Reply) else ():
-                if warning.code not in warned:
-                    warned.add(warning.code)
-                    progress.write(_spell(warning), sys.stderr)
-            progress.update()
-    if failures := len(inputs) - len(written):
-        print(f"gridwarp: {failures} of {len(inputs)} files failed.", file=sys.stderr)
-    return failures
-
-
-def _write_one(
-    source: Path, reply: Reply | Exception, folder: Path, written: dict[Path, Path]
-) -> None:
-    if isinstance(reply, Exception):
-        raise reply
-    [file] = reply.files
-    target = folder / f"{source.stem}{FILE_TYPES[file.format].suffix}"
-    if target in written:
-        raise InvalidInputError(f"{target} is the result of {written[target]}. Rename one of them.")
-    _files.write_whole(target, file.content)
-    written[target] = source
-
-
-def _concerns_every_file(reply: object) -> TypeGuard[GridwarpError]:
-    is_unreachable = isinstance(reply, GridwarpError) and reply.code == "unreachable"
-    return is_unreachable or isinstance(reply, AuthenticationError)
+def _write(reply: Reply, output: Path, is_folder: bool) -> None:
+    """Several pictures fill a folder, or are numbered after the name that was given."""
+    if is_folder:
+        output.mkdir(parents=True, exist_ok=True)
+    for index, file in enumerate(reply.files):
+        if is_folder or (output.is_dir() and len(reply.files) > 1):
+            path = output / f"{index:04}{file.suffix}"
+        elif len(reply.files) > 1:
+            stem = Path(output.name.removesuffix(".gz")).stem
+            path = output.with_name(f"{stem}-{index:04}{output.name.removeprefix(stem)}")
+        else:
+            path = output
+        write_file(path, _files.as_named(path, file.format, file.content))
+    for warning in reply.warnings:
+        print(spell_warning(warning), file=sys.stderr)

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gridwarp._sending import DEFAULT_RETRIES, Sender
+from gridwarp._retries import DEFAULT_RETRIES, RetryPolicy
+from gridwarp._sending import BlockingSender, Sender
 from gridwarp._transports import connect
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp.contract.errors import GridwarpError, InvalidInputError
@@ -58,13 +59,14 @@ def open_service(
         with server_extra("running without --url"):
             from gridwarp_service.server.local import LocalService
         with LocalService(**settings) as service:
-            yield Sender.blocking(service.send, DEFAULT_RETRIES)
+            # As a plain number, since nothing will restart a service of our own.
+            yield BlockingSender(service.send, RetryPolicy(int(DEFAULT_RETRIES)))
     elif settings:
         name = next(iter(settings))
         raise InvalidInputError(f"--{name} is the server's to choose. Leave it out with --url.")
     else:
         with closing(connect(Endpoint(url, timeout, api_key, *tls_files))) as transport:
-            yield Sender.blocking(transport.send, DEFAULT_RETRIES)
+            yield BlockingSender(transport.send, RetryPolicy(DEFAULT_RETRIES, timeout))
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """The ways to reach a server. Each has one method, `send(call) -> reply`.
 
 A transport makes one attempt, and raises a `GridwarpError` for anything but success. Its library is
-slow to import, so only the one in use is loaded.
+slow to import, so only the one in use is loaded. It pickles as its settings, and connects anew in
+each process.
 """
 
 from typing import Protocol
 
+from gridwarp._transports import forks  # noqa: F401  # It must see a fork that precedes any client.
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp.contract.calls import Call, Reply
 

@@ -47,6 +47,9 @@ class Endpoint:
             raise _invalid("`api_key` holds a space, a line break or a character beyond ASCII.")
         if self.key_file and not self.cert_file:
             raise _invalid("`key_file` is the key to `cert_file`. Give that too.")
+        self.check_files()
+
+    def check_files(self) -> None:
         for file in filter(None, (self.ca_file, self.cert_file, self.key_file)):
             if not self.is_secure:
                 raise _invalid(f"{file} is for TLS, so the URL must be https:// or grpcs://.")

@@ -4,14 +4,15 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 import grpc
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError
 
 from gridwarp._transports.endpoint import Endpoint
-from gridwarp.contract import messages, statuses
+from gridwarp._transports.forks import PerProcess, grpc_state
+from gridwarp.contract import chunks, messages, statuses
 from gridwarp.contract.calls import Call, Reply
 from gridwarp.contract.errors import (
     AuthenticationError,
@@ -20,54 +21,74 @@ from gridwarp.contract.errors import (
     ServerError,
     TooLargeError,
 )
-from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
+from gridwarp.contract.ops import ALL_OPS
+from gridwarp.contract.payloads import Pieces
 
 _PORT, _TLS_PORT = 50051, 443
+_LONG_BYTES = 4 * chunks.CHUNK_BYTES
+
+_Pems: TypeAlias = list[bytes | None]
+"""The authorities to trust, the client's key and its certificate."""
 
 
-class GrpcTransport:
+class _Transport:
+    """It opens no channel before the first call, so until then a fork is always safe."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        target_of(endpoint)  # A bad URL is refused now.
+        self._endpoint = endpoint
+        self._pems: _Pems | None = _read_pems(endpoint)
+        self._channel: PerProcess[_Channel] = PerProcess()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pems": None}  # A private key stays in its file.
+
+    def _open(self, api: ModuleType) -> "_Channel":
+        self._pems = self._pems or _read_pems(self._endpoint)
+        return _Channel(api, self._endpoint, self._pems)
+
+
+class GrpcTransport(_Transport):
     """Makes calls over one channel."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._channel = _Channel(grpc, endpoint)
-
     def send(self, call: Call) -> Reply:
-        with _translated_errors(self._endpoint):
-            reply = self._channel.start(call, messages.write_call(call))
-        return messages.read_reply(reply)
+        request = messages.write_call(call)
+        with grpc_state.in_use(), _translated_errors(self._endpoint):
+            channel = self._channel.get_or_open(lambda: self._open(grpc))
+            is_long = sum(map(len, request)) > _LONG_BYTES
+            reply = (is_long and channel.in_chunks(call, request)) or channel.start(
+                call, b"".join(request)
+            )
+        return _read_reply(call, reply, self._endpoint)
 
     def close(self) -> None:
-        self._channel.close()
+        if channel := self._channel.get():
+            with grpc_state.in_use():
+                channel.close()
 
 
-class AsyncGrpcTransport:
+class AsyncGrpcTransport(_Transport):
     """The same for asyncio. Cancelling a call cancels it on the server too."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        target_of(endpoint)  # A bad URL is refused now, though the channel must wait for a loop.
-        self._endpoint = endpoint
-        self._loop: asyncio.AbstractEventLoop | None = None
-
     async def send(self, call: Call) -> Reply:
-        request = await asyncio.to_thread(messages.write_call, call)
-        # A channel serves only the loop that opened it.
-        if self._loop is not (loop := asyncio.get_running_loop()):
-            self._loop, self._channel = loop, _Channel(grpc.aio, self._endpoint)
-        with _translated_errors(self._endpoint):
-            reply = await self._channel.start(call, request)
-        return await asyncio.to_thread(messages.read_reply, reply)
+        request = await asyncio.to_thread(lambda: b"".join(messages.write_call(call)))
+        with grpc_state.in_use(), _translated_errors(self._endpoint):
+            channel = self._channel.get()
+            # A channel serves only the loop that opened it.
+            if channel is None or channel.loop is not asyncio.get_running_loop():
+                channel = self._channel.replace(self._open(grpc.aio))
+            reply = await channel.start(call, request)
+        return await asyncio.to_thread(_read_reply, call, reply, self._endpoint)
 
     async def close(self) -> None:
-        if self._loop is not None:
-            self._loop = None
-            await self._channel.close()
+        if channel := self._channel.take():
+            await channel.close()
 
 
 class _Channel:
     """A channel of `grpc`, or of `grpc.aio`, whose results are awaited. It connects when used."""
 
-    def __init__(self, api: ModuleType, endpoint: Endpoint) -> None:
+    def __init__(self, api: ModuleType, endpoint: Endpoint, pems: _Pems) -> None:
         options = [
             ("grpc.max_receive_message_length", -1),
             # Between attempts to reconnect, calls fail without trying. gRPC's own pause would grow
@@ -81,17 +102,40 @@ class _Channel:
             ("grpc.use_local_subchannel_pool", 1),
         ]
         if endpoint.is_secure:
-            channel = api.secure_channel(target_of(endpoint), _credentials(endpoint), options)
+            credentials = grpc.ssl_channel_credentials(*pems)
+            channel = api.secure_channel(target_of(endpoint), credentials, options)
         else:
             channel = api.insecure_channel(target_of(endpoint), options)
         self.close = channel.close
-        self._stub = GridwarpStub(channel)  # type: ignore[no-untyped-call]
+        self.loop = asyncio.get_running_loop() if api is grpc.aio else None
+        paths = {op.method: f"/{messages.SERVICE_NAME}/{op.method}" for op in ALL_OPS}
+        self._methods = {method: channel.unary_unary(path) for method, path in paths.items()}
+        self._chunked = channel.stream_stream(f"/{messages.SERVICE_NAME}/{chunks.METHOD}")
         self._endpoint = endpoint
 
-    def start(self, call: Call, request: Message) -> Any:
+    def start(self, call: Call, request: bytes) -> Any:
+        return self._methods[call.op.method](request, **self._settings(call))
+
+    def in_chunks(self, call: Call, request: Pieces) -> memoryview | None:
+        """The reply, or None from a server or proxy that does not know the method."""
+        if self._chunked is None:
+            return None
+        replies = self._chunked(chunks.cut(request, call.op.method), **self._settings(call))
+        try:
+            return memoryview(chunks.join(replies))
+        except grpc.RpcError as failure:
+            if failure.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+            self._chunked = None
+            return None
+        finally:
+            replies.cancel()  # After an interrupt, gRPC's thread would go on sending.
+
+    def _settings(self, call: Call) -> dict[str, Any]:
         key, timeout = self._endpoint.api_key, self._endpoint.timeout
         metadata = [("authorization", f"Bearer {key}")] if key else []
-        return getattr(self._stub, call.op.method)(request, timeout=timeout, metadata=metadata)
+        metadata += call.headers().items()
+        return {"timeout": timeout, "metadata": metadata}
 
 
 def target_of(endpoint: Endpoint) -> str:
@@ -105,9 +149,16 @@ def target_of(endpoint: Endpoint) -> str:
     return f"dns:///{url.netloc}"
 
 
-def _credentials(endpoint: Endpoint) -> grpc.ChannelCredentials:
+def _read_pems(endpoint: Endpoint) -> _Pems:
     paths = (endpoint.ca_file, endpoint.key_file or endpoint.cert_file, endpoint.cert_file)
-    return grpc.ssl_channel_credentials(*(path.read_bytes() if path else None for path in paths))
+    return [path.read_bytes() if path else None for path in paths]
+
+
+def _read_reply(call: Call, wire: bytes | memoryview, endpoint: Endpoint) -> Reply:
+    try:
+        return messages.read_reply(call.op, wire)
+    except DecodeError as error:
+        raise _foreign_error(grpc.StatusCode.OK, str(error), endpoint) from None
 
 
 @contextmanager
@@ -115,9 +166,19 @@ def _translated_errors(endpoint: Endpoint) -> Iterator[None]:
     try:
         yield
     except grpc.RpcError as failure:
-        if error := statuses.from_trailers(failure.trailing_metadata() or ()):
+        error = _error_for(failure, endpoint)
+        try:
             raise error from None
-        raise _foreign_error(failure.code(), failure.details() or "", endpoint) from failure
+        finally:
+            error.__context__ = None  # Dask pickles an error's chain, and gRPC's holds a lock.
+
+
+def _error_for(failure: grpc.RpcError, endpoint: Endpoint) -> GridwarpError:
+    trailers = list[Any](failure.trailing_metadata() or ())
+    if error := statuses.from_trailers(trailers):
+        error.request_id = dict(trailers).get("x-request-id", "")
+        return error
+    return _foreign_error(failure.code(), failure.details() or "", endpoint)
 
 
 def _foreign_error(code: grpc.StatusCode, details: str, endpoint: Endpoint) -> GridwarpError:

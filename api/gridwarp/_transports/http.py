@@ -11,57 +11,104 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
-from pathlib import PurePath
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
-import numpy as np
-from numpy.lib.format import header_data_from_array_1_0, write_array_header_1_0
 
+from gridwarp._transports.direct import DirectTransport
 from gridwarp._transports.endpoint import Endpoint
-from gridwarp.contract.calls import Call, File, Part, Reply, bytes_in
+from gridwarp._transports.forks import PerProcess
+from gridwarp._transports.form import Form
+from gridwarp.contract.calls import Call, File, Reply
 from gridwarp.contract.errors import (
     PROBLEM_MEDIA_TYPE,
     GridwarpError,
     InvalidInputError,
     RequestWarning,
 )
-from gridwarp.contract.formats import BY_MEDIA_TYPE, BY_SUFFIX
-from gridwarp.contract.spelling import spell
+from gridwarp.contract.formats import BY_MEDIA_TYPE, format_named
 
 _SERVER_TIMING = re.compile(r"([\w-]+)\s*;[^,]*?\bdur=([^,;\s]+)")
 _WARNING = re.compile(r'(\w+); detail=("(?:[^"\\]|\\.)*")')
 
 
-class HttpTransport:
+class _Transport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._tls: ssl.SSLContext | None = _tls(endpoint)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy reads the files at its first call: an error in unpickling would hang a `Pool`.
+        return vars(self) | {"_tls": None}
+
+    def _settings(self) -> dict[str, Any]:
+        endpoint = self._endpoint
+        self._tls = self._tls or _tls(endpoint)
+        return {
+            "base_url": endpoint.url,
+            "timeout": httpx.Timeout(endpoint.timeout, connect=endpoint.connect_timeout),
+            "headers": {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {},
+            "verify": self._tls,
+            "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
+        }
+
+
+class HttpTransport(_Transport):
     """Posts forms over connections that it keeps open."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._http = httpx.Client(**_settings(endpoint))
+        super().__init__(endpoint)
+        self._http: PerProcess[httpx.Client] = PerProcess()
+        self._open()  # httpx imports as it opens, and a fork during an import leaves a lock held.
 
     def send(self, call: Call) -> Reply:
+        form = Form(call)
         with _network_errors(self._endpoint):
-            return _read_reply(call, self._http.post(**_write_form(call)))
+            response = self._open().post(**_posting(call, form, form.slices()))
+        return _read_reply(call, response)
 
     def close(self) -> None:
-        self._http.close()
+        if http := self._http.get():
+            http.close()
+
+    def _open(self) -> httpx.Client:
+        return self._http.get_or_open(self._new_client)
+
+    def _new_client(self) -> httpx.Client:
+        settings, endpoint = self._settings(), self._endpoint
+        if not _is_proxied(endpoint):
+            settings["transport"] = DirectTransport(endpoint, settings["verify"])
+        return httpx.Client(**settings)
 
 
-class AsyncHttpTransport:
+class AsyncHttpTransport(_Transport):
     """The same for asyncio."""
 
     def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        self._http = httpx.AsyncClient(**_settings(endpoint))
+        super().__init__(endpoint)
+        self._http: PerProcess[tuple[asyncio.AbstractEventLoop | None, httpx.AsyncClient]]
+        self._http = PerProcess()
+        self._http.replace((None, httpx.AsyncClient(**self._settings())))
 
     async def send(self, call: Call) -> Reply:
+        form = Form(call)
         with _network_errors(self._endpoint):
-            response = await self._http.post(**_write_form(call))
+            response = await self._open().post(**_posting(call, form, form.async_slices()))
         return await asyncio.to_thread(_read_reply, call, response)
 
     async def close(self) -> None:
-        await self._http.aclose()
+        if self._http.get():
+            await self._open().aclose()
+
+    def _open(self) -> httpx.AsyncClient:
+        """Connections serve only the loop that opened them, and a worker may run one per task."""
+        running = asyncio.get_running_loop()
+        loop, http = self._http.get() or (None, None)
+        if http is None or loop not in (None, running):
+            http = httpx.AsyncClient(**self._settings())
+        self._http.replace((running, http))
+        return http
 
 
 def read_headers(headers: Mapping[str, str]) -> Reply:
@@ -80,44 +127,23 @@ def read_headers(headers: Mapping[str, str]) -> Reply:
     )
 
 
-def _write_form(call: Call) -> dict[str, Any]:
-    """The arguments of `post`."""
-    data = {name: spell(value) for name, value in call.values().items()}
-    files = [
-        (name, (name, _PartFile(part))) for name, given in call.parts.items() for part in given
-    ]
-    return {"url": f"/v1/{call.op.route}", "data": data, "files": files}
+def _posting(call: Call, form: Form, content: object) -> dict[str, Any]:
+    return {"url": f"/v1/{call.op.route}", "headers": form.headers, "content": content}
 
 
-class _PartFile(io.RawIOBase):
-    """A part as a file for httpx to send in pieces. An array is an npy header, then its memory."""
-
-    def __init__(self, part: Part) -> None:
-        header = io.BytesIO()
-        if isinstance(part, np.ndarray):
-            write_array_header_1_0(header, header_data_from_array_1_0(part))
-        self._header, self._body = header.getvalue(), bytes_in(part)
-        self._position = 0
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        origins = 0, self._position, len(self._header) + len(self._body)
-        self._position = origins[whence] + offset
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self._position - len(self._header)
-        rest = self._header[start:] if start < 0 else self._body[start:]
-        piece = bytes(rest if size < 0 else rest[:size])
-        self._position += len(piece)
-        return piece
+def _is_proxied(endpoint: Endpoint) -> bool:
+    has_proxy = getproxies().keys() & {endpoint.scheme, "all"}
+    return bool(has_proxy) and not proxy_bypass(httpx.URL(endpoint.url).netloc.decode())
 
 
 def _read_reply(call: Call, response: httpx.Response) -> Reply:
     media_type = response.headers.get("content-type", "").partition(";")[0]
     with suppress(ValueError, LookupError, TypeError, zipfile.BadZipFile):
         if media_type == PROBLEM_MEDIA_TYPE:
-            raise GridwarpError.from_problem(response.json(), retry_after=_retry_after(response))
-        if response.is_success and call.op.gives == "field_id":
+            raise _error(response.json(), response)
+        if response.is_success and (
+            call.op.gives == "field_id" or getattr(call.options, "store", False)
+        ):
             return Reply(field_id=str(response.json()["id"]))
         if response.is_success:
             return replace(read_headers(response.headers), files=_files(media_type, response))
@@ -128,21 +154,14 @@ def _files(media_type: str, response: httpx.Response) -> list[File]:
     if media_type != "application/zip":
         return [File(BY_MEDIA_TYPE[media_type], [response.content])]
     with zipfile.ZipFile(io.BytesIO(response.content)) as archive:
-        names = archive.namelist()
-        return [File(BY_SUFFIX[PurePath(name).suffix], [archive.read(name)]) for name in names]
-
-
-def _settings(endpoint: Endpoint) -> dict[str, Any]:
-    return {
-        "base_url": endpoint.url,
-        "timeout": httpx.Timeout(endpoint.timeout, connect=endpoint.connect_timeout),
-        "headers": {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {},
-        "verify": _tls(endpoint),
-        "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
-    }
+        formats = {name: format_named(name) for name in archive.namelist()}
+        return [File(format, [archive.read(name)]) for name, format in formats.items() if format]
 
 
 def _tls(endpoint: Endpoint) -> ssl.SSLContext:
+    if not endpoint.is_secure:  # Loading the authorities would cost every copy more than its call.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    endpoint.check_files()
     try:
         if endpoint.ca_file:
             context = ssl.create_default_context(cafile=endpoint.ca_file)
@@ -172,7 +191,13 @@ def _unexpected(response: httpx.Response) -> GridwarpError:
         "gridwarp does. Check the URL and any proxy in between."
     )
     problem = {"status": response.status_code, "code": "unexpected_reply", "detail": detail}
-    return GridwarpError.from_problem(problem, retry_after=_retry_after(response))
+    return _error(problem, response)
+
+
+def _error(problem: Mapping[str, Any], response: httpx.Response) -> GridwarpError:
+    error = GridwarpError.from_problem(problem, retry_after=_retry_after(response))
+    error.request_id = response.headers.get("x-request-id", "")
+    return error
 
 
 def _retry_after(response: httpx.Response) -> float | None:

@@ -1,14 +1,14 @@
 """A call and its reply, as every layer from the SDK's method to the server's pipeline sees them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.errors import InvalidInputError, RequestWarning
-from gridwarp.contract.formats import Format
+from gridwarp.contract.formats import FILE_TYPES, GZIP, AnyFormat
 from gridwarp.contract.ops import FIELD_ID, Op
 from gridwarp.contract.schema import Schema
 
@@ -17,10 +17,11 @@ Part: TypeAlias = bytes | memoryview | NDArray[Any]
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 TENSOR_DTYPES = (
-    *("bool", "uint8", "int8", "uint16", "int16", "int32", "int64"),
+    *("bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "uint32", "uint64"),
     *("float16", "bfloat16", "float32", "float64"),
 )
 TENSOR_MAX_RANK = 5
+PREFER, DRAFTS, NOTES = "prefer", "uncompressed-png", "picture-note"
 STAGES = ("decode", "queue", "compute", "encode")
 UPRIGHT = 1
 """The EXIF orientation of a picture that needs no turning."""
@@ -38,6 +39,10 @@ class Call:
     """A stored field, in place of the op's flow, map or grid."""
     wants_arrays: bool = False
     """Whether the results are to be arrays, and not files."""
+    wants_drafts: bool = False
+    """Whether a PNG may come uncompressed. It travels as a header, which older servers ignore."""
+    wants_notes: bool = False
+    """Likewise, whether a file may be followed by one of `pictures.notes`."""
 
     @classmethod
     def parse(
@@ -52,14 +57,24 @@ class Call:
         options = dict(values)
         field_id = options.pop(FIELD_ID, "").strip() or None
         call = cls(op, parts, op.options.parse(options), field_id, wants_arrays)
-        call._check_parts()
+        call.check_parts()
         return call
+
+    def preferring(self, header: str) -> Self:
+        """With what a `Prefer` header asks for."""
+        return replace(self, wants_drafts=DRAFTS in header, wants_notes=NOTES in header)
+
+    def headers(self) -> dict[str, str]:
+        """Which `preferring` reads back."""
+        wishes = [DRAFTS] * self.wants_drafts + [NOTES] * self.wants_notes
+        return {PREFER: ", ".join(wishes)} if wishes else {}
 
     def values(self) -> dict[str, Any]:
         """The options that were given, and any `field_id`, which `parse` reads back."""
         return self.options.given() | ({FIELD_ID: self.field_id} if self.field_id else {})
 
-    def _check_parts(self) -> None:
+    def check_parts(self) -> None:
+        """Refuse parts that are missing, or that do not pair with the images."""
         op = self.op
         if self.field_id and op.field in self.parts:
             detail = f"`{FIELD_ID}` stands in for `{op.field}`. Send only one of them."
@@ -68,13 +83,14 @@ class Call:
             if name not in self.parts and not (self.field_id and name == op.field):
                 detail = f"`{name}` is missing. Send it as a file, as in `curl -F {name}=@FILE`."
                 raise InvalidInputError(detail, code="missing_part")
-        images = len(self.parts.get("image", ()))
+        images = len(self.parts.get(op.subject, ())) if op.has_results else 0
         for name, given in self.parts.items():
             if len(given) not in (1, images):
                 fault = ". Send one in each request"
                 if images:
                     fault = (
-                        f" and {images} `image` parts. Send one for all the images, or one for each"
+                        f" and {images} `{op.subject}` parts. "
+                        f"Send one for all the {op.subject}s, or one for each"
                     )
                 detail = f"There are {len(given)} `{name}` parts{fault}."
                 raise InvalidInputError(detail, code="batch_mismatch")
@@ -83,7 +99,7 @@ class Call:
 class File(NamedTuple):
     """An encoded result. Its pieces may be views of shared memory, which they keep in use."""
 
-    format: Format
+    format: AnyFormat
     pieces: Sequence[bytes | memoryview]
 
     @property
@@ -94,13 +110,18 @@ class File(NamedTuple):
     def content(self) -> bytes:
         return b"".join(self.pieces)
 
+    @property
+    def suffix(self) -> str:
+        is_gzipped = self.format == "nifti" and self.pieces[0][:2] == GZIP
+        return FILE_TYPES[self.format].suffix + ".gz" * is_gzipped
+
 
 @dataclass(frozen=True)
 class Reply:
-    """What a call gave. Only an op on images has a timing, and what follows it here."""
+    """What a call gave. Only an op that a worker runs has a timing, and what follows it here."""
 
     files: Sequence[File] = ()
-    """A result for each image, in order."""
+    """A result for each image, in order; or one stack of them, or the pictures of a batch."""
     arrays: Sequence[Arrays] = ()
     """In place of `files`, for a call that wants arrays: by the names that an npz would have."""
     field_id: str = ""

@@ -29,10 +29,12 @@ class GridwarpError(Exception):
         code: A stable name for programs to match on.
         detail: A sentence for people, naming the part or option at fault and the cure.
         retry_after: The seconds that the server asked to be left alone for, if it did.
+        request_id: The server's name for the request, as in its log. Empty if it gave none.
     """
 
     status: int = 500
     code: str = "internal_error"
+    request_id: str = ""
 
     def __init__(
         self,

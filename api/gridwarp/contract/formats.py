@@ -1,8 +1,13 @@
 """The formats in which a result can be asked for."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-Format = Literal["png", "jpeg", "webp", "tiff", "npy", "npz", "safetensors"]
+Format = Literal["png", "jpeg", "webp", "tiff", "npy", "npz", "safetensors", "nifti"]
+FlowFormat = Literal["npy", "npz", "safetensors", "flo", "pfm", "kitti"]
+AnyFormat = Format | FlowFormat
+
+GZIP = b"\x1f\x8b"
 
 
 class FileType(NamedTuple):
@@ -14,7 +19,7 @@ class FileType(NamedTuple):
 
 
 # Add at the end: the numbers of the `.proto`'s `Format` are generated from this order.
-FILE_TYPES: dict[Format, FileType] = {
+FILE_TYPES: dict[AnyFormat, FileType] = {
     "png": FileType("image/png", ".png"),
     "jpeg": FileType("image/jpeg", ".jpg", (".jpeg",)),
     "webp": FileType("image/webp", ".webp"),
@@ -22,11 +27,18 @@ FILE_TYPES: dict[Format, FileType] = {
     "npy": FileType("application/x-npy", ".npy"),
     "npz": FileType("application/x-npz", ".npz"),
     "safetensors": FileType("application/x-safetensors", ".safetensors"),
+    "flo": FileType("application/x-flo", ".flo"),
+    "pfm": FileType("image/x-portable-floatmap", ".pfm"),
+    "kitti": FileType("image/png", ".png"),
+    "nifti": FileType("application/x-nifti", ".nii", (".nii.gz",)),
 }
-BY_MEDIA_TYPE = {kind.media_type: format for format, kind in FILE_TYPES.items()}
-BY_SUFFIX = {
-    suffix: format
-    for format, kind in FILE_TYPES.items()
-    for suffix in (kind.suffix, *kind.other_suffixes)
-}
+# Of two with the same names, the first is meant.
+BY_MEDIA_TYPE = {kind.media_type: format for format, kind in reversed(FILE_TYPES.items())}
+PICTURE_FORMATS: tuple[Format, ...] = ("png", "jpeg", "webp", "tiff", "nifti")
 GRADIENT_FORMATS: tuple[Format, ...] = ("npz", "safetensors")
+
+
+def format_named(name: str, among: Iterable[AnyFormat] = FILE_TYPES) -> AnyFormat | None:
+    """The format that a file's name ends in."""
+    suffixes = {each: (FILE_TYPES[each].suffix, *FILE_TYPES[each].other_suffixes) for each in among}
+    return next((each for each, ends in suffixes.items() if name.lower().endswith(ends)), None)

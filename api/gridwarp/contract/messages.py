@@ -34,11 +34,17 @@ from gridwarp.contract.errors import (
 )
 from gridwarp.contract.formats import BY_MEDIA_TYPE, FILE_TYPES
 from gridwarp.contract.ops import ALL_OPS, BACKWARD, Op
+from gridwarp.contract.payloads import Payloads, Pieces
+from gridwarp.contract.small_arrays import MAX_NUMBERS, rank_of
 from gridwarp.contract.spelling import spell
 from gridwarp.v1 import gridwarp_pb2 as pb
 
+SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name
 MAX_MESSAGE_BYTES = 2**31 - 2**20
 """Protobuf's limit of 2 GiB, less some room for what goes with the payload."""
+# These options' own fields hold a single value, so several go in another.
+_PLURALS = {"matrix": "matrices", "scale": "scales"}
+_SINGULARS = {plural: name for name, plural in _PLURALS.items()}
 
 _MAX_LIST_LENGTH = 8_192
 _OPS_BY_REQUEST = {f"{op.method}Request": op for op in ALL_OPS if not op.is_backward}
@@ -49,11 +55,11 @@ def request_type(method: str) -> type[Message]:
     return cast(type[Message], getattr(pb, f"{method}Request"))
 
 
-def write_call(call: Call) -> Message:
-    """The request of the call's method."""
+def write_call(call: Call) -> Pieces:
+    """The request of the call's method, with its parts where they lie."""
     parts = [(name, part) for name, given in call.parts.items() for part in given]
     _check_length(sum(len(bytes_in(part)) for _, part in parts), "The request")
-    message = request_type(call.op.method)()
+    message, payloads = request_type(call.op.method)(), Payloads()
     if call.op.is_backward:
         getattr(message, call.op.name).SetInParent()
     places = {field.name: (holder, field) for holder, field in _places(message)}
@@ -61,16 +67,24 @@ def write_call(call: Call) -> Message:
         inputs = getattr(places[name][0], name)
         input = inputs.add() if _is_list(inputs) else inputs
         if isinstance(part, np.ndarray):
-            _write_tensor(input.tensor, part)
+            _write_tensor(input.tensor, part, payloads)
         else:
-            input.file = bytes(part)
+            input.file = payloads.put(part)
     for name, value in call.values().items():
+        if name == "scale" and len(value) == 1:
+            [value] = value
+        elif name == "scale" or (name == "matrix" and rank_of(value) > 1):
+            name = _PLURALS[name]
         holder, field = places[name]
-        if isinstance(value, tuple):
+        if field.message_type:
+            array = getattr(holder, name)
+            array.shape.extend(np.shape(value))
+            array.values.extend(np.ravel(value).tolist())
+        elif isinstance(value, tuple):
             getattr(holder, name).extend(_to_wire(field, item) for item in value)
         else:
             setattr(holder, name, _to_wire(field, value))
-    return message
+    return payloads.serialise(message)
 
 
 def op_of(request: Message) -> Op:
@@ -87,7 +101,11 @@ def op_of(request: Message) -> Op:
 
 
 def read_call(
-    request: Message, keep: Callable[[Part], Part], max_parts: int, max_option_bytes: int
+    request: Message,
+    payloads: Payloads,
+    keep: Callable[[Part], Part],
+    max_parts: int,
+    max_option_bytes: int,
 ) -> Call:
     """Validate a request. `keep` moves each part, as soon as it is read, to where it will stay."""
     inputs: dict[str, Sequence[pb.Input]] = {}
@@ -99,40 +117,50 @@ def read_call(
         if _is_part(field):
             inputs[field.name] = items
             continue
+        if (name := _SINGULARS.get(field.name, field.name)) in options:
+            detail = f"`{name}` and `{_PLURALS[name]}` are both given. Keep one."
+            raise InvalidInputError(detail, code="invalid_option")
+        if field.message_type:
+            options[name] = _read_array(value, field.name)
+            continue
         values = tuple(_from_wire(field, item) for item in items)
         if len(spell(values).encode()) > max_option_bytes:
             raise option_too_long(field.name, max_option_bytes)
-        options[field.name] = values if _is_list(value) else values[0]
+        options[name] = values if _is_list(value) else values[0]
     if sum(map(len, inputs.values())) > max_parts:
         raise TooLargeError(f"The request has more parts than `max_parts`, {max_parts}. Split it.")
     parts = {
         name: [
-            keep(_read_part(input, part_label(name, index, len(given))))
+            keep(_read_part(input, payloads, part_label(name, index, len(given))))
             for index, input in enumerate(given)
         ]
         for name, given in inputs.items()
     }
-    if all(input.HasField("tensor") for input in inputs.get("image", ())):
+    op = op_of(request)
+    subjects = inputs.get(op.subject, ()) if op.has_results else ()
+    if all(input.HasField("tensor") for input in subjects):
         options.setdefault("format", "tensor")
     if wants_arrays := options.get("format") == "tensor":
         del options["format"]
-    return Call.parse(op_of(request), parts, options, wants_arrays=wants_arrays)
+    return Call.parse(op, parts, options, wants_arrays=wants_arrays)
 
 
-def write_reply(op: Op, reply: Reply, message: pb.Reply | None = None) -> Message:
-    """The reply of the op's method. A frame's is written into its own `message`, to save a copy."""
+def write_reply(op: Op, reply: Reply, frame: int | None = None) -> Pieces:
+    """The reply of the op's method, or of a stream to the frame of this index."""
     _check_length(reply.nbytes, "The reply")
     if op.gives == "field_id":
-        return pb.StoreFieldReply(id=reply.field_id)
+        return [pb.StoreFieldReply(id=reply.field_id).SerializeToString()]
     if op.gives == "drawing":
-        return pb.FlowViewReply(png=reply.files[0].content)
-    message = pb.Reply() if message is None else message
+        return [pb.FlowViewReply(png=reply.files[0].content).SerializeToString()]
+    whole, payloads = pb.FrameReply(index=frame), Payloads()
+    message = whole.reply
     for file in reply.files:
-        message.results.add(media_type=FILE_TYPES[file.format].media_type).file = file.content
+        result = message.results.add(media_type=FILE_TYPES[file.format].media_type)
+        result.file = payloads.put(*file.pieces)
     for arrays in reply.arrays:
         tensors = message.results.add().tensors
         for name, array in arrays.items():
-            _write_tensor(tensors[name], array)
+            _write_tensor(tensors[name], array, payloads)
     for result, orientation in zip(message.results, reply.exif_orientations, strict=False):
         result.exif_orientation = 0 if orientation == UPRIGHT else orientation
     for stage, milliseconds in reply.timing.items():
@@ -140,16 +168,21 @@ def write_reply(op: Op, reply: Reply, message: pb.Reply | None = None) -> Messag
     for warning in reply.warnings:
         message.warnings.add(code=warning.code, detail=warning.detail)
     message.batch_size, message.backend = reply.batch_size, reply.backend
-    message.request_id = reply.request_id
-    return message
+    message.request_id, message.field_id = reply.request_id, reply.field_id
+    return payloads.serialise(message if frame is None else whole)
 
 
-def read_reply(message: pb.Reply | pb.StoreFieldReply) -> Reply:
+def read_reply(op: Op, wire: bytes | memoryview) -> Reply:
     """The reply to a call that asked for files, or stored a field."""
-    if isinstance(message, pb.StoreFieldReply):
-        return Reply(field_id=message.id)
+    if op.gives == "field_id":
+        return Reply(field_id=pb.StoreFieldReply.FromString(bytes(wire)).id)
+    message = (payloads := Payloads()).parse(pb.Reply, wire)
     return Reply(
-        [File(BY_MEDIA_TYPE[result.media_type], [result.file]) for result in message.results],
+        [
+            File(BY_MEDIA_TYPE[result.media_type], [bytes(payloads.get(result.file))])
+            for result in message.results
+        ],
+        field_id=message.field_id,
         request_id=message.request_id,
         timing={stage: getattr(message.timing, f"{stage}_ms") for stage in STAGES},
         backend=message.backend,
@@ -168,26 +201,26 @@ def word_of(enum: EnumDescriptor, number: int, field: str) -> str:
     return enum.values_by_number[number].name.removeprefix(_prefix(enum)).lower()
 
 
-def _write_tensor(tensor: pb.Tensor, array: NDArray[Any]) -> None:
+def _write_tensor(tensor: pb.Tensor, array: NDArray[Any], payloads: Payloads) -> None:
     tensor.dtype = _DTYPES[array.dtype.name]
     tensor.shape.extend(array.shape)
-    tensor.data = array.tobytes()
+    tensor.data = payloads.put(bytes_in(array))
 
 
-def _read_part(input: pb.Input, label: str) -> Part:
+def _read_part(input: pb.Input, payloads: Payloads, label: str) -> Part:
     def invalid(fault: str) -> InvalidInputError:
         return InvalidInputError(f"The tensor `{label}` {fault}.", code="invalid_tensor")
 
     _refuse_unknown_fields(input)
     if not input.HasField("tensor"):
-        return input.file
+        return payloads.get(input.file)
     _refuse_unknown_fields(tensor := input.tensor)
     if tensor.dtype not in _DTYPES.values():
         raise invalid(f"has no known `dtype`. Give one of {', '.join(pb.Dtype.keys()[1:])}")
     if len(tensor.shape) > TENSOR_MAX_RANK:
         raise invalid(f"has {len(tensor.shape):,} axes. Give at most {TENSOR_MAX_RANK}")
     dtype = np.dtype(word_of(pb.Dtype.DESCRIPTOR, tensor.dtype, "dtype"))
-    shape, data = tuple(tensor.shape), tensor.data  # Every reading of a bytes field copies it.
+    shape, data = tuple(tensor.shape), payloads.get(tensor.data)
     if len(data) != (promised := math.prod(shape) * dtype.itemsize):
         raise invalid(
             f"of shape {shape} and {pb.Dtype.Name(tensor.dtype)} takes {promised:,} bytes, but "
@@ -220,7 +253,7 @@ def _refuse_unknown_fields(message: Message) -> None:
 def _places(message: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
     """Each part's and option's field, with the message that has it."""
     for field in cast(Sequence[FieldDescriptor], message.DESCRIPTOR.fields):
-        if field.message_type is None or _is_part(field):
+        if _is_leaf(field):
             yield message, field
         elif field.containing_oneof is None or message.HasField(field.name):
             yield from _places(getattr(message, field.name))
@@ -229,10 +262,25 @@ def _places(message: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
 def _given(message: Message) -> Iterator[tuple[FieldDescriptor, Any]]:
     _refuse_unknown_fields(message)
     for field, value in message.ListFields():
-        if field.message_type is None or _is_part(field):
+        if _is_leaf(field):
             yield field, value
         else:
             yield from _given(value)
+
+
+def _is_leaf(field: FieldDescriptor) -> bool:
+    return field.message_type in (None, pb.Input.DESCRIPTOR, pb.Array.DESCRIPTOR)
+
+
+def _read_array(array: pb.Array, name: str) -> NDArray[np.float64]:
+    _refuse_unknown_fields(array)
+    shape, count = array.shape[:4], len(array.values)
+    if count > MAX_NUMBERS:
+        raise TooLargeError(f"`{name}` has over {MAX_NUMBERS:,} numbers. Send fewer at a time.")
+    if not count or len(shape) > 3 or (shape and math.prod(shape) != count):
+        detail = f"`{name}` has {count:,} values, which do not fill a shape of {tuple(shape)}."
+        raise InvalidInputError(detail, code="invalid_option")
+    return np.reshape(array.values[:], shape or -1)
 
 
 def _is_part(field: FieldDescriptor) -> bool:

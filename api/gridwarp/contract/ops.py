@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 from pydantic.alias_generators import to_pascal
@@ -14,7 +13,9 @@ from gridwarp.contract.spelling import suggest
 
 FIELD_ID = "field_id"
 
-OpName = Literal["warp", "remap", "grid_sample", "transform", "resize", "splat"]
+OpName = Literal["warp", "remap", "grid_sample", "transform", "resize", "splat", "reproject"]
+FlowOpName = Literal["flow_compose", "flow_invert", "flow_resize"]
+CAMERA_PARTS = ("camera", "to_camera")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Op:
     parts: Mapping[str, str]
     """The files or arrays that it takes, each with what it holds."""
     options: type[Schema]
-    gives: Literal["image", "gradients", "field_id", "drawing"] = "image"
+    gives: Literal["image", "flow", "gradients", "field_id", "drawing"] = "image"
     field: str | None = None
     """The part that holds its coordinates, for which `field_id` can stand."""
     optional_parts: tuple[str, ...] = ()
@@ -36,19 +37,29 @@ class Op:
     def is_backward(self) -> bool:
         return self.gives == "gradients"
 
-    @cached_property
+    @property
+    def has_results(self) -> bool:
+        """Whether a worker runs it."""
+        return self.gives not in ("field_id", "drawing")
+
+    @property
+    def subject(self) -> str:
+        """The part that it works on. Each of those gives a result."""
+        return next(iter(self.parts))
+
+    @property
     def route(self) -> str:
         """Its path after `/v1/`, and its name in metrics and logs."""
         if self.gives == "field_id":
             return "fields"
         return self.name.replace("_", "-") + ("/backward" if self.is_backward else "")
 
-    @cached_property
+    @property
     def method(self) -> str:
         """Its gRPC method, whose request message is named after it."""
         return "Backward" if self.is_backward else to_pascal(self.name)
 
-    @cached_property
+    @property
     def required_parts(self) -> list[str]:
         return [part for part in self.parts if part not in self.optional_parts]
 
@@ -70,7 +81,13 @@ _IMAGE = {"image": "A picture or a tensor; repeat the part to get a ZIP of resul
 _FLOW = {"flow": "A (u, v[, w]) offset in pixels for each pixel of the image"}
 _MAP = {"map": "An (x, y[, z]) position in the image for each pixel of the result"}
 _GRID = {"grid": "An (x, y[, z]) position from -1 to 1 for each pixel of the result"}
-_WEIGHT = {"weight": "A number for each pixel of the image, for `linear` and `softmax`"}
+_WEIGHT = {"weight": "A number for each pixel of the image, for `linear`, `softmax` and `max`"}
+_BACKWARD_FLOW = {"backward_flow": "The flow the other way, which tells what is occluded"}
+_CAMERAS = {
+    "camera": "The image's camera: a calibration as YAML, XML, JSON or npz, or the word equirect",
+    "to_camera": "The camera to see with, likewise",
+}
+_FIRST_FLOW = {"flow": "The flow from frame 1 to frame 2"}
 _GRAD = {"grad": "The gradient of a loss by the op's result, shaped as that result"}
 
 OPS: Mapping[str, Op] = {
@@ -80,9 +97,10 @@ OPS: Mapping[str, Op] = {
             "warp",
             "Warp an image by an optical flow",
             "The result is out[y, x] = image[y + v, x + u].",
-            _IMAGE | _FLOW,
+            _IMAGE | _FLOW | _BACKWARD_FLOW,
             options.WarpOptions,
             field="flow",
+            optional_parts=("backward_flow",),
         ),
         Op(
             "remap",
@@ -103,14 +121,14 @@ OPS: Mapping[str, Op] = {
         Op(
             "transform",
             "Warp an image by a matrix",
-            "It is affine or perspective, and leads from source to destination.",
+            "It leads from source to destination. Points may stand in for it. N give N results.",
             _IMAGE,
             options.TransformOptions,
         ),
         Op(
             "resize",
             "Resize an image",
-            "Give a width, a height or both, or else a scale.",
+            "Give a width, a height or both, or else a scale. N boxes give N results.",
             _IMAGE,
             options.ResizeOptions,
         ),
@@ -122,6 +140,46 @@ OPS: Mapping[str, Op] = {
             options.SplatOptions,
             field="flow",
             optional_parts=("weight",),
+        ),
+        Op(
+            "reproject",
+            "See an image through another camera",
+            "It undistorts, rectifies, and takes views from a fisheye or a panorama.",
+            _IMAGE | _CAMERAS,
+            options.ReprojectOptions,
+            optional_parts=("to_camera",),
+        ),
+    )
+}
+FLOW_OPS: Mapping[str, Op] = {
+    op.name: op
+    for op in (
+        Op(
+            "flow_compose",
+            "Chain two flows",
+            "Those from frame 1 to 2 and from 2 to 3 give that from 1 to 3.",
+            _FIRST_FLOW | {"then": "The flow from frame 2 to frame 3"},
+            options.FlowResultOptions,
+            gives="flow",
+            field="flow",
+        ),
+        Op(
+            "flow_invert",
+            "Reverse a flow",
+            "The result leads from frame 2 to frame 1, and is unknown where nothing does.",
+            _FIRST_FLOW,
+            options.FlowResultOptions,
+            gives="flow",
+            field="flow",
+        ),
+        Op(
+            "flow_resize",
+            "Resize a flow, and its vectors with it",
+            "With no size, it only converts the file.",
+            _FIRST_FLOW,
+            options.FlowResizeOptions,
+            gives="flow",
+            field="flow",
         ),
     )
 }
@@ -151,4 +209,4 @@ FLOW_VIEW = Op(
     options.FlowViewOptions,
     gives="drawing",
 )
-ALL_OPS = (*OPS.values(), *BACKWARD.values(), STORE_FIELD, FLOW_VIEW)
+ALL_OPS = (*OPS.values(), *FLOW_OPS.values(), *BACKWARD.values(), STORE_FIELD, FLOW_VIEW)

@@ -1,27 +1,44 @@
 """Every option, with its type, default and description. An op's backward takes the op's own.
 
 Those of `Options` say how files are read and written. The server hands each of the others to the
-kernels, as the keyword argument of that name.
+kernels, as the keyword argument of that name, unless the op's plan has used it up.
 """
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    NonNegativeInt,
+    field_validator,
+    model_validator,
+)
 
-from gridwarp.contract.formats import Format
+from gridwarp.contract.formats import FlowFormat, Format
 from gridwarp.contract.schema import Schema
+from gridwarp.contract.small_arrays import Matrices, SmallArray
 from gridwarp.contract.spelling import read_list
 
 Mode = Literal["bilinear", "nearest", "bicubic", "lanczos"]
 ResizeMode = Literal[Mode, "area"]
 Padding = Literal["zeros", "border", "reflection", "symmetric", "wrap", "constant"]
 Precision = Literal["auto", "fp32", "fp16", "bf16", "fp64"]
-Layout = Literal["HW", "HWC", "CHW", "NHWC", "NCHW", "DHW", "DHWC", "CDHW", "NDHWC", "NCDHW"]
+Layout = Literal[
+    "HW", "HWC", "CHW", "NHW", "NHWC", "NCHW", "DHW", "DHWC", "CDHW", "NDHW", "NDHWC", "NCDHW"
+]
 Disparity = Literal["left", "right"]
 VectorAxis = Literal["first", "last"]
 FlowResize = Literal["scale", "keep"]
-Reduce = Literal["average", "sum", "linear", "softmax"]
+Reduce = Literal["average", "sum", "linear", "softmax", "max"]
 SplatMode = Literal["bilinear", "nearest"]
+VectorOrder = Literal["xy", "yx"]
+Ties = Literal["even", "up"]
+Subsampling = Literal["420", "422", "444"]
+Estimate = Literal["similarity", "affine", "perspective"]
+Fit = Literal["stretch", "contain", "cover", "pad"]
+CameraModel = Literal["pinhole", "fisheye"]
+StereoSide = Literal["left", "right"]
 
 MAX_SIDE = 2**29
 
@@ -29,6 +46,16 @@ Paddings = Annotated[tuple[Padding, ...], BeforeValidator(read_list)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(read_list)]
 FiniteNumbers = Annotated[tuple[FiniteFloat, ...], BeforeValidator(read_list)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Channels = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(read_list), Field(min_length=1)]
+Scales = Annotated[
+    tuple[Annotated[FiniteFloat, Field(gt=0, le=MAX_SIDE)], ...],
+    BeforeValidator(read_list),
+    Field(min_length=1, max_length=3),
+]
+
+_NODATA = "A value, or nan: pixels whose channels all have it are left out. Default: a TIFF's own."
+_SIZE_OR_SCALE = "Give `width`, `height`, `depth` or several of them, or else `scale`"
+_RETURN_MATRIX = "Adds the entry `matrix`: N×3×3, from the image's pixel centres to the result's."
 
 
 class FieldOptions(Schema):
@@ -38,6 +65,10 @@ class FieldOptions(Schema):
     """Which array of an npz, safetensors or HDF5 file is the flow, map or grid."""
     vector_axis: VectorAxis | None = None
     """Where a flow, map or grid has its vectors, needed where its shape leaves doubt."""
+    vector_order: VectorOrder | None = None
+    """`yx` if a field's components are reversed, as in scikit-image. Left out, it is `xy`."""
+    field_nodata: float | None = None
+    """A vector whose components all have this value is unknown."""
 
 
 class FlowViewOptions(FieldOptions):
@@ -70,6 +101,36 @@ class Options(FieldOptions):
     """Weigh a picture's colours by its alpha while filtering, so hidden colour leaves no halo."""
     image_key: str | None = None
     """Which array of an npz or safetensors file is the image, where it holds several."""
+    subsampling: Subsampling | None = None
+    """How coarse a JPEG result's chroma is. Left out, it is 420."""
+    out_layout: Layout | None = None
+    """The axes of a tensor result. Repeated images of one size are stacked along its N."""
+    channels: Channels | None = None
+    """Picks and orders the result's channels: 2,1,0 turns RGB into BGR."""
+    mean: FiniteNumbers | None = None
+    """Subtracted from the result, in the image's own scale: one value, or one per channel."""
+    std: FiniteNumbers | None = None
+    """Divides the result, after `mean`: one value, or one per channel."""
+
+    @field_validator("std")
+    @classmethod
+    def _check_std(cls, value: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if value and 0 in value:
+            raise ValueError("it holds a 0, and the result is divided by it")
+        return value
+
+    @property
+    def normalises(self) -> bool:
+        return self.mean is not None or self.std is not None
+
+    @property
+    def tensor_format(self) -> Format | None:
+        """The default `format`, where other options call for a tensor."""
+        if getattr(self, "return_matrix", False):
+            return "npz"
+        if self.out_layout or self.normalises:
+            return "npz" if self.mask else "npy"
+        return None
 
     @field_validator("range")
     @classmethod
@@ -107,6 +168,9 @@ class SamplingOptions(PaddedOptions):
     """The interpolation filter."""
     antialias: bool = False
     """Filters each pixel over its footprint where the warp shrinks the image. Not for volumes."""
+    ties: Ties = "even"
+    """How `nearest` rounds a half: to `even` as PyTorch does, or `up` as ITK does."""
+    nodata: float | None = Field(None, description=_NODATA)
 
 
 class FlowOptions(PaddedOptions):
@@ -132,7 +196,7 @@ class SplatOptions(FlowOptions):
     mode: SplatMode = "bilinear"
     """How a pixel is shared among those around the place where it lands."""
     reduce: Reduce = "average"
-    """How pixels that land together combine. `linear` and `softmax` need a `weight`."""
+    """How pixels that land together combine. `linear`, `softmax` and `max` need a `weight`."""
 
     @property
     def copies_pixels(self) -> bool:
@@ -157,8 +221,14 @@ class GridSampleOptions(SamplingOptions):
 class TransformOptions(SamplingOptions):
     """Options of `transform`: an affine or perspective warp."""
 
-    matrix: FiniteNumbers
-    """6 or 9 numbers, or 12 for a volume: row-major, from source to destination as in OpenCV."""
+    matrix: Matrices | None = None
+    """2×3 or 3×3, from source to destination as in OpenCV; 3×4 or 4×4 for a volume; or N such."""
+    points: SmallArray | None = None
+    """In place of `matrix`: [N×]K×2 points in the image, such as landmarks or a page's corners."""
+    to_points: SmallArray | None = None
+    """[N×]K×2: where `points` go in the result."""
+    estimate: Estimate = "similarity"
+    """The kind of matrix that is fitted to `points`, by least squares."""
     inverse: bool = False
     """Whether the matrix leads from destination to source instead."""
     width: Side | None = None
@@ -167,19 +237,42 @@ class TransformOptions(SamplingOptions):
     """The result's height. Left out, it is the image's."""
     depth: Side | None = None
     """The result's depth, for a volume. Left out, it is the volume's."""
+    return_matrix: bool = Field(False, description=_RETURN_MATRIX)
 
-    @field_validator("matrix")
-    @classmethod
-    def _check_matrix(cls, value: tuple[float, ...]) -> tuple[float, ...]:
-        if len(value) not in (6, 9, 12):
-            raise ValueError(
-                f"give 6 numbers (affine), 9 (perspective) or 12 (a volume), not {len(value)}"
-            )
-        return value
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if {self.points is None, self.to_points is None} != {self.matrix is not None}:
+            raise ValueError("Give `matrix`, or else `points` and `to_points`")
+        if self.points and self.inverse:
+            raise ValueError("`inverse` is for a `matrix`. Swap `points` and `to_points` instead")
+        return self
 
 
-class ResizeOptions(Options):
-    """Options of `resize`: give any of `width`, `height` and `depth`, or else `scale`."""
+class ReprojectOptions(SamplingOptions):
+    """Options of `reproject`: by default, the same camera without its distortion."""
+
+    model: CameraModel | None = None
+    """Whose four distortion coefficients a calibration has, if it does not say."""
+    side: StereoSide | None = None
+    """Which camera of a stereo calibration."""
+    fov: Annotated[FiniteFloat, Field(gt=0, lt=180)] | None = None
+    """Makes the view a pinhole's, of so many degrees across."""
+    width: Side | None = None
+    """The view's width. Given alone, it keeps the aspect."""
+    height: Side | None = None
+    """The view's height. Given alone, it keeps the aspect."""
+    yaw: FiniteFloat = 0.0
+    """Degrees by which the view turns right."""
+    pitch: FiniteFloat = 0.0
+    """Degrees by which it then turns up."""
+    roll: FiniteFloat = 0.0
+    """Degrees by which it then turns clockwise."""
+    rotation: SmallArray | None = None
+    """In place of those angles: 3×3, as OpenCV's R."""
+
+
+class Sizes(Schema):
+    """Give any of `width`, `height` and `depth`, or else `scale`."""
 
     width: Side | None = None
     """The result's width. Given alone, it keeps the aspect."""
@@ -187,8 +280,25 @@ class ResizeOptions(Options):
     """The result's height. Given alone, it keeps the aspect."""
     depth: Side | None = None
     """The result's depth, for a volume. Given alone, it keeps the aspect."""
-    scale: Annotated[FiniteFloat, Field(gt=0, le=MAX_SIDE)] | None = None
-    """Multiplies every side, in place of `width`, `height` and `depth`."""
+    scale: Scales | None = None
+    """Multiplies the sides, in place of a size: one factor, or one per axis with x first."""
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.scale and any((self.width, self.height, self.depth)):
+            raise ValueError(_SIZE_OR_SCALE)
+        return self
+
+
+class ResizeOptions(Sizes, Options):
+    """Options of `resize`."""
+
+    boxes: SmallArray | None = None
+    """[N×]4: the left, top, right and bottom edges of what is resized, in pixels."""
+    fit: Fit = "stretch"
+    """For another shape than the image's: fit inside it, `cover` it with the middle, or `pad`."""
+    fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
+    """What `fit=pad` pads with: one value, or one per channel."""
     mode: ResizeMode = "bilinear"
     """The interpolation filter."""
     antialias: bool = True
@@ -197,11 +307,48 @@ class ResizeOptions(Options):
     """Whether the centres of the corner pixels stay put rather than their outer edges."""
     deterministic: bool = False
     """Accepted as for the other ops. A resize and its gradient always repeat bit for bit."""
+    shrink_on_load: bool = False
+    """Decodes a JPEG at a fraction of its size: a quicker thumbnail, with slightly other pixels."""
+    spacing: Scales | None = None
+    """For a NIfTI image, in place of a size: millimetres between voxels, one or one per axis."""
+    nodata: float | None = Field(None, description=_NODATA)
+    return_matrix: bool = Field(False, description=_RETURN_MATRIX)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if (self.scale is not None) == any((self.width, self.height, self.depth)):
-            raise ValueError("Give `width`, `height`, `depth` or several of them, or else `scale`")
+        if any((self.scale, self.width, self.height, self.depth)) == bool(self.spacing):
+            raise ValueError(f"{_SIZE_OR_SCALE}, or for a scan `spacing`")
+        if self.spacing and (self.align_corners or self.boxes or self.fit != "stretch"):
+            raise ValueError(
+                "`spacing` keeps the extent: leave out `align_corners`, `boxes`, `fit`"
+            )
         if self.align_corners and self.mode in ("nearest", "area"):
             raise ValueError(f"`align_corners` needs bilinear, bicubic or lanczos, not {self.mode}")
+        if self.align_corners and (self.boxes or self.fit != "stretch"):
+            raise ValueError("`align_corners` is for a whole image, without `boxes` or `fit`")
         return self
+
+
+class FlowResultOptions(FieldOptions):
+    """What the ops that give a flow take."""
+
+    flow_scale: FiniteFloat = 1.0
+    """Multiplies every vector that is read."""
+    disparity: Disparity | None = None
+    """Reads a one-channel field as disparity: `left` is u = -d, `right` is u = d."""
+    format: FlowFormat | None = None
+    """The result's format. Left out, it is npy."""
+    precision: Precision = "auto"
+    """The dtype of a tensor result; `auto` is fp32, or fp64 for fp64."""
+    store: bool = False
+    """Stores the result as a field, and gives its id in place of a file."""
+
+    @model_validator(mode="after")
+    def _check_store(self) -> Self:
+        if self.store and self.format:
+            raise ValueError("`store` gives an id and no file. Leave `format` out")
+        return self
+
+
+class FlowResizeOptions(Sizes, FlowResultOptions):
+    """Options of `flow_resize`. With no size, it only converts."""

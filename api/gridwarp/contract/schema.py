@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.small_arrays import RANKS, rank_of
 from gridwarp.contract.spelling import choices_of, read_choice, read_list, read_name, spell, suggest
 
 
@@ -49,6 +50,28 @@ class Schema(BaseModel):
     def given(self) -> dict[str, Any]:
         """The options that were not left out, which `parse` reads back."""
         return self.model_dump(exclude_unset=True, exclude_none=True)
+
+    def batched(self) -> dict[str, tuple[Any, ...]]:
+        """The small arrays that have an N axis."""
+        arrays = ((name, rank, vars(self).get(name)) for name, rank in RANKS.items())
+        return {name: array for name, rank, array in arrays if array and rank_of(array) > rank}
+
+    def for_images(self, indices: range, count: int) -> Self:
+        """The options for some of a call's images, which take one each of N matrices or boxes."""
+        own = {}
+        for name, array in self.batched().items():
+            if len(array) == count:
+                some = array[indices.start : indices.stop]
+                own[name] = some if len(some) > 1 else some[0]
+            elif 1 not in (count, len(array)):
+                raise InvalidInputError(
+                    f"`{name}` is a batch of {len(array)}, and there are {count} images. "
+                    "Give one for all, or one for each.",
+                    code="batch_mismatch",
+                )
+        if not own:
+            return self
+        return self.parse(self.model_dump(exclude_unset=True, exclude=set(own)) | own)
 
     def to_form(self) -> dict[str, str]:
         """The same, spelled as form fields."""

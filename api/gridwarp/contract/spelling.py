@@ -1,6 +1,7 @@
 """Options as people type them: in any case, with stray spaces, in other libraries' words."""
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, get_args, get_origin
@@ -33,7 +34,12 @@ _OTHER_WORDS = {
     "double": "fp64",
     "jpg": "jpeg",
     "tif": "tiff",
+    "nii": "nifti",
     "mean": "average",
+    "homography": "perspective",
+    "4:2:0": "420",
+    "4:2:2": "422",
+    "4:4:4": "444",
 }
 _REFLECT = (
     "`reflect` means one thing in NumPy and another in OpenCV. Say `reflection` to mirror about "
@@ -47,6 +53,8 @@ _BETWEEN_ROWS = re.compile(r"[\])][\s,]*[\[(]|;")
 
 def spell(value: object) -> str:
     """Write an option's value as a form field holds it."""
+    if isinstance(value, tuple) and isinstance(value[0], tuple):
+        return json.dumps(value)
     if isinstance(value, tuple):
         return ",".join(map(spell, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
@@ -76,6 +84,7 @@ def choices_of(annotation: object) -> Iterator[str]:
 
 def read_choice(word: Any, choices: Collection[str]) -> Any:
     """The choice that `word` stands for. What is not text is left for the schema to refuse."""
+    word = str(word) if type(word) is int else word
     if not isinstance(word, str):
         return word
     by_fold = {_fold(choice): choice for choice in choices}
@@ -93,7 +102,7 @@ def read_choice(word: Any, choices: Collection[str]) -> Any:
 def read_list(value: Any) -> list[Any]:
     """Flatten a lone value, a list, an array or a matrix's rows, given as such or as text."""
     if isinstance(value, str):
-        value = [_read_row(row) for row in _BETWEEN_ROWS.split(value.strip())]
+        value = read_rows(value)
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if not isinstance(value, list | tuple):
@@ -106,6 +115,10 @@ def read_list(value: Any) -> list[Any]:
         found = " or ".join(map(str, lengths))
         raise ValueError(f"{len(value)} rows of {found} numbers are no matrix such as 2×3 or 3×3")
     return [item for row in value for item in row]
+
+
+def read_rows(text: str) -> list[list[str]]:
+    return [_read_row(row) for row in _BETWEEN_ROWS.split(text.strip())]
 
 
 def _read_row(text: str) -> list[str]:

@@ -46,6 +46,10 @@ class Format(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FORMAT_NPY: _ClassVar[Format]
     FORMAT_NPZ: _ClassVar[Format]
     FORMAT_SAFETENSORS: _ClassVar[Format]
+    FORMAT_FLO: _ClassVar[Format]
+    FORMAT_PFM: _ClassVar[Format]
+    FORMAT_KITTI: _ClassVar[Format]
+    FORMAT_NIFTI: _ClassVar[Format]
 
 class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -60,6 +64,8 @@ class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     LAYOUT_CDHW: _ClassVar[Layout]
     LAYOUT_NDHWC: _ClassVar[Layout]
     LAYOUT_NCDHW: _ClassVar[Layout]
+    LAYOUT_NHW: _ClassVar[Layout]
+    LAYOUT_NDHW: _ClassVar[Layout]
 
 class VectorAxis(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -81,6 +87,8 @@ class Dtype(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DTYPE_BFLOAT16: _ClassVar[Dtype]
     DTYPE_FLOAT32: _ClassVar[Dtype]
     DTYPE_FLOAT64: _ClassVar[Dtype]
+    DTYPE_UINT32: _ClassVar[Dtype]
+    DTYPE_UINT64: _ClassVar[Dtype]
 
 class FlowResize(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -101,6 +109,53 @@ class Reduce(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REDUCE_AVERAGE: _ClassVar[Reduce]
     REDUCE_LINEAR: _ClassVar[Reduce]
     REDUCE_SOFTMAX: _ClassVar[Reduce]
+    REDUCE_MAX: _ClassVar[Reduce]
+
+class VectorOrder(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    VECTOR_ORDER_UNSPECIFIED: _ClassVar[VectorOrder]
+    VECTOR_ORDER_XY: _ClassVar[VectorOrder]
+    VECTOR_ORDER_YX: _ClassVar[VectorOrder]
+
+class Ties(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TIES_UNSPECIFIED: _ClassVar[Ties]
+    TIES_EVEN: _ClassVar[Ties]
+    TIES_UP: _ClassVar[Ties]
+
+class Subsampling(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SUBSAMPLING_UNSPECIFIED: _ClassVar[Subsampling]
+    SUBSAMPLING_420: _ClassVar[Subsampling]
+    SUBSAMPLING_422: _ClassVar[Subsampling]
+    SUBSAMPLING_444: _ClassVar[Subsampling]
+
+class Estimate(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ESTIMATE_UNSPECIFIED: _ClassVar[Estimate]
+    ESTIMATE_SIMILARITY: _ClassVar[Estimate]
+    ESTIMATE_AFFINE: _ClassVar[Estimate]
+    ESTIMATE_PERSPECTIVE: _ClassVar[Estimate]
+
+class Fit(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FIT_UNSPECIFIED: _ClassVar[Fit]
+    FIT_STRETCH: _ClassVar[Fit]
+    FIT_CONTAIN: _ClassVar[Fit]
+    FIT_COVER: _ClassVar[Fit]
+    FIT_PAD: _ClassVar[Fit]
+
+class CameraModel(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CAMERA_MODEL_UNSPECIFIED: _ClassVar[CameraModel]
+    CAMERA_MODEL_PINHOLE: _ClassVar[CameraModel]
+    CAMERA_MODEL_FISHEYE: _ClassVar[CameraModel]
+
+class StereoSide(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STEREO_SIDE_UNSPECIFIED: _ClassVar[StereoSide]
+    STEREO_SIDE_LEFT: _ClassVar[StereoSide]
+    STEREO_SIDE_RIGHT: _ClassVar[StereoSide]
 MODE_UNSPECIFIED: Mode
 MODE_BILINEAR: Mode
 MODE_NEAREST: Mode
@@ -129,6 +184,10 @@ FORMAT_TIFF: Format
 FORMAT_NPY: Format
 FORMAT_NPZ: Format
 FORMAT_SAFETENSORS: Format
+FORMAT_FLO: Format
+FORMAT_PFM: Format
+FORMAT_KITTI: Format
+FORMAT_NIFTI: Format
 LAYOUT_UNSPECIFIED: Layout
 LAYOUT_HW: Layout
 LAYOUT_HWC: Layout
@@ -140,6 +199,8 @@ LAYOUT_DHWC: Layout
 LAYOUT_CDHW: Layout
 LAYOUT_NDHWC: Layout
 LAYOUT_NCDHW: Layout
+LAYOUT_NHW: Layout
+LAYOUT_NDHW: Layout
 VECTOR_AXIS_UNSPECIFIED: VectorAxis
 VECTOR_AXIS_FIRST: VectorAxis
 VECTOR_AXIS_LAST: VectorAxis
@@ -155,6 +216,8 @@ DTYPE_FLOAT16: Dtype
 DTYPE_BFLOAT16: Dtype
 DTYPE_FLOAT32: Dtype
 DTYPE_FLOAT64: Dtype
+DTYPE_UINT32: Dtype
+DTYPE_UINT64: Dtype
 FLOW_RESIZE_UNSPECIFIED: FlowResize
 FLOW_RESIZE_SCALE: FlowResize
 FLOW_RESIZE_KEEP: FlowResize
@@ -166,9 +229,35 @@ REDUCE_SUM: Reduce
 REDUCE_AVERAGE: Reduce
 REDUCE_LINEAR: Reduce
 REDUCE_SOFTMAX: Reduce
+REDUCE_MAX: Reduce
+VECTOR_ORDER_UNSPECIFIED: VectorOrder
+VECTOR_ORDER_XY: VectorOrder
+VECTOR_ORDER_YX: VectorOrder
+TIES_UNSPECIFIED: Ties
+TIES_EVEN: Ties
+TIES_UP: Ties
+SUBSAMPLING_UNSPECIFIED: Subsampling
+SUBSAMPLING_420: Subsampling
+SUBSAMPLING_422: Subsampling
+SUBSAMPLING_444: Subsampling
+ESTIMATE_UNSPECIFIED: Estimate
+ESTIMATE_SIMILARITY: Estimate
+ESTIMATE_AFFINE: Estimate
+ESTIMATE_PERSPECTIVE: Estimate
+FIT_UNSPECIFIED: Fit
+FIT_STRETCH: Fit
+FIT_CONTAIN: Fit
+FIT_COVER: Fit
+FIT_PAD: Fit
+CAMERA_MODEL_UNSPECIFIED: CameraModel
+CAMERA_MODEL_PINHOLE: CameraModel
+CAMERA_MODEL_FISHEYE: CameraModel
+STEREO_SIDE_UNSPECIFIED: StereoSide
+STEREO_SIDE_LEFT: StereoSide
+STEREO_SIDE_RIGHT: StereoSide
 
 class WarpRequest(_message.Message):
-    __slots__ = ("image", "flow", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "flow_scale", "flow_resize", "disparity")
+    __slots__ = ("image", "flow", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "flow_scale", "flow_resize", "disparity", "backward_flow", "ties", "nodata")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     FLOW_FIELD_NUMBER: _ClassVar[int]
     FIELD_ID_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +271,9 @@ class WarpRequest(_message.Message):
     FLOW_SCALE_FIELD_NUMBER: _ClassVar[int]
     FLOW_RESIZE_FIELD_NUMBER: _ClassVar[int]
     DISPARITY_FIELD_NUMBER: _ClassVar[int]
+    BACKWARD_FLOW_FIELD_NUMBER: _ClassVar[int]
+    TIES_FIELD_NUMBER: _ClassVar[int]
+    NODATA_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     flow: _containers.RepeatedCompositeFieldContainer[Input]
     field_id: str
@@ -195,10 +287,13 @@ class WarpRequest(_message.Message):
     flow_scale: float
     flow_resize: FlowResize
     disparity: Disparity
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., flow_scale: _Optional[float] = ..., flow_resize: _Optional[_Union[FlowResize, str]] = ..., disparity: _Optional[_Union[Disparity, str]] = ...) -> None: ...
+    backward_flow: _containers.RepeatedCompositeFieldContainer[Input]
+    ties: Ties
+    nodata: float
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., flow_scale: _Optional[float] = ..., flow_resize: _Optional[_Union[FlowResize, str]] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., backward_flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class RemapRequest(_message.Message):
-    __slots__ = ("image", "map", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic")
+    __slots__ = ("image", "map", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "ties", "nodata")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
     FIELD_ID_FIELD_NUMBER: _ClassVar[int]
@@ -209,6 +304,8 @@ class RemapRequest(_message.Message):
     PADDING_FIELD_NUMBER: _ClassVar[int]
     FILL_FIELD_NUMBER: _ClassVar[int]
     DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    TIES_FIELD_NUMBER: _ClassVar[int]
+    NODATA_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     map: _containers.RepeatedCompositeFieldContainer[Input]
     field_id: str
@@ -219,10 +316,12 @@ class RemapRequest(_message.Message):
     padding: _containers.RepeatedScalarFieldContainer[Padding]
     fill: _containers.RepeatedScalarFieldContainer[float]
     deterministic: bool
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ...) -> None: ...
+    ties: Ties
+    nodata: float
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class GridSampleRequest(_message.Message):
-    __slots__ = ("image", "grid", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "align_corners")
+    __slots__ = ("image", "grid", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "align_corners", "ties", "nodata")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     GRID_FIELD_NUMBER: _ClassVar[int]
     FIELD_ID_FIELD_NUMBER: _ClassVar[int]
@@ -234,6 +333,8 @@ class GridSampleRequest(_message.Message):
     FILL_FIELD_NUMBER: _ClassVar[int]
     DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
     ALIGN_CORNERS_FIELD_NUMBER: _ClassVar[int]
+    TIES_FIELD_NUMBER: _ClassVar[int]
+    NODATA_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     grid: _containers.RepeatedCompositeFieldContainer[Input]
     field_id: str
@@ -245,10 +346,12 @@ class GridSampleRequest(_message.Message):
     fill: _containers.RepeatedScalarFieldContainer[float]
     deterministic: bool
     align_corners: bool
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., grid: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., align_corners: _Optional[bool] = ...) -> None: ...
+    ties: Ties
+    nodata: float
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., grid: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., align_corners: _Optional[bool] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class TransformRequest(_message.Message):
-    __slots__ = ("image", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "matrix", "inverse", "width", "height", "depth")
+    __slots__ = ("image", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "matrix", "inverse", "width", "height", "depth", "matrices", "points", "to_points", "estimate", "ties", "nodata", "return_matrix")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -262,6 +365,13 @@ class TransformRequest(_message.Message):
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     DEPTH_FIELD_NUMBER: _ClassVar[int]
+    MATRICES_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    TO_POINTS_FIELD_NUMBER: _ClassVar[int]
+    ESTIMATE_FIELD_NUMBER: _ClassVar[int]
+    TIES_FIELD_NUMBER: _ClassVar[int]
+    NODATA_FIELD_NUMBER: _ClassVar[int]
+    RETURN_MATRIX_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     input: InputOptions
     output: OutputOptions
@@ -275,33 +385,166 @@ class TransformRequest(_message.Message):
     width: int
     height: int
     depth: int
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., matrix: _Optional[_Iterable[float]] = ..., inverse: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ...) -> None: ...
+    matrices: Array
+    points: Array
+    to_points: Array
+    estimate: Estimate
+    ties: Ties
+    nodata: float
+    return_matrix: bool
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., matrix: _Optional[_Iterable[float]] = ..., inverse: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., matrices: _Optional[_Union[Array, _Mapping]] = ..., points: _Optional[_Union[Array, _Mapping]] = ..., to_points: _Optional[_Union[Array, _Mapping]] = ..., estimate: _Optional[_Union[Estimate, str]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ...) -> None: ...
 
 class ResizeRequest(_message.Message):
-    __slots__ = ("image", "input", "output", "mode", "antialias", "deterministic", "width", "height", "depth", "scale", "align_corners")
+    __slots__ = ("image", "input", "output", "mode", "antialias", "fill", "deterministic", "width", "height", "depth", "scale", "align_corners", "shrink_on_load", "scales", "boxes", "fit", "nodata", "return_matrix", "spacing")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
     DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     HEIGHT_FIELD_NUMBER: _ClassVar[int]
     DEPTH_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     ALIGN_CORNERS_FIELD_NUMBER: _ClassVar[int]
+    SHRINK_ON_LOAD_FIELD_NUMBER: _ClassVar[int]
+    SCALES_FIELD_NUMBER: _ClassVar[int]
+    BOXES_FIELD_NUMBER: _ClassVar[int]
+    FIT_FIELD_NUMBER: _ClassVar[int]
+    NODATA_FIELD_NUMBER: _ClassVar[int]
+    RETURN_MATRIX_FIELD_NUMBER: _ClassVar[int]
+    SPACING_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     input: InputOptions
     output: OutputOptions
     mode: Mode
     antialias: bool
+    fill: _containers.RepeatedScalarFieldContainer[float]
     deterministic: bool
     width: int
     height: int
     depth: int
     scale: float
     align_corners: bool
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., deterministic: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., align_corners: _Optional[bool] = ...) -> None: ...
+    shrink_on_load: bool
+    scales: _containers.RepeatedScalarFieldContainer[float]
+    boxes: Array
+    fit: Fit
+    nodata: float
+    return_matrix: bool
+    spacing: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., align_corners: _Optional[bool] = ..., shrink_on_load: _Optional[bool] = ..., scales: _Optional[_Iterable[float]] = ..., boxes: _Optional[_Union[Array, _Mapping]] = ..., fit: _Optional[_Union[Fit, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ..., spacing: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class ReprojectRequest(_message.Message):
+    __slots__ = ("image", "camera", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "to_camera", "model", "side", "fov", "width", "height", "yaw", "pitch", "roll", "ties", "nodata", "rotation")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    CAMERA_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    TO_CAMERA_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    SIDE_FIELD_NUMBER: _ClassVar[int]
+    FOV_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    YAW_FIELD_NUMBER: _ClassVar[int]
+    PITCH_FIELD_NUMBER: _ClassVar[int]
+    ROLL_FIELD_NUMBER: _ClassVar[int]
+    TIES_FIELD_NUMBER: _ClassVar[int]
+    NODATA_FIELD_NUMBER: _ClassVar[int]
+    ROTATION_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    camera: _containers.RepeatedCompositeFieldContainer[Input]
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    antialias: bool
+    padding: _containers.RepeatedScalarFieldContainer[Padding]
+    fill: _containers.RepeatedScalarFieldContainer[float]
+    deterministic: bool
+    to_camera: _containers.RepeatedCompositeFieldContainer[Input]
+    model: CameraModel
+    side: StereoSide
+    fov: float
+    width: int
+    height: int
+    yaw: float
+    pitch: float
+    roll: float
+    ties: Ties
+    nodata: float
+    rotation: Array
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., model: _Optional[_Union[CameraModel, str]] = ..., side: _Optional[_Union[StereoSide, str]] = ..., fov: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., yaw: _Optional[float] = ..., pitch: _Optional[float] = ..., roll: _Optional[float] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., rotation: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+
+class FlowComposeRequest(_message.Message):
+    __slots__ = ("flow", "then", "field_id", "options")
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    THEN_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    flow: _containers.RepeatedCompositeFieldContainer[Input]
+    then: _containers.RepeatedCompositeFieldContainer[Input]
+    field_id: str
+    options: FlowOptions
+    def __init__(self, flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., then: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., options: _Optional[_Union[FlowOptions, _Mapping]] = ...) -> None: ...
+
+class FlowInvertRequest(_message.Message):
+    __slots__ = ("flow", "field_id", "options")
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    flow: _containers.RepeatedCompositeFieldContainer[Input]
+    field_id: str
+    options: FlowOptions
+    def __init__(self, flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., options: _Optional[_Union[FlowOptions, _Mapping]] = ...) -> None: ...
+
+class FlowResizeRequest(_message.Message):
+    __slots__ = ("flow", "field_id", "options", "width", "height", "depth", "scale", "scales")
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
+    OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    SCALES_FIELD_NUMBER: _ClassVar[int]
+    flow: _containers.RepeatedCompositeFieldContainer[Input]
+    field_id: str
+    options: FlowOptions
+    width: int
+    height: int
+    depth: int
+    scale: float
+    scales: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., options: _Optional[_Union[FlowOptions, _Mapping]] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., scales: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class FlowOptions(_message.Message):
+    __slots__ = ("field_key", "vector_axis", "vector_order", "field_nodata", "flow_scale", "disparity", "format", "precision", "store")
+    FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
+    FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
+    FLOW_SCALE_FIELD_NUMBER: _ClassVar[int]
+    DISPARITY_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
+    field_key: str
+    vector_axis: VectorAxis
+    vector_order: VectorOrder
+    field_nodata: float
+    flow_scale: float
+    disparity: Disparity
+    format: Format
+    precision: Precision
+    store: bool
+    def __init__(self, field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., flow_scale: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., store: _Optional[bool] = ...) -> None: ...
 
 class SplatRequest(_message.Message):
     __slots__ = ("image", "flow", "field_id", "input", "output", "mode", "padding", "fill", "deterministic", "flow_scale", "flow_resize", "disparity", "weight", "reduce")
@@ -336,13 +579,14 @@ class SplatRequest(_message.Message):
     def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., flow_scale: _Optional[float] = ..., flow_resize: _Optional[_Union[FlowResize, str]] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., weight: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., reduce: _Optional[_Union[Reduce, str]] = ...) -> None: ...
 
 class BackwardRequest(_message.Message):
-    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "grad")
+    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "reproject", "grad")
     WARP_FIELD_NUMBER: _ClassVar[int]
     REMAP_FIELD_NUMBER: _ClassVar[int]
     GRID_SAMPLE_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     RESIZE_FIELD_NUMBER: _ClassVar[int]
     SPLAT_FIELD_NUMBER: _ClassVar[int]
+    REPROJECT_FIELD_NUMBER: _ClassVar[int]
     GRAD_FIELD_NUMBER: _ClassVar[int]
     warp: WarpRequest
     remap: RemapRequest
@@ -350,11 +594,12 @@ class BackwardRequest(_message.Message):
     transform: TransformRequest
     resize: ResizeRequest
     splat: SplatRequest
+    reproject: ReprojectRequest
     grad: _containers.RepeatedCompositeFieldContainer[Input]
-    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., grad: _Optional[_Iterable[_Union[Input, _Mapping]]] = ...) -> None: ...
+    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., reproject: _Optional[_Union[ReprojectRequest, _Mapping]] = ..., grad: _Optional[_Iterable[_Union[Input, _Mapping]]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "backward")
+    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "backward", "reproject", "flow_compose", "flow_invert", "flow_resize")
     WARP_FIELD_NUMBER: _ClassVar[int]
     REMAP_FIELD_NUMBER: _ClassVar[int]
     GRID_SAMPLE_FIELD_NUMBER: _ClassVar[int]
@@ -362,6 +607,10 @@ class Frame(_message.Message):
     RESIZE_FIELD_NUMBER: _ClassVar[int]
     SPLAT_FIELD_NUMBER: _ClassVar[int]
     BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    REPROJECT_FIELD_NUMBER: _ClassVar[int]
+    FLOW_COMPOSE_FIELD_NUMBER: _ClassVar[int]
+    FLOW_INVERT_FIELD_NUMBER: _ClassVar[int]
+    FLOW_RESIZE_FIELD_NUMBER: _ClassVar[int]
     warp: WarpRequest
     remap: RemapRequest
     grid_sample: GridSampleRequest
@@ -369,7 +618,11 @@ class Frame(_message.Message):
     resize: ResizeRequest
     splat: SplatRequest
     backward: BackwardRequest
-    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., backward: _Optional[_Union[BackwardRequest, _Mapping]] = ...) -> None: ...
+    reproject: ReprojectRequest
+    flow_compose: FlowComposeRequest
+    flow_invert: FlowInvertRequest
+    flow_resize: FlowResizeRequest
+    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., backward: _Optional[_Union[BackwardRequest, _Mapping]] = ..., reproject: _Optional[_Union[ReprojectRequest, _Mapping]] = ..., flow_compose: _Optional[_Union[FlowComposeRequest, _Mapping]] = ..., flow_invert: _Optional[_Union[FlowInvertRequest, _Mapping]] = ..., flow_resize: _Optional[_Union[FlowResizeRequest, _Mapping]] = ...) -> None: ...
 
 class FrameReply(_message.Message):
     __slots__ = ("index", "reply", "error")
@@ -381,15 +634,29 @@ class FrameReply(_message.Message):
     error: Error
     def __init__(self, index: _Optional[int] = ..., reply: _Optional[_Union[Reply, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
+class Chunk(_message.Message):
+    __slots__ = ("method", "length", "data")
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    method: str
+    length: int
+    data: bytes
+    def __init__(self, method: _Optional[str] = ..., length: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
 class StoreFieldRequest(_message.Message):
-    __slots__ = ("field", "field_key", "vector_axis")
+    __slots__ = ("field", "field_key", "vector_axis", "vector_order", "field_nodata")
     FIELD_FIELD_NUMBER: _ClassVar[int]
     FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
     VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
+    FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
     field: Input
     field_key: str
     vector_axis: VectorAxis
-    def __init__(self, field: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ...) -> None: ...
+    vector_order: VectorOrder
+    field_nodata: float
+    def __init__(self, field: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ...) -> None: ...
 
 class StoreFieldReply(_message.Message):
     __slots__ = ("id",)
@@ -398,18 +665,22 @@ class StoreFieldReply(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class FlowViewRequest(_message.Message):
-    __slots__ = ("flow", "field_key", "vector_axis", "max_flow", "disparity")
+    __slots__ = ("flow", "field_key", "vector_axis", "max_flow", "disparity", "vector_order", "field_nodata")
     FLOW_FIELD_NUMBER: _ClassVar[int]
     FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
     VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
     MAX_FLOW_FIELD_NUMBER: _ClassVar[int]
     DISPARITY_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
+    FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
     flow: Input
     field_key: str
     vector_axis: VectorAxis
     max_flow: float
     disparity: Disparity
-    def __init__(self, flow: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., max_flow: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ...) -> None: ...
+    vector_order: VectorOrder
+    field_nodata: float
+    def __init__(self, flow: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., max_flow: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ...) -> None: ...
 
 class FlowViewReply(_message.Message):
     __slots__ = ("png",)
@@ -435,51 +706,75 @@ class Tensor(_message.Message):
     data: bytes
     def __init__(self, dtype: _Optional[_Union[Dtype, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
+class Array(_message.Message):
+    __slots__ = ("shape", "values")
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
+
 class InputOptions(_message.Message):
-    __slots__ = ("layout", "exif_orientation", "premultiply", "image_key", "field_key", "vector_axis")
+    __slots__ = ("layout", "exif_orientation", "premultiply", "image_key", "field_key", "vector_axis", "vector_order", "field_nodata")
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     PREMULTIPLY_FIELD_NUMBER: _ClassVar[int]
     IMAGE_KEY_FIELD_NUMBER: _ClassVar[int]
     FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
     VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
+    FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
     layout: Layout
     exif_orientation: bool
     premultiply: bool
     image_key: str
     field_key: str
     vector_axis: VectorAxis
-    def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ...) -> None: ...
+    vector_order: VectorOrder
+    field_nodata: float
+    def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ...) -> None: ...
 
 class OutputOptions(_message.Message):
-    __slots__ = ("format", "precision", "mask", "quality", "range")
+    __slots__ = ("format", "precision", "mask", "quality", "range", "subsampling", "out_layout", "channels", "mean", "std")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
     QUALITY_FIELD_NUMBER: _ClassVar[int]
     RANGE_FIELD_NUMBER: _ClassVar[int]
+    SUBSAMPLING_FIELD_NUMBER: _ClassVar[int]
+    OUT_LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    STD_FIELD_NUMBER: _ClassVar[int]
     format: Format
     precision: Precision
     mask: bool
     quality: int
     range: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., mask: _Optional[bool] = ..., quality: _Optional[int] = ..., range: _Optional[_Iterable[float]] = ...) -> None: ...
+    subsampling: Subsampling
+    out_layout: Layout
+    channels: _containers.RepeatedScalarFieldContainer[int]
+    mean: _containers.RepeatedScalarFieldContainer[float]
+    std: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., mask: _Optional[bool] = ..., quality: _Optional[int] = ..., range: _Optional[_Iterable[float]] = ..., subsampling: _Optional[_Union[Subsampling, str]] = ..., out_layout: _Optional[_Union[Layout, str]] = ..., channels: _Optional[_Iterable[int]] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("results", "timing", "batch_size", "backend", "request_id", "warnings")
+    __slots__ = ("results", "timing", "batch_size", "backend", "request_id", "warnings", "field_id")
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    FIELD_ID_FIELD_NUMBER: _ClassVar[int]
     results: _containers.RepeatedCompositeFieldContainer[Result]
     timing: Timing
     batch_size: int
     backend: str
     request_id: str
     warnings: _containers.RepeatedCompositeFieldContainer[RequestWarning]
-    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., batch_size: _Optional[int] = ..., backend: _Optional[str] = ..., request_id: _Optional[str] = ..., warnings: _Optional[_Iterable[_Union[RequestWarning, _Mapping]]] = ...) -> None: ...
+    field_id: str
+    def __init__(self, results: _Optional[_Iterable[_Union[Result, _Mapping]]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., batch_size: _Optional[int] = ..., backend: _Optional[str] = ..., request_id: _Optional[str] = ..., warnings: _Optional[_Iterable[_Union[RequestWarning, _Mapping]]] = ..., field_id: _Optional[str] = ...) -> None: ...
 
 class RequestWarning(_message.Message):
     __slots__ = ("code", "detail")

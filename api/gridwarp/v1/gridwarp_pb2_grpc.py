@@ -47,6 +47,26 @@ class GridwarpStub:
                 request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.SplatRequest.SerializeToString,
                 response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
                 _registered_method=True)
+        self.Reproject = channel.unary_unary(
+                '/gridwarp.v1.Gridwarp/Reproject',
+                request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.ReprojectRequest.SerializeToString,
+                response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+                _registered_method=True)
+        self.FlowCompose = channel.unary_unary(
+                '/gridwarp.v1.Gridwarp/FlowCompose',
+                request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.FlowComposeRequest.SerializeToString,
+                response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+                _registered_method=True)
+        self.FlowInvert = channel.unary_unary(
+                '/gridwarp.v1.Gridwarp/FlowInvert',
+                request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.FlowInvertRequest.SerializeToString,
+                response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+                _registered_method=True)
+        self.FlowResize = channel.unary_unary(
+                '/gridwarp.v1.Gridwarp/FlowResize',
+                request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.FlowResizeRequest.SerializeToString,
+                response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+                _registered_method=True)
         self.Backward = channel.unary_unary(
                 '/gridwarp.v1.Gridwarp/Backward',
                 request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.BackwardRequest.SerializeToString,
@@ -56,6 +76,11 @@ class GridwarpStub:
                 '/gridwarp.v1.Gridwarp/Stream',
                 request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Frame.SerializeToString,
                 response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.FrameReply.FromString,
+                _registered_method=True)
+        self.Chunked = channel.stream_stream(
+                '/gridwarp.v1.Gridwarp/Chunked',
+                request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Chunk.SerializeToString,
+                response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Chunk.FromString,
                 _registered_method=True)
         self.StoreField = channel.unary_unary(
                 '/gridwarp.v1.Gridwarp/StoreField',
@@ -117,6 +142,34 @@ class GridwarpServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Reproject(self, request, context):
+        """Sees an image through another camera: undistorts, rectifies, or takes a view from a panorama.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FlowCompose(self, request, context):
+        """Chains the flows from frame 1 to 2 and from 2 to 3.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FlowInvert(self, request, context):
+        """Gives the flow from frame 2 to 1. It is unknown where nothing leads back.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FlowResize(self, request, context):
+        """Resizes a flow, and its vectors with it. With no size, it only converts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Backward(self, request, context):
         """Gives the gradients of an op with respect to its image and its coordinates.
         """
@@ -128,6 +181,14 @@ class GridwarpServicer:
         """Runs a sequence of requests, several at a time, and answers each one in order. A bad frame
         gets an error of its own and the stream goes on. The server stops reading while its replies
         go unread, so read while you write.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Chunked(self, request_iterator, context):
+        """Any one of the unary methods, with its request and its reply cut into pieces. For messages of
+        many megabytes that takes less time and memory, and passes any limit on a message's length.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -181,6 +242,26 @@ def add_GridwarpServicer_to_server(servicer, server):
                     request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.SplatRequest.FromString,
                     response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.SerializeToString,
             ),
+            'Reproject': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reproject,
+                    request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.ReprojectRequest.FromString,
+                    response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.SerializeToString,
+            ),
+            'FlowCompose': grpc.unary_unary_rpc_method_handler(
+                    servicer.FlowCompose,
+                    request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.FlowComposeRequest.FromString,
+                    response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.SerializeToString,
+            ),
+            'FlowInvert': grpc.unary_unary_rpc_method_handler(
+                    servicer.FlowInvert,
+                    request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.FlowInvertRequest.FromString,
+                    response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.SerializeToString,
+            ),
+            'FlowResize': grpc.unary_unary_rpc_method_handler(
+                    servicer.FlowResize,
+                    request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.FlowResizeRequest.FromString,
+                    response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.SerializeToString,
+            ),
             'Backward': grpc.unary_unary_rpc_method_handler(
                     servicer.Backward,
                     request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.BackwardRequest.FromString,
@@ -190,6 +271,11 @@ def add_GridwarpServicer_to_server(servicer, server):
                     servicer.Stream,
                     request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Frame.FromString,
                     response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.FrameReply.SerializeToString,
+            ),
+            'Chunked': grpc.stream_stream_rpc_method_handler(
+                    servicer.Chunked,
+                    request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Chunk.FromString,
+                    response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Chunk.SerializeToString,
             ),
             'StoreField': grpc.unary_unary_rpc_method_handler(
                     servicer.StoreField,
@@ -378,6 +464,114 @@ class Gridwarp:
             _registered_method=True)
 
     @staticmethod
+    def Reproject(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gridwarp.v1.Gridwarp/Reproject',
+            gridwarp_dot_v1_dot_gridwarp__pb2.ReprojectRequest.SerializeToString,
+            gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FlowCompose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gridwarp.v1.Gridwarp/FlowCompose',
+            gridwarp_dot_v1_dot_gridwarp__pb2.FlowComposeRequest.SerializeToString,
+            gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FlowInvert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gridwarp.v1.Gridwarp/FlowInvert',
+            gridwarp_dot_v1_dot_gridwarp__pb2.FlowInvertRequest.SerializeToString,
+            gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FlowResize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gridwarp.v1.Gridwarp/FlowResize',
+            gridwarp_dot_v1_dot_gridwarp__pb2.FlowResizeRequest.SerializeToString,
+            gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Backward(request,
             target,
             options=(),
@@ -421,6 +615,33 @@ class Gridwarp:
             '/gridwarp.v1.Gridwarp/Stream',
             gridwarp_dot_v1_dot_gridwarp__pb2.Frame.SerializeToString,
             gridwarp_dot_v1_dot_gridwarp__pb2.FrameReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Chunked(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/gridwarp.v1.Gridwarp/Chunked',
+            gridwarp_dot_v1_dot_gridwarp__pb2.Chunk.SerializeToString,
+            gridwarp_dot_v1_dot_gridwarp__pb2.Chunk.FromString,
             options,
             channel_credentials,
             insecure,

@@ -25,10 +25,13 @@ takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.
 """
 
-from gridwarp_service.formats._encoded import Picture
+from gridwarp_service.formats._exif import turn_of
+from gridwarp_service.formats._flow_outputs import plan_flow_output
 from gridwarp_service.formats._inputs import (
     Input,
     check_orientation,
+    derive_map,
+    describe_map,
     probe_field,
     probe_image,
     probe_weight,
@@ -42,14 +45,17 @@ __all__ = [
     "ARRAY_FORMAT",
     "Input",
     "Output",
-    "Picture",
     "Strided",
     "check_orientation",
+    "derive_map",
+    "describe_map",
     "is_quick",
+    "plan_flow_output",
     "plan_output",
     "probe_field",
     "probe_image",
     "probe_weight",
     "resolve_field_layout",
+    "turn_of",
     "without_bfloat16",
 ]

@@ -1,16 +1,24 @@
 """Choose among the named arrays of an npz, safetensors or HDF5 file."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp import InvalidInputError
+from gridwarp import InvalidInputError, RequestError
 from gridwarp.contract.spelling import suggest
 from gridwarp_service.formats._encoded import Encoded, filled_by, unsupported
 from gridwarp_service.formats._record import Entries
 
-_COMPONENTS = {"flow": ("u", "v", "w"), "map": ("map_x", "map_y", "map_z")}
+_COMPONENTS: dict[str, list[tuple[str, ...]]] = {
+    "flow": [("u", "v", "w")],
+    "map": [("map_x", "map_y", "map_z"), ("mapx", "mapy", "mapz"), ("map1", "map2")],
+}
+_FRACTION_STEPS = 32
+# As people name the two maps that OpenCV gives: left_map1 and left_map2, or mapLx and mapLy.
+_FIRST_OF_A_PAIR, _SECOND = re.compile(r"[1xX](?=[^1xX]*$)"), {"1": "2", "x": "y", "X": "Y"}
 _ROUTES = {"flow": "warp", "map": "remap"}
 _FIELD_ROLES = ("flow", "map", "grid")
 _MAX_LISTED = 8
@@ -24,6 +32,9 @@ def choose(entries: Entries, part: str, key: str | None, option: str | None) -> 
     if not entries:
         raise unsupported(part, "an archive with no arrays", "Send one that holds an array")
     listed = ", ".join(repr(name[:40]) for name in list(entries)[:_MAX_LISTED])
+    role = part.partition("[")[0]  # One of several parts is labelled like `image[2]`.
+    if role in ("map", "field") and (pair := _fixed_point(entries, key)):
+        return pair
     if key is not None:
         if key not in entries:
             detail = f"`{option}` names no array of `{part}`, which holds {listed}."
@@ -32,7 +43,6 @@ def choose(entries: Entries, part: str, key: str | None, option: str | None) -> 
     if len(entries) == 1:
         return next(iter(entries.values()))()
 
-    role = part.partition("[")[0]  # One of several parts is labelled like `image[2]`.
     for name in (role, *_FIELD_ROLES) if role == "field" else (role,):
         if name in entries:
             return entries[name]()
@@ -49,8 +59,33 @@ def choose(entries: Entries, part: str, key: str | None, option: str | None) -> 
 
 
 def _components(entries: Entries, role: str) -> list[str]:
-    keys = _COMPONENTS.get(role, ())
-    return [key for key in keys if key in entries] if set(keys[:2]) <= entries.keys() else []
+    found = (keys for keys in _COMPONENTS.get(role, ()) if set(keys[:2]) <= entries.keys())
+    return [key for key in next(found, ()) if key in entries]
+
+
+def _fixed_point(entries: Entries, key: str | None) -> Encoded | None:
+    """OpenCV's CV_16SC2 pair: whole pixels, and an index into a table of their fractions."""
+    names = list(entries)
+    if len(names) != 2 or key not in (None, *names):
+        first = key or "map1"
+        names = [first, _FIRST_OF_A_PAIR.sub(lambda found: _SECOND[found[0]], first)]
+    if not set(names) <= entries.keys():
+        return None
+    try:
+        fraction, whole = sorted((entries[name]() for name in names), key=lambda e: len(e.shape))
+    except RequestError:  # Then it is no such pair, and the other array may be all that is wanted.
+        return None
+    has_their_shapes = len(whole.shape) == 3 and whole.shape == (*fraction.shape, 2)
+    if not (has_their_shapes and whole.dtype == np.int16 and fraction.dtype.char in "hH"):
+        return None
+
+    def fill(out: NDArray[Any]) -> None:
+        y, x = np.divmod(fraction.load() % _FRACTION_STEPS**2, _FRACTION_STEPS)
+        out[..., 0], out[..., 1] = x, y
+        out /= _FRACTION_STEPS
+        out += whole.load()
+
+    return filled_by(fill, whole.format, np.float32, whole.shape, "HWC")
 
 
 def _stack(planes: Mapping[str, Encoded], part: str) -> Encoded:

@@ -10,24 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import GridwarpError, InvalidInputError, UnsupportedFormatError
+from gridwarp.contract.pictures import Picture
 
 DEFLATE_MAX_RATIO = 1032
-
-
-@dataclass(frozen=True)
-class Picture:
-    """What a picture's file says about its pixels, beyond their values."""
-
-    alpha: bool = False
-    """Whether the last channel is opacity, not multiplied into the others."""
-    orientation: int = 1
-    """EXIF's number, 1 to 8, for the turn that sets the pixels upright."""
-    profile: bytes | None = None
-    """The ICC profile."""
-    png_colour: bytes = b""
-    """The whole chunks in which a PNG names its gamma and primaries."""
-    palette: bytes | None = None
-    """RGBA entries, where the values are indices and not colours."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +33,13 @@ class Encoded:
     picture: Picture | None = None
     indices: "Encoded | None" = None
     """A palette picture's other reading: its indices, in place of its colours."""
+    shrunk: "Callable[[int], Encoded] | None" = None
+    """The picture with its sides divided by 2, 4 or 8 and rounded up, where that decodes sooner."""
+    nodata: float | None = None
+    """The value that marks holes, or unknown vectors."""
+    vector_order: str = "xy"
+    convention: str = ""
+    """Whose kind of field it is, in a format that several tools fill in different ways."""
 
     @property
     def nbytes(self) -> int:
@@ -95,6 +87,12 @@ def unsupported(part: str, what: str, cure: str) -> UnsupportedFormatError:
     return UnsupportedFormatError(f"`{part}` is {what}. {cure}.")
 
 
+def not_read(part: str, format: str, reason: object) -> UnsupportedFormatError:
+    """The refusal for a part of a format that its library says it lacks."""
+    what = f"a kind of {format} that is not read here: {str(reason)[:200].rstrip('.')}"
+    return unsupported(part, what, "Send it as PNG or npy")
+
+
 def animated(part: str, format: str) -> UnsupportedFormatError:
     return unsupported(part, f"an animated {format}", "Send each frame as an image of its own")
 
@@ -106,5 +104,7 @@ def blaming_the_file(part: str, format: str) -> Iterator[None]:
         yield
     except GridwarpError:
         raise
+    except NotImplementedError as error:
+        raise not_read(part, format, error) from None
     except Exception as error:
         raise damaged(part, format, str(error) or "it cannot be read") from None

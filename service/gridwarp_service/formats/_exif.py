@@ -1,6 +1,8 @@
 """EXIF orientation: how a camera says which way up its pixels are."""
 
+import re
 import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,26 +13,25 @@ from gridwarp_service.formats._encoded import Encoded, filled_by
 PREFIX = b"Exif\0\0"
 
 _ORIENTATION_TAG = 0x0112
+_XMP_ORIENTATION = re.compile(rb"""tiff:Orientation(?:\s?=\s?["']|>\s{0,99})([1-8])""")
 _ENTRY_BYTES = 12
 _INTEGER_TYPES = {3: "H", 4: "I"}
 # The axes to reverse, after rows and columns have changed places for 5 to 8.
 _FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
 
 
-def read_orientation(block: bytes | memoryview) -> int:
-    """The orientation in an EXIF block. As in viewers, a missing or broken one counts as 1."""
-    tiff = bytes(block).removeprefix(PREFIX)
+def read_orientation(exif: bytes | memoryview, xmp: bytes | memoryview = b"") -> int:
+    """An EXIF block's, or else an XMP packet's. As in viewers, a missing or broken one is 1."""
+    tiff = bytes(exif).removeprefix(PREFIX)
     order = "<" if tiff.startswith(b"II") else ">"
-    try:
+    with suppress(struct.error):
         (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
         (count,) = struct.unpack_from(f"{order}H", tiff, directory)
         for entry in range(directory + 2, directory + 2 + count * _ENTRY_BYTES, _ENTRY_BYTES):
             tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
             if tag == _ORIENTATION_TAG and kind in _INTEGER_TYPES:
                 return valid(struct.unpack_from(order + _INTEGER_TYPES[kind], tiff, entry + 8)[0])
-    except struct.error:
-        pass
-    return 1
+    return int(found[1]) if (found := _XMP_ORIENTATION.search(xmp)) else 1
 
 
 def valid(orientation: object) -> int:
@@ -39,6 +40,11 @@ def valid(orientation: object) -> int:
 
 def swaps_sides(orientation: int) -> bool:
     return orientation >= 5
+
+
+def turn_of(orientation: int) -> tuple[bool, str]:
+    """Whether rows and columns change places, and which axes are then reversed."""
+    return swaps_sides(orientation), _FLIPS[orientation]
 
 
 def upright(encoded: Encoded, orientation: int) -> Encoded:

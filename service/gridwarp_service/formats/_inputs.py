@@ -1,7 +1,9 @@
 """Describe an uploaded file or array as an image or a field."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,16 @@ from numpy.typing import NDArray
 from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FieldOptions, Options
+from gridwarp.contract.pictures import Scan, Writer
 from gridwarp_service.formats import _alpha, _exif, _layouts
-from gridwarp_service.formats._encoded import Encoded, unsupported
-from gridwarp_service.formats._record import PictureWriter
-from gridwarp_service.formats._registry import FIELD_CURE, FORMATS, IMAGE_CURE, probe
+from gridwarp_service.formats._encoded import Encoded, filled_by, unsupported
+from gridwarp_service.formats._registry import ARRAY_FORMAT, FIELD_CURE, FORMATS, IMAGE_CURE, probe
+from gridwarp_service.protocol import name_of
+
+WIDENED = ("uint32", "uint64")
+"""The kernels take these as int64."""
 
 _DEFAULTS = Options()
-_WIDER_DTYPES = {"uint32": "int64", "uint64": "int64 or float64"}
 # The fields that have the same size whether their vectors are first or last.
 _CUBES = {(2, 2, 2): "HWC", (1, 2, 2, 2): "NHWC", (3, 3, 3, 3): "DHWC", (1, 3, 3, 3, 3): "NDHWC"}
 
@@ -35,9 +40,11 @@ class Input(_layouts.Strided):
     """The axes as `view` presents them."""
     encoded: Encoded
     file_dtype: np.dtype[Any]
-    """The dtype that the caller sent. A premultiplied picture's `dtype` is a float instead."""
+    """The dtype that the caller sent. `dtype` is a float if premultiplied, or else wider."""
     turned_by: int = 1
     """The EXIF orientation that was applied."""
+    nodata: float | None = None
+    """The value that an image's file says its holes have."""
 
     @property
     def format(self) -> str:
@@ -52,7 +59,7 @@ class Input(_layouts.Strided):
         """An image's channels, or the components of a field's vectors."""
         return self.shape[self.axes.index("C")]
 
-    @property
+    @cached_property
     def size(self) -> tuple[int, ...]:
         """([depth,] height, width)."""
         return tuple(self.shape[self.axes.index(a)] for a in _layouts.spatial_axes(self.layout))
@@ -64,7 +71,12 @@ class Input(_layouts.Strided):
 
     @property
     def is_premultiplied(self) -> bool:
-        return self.dtype != self.file_dtype
+        return self.dtype != self.file_dtype and self.dtype.kind == "f"
+
+    @property
+    def scan(self) -> Scan | None:
+        """Where it lies in a body. A field that has one is in millimetres."""
+        return self.encoded.picture.scan if self.encoded.picture else None
 
     def decoding_bytes(self, file_bytes: int) -> int:
         """The most heap that decoding it was measured to take."""
@@ -108,6 +120,7 @@ def probe_image(
     *,
     plain: bool = False,
     layout: str | None = None,
+    shrink: int = 1,
 ) -> Input:
     """Describe an image from its headers.
 
@@ -117,25 +130,33 @@ def probe_image(
         options: How to read it. `mode` and the result's format decide about alpha and palettes.
         plain: Takes a picture's channels as plain data: not premultiplied, and never indices.
         layout: Names the axes in place of `options.layout`.
+        shrink: Divides the sides by 2, 4 or 8, if the format can decode it so.
     """
     key, key_option = (options.image_key, "image_key") if part.startswith("image") else (None, None)
     encoded = probe(data, part, IMAGE_CURE, key=key, key_option=key_option)
+    if shrink > 1 and encoded.shrunk:
+        encoded = encoded.shrunk(shrink)
     if encoded.indices and options.copies_pixels and not plain and _can_return_indices(options):
         encoded = encoded.indices
     if not (format := FORMATS[encoded.format]).holds_images:
         raise unsupported(part, f"a {format.title} file, which holds a flow", IMAGE_CURE)
-    _check_dtype(encoded, part)
 
     encoded = _with_layout(encoded, layout or options.layout, part)
-    file_dtype, turned_by = encoded.dtype, 1
+    if encoded.picture and encoded.dtype == np.bool_ and not plain:
+        encoded = _bilevel(encoded, options)
+    file_dtype, turned_by, nodata = encoded.dtype, 1, encoded.nodata
+    encoded = _widened(encoded, part)
+    # A hole is known by the values that the file has.
+    plain |= hasattr(options, "nodata") and (options.nodata, nodata) != (None, None)
     if picture := encoded.picture:
         turned_by = picture.orientation if options.exif_orientation else 1
         encoded = _exif.upright(encoded, turned_by)
-        if picture.alpha and options.premultiply and not (options.copies_pixels or plain):
+        plain |= options.copies_pixels or file_dtype not in (np.uint8, np.uint16)
+        if picture.alpha and options.premultiply and not plain:
             encoded = _alpha.premultiplied(encoded, wide=options.precision == "fp64")
     assert encoded.layout
     image = _arrange(encoded, part, encoded.layout, _layouts.image_axes(encoded.layout))
-    return replace(image, file_dtype=file_dtype, turned_by=turned_by)
+    return replace(image, file_dtype=file_dtype, turned_by=turned_by, nodata=nodata)
 
 
 def probe_field(
@@ -157,25 +178,41 @@ def probe_field(
     else:
         key = options.field_key
         encoded = probe(data, part, FIELD_CURE, key=key, key_option="field_key")
-        encoded = _settled_by_values(_as_vectors(encoded, part, is_flat))
+        encoded = _settled_by_values(_widened(_as_vectors(encoded, part, is_flat), part))
     layout = encoded.layout or _layouts.resolve_field_layout(
         encoded.shape, image_size, options.vector_axis, part, allow_tie=image_size is None
     )
     if options.vector_axis:
         encoded = replace(encoded, layout=layout)
+    if options.vector_order:
+        encoded = replace(encoded, vector_order=options.vector_order)
+    if options.field_nodata is not None:
+        encoded = replace(encoded, nodata=options.field_nodata)
     if image_size is not None and len(_layouts.spatial_axes(layout)) != len(image_size):
         if is_flat:
             raise unsupported(part, "a 3-D field, but the image is no volume", "Send H×W×2")
-        raise unsupported(part, "a 2-D flow, but the image is a volume", "Send D×H×W×3 as npy")
+        cure = "Send D×H×W×3 as npy, or for pages that are images of their own set `layout=NHW`"
+        raise unsupported(part, "a 2-D flow, but the image is a volume", cure)
     return _arrange(encoded, part, layout, _layouts.field_axes(layout))
+
+
+def describe_map(part: str, dtype: np.dtype[Any], shape: tuple[int, int, int]) -> Input:
+    """An H×W×2 field that comes from no file."""
+    encoded = Encoded(ARRAY_FORMAT, dtype, shape, _already_decoded, "HWC")
+    return _arrange(encoded, part, "HWC", "NHWC")
+
+
+def derive_map(part: str, like: Input, fill: Callable[[NDArray[Any]], None]) -> Input:
+    """A float64 field of another's size, which `fill` writes as N×[D×]H×W×V."""
+    encoded = filled_by(fill, ARRAY_FORMAT, np.float64, like.shape, like.axes, like.encoded.picture)
+    return _arrange(encoded, part, like.axes, like.axes)
 
 
 def probe_weight(
     data: Part, part: str, image_size: tuple[int, ...], options: Options = _DEFAULTS
 ) -> Input:
     """Describe one value for each pixel, N×[D×]H×W×1, from an array or a grey picture."""
-    encoded = probe(data, part, IMAGE_CURE)
-    _check_dtype(encoded, part)
+    encoded = _widened(probe(data, part, IMAGE_CURE), part)
     if encoded.picture and encoded.layout and options.exif_orientation:
         encoded = _exif.upright(encoded, encoded.picture.orientation)
     layout = _layouts.resolve_weight_layout(encoded.shape, image_size, part)
@@ -206,14 +243,43 @@ def _already_decoded(buffer: memoryview) -> None:
     raise AssertionError("a stored field is read where it lies")
 
 
-def _check_dtype(encoded: Encoded, part: str) -> None:
-    if wider := _WIDER_DTYPES.get(encoded.dtype.name):
-        raise unsupported(part, f"an array of {encoded.dtype}", f"Convert it to {wider}")
+def _widened(encoded: Encoded, part: str) -> Encoded:
+    if name_of(encoded.dtype) not in WIDENED:
+        return encoded
+
+    def fill(out: NDArray[Any]) -> None:
+        np.copyto(out, encoded.load(), casting="unsafe")
+        if out.min() < 0:
+            raise unsupported(part, "an array with values of 2⁶³ or more", "Convert it to float64")
+
+    wide = filled_by(fill, encoded.format, np.int64, encoded.shape, encoded.layout, encoded.picture)
+    return replace(wide, nodata=encoded.nodata)
+
+
+def _bilevel(encoded: Encoded, options: Options) -> Encoded:
+    """Black and white as grey, so that a filter keeps thin lines, unless 0 and 1 were meant."""
+    assert encoded.picture
+    writer = FORMATS[options.format or options.tensor_format or encoded.format].writer
+    is_for_eyes = isinstance(writer, Writer) and not writer.holds_data
+    wants_numbers = encoded.picture.white is None or options.precision != "auto"
+    has_own_scale = options.range or options.normalises
+    if options.copies_pixels or has_own_scale or (wants_numbers and not is_for_eyes):
+        return replace(encoded, picture=replace(encoded.picture, white=None))
+
+    def fill(out: NDArray[Any]) -> None:
+        np.multiply(encoded.load(), np.uint8(255), out=out)
+
+    picture = replace(encoded.picture, white=None)
+    return filled_by(fill, encoded.format, np.uint8, encoded.shape, encoded.layout, picture)
 
 
 def _can_return_indices(options: Options) -> bool:
-    writer = FORMATS[options.format or "png"].writer
-    if isinstance(writer, PictureWriter):  # A mask would go into alpha, which indices lack.
+    if options.channels or options.normalises:
+        return False
+    writer = FORMATS[options.format or options.tensor_format or "png"].writer
+    if (
+        isinstance(writer, Writer) and writer.is_for_viewing
+    ):  # A mask would go into alpha, which indices lack.
         return writer.holds_palette and not (options.mask or options.range)
     return not options.range
 
@@ -222,8 +288,11 @@ def _with_layout(encoded: Encoded, named: str | None, part: str) -> Encoded:
     """Settle the axes. A format that fixes them overrules `named`; others only suggest them."""
     format = FORMATS[encoded.format]
     if format.suggests_layout and named not in (None, encoded.layout):
+        if encoded.layout and named.replace("N", "D") == encoded.layout.replace("N", "D"):
+            return replace(encoded, layout=named)  # Its pages are still pictures.
         is_one_page = encoded.layout in ("HW", "HWC", "CHW")
-        if not is_one_page or len(named) == len(encoded.shape):
+        is_a_page_in_colour = (encoded.layout, named) == ("HWC", "NHW")
+        if not is_one_page or (len(named) == len(encoded.shape) and not is_a_page_in_colour):
             encoded = replace(encoded, layout=None)
     if encoded.layout:
         return encoded

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-SCAN, JFIF, EXIF, PROFILE = 0xDA, 0xE0, 0xE1, 0xE2
+LOSSLESS = 0xC3
+SCAN, JFIF, EXIF, PROFILE, ADOBE, COMMENT = 0xDA, 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
 
 _SEQUENTIAL = (0xC0, 0xC1, 0xC9)
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
@@ -21,6 +22,10 @@ class Segment(NamedTuple):
     marker: int
     content: bytes
     end: int
+
+    @property
+    def marker_at(self) -> int:
+        return self.end - len(self.content) - _LENGTH.size - 1
 
 
 def write(marker: int, content: bytes) -> bytes:
@@ -54,7 +59,8 @@ def tidy(data: memoryview) -> bytes:
     for marker, content, end in read(data):
         if marker in FRAMES:
             sequential = marker in _SEQUENTIAL
-            pending = {(part, index) for part in content[6::3] for index in range(_COEFFICIENTS)}
+            count = 0 if marker == LOSSLESS else _COEFFICIENTS
+            pending = {(part, index) for part in content[6::3] for index in range(count)}
         elif marker == JFIF and content.startswith(b"JFIF\0"):
             content = b"JFIF\0\x01" + content[6:]
         elif marker == SCAN and sequential:

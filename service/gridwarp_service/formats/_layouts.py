@@ -106,9 +106,9 @@ def resolve_field_layout(
 ) -> str:
     """Find a field's vector axis, which holds one value for each image axis, or a disparity.
 
-    Where it could be first or last and `vector_axis` does not say, the reading that has the
-    image's size wins, and then a whole vector beats a disparity. With no image, 2-D beats 3-D.
-    A tie is refused, unless `allow_tie` lets last win it.
+    Where it could be first or last and `vector_axis` does not say, a grid's is last, as in torch.
+    Otherwise the reading that has the image's size wins, and then a whole vector beats a disparity.
+    With no image, 2-D beats 3-D. A tie is refused, unless `allow_tie` lets last win it.
     """
     ranks = (2, 3) if image_size is None else (len(image_size),)
     fitting = [layout for rank in ranks for layout in _field_layouts(shape, rank, vector_axis)]
@@ -122,14 +122,16 @@ def resolve_field_layout(
             code="invalid_field",
         )
 
-    def merit(layout: str) -> tuple[bool, bool, bool]:
+    def merit(layout: str) -> tuple[bool, ...]:
         size = tuple(shape[layout.index(axis)] for axis in spatial_axes(layout))
-        return size == image_size, _channels(shape, layout) > 1, "D" not in layout
+        has_vectors = _channels(shape, layout) > 1
+        is_torchs = part.startswith("grid") and has_vectors and layout.endswith("C")
+        return is_torchs, size == image_size, has_vectors, "D" not in layout
 
     best = max(map(merit, fitting))
     chosen = [layout for layout in fitting if merit(layout) == best]
     # Both readings of a disparity that has the image's size are the same array.
-    if len(chosen) > 1 and best[:2] != (True, False) and not allow_tie:
+    if len(chosen) > 1 and best[1:3] != (True, False) and not allow_tie:
         raise InvalidInputError(
             f"`{part}` has shape {shape}, which does not tell where its vectors are. "
             "Set `vector_axis` to first or last.",

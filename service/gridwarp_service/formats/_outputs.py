@@ -1,6 +1,7 @@
 """Decide what a result will be before it is computed, then encode it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -8,23 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
+from gridwarp.contract import pictures
 from gridwarp.contract.calls import Arrays, File
-from gridwarp.contract.formats import Format
+from gridwarp.contract.formats import AnyFormat, Format
 from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import Picture, Writer, notes, white_of
 from gridwarp_service.formats import _alpha, _layouts, _raw
-from gridwarp_service.formats._encoded import Picture
-from gridwarp_service.formats._inputs import Input
-from gridwarp_service.formats._record import ArrayWriter, PictureWriter
+from gridwarp_service.formats._inputs import WIDENED, Input
+from gridwarp_service.formats._record import ArrayWriter
 from gridwarp_service.formats._registry import FORMATS
+from gridwarp_service.protocol import name_of
 
-_PRECISIONS: dict[str, np.dtype[Any]] = {
+PRECISIONS: dict[str, np.dtype[Any]] = {
     "fp16": np.dtype(np.float16),
     "bf16": _raw.BFLOAT16,
     "fp32": np.dtype(np.float32),
     "fp64": np.dtype(np.float64),
 }
 _FP16_MAX = 65_504
-_PROFILE_SPACE = slice(16, 20)
+# Pillow tells the SDK all that these say of their pixels.
+_NEED_NO_NOTE = ("png", "jpeg", "webp")
 
 
 @dataclass(frozen=True)
@@ -34,39 +38,57 @@ class Output(_layouts.Strided):
     Any strides can be encoded; these are the ones that need no copy.
     """
 
-    format: Format
-    writer: PictureWriter | ArrayWriter
+    format: AnyFormat
+    writer: Writer | ArrayWriter
     layout: str
     options: Options
     source_dtype: np.dtype[Any]
     """The image's, as it was sent."""
     final_dtype: np.dtype[Any]
-    """What a premultiplied result becomes once it is straight; otherwise `dtype`."""
+    """What the caller gets, where the kernel works in another: for alpha, or for uint32."""
     is_premultiplied: bool
     picture: Picture
+    nodata: float | None = None
+    is_of_a_picture: bool = False
+    """Whether the image's file said more of it than an array can."""
+
+    @property
+    def channels(self) -> int:
+        """Of the finished result. A premultiplied one keeps them all until then."""
+        return len(self.options.channels or range(self.shape[1]))
 
     @property
     def is_widened(self) -> bool:
         """Whether its bf16 values are written as float32."""
         holds_bfloat16 = isinstance(self.writer, ArrayWriter) and self.writer.holds_bfloat16
-        return self.dtype == _raw.BFLOAT16 and not holds_bfloat16
+        return self.final_dtype == _raw.BFLOAT16 and not holds_bfloat16
 
     @property
     def is_written_in_place(self) -> bool:
         """Whether encoding only puts a header before the values, and never touches them."""
         is_in_place = isinstance(self.writer, ArrayWriter) and self.writer.is_in_place
-        return is_in_place and not (self.is_premultiplied or self.is_widened)
+        return (
+            is_in_place
+            and self.dtype == self.final_dtype
+            and not (self.is_premultiplied or self.is_widened)
+        )
 
     @property
     def encoding_bytes(self) -> int:
         """The heap that the format's library takes, beyond a few copies of the result."""
-        per_pixel = self.writer.heap_per_pixel if isinstance(self.writer, PictureWriter) else 0
+        per_pixel = self.writer.heap_per_pixel if isinstance(self.writer, Writer) else 0
         return per_pixel * self.shape[0] * math.prod(self.shape[2:])
+
+    @property
+    def profile(self) -> bytes | None:
+        """The ICC profile that its file gets, if that is a picture with no mask."""
+        assert isinstance(self.writer, Writer)
+        return pictures.profile_for(self.writer, self.picture, self.shape[1])
 
     def check_values(self, image: NDArray[Any]) -> None:
         """Refuse a decoded image whose integers the result's dtype would turn into infinities."""
-        is_wide = self.source_dtype.name in ("uint16", "int32", "int64")
-        if self.final_dtype != np.float16 or not is_wide:
+        is_wide = name_of(self.source_dtype) in ("uint16", "int32", "uint32", "int64", "uint64")
+        if self.final_dtype != np.float16 or not is_wide or self.options.normalises:
             return
         if self.is_premultiplied:
             image = _alpha.straight(np.moveaxis(image, 1, -1), _white(self.source_dtype))
@@ -78,35 +100,52 @@ class Output(_layouts.Strided):
 
     def finish(self, result: NDArray[Any], mask: NDArray[np.bool_] | None = None) -> Arrays:
         """What a kernel wrote as the caller gets it: `image` and `mask`, perhaps as views."""
-        image = _layouts.to_layout(result, _layouts.image_axes(self.layout), self.layout)
         if self.is_premultiplied:
-            image = _cast(_alpha.straight(image, _white(self.source_dtype)), self.final_dtype)
+            result = np.moveaxis(self._straightened(np.moveaxis(result, 1, -1)), -1, 1)
+        elif self.dtype != self.final_dtype:
+            top = min(np.iinfo(self.final_dtype).max, np.iinfo(self.dtype).max)
+            result = result.clip(0, top).astype(self.final_dtype)
+        image = _layouts.to_layout(result, _layouts.image_axes(self.layout), self.layout)
         if mask is None:
             return {"image": image}
         return {"image": image, "mask": mask if "N" in self.layout else mask[0]}
 
-    def encode(self, arrays: Arrays) -> File:
+    def split(self, arrays: Arrays) -> Iterator[Arrays]:
+        """What goes into each file: a batch of pictures takes one for each."""
+        if isinstance(self.writer, ArrayWriter) or "N" not in self.layout or self.picture.is_series:
+            return iter([arrays])
+        return ({name: each[n] for name, each in arrays.items()} for n in range(self.shape[0]))
+
+    def encode(self, arrays: Arrays, *, as_draft: bool = False, with_note: bool = False) -> File:
         """Write a finished result, or gradients."""
+        picture = replace(self.picture, layout=self.layout, nodata=self._mark())
         if isinstance(self.writer, ArrayWriter):
-            return File(self.format, self.writer.encode(arrays))
-        pixels, picture = self._as_picture(self.writer, arrays["image"], arrays.get("mask"))
-        return File(self.format, [self.writer.encode(pixels, picture, self.options)])
+            pieces = self.writer.encode(arrays)
+            with_note &= self.is_of_a_picture
+        else:
+            if not picture.is_series:
+                picture = replace(picture, layout=self.layout.removeprefix("N"))
+            pixels, picture = pictures.arrange(arrays["image"], picture)
+            how = arrays.get("mask"), self.options.range
+            pixels, picture = pictures.as_pixels(self.writer, pixels, picture, *how)
+            write = (as_draft and self.writer.draft) or self.writer.encode
+            pieces = [write(pixels, picture, self.options)]
+            with_note &= self.format not in _NEED_NO_NOTE
+        return File(self.format, [*pieces, notes.write(picture)] if with_note else pieces)
 
-    def _as_picture(
-        self, writer: PictureWriter, pixels: NDArray[Any], mask: NDArray[np.bool_] | None
-    ) -> tuple[NDArray[Any], Picture]:
-        options, scale = self.options, self.source_dtype
-        if options.range:
-            pixels, scale = _stretch(pixels, *options.range), np.dtype(np.uint8)
-        elif pixels.dtype == np.bool_ and (writer.dtypes or mask is not None):
-            pixels, scale = pixels * np.uint8(255), np.dtype(np.uint8)
+    def _mark(self) -> float | None:
+        """`nodata` as the result's dtype rounds it."""
+        with np.errstate(over="ignore"):
+            return None if self.nodata is None else float(self.final_dtype.type(self.nodata))
 
-        # A TIFF can hold two or four channels of plain data; in the others the last is alpha.
-        has_alpha = pixels.shape[-1] in (2, 4) and scale in (np.uint8, np.uint16)
-        if mask is not None:
-            pixels = _alpha.with_mask(pixels, mask, None if has_alpha else _white(scale))
-        picture = replace(self.picture, alpha=has_alpha or mask is not None)
-        return pixels, replace(picture, profile=_profile_for(picture, pixels.shape[-1], writer))
+    def _straightened(self, weighed: NDArray[Any]) -> NDArray[Any]:
+        pixels, options = _alpha.straight(weighed, _white(self.source_dtype)), self.options
+        if options.channels:
+            pixels = pixels[..., list(options.channels)]
+        if options.normalises:
+            pixels -= options.mean or 0
+            pixels /= options.std or 1
+        return _cast(pixels, self.final_dtype)
 
 
 def plan_output(
@@ -116,42 +155,63 @@ def plan_output(
     size: tuple[int, ...],
     batch: int | None = None,
     dtype: np.dtype[Any] | None = None,
+    is_batch: bool = False,
+    may_split: bool = False,
 ) -> Output:
     """Choose the result's format, dtype and strides, or refuse what the format cannot hold.
 
     Args:
         image: The image that the result comes from.
-        options: `format`, `precision`, `mask`, `range` and `quality` are read.
+        options: Those about the result are read.
         size: The result's ([depth,] height, width).
         batch: The result's N, where a field's makes it larger than the image's.
         dtype: What `precision=auto` stands for, where that is not the image's dtype.
+        is_batch: Whether the result has an N axis even if that is 1.
+        may_split: Whether a batch may become several pictures.
     """
     own = cast(Format, image.format) if FORMATS[image.format].writer else "png"
-    format = options.format or own
+    own = "png" if own == "jpeg" and image.file_dtype != np.uint8 else own
+    format = options.format or options.tensor_format or own
     writer, batch = FORMATS[format].writer, batch or image.batch
     assert writer
-    _check_writable(format, writer, image, options, size, batch)
+    channels, picture = _count_channels(image, options), _picture_of_result(image, options)
+    _check_options(format, writer, options)
+    if isinstance(writer, Writer):
+        # What came in one file goes back in one, where the format can hold it.
+        is_series = picture.is_series and writer.holds_data and not is_batch
+        picture = replace(picture, is_series=is_series)
+        files = 1 if may_split or is_series else batch
+        pictures.check_fits(format, files, size, channels, f"Use {_tensor_format(options)}")
+        if not options.range:
+            pictures.check_levels(format, image.file_dtype, picture.white, f"`{image.part}`")
 
     if options.range:
         # Values that `range` will stretch must not be rounded on their way there.
         final = np.promote_types(image.file_dtype, np.float32)
-    elif isinstance(writer, PictureWriter) and writer.dtypes:
+    elif isinstance(writer, Writer) and writer.dtypes:
         final = image.file_dtype
     elif options.precision != "auto":
-        final = _PRECISIONS[options.precision]
+        final = PRECISIONS[options.precision]
+    elif options.normalises:
+        final = np.dtype(np.float32)
     else:
         final = image.file_dtype if dtype is None or dtype == image.dtype else dtype
 
-    if isinstance(writer, PictureWriter):
+    if isinstance(writer, Writer):
         layout = f"{_layouts.spatial_axes(image.layout)}C"
     else:
-        layout = image.layout if batch == 1 else f"N{image.layout.removeprefix('N')}"
+        layout = _tensor_layout(image, options, channels)
+    layout = f"N{layout.removeprefix('N')}" if batch > 1 or is_batch else layout
     axes = _layouts.image_axes(layout)
-    extents = dict(zip(axes, (batch, image.channels, *size), strict=True))
-    shape, strides = _layouts.rearrange(tuple(extents[axis] for axis in layout), layout, axes)
-    picture = image.encoded.picture or Picture()
+    # A premultiplied result is only a step on the way, with every channel and those last.
+    written = f"N{axes[2:]}C" if image.is_premultiplied else layout
+    counts = batch, image.channels if image.is_premultiplied else channels, *size
+    extents = dict(zip(axes, counts, strict=True))
+    shape, strides = _layouts.rearrange(tuple(extents[axis] for axis in written), written, axes)
+    if isinstance(writer, ArrayWriter):
+        picture = replace(picture, is_series=False)
     return Output(
-        image.dtype if image.is_premultiplied else final,
+        image.dtype if image.is_premultiplied or name_of(final) in WIDENED else final,
         shape,
         strides,
         format,
@@ -162,20 +222,57 @@ def plan_output(
         final_dtype=final,
         is_premultiplied=image.is_premultiplied,
         picture=picture if final == np.uint8 else replace(picture, palette=None),
+        is_of_a_picture=image.encoded.picture is not None,
     )
 
 
-def _check_writable(
-    format: str,
-    writer: PictureWriter | ArrayWriter,
-    image: Input,
-    options: Options,
-    size: tuple[int, ...],
-    batch: int,
-) -> None:
+def _picture_of_result(image: Input, options: Options) -> Picture:
+    """The image's own, less what new channels or values make untrue."""
+    picture = image.encoded.picture or Picture()
+    white = picture.white or white_of(image.file_dtype)
+    is_series = FORMATS[image.format].holds_series and "N" in image.layout
+    picture = replace(picture, white=None if options.normalises else white, is_series=is_series)
+    if options.channels and options.channels[-1] != image.channels - 1:
+        picture = replace(picture, alpha=False)
+    if options.normalises or (options.channels or (0, 1, 2))[:3] != (0, 1, 2):
+        picture = replace(picture, profile=None, png_colour=b"")
+    return picture
+
+
+def _count_channels(image: Input, options: Options) -> int:
+    if options.channels and (last := max(options.channels)) >= image.channels:
+        raise _invalid(
+            f"`channels` asks for {last}, and `{image.part}` has {image.channels}, counted from 0."
+        )
+    channels = len(options.channels or range(image.channels))
+    for name, values in {"mean": options.mean, "std": options.std}.items():
+        if values is not None and len(values) not in (1, channels):
+            raise _invalid(
+                f"`{name}` has {len(values)} values, but the result of `{image.part}` has "
+                f"{channels} channels. Give one value, or one for each, or pick `channels`."
+            )
+    return channels
+
+
+def _tensor_layout(image: Input, options: Options, channels: int) -> str:
+    if (layout := options.out_layout) is None:
+        return image.layout if "C" in image.layout or channels == 1 else f"{image.layout}C"
+    if ("D" in layout) != ("D" in image.layout) or ("C" not in layout and channels > 1):
+        raise InvalidInputError(
+            f"`out_layout={layout}` does not fit the result of `{image.part}`, whose axes are "
+            f"{_layouts.spatial_axes(image.layout)} and {channels} channels. Name those.",
+            code="invalid_layout",
+        )
+    return layout
+
+
+def _check_options(format: str, writer: Writer | ArrayWriter, options: Options) -> None:
     if options.mask and not writer.holds_mask:
-        other = "npz" if isinstance(writer, ArrayWriter) else "png"
+        other = "png" if format == "jpeg" else "npz"
         raise _refusal(format, "a mask", f"Use `format={other}`, or leave `mask` out")
+    is_archive = isinstance(writer, ArrayWriter) and writer.holds_mask
+    if getattr(options, "return_matrix", False) and not is_archive:
+        raise _refusal(format, "a matrix", "Use `format=npz`, or leave `return_matrix` out")
     if isinstance(writer, ArrayWriter):
         if options.range:
             raise InvalidInputError(
@@ -185,22 +282,15 @@ def _check_writable(
             )
         return
 
-    tensor = "`format=npz`" if options.mask else "`format=npy`"
-    cure = f"Use {tensor}"
-    if len(size) != 2 and not writer.holds_volume:
-        raise _refusal(format, "a volume", f"{cure} or `format=tiff`")
-    if batch != 1:
-        raise _refusal(format, f"a batch of {batch} images", cure)
-    if image.channels not in writer.channels:
-        raise _refusal(format, f"{image.channels} channels", cure)
-    if max(size) > writer.max_side:
-        raise _refusal(format, f"a side above {writer.max_side:,} pixels", cure)
-    if writer.dtypes and image.file_dtype.name not in writer.dtypes and not options.range:
-        raise InvalidInputError(
-            f"`{image.part}` holds {image.file_dtype}, which {format} does not. Give "
-            f"`range=lo,hi`, the values that become black and white, or use {tensor}.",
-            code="range_required",
-        )
+    cure = f"Use {_tensor_format(options)}"
+    if options.out_layout:
+        raise _refusal(format, f"the axes of `out_layout={options.out_layout}`", cure)
+    if writer.dtypes and options.normalises and not options.range:
+        raise _refusal(format, "the floats that `mean` and `std` give", cure)
+
+
+def _tensor_format(options: Options) -> str:
+    return "`format=npz`" if options.mask else "`format=npy`"
 
 
 def _refusal(format: str, what: str, cure: str) -> InvalidInputError:
@@ -208,8 +298,12 @@ def _refusal(format: str, what: str, cure: str) -> InvalidInputError:
     return InvalidInputError(detail, code="unwritable_result")
 
 
+def _invalid(detail: str) -> InvalidInputError:
+    return InvalidInputError(detail, code="invalid_option")
+
+
 def _white(dtype: np.dtype[Any]) -> int:
-    return int(np.iinfo(dtype).max) if dtype in (np.uint8, np.uint16) else 1
+    return white_of(dtype) or 1
 
 
 def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -218,15 +312,3 @@ def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         np.rint(np.minimum(np.fmax(values, 0, out=values), _white(dtype), out=values), out=values)
     with np.errstate(over="ignore"):
         return values.astype(dtype, copy=False)
-
-
-def _stretch(values: NDArray[Any], low: float, high: float) -> NDArray[Any]:
-    with np.errstate(all="ignore"):
-        return _cast((values - low) * (255 / (high - low)), np.dtype(np.uint8))
-
-
-def _profile_for(picture: Picture, channels: int, writer: PictureWriter) -> bytes | None:
-    """The ICC profile, if it describes the kind of colours that are being written."""
-    is_colour = picture.palette is not None or not writer.holds_grey
-    space = {1: b"GRAY", 3: b"RGB "}.get(3 if is_colour else channels - picture.alpha)
-    return picture.profile if picture.profile and picture.profile[_PROFILE_SPACE] == space else None

@@ -11,14 +11,15 @@ from PIL import Image
 from PIL.ImageFile import ImageFile
 
 from gridwarp import TooLargeError
+from gridwarp.contract.pictures import Picture
 from gridwarp_service.formats import _exif
 from gridwarp_service.formats._encoded import (
     Encoded,
-    Picture,
     animated,
     blaming_the_file,
     damaged,
     filled_by,
+    not_read,
     picture_axes,
 )
 
@@ -36,7 +37,9 @@ def probe(
             raise animated(part, name)
         (width, height), alpha = image.size, image.has_transparency_data
         mode = ("L" if image.mode in ("1", "L") else "RGB") + ("A" if alpha else "")
-        orientation = _exif.read_orientation(image.info.get("exif", b""))
+        orientation = _exif.read_orientation(
+            image.info.get("exif", b""), image.info.get("xmp", b"")
+        )
         picture = Picture(alpha, orientation, image.info.get("icc_profile"))
     if max_pixels_per_byte and width * height > len(data) * max_pixels_per_byte:
         raise damaged(part, name, f"it is too short to hold {width}×{height} pixels")
@@ -59,3 +62,7 @@ def _open(name: str, plugin: type[ImageFile], data: memoryview, part: str) -> It
                 f"`{part}` has more pixels than a {name} may have here. Send it as PNG or TIFF."
             )
             raise TooLargeError(detail) from None
+        except OSError as error:
+            if str(error).startswith("Unsupported"):
+                raise not_read(part, name, error) from None
+            raise

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp_service.formats._encoded import Encoded, damaged
+from gridwarp_service.protocol import name_of
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
@@ -24,7 +25,7 @@ class Header:
 
     @property
     def native_dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.dtype.name)
+        return np.dtype(name_of(self.dtype))
 
     def check(self, file_length: int, part: str, format: str) -> None:
         """Refuse a file that holds more or less than its header promises."""

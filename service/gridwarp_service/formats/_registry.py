@@ -3,6 +3,7 @@
 import pkgutil
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 
@@ -32,7 +33,8 @@ _NOT_READ = {
     rb"v/1\x01": "an OpenEXR file",
     rb"P[1-7]\s": "a Netpbm picture",
     rb"MATLAB": "a MATLAB file",
-    rb"\x1f\x8b": "compressed with gzip",
+    rb"NRRD": "a NRRD file",
+    rb"ObjectType": "a MetaImage file",
     rb"version https://git-lfs": "a Git LFS pointer, not the file that it points to",
     rb"data:": "a data URL, not the file's bytes",
     rb"\s*<": "HTML or XML text",
@@ -82,7 +84,11 @@ def is_quick(data: Part) -> bool:
 
 
 def _recognise(data: bytes | memoryview) -> FileFormat | None:
+    return _recognise_start(bytes(data[:_SIGNATURE_BYTES]))
+
+
+@lru_cache(maxsize=64)
+def _recognise_start(start: bytes) -> FileFormat | None:
     # The longest match wins: a safetensors file starts with a length, which could be any short one.
-    start = bytes(data[:_SIGNATURE_BYTES])
     matches = [(found.end(), f) for pattern, f in _SIGNATURES if (found := pattern.match(start))]
     return max(matches, key=lambda match: match[0])[1] if matches else None

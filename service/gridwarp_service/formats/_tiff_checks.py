@@ -7,12 +7,14 @@ import math
 import struct
 from collections.abc import Sequence
 
+import numpy as np
 import tifffile
-from tifffile import COMPRESSION
+from tifffile import COMPRESSION, PHOTOMETRIC
 
 from gridwarp_service.formats._encoded import DEFLATE_MAX_RATIO, damaged, unsupported
 
 _FIRST_PRIVATE_TAG = 32_768
+_ABSENT = (0, 0)  # The offset and length of a tile that a sparse file leaves out.
 _VALUE_BYTES = {
     kind: struct.calcsize(f"<{code}") for kind, code in tifffile.TIFF.DATA_FORMATS.items()
 }
@@ -64,12 +66,24 @@ def check_pixels(stacks: Sequence[tifffile.TiffPageSeries], data: memoryview, pa
                 f"a TIFF with the compression {name}",
                 "Send it uncompressed, or with Deflate or LZW",
             )
-        samples = max(math.prod(map(int, stack.shape)), math.prod(map(int, key.chunks)))
-        promised += samples * max(1, int(key.bitspersample)) // (8 * _MAX_RATIOS[key.compression])
-        if promised > len(data):
-            raise damaged(part, "TIFF", f"it is too short to hold shape {stack.shape}")
+        present = 0
         for page in stack:
             spans = list(zip(page.dataoffsets, page.databytecounts, strict=True)) if page else []
-            is_inside = all(at and 0 < length <= len(data) - at for at, length in spans)
+            stored = [span for span in spans if span != _ABSENT]
+            is_inside = all(at and 0 < length <= len(data) - at for at, length in stored)
             if len(spans) < math.prod(key.chunked) or not is_inside:
                 raise damaged(part, "TIFF", "some of its pixels are missing")
+            present += len(stored)
+        chunk, whole = math.prod(map(int, key.chunks)), math.prod(map(int, stack.shape))
+        # An ImageJ stack may describe only its first page.
+        share = present / (len(stack) * math.prod(key.chunked) or 1)
+        samples = max(share * whole, chunk * (present if key.is_tiled else bool(present)))
+        promised += int(samples) * _bits(key) // (8 * _MAX_RATIOS[key.compression])
+        if promised > len(data):
+            raise damaged(part, "TIFF", f"it is too short to hold shape {stack.shape}")
+
+
+def _bits(page: tifffile.TiffPage) -> int:
+    """The least that a sample takes. Thinned chroma takes next to nothing."""
+    bits = max(1, int(np.min(page.bitspersample)))
+    return max(1, bits // 3) if page.photometric == PHOTOMETRIC.YCBCR else bits

@@ -1,21 +1,18 @@
 """Middlebury .flo: a tag, width and height, then rows of little-endian float32 (u, v) pairs."""
 
-import struct
-
 import numpy as np
 
+from gridwarp.contract.flow_files import FLO_HEADER
 from gridwarp_service.formats import _raw
 from gridwarp_service.formats._encoded import Encoded, damaged
 from gridwarp_service.formats._record import FileFormat
 
-_HEADER = struct.Struct("<4xii")
-
 
 def probe(data: memoryview, part: str) -> Encoded:
-    if len(data) < _HEADER.size:
+    if len(data) < FLO_HEADER.size:
         raise damaged(part, ".flo", "it ends inside its header")
-    width, height = _HEADER.unpack_from(data)
-    header = _raw.Header(np.dtype("<f4"), (height, width, 2), "C", _HEADER.size)
+    _, width, height = FLO_HEADER.unpack_from(data)
+    header = _raw.Header(np.dtype("<f4"), (height, width, 2), "C", FLO_HEADER.size)
     header.check(len(data), part, ".flo")
     return _raw.describe(data, header, "flo", layout="HWC")
 

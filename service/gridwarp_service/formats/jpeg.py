@@ -1,11 +1,14 @@
-"""8-bit grey, colour and CMYK JPEG, through libjpeg-turbo.
+"""Grey, colour and CMYK JPEG, through libjpeg-turbo.
 
 libjpeg only warns about data that is cut short or corrupt, and fills the gap with grey. simplejpeg
 is the binding that turns those warnings into errors; a warning stands only if pixels are missing.
+It takes only 8 bits and the common samplings, so imagecodecs decodes the rest.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -14,12 +17,12 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import WRITERS, Picture
+from gridwarp.contract.pictures.jpeg import PROFILE_PREFIX
 from gridwarp_service.formats import _cmyk, _exif
 from gridwarp_service.formats import _jpeg_segments as segments
 from gridwarp_service.formats._encoded import (
     Encoded,
-    Picture,
     blaming_the_file,
     damaged,
     filled_by,
@@ -27,64 +30,122 @@ from gridwarp_service.formats._encoded import (
     unsupported,
 )
 from gridwarp_service.formats._jpeg_segments import Segment
-from gridwarp_service.formats._record import FileFormat, PictureWriter
+from gridwarp_service.formats._record import FileFormat
 
+_Size = tuple[int, ...]
 _FRAME = struct.Struct(">BHHB")
 _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _FIRST_ARITHMETIC_FRAME = 0xC9
+_PLAIN_FRAMES = (0xC0, 0xC2)  # Baseline and progressive.
 _MAX_PIXELS_PER_BYTE = 8 * 64  # Huffman coding spends at least a bit on each block.
 # Whether the decoder stopped inside a restart interval or between two, this lets it go on.
 _MORE_DATA = b"".join(b"Z" * 64 + bytes((0xFF, 0xD0 + index % 8)) for index in range(9))
-_PROFILE_PREFIX = b"ICC_PROFILE\0"
-_PROFILE_PIECE_BYTES = 65_519
-_MAX_PROFILE_PIECES = 255
+_XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
+_COMMON_SAMPLINGS = (0x11, 0x21, 0x12, 0x22, 0x41, 0x14)
+_NOT_IN_LIBJPEG = (0xC5, 0xC6, 0xC7, 0xCB, 0xCD, 0xCE, 0xCF)
 
 
 def probe(data: memoryview, part: str) -> Encoded:
-    header = list(takewhile(lambda segment: segment.marker != segments.SCAN, segments.read(data)))
+    header = _header(data)
     frame = next((segment for segment in header if segment.marker in segments.FRAMES), None)
     if frame is None or len(frame.content) < _FRAME.size:
         raise damaged(part, "JPEG", "it has no frame header")
     bits, height, width, components = _FRAME.unpack_from(frame.content)
-    if bits != 8 or components not in _COLOURSPACES:
-        what = f"a JPEG with {components} channels of {bits} bits"
-        raise unsupported(part, what, "Send it as PNG or as 8-bit JPEG")
+    if what := _what_is_unsupported(frame):
+        raise unsupported(part, what, "Send it as PNG, or as a baseline JPEG")
     if frame.marker < _FIRST_ARITHMETIC_FRAME and height * width > len(data) * _MAX_PIXELS_PER_BYTE:
         raise damaged(part, "JPEG", f"it is too short to hold {width}×{height} pixels")
 
     colourspace = _COLOURSPACES[components]
-    pieces = sorted(_find(header, segments.PROFILE, _PROFILE_PREFIX))
+    pieces = sorted(_find(header, segments.PROFILE, PROFILE_PREFIX))
     profile = b"".join(piece[2:] for piece in pieces) or None
-    orientation = _exif.read_orientation(
-        next(iter(_find(header, segments.EXIF, _exif.PREFIX)), b"")
-    )
+    exif, xmp = (_find(header, segments.EXIF, each) for each in (_exif.PREFIX, _XMP_PREFIX))
+    orientation = _exif.read_orientation(exif[0] if exif else b"", xmp[0] if xmp else b"")
+    is_common = _is_common(frame)
+    decode = _decode if is_common else _decode_rare
 
     def fill(out: NDArray[Any]) -> None:
+        size = (0, 0) if out.shape[:2] == (height, width) else out.shape
         with blaming_the_file(part, "JPEG"):
             if colourspace == "CMYK":
                 # Adobe's files, and so everyone's, hold inks inverted.
-                inverted = _decode(data, colourspace, np.empty((height, width, 4), np.uint8))
+                inverted = decode(data, colourspace, np.empty((*out.shape[:2], 4), np.uint8), size)
                 out[...] = _cmyk.to_rgb(~inverted, profile)
             else:
-                _decode(data, colourspace, out)
+                decode(data, colourspace, out, size)
 
     picture = Picture(orientation=orientation, profile=None if colourspace == "CMYK" else profile)
-    shape, layout = picture_axes(height, width, min(components, 3))
-    return filled_by(fill, "jpeg", np.uint8, shape, layout, picture)
+    picture = picture if bits == 8 else replace(picture, white=2**bits - 1)
+
+    def shrunk(factor: int) -> Encoded:
+        axes = picture_axes(-(-height // factor), -(-width // factor), min(components, 3))
+        return filled_by(fill, "jpeg", np.min_scalar_type(2**bits - 1), *axes, picture)
+
+    return replace(shrunk(1), shrunk=shrunk if is_common else None)
 
 
-def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
-    """Write H×W×1 or H×W×3 pixels of 8 bits; colour is subsampled 4:2:0, as most writers do."""
-    # simplejpeg's encoder gives other pixels than Pillow's at the same quality; this one does not.
-    file = memoryview(imagecodecs.jpeg8_encode(np.ascontiguousarray(pixels), options.quality))
-    after_jfif = next(segments.read(file)).end
-    profile = _profile_segments(picture.profile or b"")
-    return b"".join((file[:after_jfif], *profile, file[after_jfif:]))
+def copy_if_plain(data: memoryview, buffer: memoryview) -> bool:
+    """Copy a file that any decoder reads as this one does into a buffer for its RGB pixels.
+
+    Other decoders paint over damage, so its codes are read here. They may also act on EXIF.
+    """
+    header = _header(data)
+    frame = next(segment for segment in header if segment.marker in segments.FRAMES)
+    _, height, width, _ = _FRAME.unpack_from(frame.content)
+    has_adobe = any(segment.marker == segments.ADOBE for segment in header)
+    is_ycbcr = frame.content[_FRAME.size :: 3] == b"\1\2\3" and not has_adobe
+    fits = len(data) <= len(buffer) == 3 * height * width
+    if not (frame.marker in _PLAIN_FRAMES and is_ycbcr and fits and _is_common(frame)):
+        return False
+    try:
+        simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)
+    except ValueError:
+        return False
+    buffer[: len(data)] = data
+    for segment in header:
+        if segment.marker == segments.EXIF:
+            buffer[segment.marker_at] = segments.COMMENT
+    return True
 
 
-def _decode(data: memoryview, colourspace: str, out: NDArray[Any]) -> NDArray[Any]:
+def _header(data: memoryview) -> list[Segment]:
+    return list(takewhile(lambda segment: segment.marker != segments.SCAN, segments.read(data)))
+
+
+def _what_is_unsupported(frame: Segment) -> str | None:
+    bits, height, _, components = _FRAME.unpack_from(frame.content)
+    factors = [divmod(each, 16) for each in _samplings(frame)]
+    depths = range(2, 17) if frame.marker == segments.LOSSLESS else (8, 12)
+    if bits not in ((8,) if components == 4 else depths) or components not in _COLOURSPACES:
+        return f"a JPEG with {components} channels of {bits} bits"
+    if frame.marker in _NOT_IN_LIBJPEG:
+        return "a hierarchical JPEG, or a lossless one with arithmetic codes"
+    if not height:
+        return "a JPEG that gives its height only after its pixels"
+    if any(each and max(axis) % each for axis in zip(*factors, strict=True) for each in axis):
+        spelt = ", ".join(f"{x}×{y}" for x, y in factors)
+        return f"a JPEG whose sampling factors ({spelt}) do not divide one another"
+    return None
+
+
+def _samplings(frame: Segment) -> bytes:
+    return frame.content[_FRAME.size + 1 :: 3]
+
+
+def _is_common(frame: Segment) -> bool:
+    """Whether chroma alone is thinned, and by a usual amount."""
+    luma, *others = _samplings(frame) or [0]
+    is_usual = others in ([], [0x11] * 2, [0x11, 0x11, luma]) and luma in _COMMON_SAMPLINGS
+    return is_usual and frame.content[0] == 8 and frame.marker != segments.LOSSLESS
+
+
+def _decode(data: memoryview, colourspace: str, out: NDArray[Any], size: _Size) -> NDArray[Any]:
+    """libjpeg shrinks as far as it can without going below `size`, if that is not 0×0."""
+
     def run(file: bytes | memoryview, into: NDArray[Any], strict: bool) -> NDArray[Any]:
-        decoded = simplejpeg.decode_jpeg(file, colourspace, buffer=into, strict=strict)
+        decoded = simplejpeg.decode_jpeg(
+            file, colourspace, min_height=size[0], min_width=size[1], buffer=into, strict=strict
+        )
         if decoded.size != into.size:
             raise ValueError("its frame headers disagree")
         return into
@@ -98,10 +159,26 @@ def _decode(data: memoryview, colourspace: str, out: NDArray[Any]) -> NDArray[An
     except ValueError as warning:
         if "extraneous bytes" not in str(warning):
             raise
-    # Cameras pad their scans. That warning hides any later one, so ask in another way whether the
-    # data runs out: then, and only then, more of it changes the picture.
-    extended = tidied.removesuffix(segments.END) + _MORE_DATA + segments.END
-    if (run(tidied, out, strict=False) != run(extended, np.empty_like(out), strict=False)).any():
+    # Cameras pad their scans, and that warning hides any later one.
+    return _decode_whole(partial(run, strict=False), tidied, out)
+
+
+def _decode_rare(data: memoryview, colourspace: str, out: NDArray[Any], _: _Size) -> NDArray[Any]:
+    # A lossless file's colours cannot be converted, so only inks are asked for by name.
+    asked = colourspace if colourspace == "CMYK" else None
+
+    def run(file: bytes, into: NDArray[Any]) -> NDArray[Any]:
+        return imagecodecs.jpeg8_decode(file, outcolorspace=asked, out=into)
+
+    return _decode_whole(run, segments.tidy(data), out)
+
+
+def _decode_whole(
+    run: Callable[[bytes, NDArray[Any]], NDArray[Any]], file: bytes, out: NDArray[Any]
+) -> NDArray[Any]:
+    """For a decoder that does not say if the data runs out: only then does more of it matter."""
+    extended = file.removesuffix(segments.END) + _MORE_DATA + segments.END
+    if (run(file, out) != run(extended, np.empty_like(out))).any():
         raise ValueError("it ends before its last pixels")
     return out
 
@@ -114,20 +191,4 @@ def _find(header: Sequence[Segment], marker: int, prefix: bytes) -> list[bytes]:
     ]
 
 
-def _profile_segments(profile: bytes) -> list[bytes]:
-    starts = range(0, len(profile), _PROFILE_PIECE_BYTES)
-    if len(starts) > _MAX_PROFILE_PIECES:
-        return []
-    contents = (
-        _PROFILE_PREFIX + bytes((number, len(starts))) + profile[at : at + _PROFILE_PIECE_BYTES]
-        for number, at in enumerate(starts, 1)
-    )
-    return [segments.write(segments.PROFILE, content) for content in contents]
-
-
-FORMAT = FileFormat(
-    "JPEG",
-    rb"\xff\xd8\xff",
-    probe,
-    PictureWriter(encode, (1, 3), max_side=65_500, holds_mask=False),
-)
+FORMAT = FileFormat("JPEG", rb"\xff\xd8\xff", probe, WRITERS["jpeg"])

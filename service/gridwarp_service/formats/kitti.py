@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp.contract.flow_files import from_levels
 from gridwarp_service.formats._encoded import Encoded, filled_by, unsupported
 from gridwarp_service.formats._record import FileFormat
 
-_FLOW_ZERO = 2**15
-_FLOW_STEP = np.float32(1 / 64)
-_DISPARITY_STEP = np.float32(1 / 256)
 _CURE = "Send u and v as red and green, with blue 1 where they are known and 0 elsewhere"
 
 
@@ -20,20 +18,18 @@ def as_field(png: Encoded, part: str) -> Encoded | None:
         return None
 
     def fill_disparity(out: NDArray[Any]) -> None:
-        levels = png.load()
-        np.multiply(levels, _DISPARITY_STEP, out=out)
-        out[levels == 0] = np.nan
+        from_levels(png.load(), out)
 
     def fill_flow(out: NDArray[Any]) -> None:
         levels = png.load()
         blue = levels[..., 2]
-        unknown = blue == 0
-        if not (unknown | (blue == blue.max())).all():
+        if not ((blue == 0) | (blue == blue.max())).all():
             what = "a 16-bit colour picture and not a KITTI flow, since its blue channel is no flag"
             raise unsupported(part, what, _CURE)
-        np.subtract(levels[..., :2], np.float32(_FLOW_ZERO), out=out)
-        out *= _FLOW_STEP
-        out[unknown] = np.nan
+        if not blue.any():
+            what = "a 16-bit picture with no blue: read as a KITTI flow, no vector is known"
+            raise unsupported(part, what, f"{_CURE}. Send an ST map as pixel positions, in npy")
+        from_levels(levels, out)
 
     if png.layout == "HW":
         return filled_by(fill_disparity, "kitti", np.float32, png.shape, "HW")

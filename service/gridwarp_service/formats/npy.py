@@ -1,6 +1,5 @@
-"""NumPy's .npy. Only the header goes through NumPy's reader, so nothing is ever unpickled."""
+"""NumPy's .npy."""
 
-import functools
 import io
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
+from gridwarp.contract import npy
 from gridwarp.contract.calls import bytes_in
 from gridwarp_service.formats import _raw
 from gridwarp_service.formats._encoded import Encoded, damaged, unsupported
@@ -15,7 +15,6 @@ from gridwarp_service.formats._record import ArrayWriter, FileFormat
 
 PICKLE_CURE = "Nothing is unpickled here: send the tensor as safetensors or npy"
 MAX_HEADER_BYTES = 16_384
-_PREFIX_BYTES = 8
 _MAX_EXTENT = 2**63
 
 
@@ -25,11 +24,9 @@ def probe(data: memoryview, part: str) -> Encoded:
 
 def read_header(start: bytes, file_length: int, part: str) -> _raw.Header:
     """Parse and check the header of a file of `file_length` bytes that begins with `start`."""
-    length_end = _PREFIX_BYTES + (2 if start[6:7] == b"\x01" else 4)
-    length = length_end + int.from_bytes(start[_PREFIX_BYTES:length_end], "little")
     try:
-        shape, fortran_order, dtype = _parse(start[:length])
-    except Exception:  # The header is a Python literal, and a bad one can raise almost anything.
+        shape, fortran_order, dtype, length = npy.read_header(start)
+    except Exception:
         raise damaged(part, "npy", "its header cannot be read") from None
     if any(abs(extent) >= _MAX_EXTENT for extent in shape):
         raise damaged(part, "npy", "its header gives an impossible shape")
@@ -50,20 +47,11 @@ def pieces(array: NDArray[Any]) -> tuple[bytes, memoryview]:
     return header.getvalue(), bytes_in(array)
 
 
-@functools.lru_cache(maxsize=256)
-def _parse(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """Cached because NumPy compiles the header, which a small request would notice."""
-    stream = io.BytesIO(header)
-    if npy_format.read_magic(stream) == (1, 0):
-        return npy_format.read_array_header_1_0(stream)
-    return npy_format.read_array_header_2_0(stream)
-
-
 FORMAT = FileFormat(
     "npy",
-    rb"\x93NUMPY",
+    npy.SIGNATURE,
     probe,
-    ArrayWriter(lambda arrays: pieces(arrays["image"]), holds_mask=False),
+    ArrayWriter(lambda arrays: pieces(*arrays.values()), holds_mask=False),
     holds_fields=True,
     is_quick=True,
 )

@@ -1,27 +1,31 @@
-"""PNG at full depth, through libpng.
+"""PNG at full depth, read by libpng. ISA-L inflates it, in half of zlib's time or less.
 
 The decoder expands what is packed: a palette to RGB, grey of 1, 2 or 4 bits to 0..255, and a
 transparent colour (tRNS) to an alpha channel. A palette's indices go through Pillow instead.
 """
 
+import binascii
 import io
-import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, cast
 
 import imagecodecs
 import numpy as np
+from isal import igzip_lib
 from numpy.typing import NDArray
-from PIL import Image, PngImagePlugin
+from PIL import PngImagePlugin
 
-from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import WRITERS, Picture
+from gridwarp.contract.pictures import png_stream as png
+from gridwarp.contract.pictures.png import MAX_SIDE, stored
 from gridwarp_service.formats import _exif, kitti
 from gridwarp_service.formats._encoded import (
     DEFLATE_MAX_RATIO,
     Encoded,
-    Picture,
     animated,
     blaming_the_file,
     damaged,
@@ -29,51 +33,51 @@ from gridwarp_service.formats._encoded import (
     picture_axes,
     unsupported,
 )
-from gridwarp_service.formats._record import EIGHT_BITS, FileFormat, PictureWriter
+from gridwarp_service.formats._record import FileFormat
 
-MAX_SIDE = 1_000_000
-"""libpng refuses longer sides, when reading and when writing."""
-
-_SIGNATURE_BYTES = 8
-_HEADER_END = 33
-_CHUNK_START = struct.Struct(">I4s")
-_CRC = struct.Struct(">I")
-_IHDR = struct.Struct(">IIBB3x")
-_GREY, _RGB, _PALETTE, _GREY_ALPHA, _RGBA = 0, 2, 3, 4, 6
-_SAMPLES = {_GREY: 1, _RGB: 3, _PALETTE: 1, _GREY_ALPHA: 2, _RGBA: 4}
 _COLOUR_CHUNKS = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
 _READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"iCCP", *_COLOUR_CHUNKS)
-_MAX_PROFILE_BYTES = 1 << 23
+_TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
+# ImageMagick's and exiv2's places for EXIF, from before PNG had one.
+_EXIF_AS_HEX = (b"Raw profile type exif", b"Raw profile type APP1")
+_XMP = b"XML:com.adobe.xmp"
+_MAX_PROFILE_BYTES, _MAX_TEXT_BYTES = 1 << 23, 1 << 20
+# Larger pictures are left to libpng, which needs no copy of their rows.
+_MAX_STORED_BYTES = 2**26
 
 
 def probe(data: memoryview, part: str) -> Encoded:
     chunks = dict(_described_by(data, part))
-    if len(chunks.get(b"IHDR", b"")) != _IHDR.size:
+    if len(chunks.get(b"IHDR", b"")) != png.HEADER.size:
         raise damaged(part, "PNG", "it has no header")
     if int.from_bytes(chunks.get(b"acTL", b"")[:4]) > 1:
         raise animated(part, "PNG")
-    width, height, depth, colour = _IHDR.unpack(chunks[b"IHDR"])
-    if colour not in _SAMPLES or depth not in (1, 2, 4, 8, 16):
+    width, height, depth, colour, is_interlaced = png.HEADER.unpack(chunks[b"IHDR"])
+    if colour not in png.SAMPLES or depth not in (1, 2, 4, 8, 16):
         raise damaged(part, "PNG", f"its header gives colour type {colour} at {depth} bits")
-    if width * height * _SAMPLES[colour] * depth > 8 * len(data) * DEFLATE_MAX_RATIO:
+    row_bits = width * png.SAMPLES[colour] * depth
+    if height * row_bits > 8 * len(data) * DEFLATE_MAX_RATIO:
         raise damaged(part, "PNG", f"it is too short to hold {width}×{height} pixels")
     if max(width, height) > MAX_SIDE:
         raise unsupported(part, f"a PNG with a side above {MAX_SIDE:,} pixels", "Send it as npy")
 
-    channels = 3 if colour == _PALETTE else _SAMPLES[colour]
-    if b"tRNS" in chunks and colour not in (_GREY_ALPHA, _RGBA):
+    channels = 3 if colour == png.PALETTE else png.SAMPLES[colour]
+    if b"tRNS" in chunks and colour not in (png.GREY_ALPHA, png.RGBA):
         channels += 1
     picture = Picture(
         alpha=channels in (2, 4),
-        orientation=_exif.read_orientation(chunks.get(b"eXIf", b"")),
+        orientation=_read_orientation(chunks),
         profile=_read_profile(bytes(chunks.get(b"iCCP", b""))),
-        png_colour=b"".join(_chunk(k, chunks[k]) for k in _COLOUR_CHUNKS if k in chunks),
+        png_colour=b"".join(
+            piece for k in _COLOUR_CHUNKS if k in chunks for piece in png.chunk(k, chunks[k])
+        ),
     )
 
     def fill_colours(out: NDArray[Any]) -> None:
+        file = data if is_interlaced else _inflated(data, height * (1 + -(-row_bits // 8)))
         with blaming_the_file(part, "PNG"):
             # It takes any buffer, though its stub does not say so.
-            imagecodecs.png_decode(cast(bytes, data), out=out)
+            imagecodecs.png_decode(cast(bytes, file), out=out)
 
     def fill_indices(out: NDArray[Any]) -> None:
         # Pillow lets a wrong checksum or missing rows pass, and libpng does not.
@@ -83,65 +87,72 @@ def probe(data: memoryview, part: str) -> Encoded:
 
     dtype = np.uint16 if depth == 16 else np.uint8
     encoded = filled_by(fill_colours, "png", dtype, *picture_axes(height, width, channels), picture)
-    if colour != _PALETTE:
+    if colour != png.PALETTE:
         return encoded
     labels = replace(picture, alpha=False, palette=_read_palette(chunks))
     indices = filled_by(fill_indices, "png", np.uint8, (height, width), "HW", labels)
     return replace(encoded, indices=indices)
 
 
-def encode(pixels: NDArray[Any], picture: Picture, options: Options | None = None) -> bytes:
-    """Write H×W×C pixels of 8 or 16 bits, trading some size for several times the speed."""
-    if picture.palette is None:
-        file = memoryview(_encode_colours(pixels))
-    else:
-        file = _encode_indices(pixels[..., 0], picture.palette)
-    profile = b""
-    if picture.profile:
-        profile = _chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.profile))
-    return b"".join((file[:_HEADER_END], profile, picture.png_colour, file[_HEADER_END:]))
-
-
-def _encode_colours(pixels: NDArray[Any]) -> bytes | bytearray:
-    # The library's own estimate falls short on narrow images, where rows' filter bytes add up.
-    filtered_bytes = pixels.nbytes + len(pixels)
-    return imagecodecs.png_encode(
-        np.ascontiguousarray(pixels),
-        level=imagecodecs.PNG.COMPRESSION.SPEED,
-        strategy=imagecodecs.PNG.STRATEGY.RLE,
-        filter=imagecodecs.PNG.FILTER.SUB,
-        out=filtered_bytes + filtered_bytes // 4 + 1024,
-    )
-
-
-def _encode_indices(indices: NDArray[np.uint8], palette: bytes) -> memoryview:
-    # `fill` may be a label that the palette lacks, such as 255 for "ignore".
-    palette += b"\0\0\0\xff" * (int(indices.max()) + 1 - len(palette) // 4)
-    entries = np.frombuffer(palette, np.uint8).reshape(-1, 4)
-    image = Image.fromarray(indices)
-    image.putpalette(entries[:, :3].tobytes())
-    opacities = entries[:, 3].tobytes().rstrip(b"\xff")
-    if opacities:
-        image.info["transparency"] = opacities
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=1)
-    return file.getbuffer()
+def _inflated(file: memoryview, nbytes: int) -> bytes | memoryview:
+    """The file with its rows stored. One that is in any way odd is left for libpng to judge."""
+    chunks = [each for each in png.read_chunks(file) if each.kind == b"IDAT"]
+    is_one_run = all(before.end == after.start for before, after in pairwise(chunks))
+    if nbytes > _MAX_STORED_BYTES or not (is_one_run and all(c.is_sound(file) for c in chunks)):
+        return file
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+    try:
+        rows = inflater.decompress(b"".join(each.content for each in chunks), nbytes + 1)
+    except igzip_lib.IsalError:  # type: ignore[misc]  # Its stub has the class as an instance.
+        return file
+    if not inflater.eof or len(rows) != nbytes:
+        return file
+    tail = stored(rows)
+    del rows
+    return b"".join((file[: chunks[0].start], *tail))
 
 
 def _described_by(data: memoryview, part: str) -> Iterator[tuple[bytes, memoryview]]:
-    """The chunks that say what the pixels mean. Only EXIF counts when it follows them."""
-    position, has_pixels = _SIGNATURE_BYTES, False
-    while position + _CHUNK_START.size <= len(data):
-        length, kind = _CHUNK_START.unpack_from(data, position)
-        if kind == b"IEND" or not kind.isalpha():
-            break
-        position += _CHUNK_START.size
+    """The chunks that say what the pixels mean. Only an orientation may follow them.
+
+    A text chunk goes by its keyword, and starts with its kind.
+    """
+    has_pixels = False
+    for kind, content, _ in png.read_chunks(data):
         has_pixels |= kind == b"IDAT"
         if kind == b"eXIf" or (kind in _READ_CHUNKS and not has_pixels):
-            yield kind, data[position : position + length]
-        position += length + _CRC.size
+            yield kind, content
+        elif kind in _TEXT_CHUNKS:
+            keyword = bytes(content[:80]).partition(b"\0")[0]
+            if keyword in (*_EXIF_AS_HEX, _XMP):
+                yield keyword, memoryview(kind + content[len(keyword) + 1 :][:_MAX_TEXT_BYTES])
     if not has_pixels:
         raise damaged(part, "PNG", "it ends before its pixels")
+
+
+def _read_orientation(chunks: dict[bytes, memoryview]) -> int:
+    exif = bytes(chunks.get(b"eXIf", b""))
+    for keyword in _EXIF_AS_HEX:
+        if keyword in chunks and not exif:
+            digits = b"".join(_read_text(chunks[keyword]).split()[2:])  # After a name and a length.
+            with suppress(ValueError):
+                exif = binascii.a2b_hex(digits[: len(digits) // 2 * 2])
+    return _exif.read_orientation(exif, _read_text(chunks[_XMP]) if _XMP in chunks else b"")
+
+
+def _read_text(chunk: memoryview) -> bytes:
+    """Its start, at least. As in viewers, a broken one is passed over."""
+    kind, text = bytes(chunk[:4]), bytes(chunk[4:])
+    if kind == b"zTXt":
+        is_deflated, text = True, text[1:]
+    elif kind == b"iTXt":  # Its language and its keyword's translation come first.
+        is_deflated, text = text[:1] == b"\1", text[2:].split(b"\0", 2)[-1]
+    else:
+        return text
+    try:
+        return zlib.decompressobj().decompress(text, _MAX_TEXT_BYTES) if is_deflated else text
+    except zlib.error:
+        return b""
 
 
 def _read_palette(chunks: dict[bytes, memoryview]) -> bytes:
@@ -163,16 +174,6 @@ def _read_profile(chunk: bytes) -> bytes | None:
     return profile if inflater.eof else None
 
 
-def _chunk(kind: bytes, content: bytes | memoryview) -> bytes:
-    checksum = _CRC.pack(zlib.crc32(content, zlib.crc32(kind)))
-    return b"".join((_CHUNK_START.pack(len(content), kind), content, checksum))
-
-
 FORMAT = FileFormat(
-    "PNG",
-    rb"\x89PNG\r\n\x1a\n",
-    probe,
-    PictureWriter(encode, range(1, 5), MAX_SIDE, (*EIGHT_BITS, "uint16"), holds_palette=True),
-    as_field=kitti.as_field,
-    heap_per_pixel=4,
+    "PNG", png.SIGNATURE, probe, WRITERS["png"], as_field=kitti.as_field, heap_per_pixel=4
 )

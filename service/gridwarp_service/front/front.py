@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 
 from gridwarp import AuthenticationError
 from gridwarp_service.front.admission import Admission
@@ -24,8 +23,7 @@ class Front:
         self.keys = keys
         self.arena = hub.arena
         self.admission = Admission(settings, hub.arena)
-        self._codecs = ThreadPoolExecutor(settings.threads, thread_name_prefix="codec")
-        self.pipeline = Pipeline(settings, hub, self.admission, self._codecs)
+        self.pipeline = Pipeline(settings, hub, self.admission)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -35,7 +33,7 @@ class Front:
             yield
         finally:
             trimming.cancel()
-            self._codecs.shutdown(wait=False, cancel_futures=True)
+            self.pipeline.close()
 
     @property
     def is_ready(self) -> bool:

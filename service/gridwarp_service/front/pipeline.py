@@ -1,87 +1,96 @@
 """From a call to its reply, whichever transport it came by: validate, decode, compute, encode."""
 
-import asyncio
 import hashlib
+import logging
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Executor
-from typing import NamedTuple, TypeVar, cast
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 
-from gridwarp.contract.calls import Arrays, Call, File, Part, Reply, bytes_in
+from gridwarp import ServerError
+from gridwarp.contract.calls import Call, File, Part, Reply, bytes_in
 from gridwarp.contract.options import FieldOptions, FlowViewOptions
 from gridwarp_service import ops
 from gridwarp_service.formats import is_quick, probe_field, safetensors
+from gridwarp_service.front import encoding
 from gridwarp_service.front.admission import Admission
+from gridwarp_service.front.codecs import Codecs
+from gridwarp_service.front.preparation import Copies, Preparer, Work
 from gridwarp_service.hub.hub import Hub
-from gridwarp_service.hub.scheduler import Job
 from gridwarp_service.logs import current_request_id
 from gridwarp_service.memory import fields
-from gridwarp_service.memory.budget import Claim
 from gridwarp_service.ops import Item, Source, flow_view
-from gridwarp_service.protocol import ArrayRef, Task
+from gridwarp_service.protocol import DEVICE_CODEC_FAILED
 from gridwarp_service.settings import Settings
 
-_T = TypeVar("_T")
+logger = logging.getLogger("gridwarp")
+
 _SMALL_BYTES, _SMALL_PARTS = 2 * 2**20, 4
-
-
-class Copies(NamedTuple):
-    """How many times over a transport holds the request, and will hold the reply, on the heap."""
-
-    request: int = 0
-    reply: int = 0
-
-
+_GEOMETRY = ("points", "boxes")
 _NO_COPIES = Copies()
-
-
-class _Work(NamedTuple):
-    """A call that is ready for a worker. Threads hold all of it, as they outlast a cancellation."""
-
-    job: Job
-    items: list[Item]
-    outputs: list[Arrays]
-    """For each item, the shared memory that the worker writes."""
-    scratch: Claim
 
 
 class Pipeline:
     """Takes calls to replies. Whatever takes time runs off the event loop."""
 
-    def __init__(
-        self, settings: Settings, hub: Hub, admission: Admission, codecs: Executor
-    ) -> None:
+    def __init__(self, settings: Settings, hub: Hub, admission: Admission) -> None:
         self._settings = settings
         self._hub = hub
         self._arena = hub.arena
         self._admission = admission
-        self._codecs = codecs
-        self._free_codecs = asyncio.Semaphore(settings.threads)
+        self._preparer = Preparer(hub)
+        # A codec cannot be interrupted, so small files have threads that no large one can take.
+        self._for_small = Codecs(max(settings.threads, 2), "small-codec")
+        self._for_large = Codecs(settings.threads, "codec")
+
+    def close(self) -> None:
+        self._for_small.close()
+        self._for_large.close()
 
     async def answer(self, call: Call, copies: Copies = _NO_COPIES) -> Reply:
         """Raises the `GridwarpError` that says why it cannot answer. It may be cancelled."""
         async with self._admission.working():
-            match call.op.gives:
-                case "field_id":
-                    return Reply(field_id=await self._in_thread(self._store_field, call))
-                case "drawing":
-                    return Reply([await self._in_thread(self._draw_flow, call)])
-            return await self._run(call, copies)
+            if call.op.has_results:
+                return await self._run_either_way(call, copies)
+            codecs = self._codecs(_is_quick(call))
+            if call.op.gives == "field_id":
+                return Reply(
+                    field_id=await codecs.run(self._store, *call.parts["field"], call.options)
+                )
+            return Reply([await codecs.run(self._draw_flow, call)])
 
-    async def _run(self, call: Call, copies: Copies) -> Reply:
+    async def _run_either_way(self, call: Call, copies: Copies) -> Reply:
+        try:
+            return await self._run(call, copies, on_device=self._settings.codecs == "device")
+        except ServerError as error:
+            if error.code != DEVICE_CODEC_FAILED:
+                raise
+            logger.info("The device's codec failed, so the host's is used: %s", error.detail)
+        return await self._run(call, copies, on_device=False)
+
+    async def _run(self, call: Call, copies: Copies, *, on_device: bool) -> Reply:
         began = time.perf_counter()
-        work = await self._in_thread(self._prepare, call, copies, unless=_is_small(call))
+        if _is_quick(call):
+            work = self._preparer.prepare(self._validate(call), copies, on_device)
+        else:
+            items = await self._codecs(_is_small(call)).run(self._validate, call)
+            prepare = partial(self._preparer.prepare, items, copies, on_device)
+            is_instant = len(items) == 1 and self._preparer.has_nothing_to_read(items[0])
+            work = prepare() if is_instant else await self._codecs(_are_small(items)).run(prepare)
         work.job.request_id = current_request_id.get()
         decoded = time.perf_counter()
         report = await self._hub.run(work.job)
         computed = time.perf_counter()
-        is_in_place = len(work.items) == 1 and work.items[0].is_written_in_place
-        files, arrays = await self._in_thread(self._encode, call, work, unless=is_in_place)
-        return Reply(
-            files,
-            arrays,
+        is_one_image = len(work.items) == 1 and call.op.gives == "image"
+        if is_one_image and work.items[0].is_written_in_place:
+            results = self._encode(call, work)
+        else:
+            results = await self._codecs(_are_small(work.items)).run(self._encode, call, work)
+        return replace(
+            results,
             request_id=work.job.request_id,
             timing={
                 "decode": 1000 * (decoded - began),
@@ -96,100 +105,43 @@ class Pipeline:
             memory=work.scratch if copies.reply else None,
         )
 
-    async def _in_thread(
-        self, step: Callable[..., _T], *arguments: object, unless: bool = False
-    ) -> _T:
-        """`unless` it is known to be quicker than the trip to a thread."""
-        if unless:
-            return step(*arguments)
-        # Waiting in the pool's own queue, a cancelled request would keep its memory.
-        async with self._free_codecs:
-            return await asyncio.get_running_loop().run_in_executor(self._codecs, step, *arguments)
+    def _codecs(self, is_small: bool) -> Codecs:
+        return self._for_small if is_small else self._for_large
 
-    def _prepare(self, call: Call, copies: Copies) -> _Work:
+    def _validate(self, call: Call) -> list[Item]:
         items = ops.validate(call, self._settings, self._hub.fields)
-        # By label, so that a field which serves every image is decoded and uploaded once.
-        sources = {
-            source.input.part: source
-            for item in items
-            for source in (*item.sources, item.grad)
-            if source
-        }
-        scratch = self._claim_scratch(items, sources.values(), copies)
-        outputs = list(map(self._allocate, items))
-        decoded = {label: self._decode(source) for label, source in sources.items()}
-        tasks, arrays = [], [np.asarray(values) for values in decoded.values()]
-        for item, written in zip(items, outputs, strict=True):
-            item.result.output.check_values(item.image.view(decoded[item.image.part]))
-            tasks.append(self._task(item, decoded, written))
-            arrays += written.values()
-        job = Job(tasks, sum(array.nbytes for array in arrays), (arrays, scratch))
-        return _Work(job, items, outputs, scratch)
+        ops.check_work(items, self._settings)
+        return items
 
-    def _claim_scratch(
-        self, items: Sequence[Item], sources: Collection[Source], copies: Copies
-    ) -> Claim:
-        """Claim all that the later stages need, so that none of them has to refuse."""
-        uploads = [source for source in sources if not source.field_id]
-        to_decode = [source for source in uploads if not self._is_ready(source)]
-        nbytes = ops.scratch_bytes(items, to_decode, self._hub.status.host_backend, copies.reply)
-        self._arena.check_fits(
-            nbytes
-            + (1 + copies.request) * sum(len(source.data) for source in uploads)
-            + sum(source.input.nbytes for source in to_decode)
-            + sum(item.result_bytes for item in items)
-        )
-        return self._arena.budget.claim(nbytes)
-
-    def _allocate(self, item: Item) -> Arrays:
-        arrays = item.result.arrays.items()
-        return {name: array.view(self._arena.empty((array.nbytes,)).data) for name, array in arrays}
-
-    def _decode(self, source: Source) -> memoryview:
-        """A source's values, in shared memory."""
-        if self._is_ready(source):
-            return source.data[source.input.offset :][: source.input.nbytes]
-        buffer = self._arena.empty((source.input.nbytes,))
-        # Only lent: when libpng gives up on a file, imagecodecs never lets go of its output.
-        source.input.decode_into(self._arena.lend(buffer))
-        return buffer.data
-
-    def _is_ready(self, source: Source) -> bool:
-        """Whether a worker can read the values where they lie."""
-        return source.input.offset is not None and self._arena.holds(source.data)
-
-    def _task(self, item: Item, decoded: Mapping[str, memoryview], outputs: Arrays) -> Task:
-        def locate(source: Source) -> ArrayRef:
-            ref = self._arena.locate(source.input.view(decoded[source.input.part]))
-            return ref._replace(field_id=source.field_id)
-
-        return Task(
-            item.plan.kernel,
-            tuple(map(locate, item.sources)),
-            item.plan.keywords,
-            {name: self._arena.locate(array) for name, array in outputs.items()},
-            locate(item.grad) if item.grad else None,
-        )
-
-    def _encode(self, call: Call, work: _Work) -> tuple[list[File], list[Arrays]]:
-        pairs = zip(work.items, work.outputs, strict=True)
-        results = ((item.result.output, item.result.finish(written)) for item, written in pairs)
+    def _encode(self, call: Call, work: Work) -> Reply:
+        if getattr(call.options, "store", False):
+            return Reply(field_id=self._store_result(work))
         if call.wants_arrays:
-            return [], [arrays for _, arrays in results]
-        return [self._counted(output.encode(arrays)) for output, arrays in results], []
+            return Reply(arrays=encoding.as_arrays(work))
+        return Reply(list(map(self._counted, encoding.as_files(call, work))))
 
-    def _store_field(self, call: Call) -> str:
-        [part], options = call.parts["field"], cast(FieldOptions, call.options)
+    def _store_result(self, work: Work) -> str:
+        """It lies dense in shared memory, and is remembered with how its axes are to be read."""
+        [arrays], [item] = encoding.as_arrays(work), work.items
+        layout = item.result.output.layout
+        options = FieldOptions(
+            vector_axis="last" if layout.endswith("C") else "first" if "C" in layout else None,
+            vector_order="yx" if item.image.encoded.vector_order == "yx" else None,
+        )
+        return self._store(arrays["flow"], options)
+
+    def _store(self, part: Part, options: FieldOptions) -> str:
         if self._hub.fields.find(id := _field_id(part, options)) is None:
             field = probe_field(part, "field", options, image_size=None)
             ops.check_input(field, self._settings)
             fields.check_fits(field.nbytes, self._arena)
             source = Source(bytes_in(part), field)
-            scratch = 0 if self._is_ready(source) else field.decoding_bytes(len(source.data))
+            is_ready = self._preparer.is_ready(source)
+            scratch = 0 if is_ready else field.decoding_bytes(len(source.data))
             self._arena.check_fits(len(source.data) + (scratch and scratch + field.nbytes))
             # Decoded first, so that a damaged file takes no other field's place.
             with self._arena.budget.claim(scratch):
-                self._hub.fields.put(id, self._decode(source), field.detached())
+                self._hub.fields.put(id, self._preparer.decode(source), field.detached())
         return id
 
     def _draw_flow(self, call: Call) -> File:
@@ -208,12 +160,24 @@ class Pipeline:
         return file._replace(pieces=pieces)
 
 
-def _is_small(call: Call) -> bool:
+def _is_quick(call: Call) -> bool:
     """Whether preparing it is surely quicker than the trip to a thread, and waits for nothing."""
+    parts = (part for given in call.parts.values() for part in given)
+    has_geometry = "camera" in call.parts or not call.options.model_fields_set.isdisjoint(_GEOMETRY)
+    is_plain = not (call.field_id or has_geometry or call.options.batched())
+    return is_plain and _is_small(call) and all(map(is_quick, parts))
+
+
+def _is_small(call: Call) -> bool:
     parts = [part for given in call.parts.values() for part in given]
-    if call.field_id or len(parts) > _SMALL_PARTS:
-        return False
-    return sum(len(bytes_in(part)) for part in parts) <= _SMALL_BYTES and all(map(is_quick, parts))
+    return len(parts) <= _SMALL_PARTS and sum(len(bytes_in(part)) for part in parts) <= _SMALL_BYTES
+
+
+def _are_small(items: Sequence[Item]) -> bool:
+    """A small file may hold a large image, or ask for one."""
+    sources = (source for item in items for source in (*item.sources, item.grad) if source)
+    inputs = sum(source.input.nbytes for source in sources)
+    return inputs + sum(item.result_bytes for item in items) <= 2 * _SMALL_BYTES
 
 
 def _field_id(part: Part, options: FieldOptions) -> str:

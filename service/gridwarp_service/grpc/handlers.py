@@ -1,38 +1,50 @@
 """The methods as gRPC calls them: metadata in, and errors out as statuses."""
 
-import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TypeAlias
-from urllib.parse import unquote
 
 import grpc
 
 from gridwarp import GridwarpError, RequestError, UnavailableError
-from gridwarp.contract import statuses
+from gridwarp.contract import chunks, statuses
+from gridwarp.contract.calls import PREFER
+from gridwarp.contract.messages import SERVICE_NAME
 from gridwarp.contract.ops import ALL_OPS
-from gridwarp.v1 import gridwarp_pb2 as pb
+from gridwarp.contract.payloads import Pieces
 from gridwarp_service.front.front import Front
 from gridwarp_service.front.records import Caller, choose_request_id, client_left
-from gridwarp_service.grpc.methods import Received, answer_frame, answer_request
-from gridwarp_service.grpc.pacing import ReadPacer
-from gridwarp_service.grpc.stream import relay
-
-SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name
+from gridwarp_service.grpc.chunked import read_request
+from gridwarp_service.grpc.draining import Drain
+from gridwarp_service.grpc.methods import Received, answer_chunked, answer_frame, answer_request
+from gridwarp_service.grpc.reading import MessageReader, too_much_arriving
+from gridwarp_service.grpc.sockets import Peer
+from gridwarp_service.grpc.stream import Ending, relay
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 # What the log and the metrics call each method, until its message names an op.
-_ROUTES = {op.method: op.route for op in ALL_OPS} | {"Backward": "backward", "Stream": "stream"}
+_ROUTES = {op.method: op.route for op in ALL_OPS} | {
+    "Backward": "backward",
+    "Stream": "stream",
+    chunks.METHOD: "chunked",
+}
 
 
 class Handlers:
-    """Serves each method of `gridwarp.v1.Gridwarp`. Streams end once `closing` is set."""
+    """Serves each method of `gridwarp.v1.Gridwarp`. Streams end once the drain begins."""
 
-    def __init__(self, front: Front, closing: asyncio.Event) -> None:
+    def __init__(self, front: Front, reader: MessageReader, drain: Drain) -> None:
         self._front = front
-        self._closing = closing
-        arena = front.arena
-        self._pacer = ReadPacer(arena.budget, front.settings.max_body_bytes, arena.regions.fronts)
+        self._reader = reader
+        self._drain = drain
+        self._without_place: set[ExitStack] = set()
+
+    def admit_uploads(self) -> None:
+        """Give places to the calls whose messages are arriving, so that a drain waits for them."""
+        with suppress(GridwarpError):
+            for place in list(self._without_place):
+                place.enter_context(self._front.admission.admit())
+                self._without_place.remove(place)
 
     def for_server(self) -> grpc.GenericRpcHandler:
         # gRPC reads all of a unary call's message before its handler can refuse it. On the wire a
@@ -46,15 +58,17 @@ class Handlers:
     async def _handle(self, method: str, _: object, context: _Context) -> None:
         metadata = dict(iter(context.invocation_metadata() or ()))
         request_id = choose_request_id(str(metadata.get("x-request-id", "")))
-        caller = Caller("grpc", request_id, _host(context.peer()))
+        peer = Peer.named(context.peer())
+        caller = Caller("grpc", request_id, peer.host)
+        self._drain.wait_for_this_call(peer)
         try:
             self._front.authenticate(
                 caller, _ROUTES[method], str(metadata.get("authorization", ""))
             )
             if method == "Stream":
-                await self._stream(context, caller)
+                await self._stream(context, caller, peer)
             else:
-                await self._unary(method, context, caller)
+                await self._unary(method, context, caller, peer, str(metadata.get(PREFER, "")))
             return
         except GridwarpError as error:
             code, details, trailers = statuses.to_status(error)
@@ -62,16 +76,43 @@ class Handlers:
         with suppress(grpc.aio.InternalError):  # No status can follow a first reply that is stuck.
             await context.abort(code, details, (*trailers, ("x-request-id", request_id)))
 
-    async def _unary(self, method: str, context: _Context, caller: Caller) -> None:
+    async def _unary(
+        self, method: str, context: _Context, caller: Caller, peer: Peer, prefer: str
+    ) -> None:
         front = self._front
-        with front.record(caller, _ROUTES[method]) as record, front.admission.admit():
-            async with front.admission.uploading():
-                data = _as_message(await self._pacer.read_message(context.read))
-            await self._write(context, await answer_request(front, method, data, record))
+        with front.record(caller, _ROUTES[method]) as record, ExitStack() as place:
+            data = await self._upload(context, peer, place)
+            if method != chunks.METHOD:
+                return await self._write(
+                    context, await answer_request(front, method, data, record, prefer)
+                )
+            read = self._reader.frames(peer, context.read)
+            method, data = await read_request(front, data, read)
+            return await self._write_chunks(
+                context, await answer_chunked(front, method, data, record, prefer)
+            )
 
-    async def _stream(self, context: _Context, caller: Caller) -> None:
-        read, write = self._pacer.paced(context.read), partial(self._write, context)
-        if not await relay(read, partial(answer_frame, self._front, caller), write, self._closing):
+    async def _upload(self, context: _Context, peer: Peer, place: ExitStack) -> Received:
+        """A call takes its place in the queue when its message has come, as it may never do."""
+        admission = self._front.admission
+        with admission.admit():  # If there is no place now, the message need not be read.
+            self._without_place.add(place)
+        try:
+            async with admission.uploading():
+                data = _as_message(await self._reader.message(peer, context.read))
+            if place in self._without_place:
+                place.enter_context(admission.admit())
+            return data
+        finally:
+            self._without_place.discard(place)
+
+    async def _stream(self, context: _Context, caller: Caller, peer: Peer) -> None:
+        read, write = self._reader.frames(peer, context.read), partial(self._write, context)
+        answer = partial(answer_frame, self._front, caller)
+        ending = await relay(read, answer, write, self._drain.closing)
+        if ending is Ending.OVERLOADED:
+            raise too_much_arriving()
+        if ending is Ending.CLOSING:
             detail = "The server is stopping. Send the frames that have no reply on a new stream."
             raise UnavailableError(detail)
 
@@ -79,15 +120,18 @@ class Handlers:
         """A reply, and the library's copy of it, count against the budget until it is taken."""
         try:
             with self._front.arena.budget.overdraw(2 * len(message)):
-                async with self._front.admission.downloading():
+                async with self._front.admission.downloading(held=2 * len(message)):
                     await context.write(message)
         except grpc.aio.InternalError:  # A write can fail before gRPC gets to cancel the handler.
             raise client_left() from None
 
-
-def _host(peer: str) -> str:
-    """gRPC spells a peer as `ipv4:127.0.0.1:80` or `ipv6:%5B::1%5D:80`."""
-    return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
+    async def _write_chunks(self, context: _Context, pieces: Pieces) -> None:
+        try:
+            async with self._front.admission.downloading(held=sum(map(len, pieces))):
+                for chunk in chunks.cut(pieces):
+                    await context.write(chunk)
+        except grpc.aio.InternalError:
+            raise client_left() from None
 
 
 def _as_message(read: object) -> Received:

@@ -10,6 +10,8 @@ from grpc_health.v1 import health_pb2
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from gridwarp_service.front.front import Front
+from gridwarp_service.grpc.draining import Drain
+from gridwarp_service.grpc.sockets import Peer
 
 _WATCH_SECONDS = 0.2
 
@@ -17,10 +19,11 @@ _WATCH_SECONDS = 0.2
 class Health:
     """Unlike the library's servicer, it asks the front each time and lets watchers go on exit."""
 
-    def __init__(self, front: Front, name: str, closing: asyncio.Event) -> None:
+    def __init__(self, front: Front, name: str, drain: Drain) -> None:
         self._front = front
         self._names = ("", name)
-        self._closing = closing
+        self._drain = drain
+        self._closing = drain.closing
 
     async def Check(
         self, request: HealthCheckRequest, context: grpc.aio.ServicerContext[Any, Any]
@@ -34,8 +37,9 @@ class Health:
         return health_pb2.HealthListResponse(statuses=statuses)
 
     async def Watch(
-        self, request: HealthCheckRequest, context: object
+        self, request: HealthCheckRequest, context: grpc.aio.ServicerContext[Any, Any]
     ) -> AsyncIterator[HealthCheckResponse]:
+        self._drain.wait_for_this_call(Peer.named(context.peer()))
         last = None
         while True:
             is_final = self._closing.is_set()

@@ -2,18 +2,27 @@
 
 import asyncio
 import os
+import time
+from collections.abc import Awaitable
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from gridwarp.contract.messages import MAX_MESSAGE_BYTES
+from gridwarp.contract.messages import MAX_MESSAGE_BYTES, SERVICE_NAME
+from gridwarp_service.front.connections import connection_limit
 from gridwarp_service.front.front import Front
-from gridwarp_service.grpc.handlers import SERVICE_NAME, Handlers
+from gridwarp_service.grpc.draining import Drain
+from gridwarp_service.grpc.handlers import Handlers
 from gridwarp_service.grpc.health import Health
+from gridwarp_service.grpc.reading import MessageReader
 from gridwarp_service.protocol import StartupError
+from gridwarp_service.settings import Settings
 
 _LOOKAHEAD_BYTES = 2**18
+_NO_LIMIT = 2**31 - 1
+_HANDSHAKE_SECONDS = 5
+_PING_SECONDS, _PING_TIMEOUT_SECONDS = 300, 60
 
 
 class GrpcServer:
@@ -25,23 +34,18 @@ class GrpcServer:
         os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
         # Its core would write to stderr, past our log, for each client that fails a handshake.
         os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-        self._closing = asyncio.Event()
-        max_request_bytes = min(int(front.settings.max_body_bytes), MAX_MESSAGE_BYTES)
+        settings, fronts = front.settings, front.arena.regions.fronts
+        self._port = 0
+        self._watching: asyncio.Task[None] | None = None
+        self._drain = Drain()
+        self._reader = MessageReader(settings, front.arena.budget, fronts)
+        self._handlers = Handlers(front, self._reader, self._drain)
+        options = _call_options(settings) | _connection_options(settings, fronts)
         self._server = grpc.aio.server(
-            handlers=[Handlers(front, self._closing).for_server()],
-            options=[
-                ("grpc.max_receive_message_length", max_request_bytes),
-                # Windows would otherwise grow to hold whole messages that nobody has asked for yet.
-                ("grpc.http2.bdp_probe", 0),
-                ("grpc.http2.lookahead_bytes", _LOOKAHEAD_BYTES),
-                # Only for fronts: a second server on the port would take half of the calls.
-                ("grpc.so_reuseport", int(front.arena.regions.fronts > 1)),
-                # Clients then resolve the name again and find new replicas. Open calls go on.
-                ("grpc.max_connection_age_ms", int(1000 * front.settings.grpc_connection_seconds)),
-            ],
+            handlers=[self._handlers.for_server()], options=list(options.items())
         )
         health_pb2_grpc.add_HealthServicer_to_server(
-            Health(front, SERVICE_NAME, self._closing), self._server
+            Health(front, SERVICE_NAME, self._drain), self._server
         )
         names = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
@@ -50,14 +54,57 @@ class GrpcServer:
         """Listen on `HOST:PORT`."""
         try:
             if credentials:
-                self._server.add_secure_port(address, credentials)
+                self._port = self._server.add_secure_port(address, credentials)
             else:
-                self._server.add_insecure_port(address)
+                self._port = self._server.add_insecure_port(address)
         except RuntimeError:
             raise StartupError(f"Cannot listen for gRPC on {address}.") from None
         await self._server.start()
+        self._watching = asyncio.create_task(self._reader.watch(self._port))
 
-    async def stop(self, grace_seconds: float) -> None:
-        """Refuse new calls and frames, and finish those that were accepted."""
-        self._closing.set()
-        await self._server.stop(grace_seconds)
+    def stop(self, grace_seconds: float) -> Awaitable[None]:
+        """Finish the calls and frames that were accepted. Call it before admission drains."""
+        self._drain.closing.set()
+        self._handlers.admit_uploads()
+        return self._finish(time.monotonic() + grace_seconds)
+
+    async def _finish(self, deadline: float) -> None:
+        if port := self._port:
+            await self._drain.close_connections(port, deadline)
+            self._port = 0  # Anybody may take it now.
+        await self._server.stop(max(deadline - time.monotonic(), 0))
+        if self._watching:
+            self._watching.cancel()
+
+
+def _call_options(settings: Settings) -> dict[str, int]:
+    return {
+        "grpc.max_receive_message_length": min(int(settings.max_body_bytes), MAX_MESSAGE_BYTES),
+        # Windows would otherwise grow to hold whole messages that nobody has asked for yet.
+        "grpc.http2.bdp_probe": 0,
+        "grpc.http2.lookahead_bytes": _LOOKAHEAD_BYTES,
+        # Past 1,000 calls that wait for a handler, or after 30 s of waiting, gRPC would cancel
+        # them. A handler's refusal says why, and that a retry may succeed.
+        "grpc.server.max_pending_requests": _NO_LIMIT,
+        "grpc.server.max_pending_requests_hard_limit": _NO_LIMIT,
+        "grpc.server_max_unrequested_time_in_server": _NO_LIMIT,
+    }
+
+
+def _connection_options(settings: Settings, fronts: int) -> dict[str, int]:
+    handshake_seconds = min(_HANDSHAKE_SECONDS, settings.upload_timeout_seconds)
+    return {
+        # Only for fronts: a second server on the port would take half of the calls.
+        "grpc.so_reuseport": int(fronts > 1),
+        # Clients then resolve the name again and find new replicas. Open calls go on.
+        "grpc.max_connection_age_ms": _milliseconds(settings.grpc_connection_seconds),
+        "grpc.max_allowed_incoming_connections": min(connection_limit(settings), _NO_LIMIT - 1),
+        "grpc.server_handshake_timeout_ms": _milliseconds(handshake_seconds),
+        # Nothing else ends the idle stream of a client whose machine has gone.
+        "grpc.keepalive_time_ms": _milliseconds(_PING_SECONDS),
+        "grpc.keepalive_timeout_ms": _milliseconds(_PING_TIMEOUT_SECONDS),
+    }
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(min(max(1000 * seconds, 1), _NO_LIMIT))

@@ -20,20 +20,20 @@ async def running(
     """Run a module for the length of the block. Its arguments are its ends of the links."""
     async with contextlib.AsyncExitStack() as cleanup:
         near_ends, fds = [], []
-        with contextlib.ExitStack() as far_ends:
-            for near, far in (socket.socketpair() for _ in range(links)):
-                fds.append(far_ends.enter_context(far).fileno())
-                near_ends.append(await Link.over(near))
-                cleanup.callback(near_ends[-1].close)
-            try:
+        try:
+            with contextlib.ExitStack() as far_ends:
+                for near, far in (socket.socketpair() for _ in range(links)):
+                    fds.append(far_ends.enter_context(far).fileno())
+                    near_ends.append(await Link.over(near))
+                    cleanup.callback(near_ends[-1].close)
                 process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", module, *map(str, fds)),
                     pass_fds=[*fds, *inherited],
                     stdin=PIPE,  # For `follow_parent`.
                     start_new_session=True,  # Ctrl-C is for the parent, which stops it in turn.
                 )
-            except OSError as error:
-                raise StartupError(f"No process could start for {module}: {error}.") from None
+        except OSError as error:
+            raise StartupError(f"No process could start for {module}: {error}.") from None
         cleanup.push_async_callback(kill, process)
         yield process, near_ends
 

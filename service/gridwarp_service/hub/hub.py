@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gridwarp.contract.ops import OPS
+from gridwarp.contract.ops import FLOW_OPS, OPS
 from gridwarp_service.hub.devices import Devices, installed_versions
 from gridwarp_service.hub.metrics import Metrics, RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobReport, Scheduler
@@ -89,6 +89,7 @@ class LocalHub:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Keep the workers alive for the length of the block. Jobs may queue while they start."""
+        self._follow_workers()
         try:
             for supervisor in self.supervisors:
                 supervisor.start()
@@ -141,9 +142,10 @@ class LocalHub:
     def _describe(self) -> dict[str, Any]:
         limits = {name for name in Settings.model_fields if re.search(_LIMIT_NAME, name)}
         return {
-            "ops": list(OPS),
+            "ops": [*OPS, *FLOW_OPS],
             "fronts": [vars(front).copy() for front in self.fronts],
             "workers": [supervisor.describe() for supervisor in self.supervisors],
+            "codecs": self.settings.codecs,
             "no_gpu_reason": self._devices.no_gpu_reason,
             "requests": self.arena.requests.total,
             "queued_jobs": self.scheduler.queued,
@@ -157,7 +159,10 @@ class LocalHub:
         return WorkerConfig(
             device,
             self.settings.backend,
+            self.settings.codecs,
             self.settings.threads,
+            # On a GPU, one short lane's copies overlap the other's kernels.
+            ("long", "medium", "side", "short") + (() if device == "cpu" else ("short",)),
             self.arena.fd,
             self.arena.regions.resident,
             self.settings.max_field_device_bytes,
@@ -165,10 +170,10 @@ class LocalHub:
         )
 
     def _follow_workers(self) -> None:
-        if all(supervisor.state == "failed" for supervisor in self.supervisors):
-            self.scheduler.close()
+        if backends := [each.backend for each in self.supervisors if each.state != "failed"]:
+            self.scheduler.open(backends)
         else:
-            self.scheduler.open()
+            self.scheduler.close()
         self._announce()
 
     def _announce(self) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import psutil
@@ -63,16 +64,21 @@ class Metrics:
 
     def count(self, summary: RequestSummary) -> None:
         transport, op, code, status, seconds, timing = summary
-        self._requests.labels(transport, op, code, status).inc()
+        _series(self._requests, transport, op, code, status).inc()
         if code == "ok":  # Refusals are quick, and would make an overloaded server look fast.
-            self._durations.labels(transport, op).observe(seconds)
+            _series(self._durations, transport, op).observe(seconds)
         for stage, milliseconds in timing.items():
-            self._stages.labels(op, stage).observe(milliseconds / 1000)
+            _series(self._stages, op, stage).observe(milliseconds / 1000)
 
     def render(self, accept: str) -> tuple[bytes, str]:
         """The page and its media type, for a scraper that sent this `Accept` header."""
         encode, media_type = choose_encoder(accept)
         return encode(self._registry), media_type
+
+
+@lru_cache(maxsize=1024)  # Finding a series costs more than counting in it.
+def _series(metric: Counter | Histogram, *labels: object) -> Any:
+    return metric.labels(*labels)
 
 
 class _State(Collector):

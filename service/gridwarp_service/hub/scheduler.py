@@ -2,15 +2,20 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from gridwarp import GridwarpError, ServerError, UnavailableError
-from gridwarp_service.protocol import Task, unless_error
+from gridwarp_service.protocol import Answer, LaneKind, Task, unless_error
 
 _NO_WORKER = "No worker is running. Try again shortly."
 _WITHDRAWN = "The request was withdrawn."
+
+# Low estimates. A GPU's is set by its copies, and not by its kernels.
+_TAPS_PER_SECOND = {"triton": 2e10, "cpu": 2e9, "reference": 2e7}
+_SECONDS_PER_TASK = 2e-4
+_SHORT_SECONDS, _MEDIUM_SECONDS = 0.05, 2.0
 
 
 class JobReport(NamedTuple):
@@ -30,35 +35,44 @@ class Job:
 
     tasks: list[Task]
     nbytes: int
+    work: float
+    """The most that it can be, in taps."""
     memory: object = None
     """What the tasks refer to, and a claim on their scratch. Holding it keeps others from it."""
     request_id: str = ""
     settle: Callable[[JobResult], None] = field(init=False)
     """Called once, when no worker can touch the job's memory any more."""
+    lane: LaneKind = "short"
     is_withdrawn: bool = False
-    crashed_a_worker: bool = False
+    was_lost: bool = False
+    """Whether a worker has died while running it."""
+    is_suspect: bool = False
+    """Whether it must have a worker to itself, so that no other's fault can count as its own."""
 
 
 class Scheduler:
-    """Gives each free worker whatever is waiting, oldest first.
+    """Gives each free lane of a worker what is waiting for its kind, oldest first.
 
-    There is no batching delay: a lone job leaves at once, and batches grow only because jobs
-    arrive while the workers are busy. Any jobs may share a batch; the kernel library then gives
-    those with equal options one launch.
+    So a job waits only for others of about its own length. Short ones leave in batches, with no
+    delay: a lone job leaves at once, and batches grow only because jobs arrive while the lanes are
+    busy. Any jobs may share a batch; the kernel library then gives those with equal options one
+    launch. Longer jobs would gain nothing by it, and run alone, where each can be stopped.
     """
 
     def __init__(self, max_batch_bytes: int) -> None:
         self._max_batch_bytes = max_batch_bytes
-        self._waiting: deque[Job] = deque()
-        self._retries: deque[Job] = deque()
-        self._arrival = asyncio.Event()
+        self._taps_per_second = _TAPS_PER_SECOND["cpu"]
+        self._waiting: dict[LaneKind, deque[Job]] = {kind: deque() for kind in get_args(LaneKind)}
+        self._suspects: deque[Job] = deque()
+        self._arrivals = {kind: asyncio.Event() for kind in self._waiting}
+        self._any_change = asyncio.Event()
         self._is_open = True
         self.on_batch: Callable[[int], object] = lambda size: None
-        """Told the number of jobs in each batch that leaves."""
+        """Told the number of jobs in each batch that has run."""
 
     @property
     def queued(self) -> int:
-        return len(self._waiting) + len(self._retries)
+        return sum(map(len, self._waiting.values())) + len(self._suspects)
 
     async def run(self, job: Job) -> JobReport:
         """Return once a worker has written the job's outputs. Cancelling withdraws it."""
@@ -72,65 +86,95 @@ class Scheduler:
 
     def submit(self, job: Job, settle: Callable[[JobResult], None]) -> None:
         job.settle = settle
-        if self._is_open:
-            self._waiting.append(job)
-            self._arrival.set()
-        else:
-            job.settle(UnavailableError(_NO_WORKER))
+        if (seconds := self._seconds(job)) > _SHORT_SECONDS:
+            job.lane = "long" if seconds > _MEDIUM_SECONDS else "medium"
+        self._enqueue(job, deque.append)
 
     def withdraw(self, job: Job) -> None:
-        """Take a waiting job out of the queue. One that is running goes on, but is not retried."""
+        """Take a waiting job out of the queue. One that is running alone stops at its next step."""
         job.is_withdrawn = True
-        if job in (queue := self._retries if job.crashed_a_worker else self._waiting):
+        if job in (queue := self._queue_of(job)):
             queue.remove(job)
             job.settle(UnavailableError(_WITHDRAWN))
+            self._any_change.set()
 
-    async def next_batch(self, running: Callable[[], Sequence[Job]]) -> list[Job]:
+    async def next_batch(self, lane: LaneKind, running: Callable[[], Sequence[Job]]) -> list[Job]:
         """Wait for work for one of a worker's lanes. `running` gives the jobs on its others."""
-        self._arrival.set()  # This lane's last batch may have been holding the others back.
-        while True:
-            if batch := self._take(running()):
-                self.on_batch(len(batch))
-                return batch
-            self._arrival.clear()
-            await self._arrival.wait()
+        self._any_change.set()  # This lane's last batch may have been holding the others back.
+        while not (batch := self._take(lane, running())):
+            is_special = self._suspects or any(job.is_suspect for job in running())
+            news = self._any_change if is_special else self._arrivals[lane]
+            news.clear()
+            await news.wait()
+        return batch
+
+    def finish(self, batch: Sequence[Job], answer: Answer, backend: str, seconds: float) -> None:
+        """Settle the jobs that have run, and queue those that need the side lane."""
+        if count := sum(not outcome.needs_side_lane for outcome in answer.outcomes):
+            self.on_batch(count)
+        for job, outcome in zip(batch, answer.outcomes, strict=True):
+            if outcome.needs_side_lane:
+                job.lane = "side"
+                self._enqueue(job, deque.append)
+            else:
+                job.settle(outcome.error or JobReport(backend, outcome.batch_size, seconds))
 
     def retry(self, jobs: Sequence[Job]) -> None:
-        """Give a dead worker's jobs one more try, apart, so that the guilty one fails alone."""
-        for job in jobs:
-            if job.crashed_a_worker:
+        """Run a dead worker's jobs again, until the guilty one has killed a second by itself.
+
+        A longer job first gets a try beside others, which would wait for all of a suspect's time.
+        """
+        for job in sorted(jobs, key=self._seconds):
+            if job.was_lost and len(jobs) == 1:
                 detail = "Two workers died or hung on this request. The server's log has more."
                 job.settle(ServerError(detail, code="worker_crashed"))
-            elif job.is_withdrawn:
-                job.settle(UnavailableError(_WITHDRAWN))
             else:
-                job.crashed_a_worker = True
-                self._retries.append(job)
-        self._arrival.set()
+                job.is_suspect, job.was_lost = job.was_lost or job.lane in ("short", "side"), True
+                self._enqueue(job, deque.append if job.is_suspect else deque.appendleft)
+        for arrival in self._arrivals.values():
+            arrival.set()
 
-    def open(self) -> None:
-        """Accept jobs: a worker is there, or on its way."""
+    def open(self, backends: Iterable[str]) -> None:
+        """Accept jobs: workers with these backends are there, or on their way."""
         self._is_open = True
+        self._taps_per_second = min(_TAPS_PER_SECOND[backend] for backend in backends)
 
     def close(self) -> None:
         """Refuse the queued jobs and new ones, since no worker is coming for them."""
         self._is_open = False
-        for queue in (self._retries, self._waiting):
+        for queue in (self._suspects, *self._waiting.values()):
             while queue:
                 queue.popleft().settle(UnavailableError(_NO_WORKER))
 
-    def _take(self, running: Sequence[Job]) -> list[Job]:
-        # A retried job has a whole worker to itself, so that no other's fault can count as its own.
-        if self._retries:
-            return [] if running else [self._retries.popleft()]
-        if any(job.crashed_a_worker for job in running):
-            return []
-        return self._take_waiting()
+    def _seconds(self, job: Job) -> float:
+        return job.work / self._taps_per_second + len(job.tasks) * _SECONDS_PER_TASK
 
-    def _take_waiting(self) -> list[Job]:
+    def _queue_of(self, job: Job) -> deque[Job]:
+        return self._suspects if job.is_suspect else self._waiting[job.lane]
+
+    def _enqueue(self, job: Job, add: Callable[[deque[Job], Job], None]) -> None:
+        if job.is_withdrawn or not self._is_open:
+            job.settle(UnavailableError(_WITHDRAWN if job.is_withdrawn else _NO_WORKER))
+        else:
+            add(self._queue_of(job), job)
+            self._arrivals[job.lane].set()
+            self._any_change.set()
+
+    def _take(self, lane: LaneKind, running: Sequence[Job]) -> list[Job]:
+        if any(job.is_suspect for job in running):
+            return []
+        # A worker empties its lanes for a suspect, unless that would take long.
+        if self._suspects and all(job.lane == "short" for job in running):
+            return [self._suspects.popleft()] if lane == "side" and not running else []
+        waiting = self._waiting[lane]
+        return self._take_short(waiting) if lane == "short" or not waiting else [waiting.popleft()]
+
+    def _take_short(self, waiting: deque[Job]) -> list[Job]:
         batch: list[Job] = []
-        room = self._max_batch_bytes
-        while self._waiting and (not batch or self._waiting[0].nbytes <= room):
-            batch.append(self._waiting.popleft())
-            room -= batch[-1].nbytes
+        nbytes, seconds = 0, 0.0
+        while waiting:
+            nbytes, seconds = nbytes + waiting[0].nbytes, seconds + self._seconds(waiting[0])
+            if batch and (nbytes > self._max_batch_bytes or seconds > 2 * _SHORT_SECONDS):
+                break
+            batch.append(waiting.popleft())
         return batch

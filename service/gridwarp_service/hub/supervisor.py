@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import psutil
 
 from gridwarp_service.hub import children
-from gridwarp_service.hub.scheduler import Job, JobReport, Scheduler
+from gridwarp_service.hub.scheduler import Job, Scheduler
+from gridwarp_service.hub.tasks import alongside
 from gridwarp_service.hub.watchdog import wait_for_hang
 from gridwarp_service.protocol import (
     Answer,
+    LaneKind,
     Link,
     Ready,
     StartupError,
@@ -36,9 +39,11 @@ _LONGEST_START_SECONDS = 900
 class _Lane:
     """A connection to the worker, which carries one batch at a time."""
 
+    kind: LaneKind
     link: Link
     batch: list[Job] = field(default_factory=list)
-    busy_since: float | None = None
+    heard_at: float | None = None
+    """When it was given its work or last reported progress, if it has any."""
 
 
 class Supervisor:
@@ -100,7 +105,7 @@ class Supervisor:
     def _device_bytes(self) -> int | None:
         """What the worker holds: on a GPU as of its last batch, and on the CPU now."""
         if self.device == "cpu" and self._pid:
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 return psutil.Process(self._pid).memory_info().rss
         return self._gpu_bytes
 
@@ -128,17 +133,24 @@ class Supervisor:
                 if may_fall_back and not isinstance(error, UnusableDeviceError):
                     self._fall_back(error.detail)
                     continue
-                self._failure = error
-                self._enter("failed")
-                if self.has_given_up:
-                    return
-                logger.error("%s", error.detail)
+                self._fail(error)
+            except Exception as error:
+                logger.exception("Supervising the worker on %s failed.", self.device)
+                self._fail(StartupError(f"No worker can run on {self.device}: {error!r}."))
+            if self.has_given_up:
+                return
             # Only workers that achieve nothing are replaced ever more slowly.
             longer = min(max(2 * backoff, _FIRST_BACKOFF_SECONDS), _LONGEST_BACKOFF_SECONDS)
             if backoff := 0 if self._has_served else longer:
                 logger.warning("The next worker on %s starts in %g s.", self.device, backoff)
                 await asyncio.sleep(backoff)
             self.restarts += 1
+
+    def _fail(self, error: StartupError) -> None:
+        self._failure, self._has_served = error, False
+        self._enter("failed")
+        if not self.has_given_up:
+            logger.error("%s", error.detail)
 
     def _fall_back(self, reason: str) -> None:
         # The next try is a new process, since a bad kernel may have crashed or poisoned this one.
@@ -148,20 +160,20 @@ class Supervisor:
         self._on_change()
 
     async def _run_one_worker(self) -> None:
-        lanes = 1 if self.device == "cpu" else 2  # One lane's copies overlap the other's kernels.
-        worker = children.running(_WORKER, [self._config.arena_fd], lanes)
+        kinds = self._config.lanes
+        worker = children.running(_WORKER, [self._config.arena_fd], len(kinds))
         try:
             async with worker as (process, links):
-                self._pid, self._lanes = process.pid, list(map(_Lane, links))
+                self._pid, self._lanes = process.pid, list(map(_Lane, kinds, links))
                 await self._start_worker(process)
-                with self._watched(process, self._batch_seconds):
+                async with self._watched(process, self._batch_seconds):
                     await self._feed_until_exit(process)
                 self._enter("starting")
             lost = ", ".join(job.request_id for job in self._running()) or "none"
         finally:
             # Not sooner: only a dead worker has surely stopped writing to its jobs' memory.
+            self._scheduler.retry(self._running())
             for lane in self._lanes:
-                self._scheduler.retry(lane.batch)
                 lane.batch = []  # A traceback may keep the lane, and must not keep that memory.
             self._lanes, self._pid, self._gpu_bytes = [], None, None
         message = "Worker on %s died (status %s). Replacing it. Its requests: %s."
@@ -169,10 +181,10 @@ class Supervisor:
 
     async def _start_worker(self, process: asyncio.subprocess.Process) -> None:
         lane, name = self._lanes[0], f"The worker for {self.device}"
-        lane.busy_since = time.monotonic()
-        with self._watched(process, _LONGEST_START_SECONDS):
+        lane.heard_at = time.monotonic()
+        async with self._watched(process, _LONGEST_START_SECONDS):
             self.report = await children.configure(name, process, lane.link, self._config)
-        lane.busy_since = self._failure = None
+        lane.heard_at = self._failure = None
         logger.info("Worker on %s runs the %s backend.", self.device, self.backend)
         self._enter("ready")
 
@@ -182,26 +194,23 @@ class Supervisor:
         patience = self._limits.request_timeout_seconds if self.backend == "reference" else 0
         return max(self._limits.batch_timeout_seconds, patience)
 
-    @contextlib.contextmanager
-    def _watched(self, process: asyncio.subprocess.Process, seconds: float) -> Iterator[None]:
+    def _watched(
+        self, process: asyncio.subprocess.Process, seconds: float
+    ) -> AbstractAsyncContextManager[None]:
         """Kill the worker if it hangs during the block. From there on it is like any death."""
 
-        def busy_since() -> float | None:
-            return min((lane.busy_since for lane in self._lanes if lane.busy_since), default=None)
+        def heard_at() -> float | None:
+            return min((lane.heard_at for lane in self._lanes if lane.heard_at), default=None)
 
         async def watch() -> None:
             stall = self._limits.stall_timeout_seconds
-            fault = await wait_for_hang(process.pid, busy_since, stall, seconds)
+            fault = await wait_for_hang(process.pid, heard_at, stall, seconds)
             logger.error("Worker on %s %s. Killing it.", self.device, fault)
             if self.state == "ready":  # A process that is stuck in a driver may be slow to die.
                 self._enter("starting")
             await children.kill(process)
 
-        watcher = asyncio.create_task(watch())
-        try:
-            yield
-        finally:
-            watcher.cancel()
+        return alongside(watch())
 
     async def _feed_until_exit(self, process: asyncio.subprocess.Process) -> None:
         async with asyncio.TaskGroup() as group:
@@ -213,18 +222,20 @@ class Supervisor:
     async def _feed(self, lane: _Lane) -> None:
         with contextlib.suppress(EOFError, ConnectionError):
             while True:
-                lane.batch = await self._scheduler.next_batch(self._running)
+                lane.batch = await self._scheduler.next_batch(lane.kind, self._running)
                 await self._run_batch(lane)
                 lane.batch = []
 
     async def _run_batch(self, lane: _Lane) -> None:
-        lane.busy_since = time.monotonic()
+        lane.heard_at = began = time.monotonic()
         lane.link.send([job.tasks for job in lane.batch])
-        answer: Answer = await lane.link.receive()
-        seconds, lane.busy_since = time.monotonic() - lane.busy_since, None
+        answer: Answer | None
+        while (answer := await lane.link.receive()) is None:
+            lane.heard_at = time.monotonic()
+            lane.link.send(not all(job.is_withdrawn for job in lane.batch))
+        seconds, lane.heard_at = time.monotonic() - began, None
         self._has_served, self._gpu_bytes = True, answer.device_bytes
-        for job, outcome in zip(lane.batch, answer.outcomes, strict=True):
-            job.settle(outcome.error or JobReport(self.backend, outcome.batch_size, seconds))
+        self._scheduler.finish(lane.batch, answer, self.backend, seconds)
 
     def _running(self) -> list[Job]:
         return [job for lane in self._lanes for job in lane.batch]

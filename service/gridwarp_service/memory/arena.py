@@ -9,18 +9,23 @@ import mmap
 import os
 import tempfile
 import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gridwarp_service.memory.budget import Budget, Claim, full, never_fits
-from gridwarp_service.memory.counter import SharedCounter
+from gridwarp_service.memory.counter import Quota, SharedCounter
 from gridwarp_service.memory.free_list import FreeList, Span
-from gridwarp_service.protocol import ArrayRef
+from gridwarp_service.protocol import ArrayRef, name_of
 
 _PAGE = mmap.PAGESIZE
 _COUNT_BYTES = 8
+# A growing upload needs its old place and its new one, and has left a gap before both. A request
+# that borrows from stalled ones needs addresses while they still have theirs.
+_ADDRESSES_PER_BYTE = 3
 
 
 class Regions(NamedTuple):
@@ -51,7 +56,7 @@ class Regions(NamedTuple):
         return Span(start, start + self.fronts * _COUNT_BYTES)
 
     def request_span(self, front: int) -> Span:
-        each = self.budget - self.resident // self.fronts
+        each = _ADDRESSES_PER_BYTE * (self.budget - self.resident // self.fronts)
         start = self.resident + _PAGE + front * each
         return Span(start, start + each)
 
@@ -59,6 +64,14 @@ class Regions(NamedTuple):
     def field_span(self) -> Span:
         start = self.request_span(self.fronts - 1).stop
         return Span(start, start + self.fields)
+
+
+@dataclass
+class Allocation:
+    """The pages and the claim that go back when an array's last view is gone."""
+
+    span: Span
+    claim: Claim
 
 
 class Arena:
@@ -85,11 +98,16 @@ class Arena:
         self._address = _address_of(np.frombuffer(self._memory, np.uint8))
         self._request_space = FreeList(regions.resident_span(front), regions.request_span(front))
         self._field_space = FreeList(regions.field_span)
-        self.requests, self._claimed = (
-            SharedCounter(self.at(regions.counter_span(which)).data.cast("q"), front)
-            for which in range(2)
-        )
-        self.budget = Budget(regions.budget, self._claimed)
+        counters = [self.at(regions.counter_span(which)).data.cast("q") for which in range(7)]
+        self.requests = Quota(counters[0], counters[1], counters[2], front)
+        self.claimed = Quota(counters[3], counters[4], counters[5], front)
+        self.faltering = SharedCounter(counters[6], front)
+        """How many transfers have slowed, and may be about to count as stalled."""
+        self.budget = Budget(regions.budget, self.claimed)
+        self.largest = regions.budget - regions.resident
+        """The most that one request may take."""
+        self.is_fragmented = False
+        """Set when the budget had room for an array, and this front's addresses had none."""
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Like `numpy.empty`. The array holds old bytes: write all of it before sending it.
@@ -98,17 +116,38 @@ class Arena:
             TooLargeError: The array would not fit even in an idle arena.
             OverloadedError: It does not fit now.
         """
-        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-        self.check_fits(nbytes)
-        claim = self.budget.claim(_whole_pages(nbytes))
-        if (root := self._allocate(self._request_space, nbytes, claim)) is None:
-            claim.release()
-            raise full()
+        root, _ = self.allocate(math.prod(shape) * np.dtype(dtype).itemsize)
         return root.view(dtype).reshape(shape)
+
+    def allocate(
+        self, nbytes: int, replacing: Allocation | None = None
+    ) -> tuple[NDArray[np.uint8], Allocation]:
+        """As `empty`. It takes over the claim of a smaller array that is about to be dropped."""
+        self.check_fits(nbytes)
+        held = replacing.span.stop - replacing.span.start if replacing else 0
+        claim = self.budget.claim(_whole_pages(nbytes) - held)
+        if (span := self._request_space.take(_whole_pages(nbytes))) is None:
+            claim.release()
+            self.is_fragmented = True
+            raise full()
+        if replacing:
+            claim.absorb(replacing.claim)
+        allocation = Allocation(span, claim)
+        return self._root(span, nbytes, self._free, allocation), allocation
+
+    def shrink(self, allocation: Allocation, nbytes: int) -> None:
+        """Take back all but the first bytes. Nothing may touch the rest of the array again."""
+        start, stop = allocation.span
+        if (cut := start + _whole_pages(nbytes)) < stop:
+            allocation.span = Span(start, cut)
+            self._give_back(self._request_space, Span(cut, stop))
+            allocation.claim.shrink(cut - start)
 
     def empty_in_field_store(self, nbytes: int) -> NDArray[np.uint8] | None:
         """Bytes for a stored field, if there is room. The array lives as long as any view of it."""
-        return self._allocate(self._field_space, nbytes)
+        if (span := self._field_space.take(_whole_pages(nbytes))) is None:
+            return None
+        return self._root(span, nbytes, self._give_back, self._field_space, span)
 
     def copy_of(self, array: NDArray[Any]) -> NDArray[Any]:
         """NumPy lets go of the GIL while it copies."""
@@ -118,8 +157,8 @@ class Arena:
 
     def check_fits(self, nbytes: int) -> None:
         """Refuse for good what no amount of waiting would make room for."""
-        if nbytes > (largest := self.regions.budget - self.regions.resident):
-            raise never_fits(nbytes, largest)
+        if nbytes > self.largest:
+            raise never_fits(nbytes, self.largest)
 
     def lend(self, array: NDArray[Any]) -> memoryview:
         """A dense array's bytes, as a view that does not keep them from being reused."""
@@ -137,8 +176,8 @@ class Arena:
     def clear(self, front: int) -> None:
         """Take back all that a dead front held, once no worker is at any of its jobs."""
         self._drop_pages(self.regions.request_span(front))
-        self.requests.clear(front)
-        self._claimed.clear(front)
+        for counter in (self.requests, self.claimed, self.faltering):
+            counter.clear(front)
 
     def holds(self, data: memoryview) -> bool:
         """Whether the bytes lie in this arena."""
@@ -148,7 +187,7 @@ class Arena:
         """Describe an array of this arena so that a worker can find it."""
         offset = _address_of(array) - self._address
         strides = tuple(stride // array.itemsize for stride in array.strides)
-        return ArrayRef(offset, array.shape, strides, array.dtype.name)
+        return ArrayRef(offset, array.shape, strides, name_of(array.dtype))
 
     @property
     def in_use(self) -> int:
@@ -160,21 +199,21 @@ class Arena:
         """The bytes that stored fields hold."""
         return self.regions.fields - self._field_space.free_bytes
 
-    def _allocate(
-        self, space: FreeList, nbytes: int, claim: Claim | None = None
-    ) -> NDArray[np.uint8] | None:
-        if (taken := space.take(_whole_pages(nbytes))) is None:
-            return None
-        root = self.at(Span(taken.start, taken.start + nbytes))
-        weakref.finalize(root, self._give_back, space, taken, claim).atexit = False
+    def _root(
+        self, span: Span, nbytes: int, when_gone: Callable[..., None], *arguments: object
+    ) -> NDArray[np.uint8]:
+        root = self.at(Span(span.start, span.start + nbytes))
+        weakref.finalize(root, when_gone, *arguments).atexit = False
         return root
 
-    def _give_back(self, space: FreeList, span: Span, claim: Claim | None) -> None:
+    def _free(self, allocation: Allocation) -> None:
+        self._give_back(self._request_space, allocation.span)
+        allocation.claim.release()
+
+    def _give_back(self, space: FreeList, span: Span) -> None:
         if span.start > self.regions.resident:
             self._drop_pages(span)
         space.give_back(span)
-        if claim:
-            claim.release()
 
     def _drop_pages(self, span: Span) -> None:
         if hasattr(mmap, "MADV_REMOVE"):

@@ -56,6 +56,15 @@ class Claim:
     def __del__(self) -> None:
         self.release()
 
+    def absorb(self, other: "Claim") -> None:
+        """Take over the other's bytes."""
+        self._nbytes, other._nbytes = self._nbytes + other._nbytes, 0
+
+    def shrink(self, nbytes: int) -> None:
+        """Release all but this many."""
+        released, self._nbytes = self._nbytes - nbytes, nbytes
+        self._claimed.add(-released)
+
     def release(self) -> None:
         nbytes, self._nbytes = self._nbytes, 0
         self._claimed.add(-nbytes)

@@ -5,8 +5,21 @@ all known from their headers alone, and gives a `Plan` or says why they do not f
 """
 
 from gridwarp_service.ops._footprint import scratch_bytes
+from gridwarp_service.ops._items import Item, Recipe, Source, are_stacked
 from gridwarp_service.ops._limits import check_input
-from gridwarp_service.ops._validation import Item, Source, validate
+from gridwarp_service.ops._validation import validate
 from gridwarp_service.ops._warnings import find_warnings
+from gridwarp_service.ops._work import check_work, most_work
 
-__all__ = ["Item", "Source", "check_input", "find_warnings", "scratch_bytes", "validate"]
+__all__ = [
+    "Item",
+    "Recipe",
+    "Source",
+    "are_stacked",
+    "check_input",
+    "check_work",
+    "find_warnings",
+    "most_work",
+    "scratch_bytes",
+    "validate",
+]

@@ -1,7 +1,7 @@
 """Checks that several ops make on how their parts and options fit together."""
 
 from gridwarp import InvalidInputError
-from gridwarp.contract.options import FlowOptions, PaddedOptions, ResizeOptions, TransformOptions
+from gridwarp.contract.options import FlowOptions, PaddedOptions, Sizes, TransformOptions
 from gridwarp_service.formats import Input, check_orientation
 
 
@@ -14,7 +14,11 @@ def check_flow(options: FlowOptions, image: Input, flow: Input) -> None:
             "Send a flow of the image's size, or set `flow_resize` to scale (its vectors count "
             "its own pixels) or keep (they count the image's)",
         )
-    if options.disparity is None:
+    check_disparity(options.disparity, flow)
+
+
+def check_disparity(disparity: str | None, flow: Input) -> None:
+    if disparity is None:
         check_vectors(flow, "Set `disparity` to left or right if it is a disparity")
     elif flow.channels != 1:
         raise InvalidInputError(
@@ -27,10 +31,24 @@ def check_padding(options: PaddedOptions, image: Input) -> None:
     if len(options.padding) not in (1, len(image.size)):
         cure = "Give one value, or one for each axis"
         raise wrong_axes(f"`padding` has {len(options.padding)} values", image, cure)
-    if len(options.fill) not in (1, image.channels):
+    check_fill(options.fill, image)
+
+
+def check_fill(fill: tuple[float, ...], image: Input) -> None:
+    if len(fill) not in (1, image.channels):
         raise InvalidInputError(
-            f"`fill` has {len(options.fill)} values, but `{image.part}` has {image.channels} "
+            f"`fill` has {len(fill)} values, but `{image.part}` has {image.channels} "
             "channels. Give one value, or one for each channel.",
+            code="invalid_option",
+        )
+
+
+def check_alike(first: Input, second: Input) -> None:
+    """Two flows of one call are read by one rule. A stored one may remember another."""
+    if first.encoded.vector_order != second.encoded.vector_order:
+        raise InvalidInputError(
+            f"`{first.part}` was stored with `vector_order={first.encoded.vector_order}`. "
+            f"Set that here too, and send `{second.part}` in the same order.",
             code="invalid_option",
         )
 
@@ -41,7 +59,7 @@ def check_vectors(field: Input, cure: str = "Send one component for each axis") 
         raise InvalidInputError(detail, code="invalid_field")
 
 
-def given_sides(options: TransformOptions | ResizeOptions, image: Input) -> tuple[int | None, ...]:
+def given_sides(options: TransformOptions | Sizes, image: Input) -> tuple[int | None, ...]:
     if options.depth and len(image.size) == 2:
         raise wrong_axes("`depth` is for volumes", image, "Leave it out")
     return (options.depth, options.height, options.width)[-len(image.size) :]

@@ -1,27 +1,40 @@
 """What an op decides about one call of the kernel library."""
 
-from collections.abc import Container
+import math
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gridwarp.contract.options import Options, PaddedOptions, SamplingOptions
+from gridwarp.contract.options import FlowResultOptions, Options, PaddedOptions, SamplingOptions
 from gridwarp_service.formats import Input
 from gridwarp_service.ops._checks import check_padding, wrong_axes
+from gridwarp_service.ops._library import rules
 
 
 class Cost(NamedTuple):
-    """What a kernel keeps beside its inputs and its result."""
+    """What a kernel reads, and what it keeps beside its inputs and its result, for one image."""
 
+    taps: float
+    """How many pixels its filter reads in all."""
+    footprint_taps: tuple[float, float] = (0, 0)
+    """How many more antialiasing is expected to read, and the most that it can."""
     sum_arrays: int = 0
     """Arrays of running sums, each for all pixels of the image and the result."""
     extra_pixels: int = 0
     """Further pixels in each of those."""
+    result_arrays: int = 0
+    """Such arrays for the result's pixels alone."""
+    passes: int = 0
+    """Plain torch ops over all values of the image and the result."""
+    pixel_bytes: int = 0
+    """What those keep for each pixel of the image, whatever its channels."""
     table_bytes: int = 0
     scatters: bool = False
     """Whether it adds pixels and their shares into place, which takes several such arrays."""
-    has_exact_sums: bool = False
-    """Whether those sums are 64-bit integers, so that they repeat bit for bit."""
+    has_wide_sums: bool = False
+    """Whether those sums take 64 bits whatever the dtypes, as repeatable ones do."""
 
 
 class Plan(NamedTuple):
@@ -35,6 +48,11 @@ class Plan(NamedTuple):
     """What `precision=auto` means, where that is not the image's dtype."""
     matrix_shape: tuple[int, ...] | None = None
     """The shape of the keyword `matrix`, which has a gradient as the parts do."""
+    matrices: NDArray[np.float64] | None = None
+    """From the image to each result, if the caller asked for them or the image is a scan."""
+
+
+Planner = Callable[..., Plan]
 
 
 def kernel_options(options: Options, used: Container[str] = ()) -> dict[str, Any]:
@@ -43,16 +61,44 @@ def kernel_options(options: Options, used: Container[str] = ()) -> dict[str, Any
     return {name: getattr(options, name) for name in own if name not in used}
 
 
-def padded_options(options: PaddedOptions, image: Input) -> dict[str, Any]:
+def vector_options(*fields: Input) -> dict[str, Any]:
+    """How fields are read, which their files or the store may have said, as well as the options."""
+    marks = (field.encoded.nodata for field in fields if field.encoded.nodata is not None)
+    return {"vector_order": fields[0].encoded.vector_order, "field_nodata": next(marks, None)}
+
+
+def flow_options(options: FlowResultOptions, *flows: Input) -> dict[str, Any]:
+    return vector_options(*flows) | {
+        "flow_scale": options.flow_scale,
+        "disparity": options.disparity,
+    }
+
+
+def padded_options(
+    options: PaddedOptions, image: Input, used: Container[str] = ()
+) -> dict[str, Any]:
     check_padding(options, image)
-    return kernel_options(options) | {"fill": image.fill(options.fill)}
+    return kernel_options(options, used) | {"fill": image.fill(options.fill)}
+
+
+def filter_taps(mode: str, size: tuple[int, ...]) -> int:
+    return math.prod(rules.TAPS[mode] * side for side in size)
 
 
 def plan_sampling(
-    kernel: str, options: SamplingOptions, image: Input, size: tuple[int, ...]
+    kernel: str,
+    options: SamplingOptions,
+    image: Input,
+    size: tuple[int, ...],
+    used: Container[str] = (),
 ) -> Plan:
     """The plan of an op that samples the image at computed coordinates."""
     if options.antialias and len(image.size) == 3:
         raise wrong_axes("`antialias` is for 2-D warps", image, "Leave it out, or resize first")
-    cost = Cost(sum_arrays=int(options.antialias), has_exact_sums=options.deterministic)
-    return Plan(kernel, padded_options(options, image), size, cost)
+    cost = Cost(filter_taps(options.mode, size), has_wide_sums=options.deterministic)
+    if options.antialias and options.mode != "nearest":
+        # Only the field's values tell, but footprints tend to cover the image between them.
+        most = math.prod(size) * rules.MAX_TAPS**2
+        expected = min(filter_taps(options.mode, image.size), most)
+        cost = cost._replace(sum_arrays=1, footprint_taps=(expected, most))
+    return Plan(kernel, padded_options(options, image, used), size, cost)

@@ -5,19 +5,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Arrays
 from gridwarp.contract.formats import GRADIENT_FORMATS
 from gridwarp.contract.options import Options
 from gridwarp_service.formats import Input, Output, Strided
-from gridwarp_service.ops._rules import rules
+from gridwarp_service.ops._library import rules
 
 
 class ImageArrays(NamedTuple):
     """An op's result, and its mask if one was asked for."""
 
     output: Output
+    matrices: NDArray[np.float64] | None = None
 
     @property
     def arrays(self) -> dict[str, Strided]:
@@ -28,7 +30,27 @@ class ImageArrays(NamedTuple):
         return {"out": self.output, "mask": _dense((batch, *size), np.dtype(np.bool_))}
 
     def finish(self, written: Arrays) -> Arrays:
-        return self.output.finish(written["out"], written.get("mask"))
+        arrays = self.output.finish(written["out"], written.get("mask"))
+        if self.matrices is None:
+            return arrays
+        shape = self.output.shape[0], *self.matrices.shape[1:]
+        return {**arrays, "matrix": np.broadcast_to(self.matrices, shape)}
+
+
+class FlowArrays(NamedTuple):
+    """A flow, which a kernel writes as it would an image."""
+
+    output: Output
+    is_reversed: bool
+    """Whether the file has its components in the other order."""
+
+    @property
+    def arrays(self) -> dict[str, Strided]:
+        return {"out": self.output}
+
+    def finish(self, written: Arrays) -> Arrays:
+        vectors = written["out"][:, ::-1] if self.is_reversed else written["out"]
+        return {"flow": self.output.finish(vectors)["image"]}
 
 
 class GradientArrays(NamedTuple):
@@ -38,6 +60,8 @@ class GradientArrays(NamedTuple):
     """The result that the op would have."""
     inputs: Sequence[Input]
     matrix_shape: tuple[int, ...] | None
+    unsent: Sequence[Input] = ()
+    """Those of the inputs that the server worked out itself, such as a camera's map."""
 
     @property
     def arrays(self) -> dict[str, Strided]:
@@ -52,9 +76,11 @@ class GradientArrays(NamedTuple):
 
     def finish(self, written: Arrays) -> Arrays:
         inputs = {_gradient_name(input): input for input in self.inputs}
+        unasked = set(map(_gradient_name, self.unsent))
         return {
-            **written,
-            **{name: input.in_file_layout(written[name]) for name, input in inputs.items()},
+            name: inputs[name].in_file_layout(array) if name in inputs else array
+            for name, array in written.items()
+            if name not in unasked
         }
 
     def _dtype(self, own: np.dtype[Any]) -> np.dtype[Any]:
@@ -69,8 +95,8 @@ def for_gradients(options: Options) -> Options:
             f"`format={options.format}` cannot hold gradients. Use npz or safetensors.",
             code="unwritable_result",
         )
-    for name in ("mask", "range"):
-        if getattr(options, name):
+    for name in ("mask", "range", "return_matrix"):
+        if getattr(options, name, None):
             detail = f"`{name}` is for an op's result, not for its gradients. Leave it out."
             raise InvalidInputError(detail, code="invalid_option")
     return options.model_copy(update={"format": options.format or "npz"})

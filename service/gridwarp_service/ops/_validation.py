@@ -1,17 +1,15 @@
 """Validation: everything that can be decided about a call from its options and headers."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
-from typing import NamedTuple
 
 from gridwarp import InvalidInputError
-from gridwarp.contract.calls import Call, Part, bytes_in, part_label
-from gridwarp.contract.ops import OPS
-from gridwarp.contract.options import Options
+from gridwarp.contract.calls import Call, Part, bytes_in
+from gridwarp.contract.ops import FLOW_OPS, OPS
+from gridwarp.contract.options import Options, ReprojectOptions, ResizeOptions
 from gridwarp_service.formats import (
     ARRAY_FORMAT,
-    Input,
     Output,
     plan_output,
     probe_field,
@@ -19,73 +17,56 @@ from gridwarp_service.formats import (
     probe_weight,
 )
 from gridwarp_service.memory.fields import FieldStore, not_stored
+from gridwarp_service.ops import _scans, reproject, resize
 from gridwarp_service.ops._checks import spell_size
+from gridwarp_service.ops._flow_items import plan_flow_item
+from gridwarp_service.ops._items import Item, Source, are_stacked, common_batch, select
 from gridwarp_service.ops._limits import check_input, check_size
-from gridwarp_service.ops._plan import Plan
+from gridwarp_service.ops._plan import Planner
 from gridwarp_service.ops._results import GradientArrays, ImageArrays, for_gradients
-from gridwarp_service.ops._rules import rules
+from gridwarp_service.ops._values import find_nodata, with_values
 from gridwarp_service.settings import Settings
 
-_PLANNERS = {name: import_module(f"{__package__}.{name}").plan for name in OPS}
-
-
-class Source(NamedTuple):
-    """The bytes of a part or a stored field, and the array that its headers promise."""
-
-    data: memoryview
-    input: Input
-    field_id: str | None = None
-
-
-class Item(NamedTuple):
-    """One image's share of a call."""
-
-    sources: tuple[Source, ...]
-    """The image, then the op's other parts."""
-    grad: Source | None
-    plan: Plan
-    result: ImageArrays | GradientArrays
-
-    @property
-    def image(self) -> Input:
-        return self.sources[0].input
-
-    @property
-    def result_bytes(self) -> int:
-        return sum(array.nbytes for array in self.result.arrays.values())
-
-    @property
-    def is_written_in_place(self) -> bool:
-        """Gradients never are: they may have to be put back into their inputs' layouts."""
-        return self.result.output.is_written_in_place and self.grad is None
-
-    @property
-    def sum_itemsize(self) -> int:
-        """The bytes of each running sum that its kernel keeps."""
-        dtype = rules.sum_dtype(self.image.dtype.name, self.result.output.dtype.name)
-        return 8 if self.plan.cost.has_exact_sums or dtype == "float64" else 4
+_PLANNERS: dict[str, Planner] = {
+    name: import_module(f"{__package__}.{name}").plan for name in (*OPS, *FLOW_OPS)
+}
 
 
 def validate(call: Call, limits: Settings, store: FieldStore) -> list[Item]:
-    """Plan a kernel call for each `image` part, without decoding or allocating anything."""
+    """Plan a kernel call for each image or flow, without decoding or allocating anything."""
     op, options = call.op, call.options
-    assert isinstance(options, Options)
-    if call.wants_arrays:
-        options = options.model_copy(update={"format": ARRAY_FORMAT})
-    if op.is_backward:
-        options = for_gradients(options)
     shared = None
     if call.field_id:
         if (field := store.find(call.field_id)) is None:
             raise not_stored(call.field_id)
         shared = Source(field.values.data, field.header, call.field_id)
+    count = len(call.parts.get(op.subject, [shared]))
+    if not isinstance(options, Options):
+        if getattr(options, "store", False) and count > 1:
+            raise InvalidInputError("`store` gives one id. Send one `flow`.", code="invalid_option")
+        return [plan_flow_item(call, _PLANNERS[op.name], shared, i, limits) for i in range(count)]
+
+    if call.wants_arrays:
+        options = options.model_copy(update={"format": ARRAY_FORMAT})
+    if op.is_backward:
+        options = for_gradients(options)
     items = []
-    for index in range(len(call.parts["image"])):
-        sources = _probe_inputs(call, options, shared, index)
-        items.append(_plan_item(call, options, sources, index, limits))
+    for index in range(count):
+        own = options.for_images(range(index, index + 1), count) if count > 1 else options
+        sources = _probe_inputs(call, own, shared, index)
+        if isinstance(own, ReprojectOptions):
+            view = reproject.find_view(call, own, sources[0].input, index)
+            own = own.model_copy(update={"padding": view.padding}) if view.padding else own
+            sources += (reproject.find_map(view, store, limits),)
         # A field that serves every image is opened once, which for some formats is slow.
         if len(call.parts.get(op.field or "", ())) == 1:
             shared = sources[1]
+        item = _plan_item(call, own, _scans.in_voxels(call, own, sources), index, limits)
+        items.append(_shrunk_on_load(call, own, item, index, limits) or item)
+    if are_stacked(items):
+        outputs = [item.result.output for item in items]
+        pixels = sum(output.shape[0] for output in outputs) * math.prod(items[0].plan.size)
+        check_size("The stack of results", pixels, sum(each.nbytes for each in outputs), limits)
     return items
 
 
@@ -93,18 +74,19 @@ def _probe_inputs(
     call: Call, options: Options, shared: Source | None, index: int
 ) -> tuple[Source, ...]:
     # Gradients and plain sums are about the file's own numbers, whatever its alpha or palette.
-    part, label = _select(call, "image", index)
+    part, label = select(call, "image", index)
     image = probe_image(part, label, options, plain=call.op.is_backward or options.adds_pixels)
     sources = [Source(bytes_in(part), image)]
     if (name := call.op.field) and shared:
         field = probe_field(shared.input.encoded, name, options, image_size=image.size)
         sources.append(shared._replace(input=field))
-    elif name:
-        part, label = _select(call, name, index)
-        field = probe_field(part, label, options, image_size=image.size)
-        sources.append(Source(bytes_in(part), field))
+    for name in filter(None, (call.op.field, "backward_flow")):
+        if name in call.parts and not (shared and name == call.op.field):
+            part, label = select(call, name, index)
+            field = probe_field(part, label, options, image_size=image.size)
+            sources.append(Source(bytes_in(part), field))
     if "weight" in call.parts:
-        part, label = _select(call, "weight", index)
+        part, label = select(call, "weight", index)
         sources.append(Source(bytes_in(part), probe_weight(part, label, image.size, options)))
     return tuple(sources)
 
@@ -115,25 +97,61 @@ def _plan_item(
     inputs = [source.input for source in sources]
     for input in inputs:
         check_input(input, limits)
-    batch = _common_batch(inputs)
-    plan: Plan = _PLANNERS[call.op.name](options, *inputs)
-    output = plan_output(inputs[0], options, size=plan.size, batch=batch, dtype=plan.dtype)
+    arrays = {name: len(array) for name, array in options.batched().items()}
+    image, batch = inputs[0], common_batch({each.part: each.batch for each in inputs} | arrays)
+    plan = _PLANNERS[call.op.name](options, *inputs)
+    output = plan_output(
+        image,
+        options,
+        size=plan.size,
+        batch=batch,
+        dtype=plan.dtype,
+        is_batch=bool(arrays),
+        may_split=len(call.parts["image"]) == 1,
+    )
     check_size("The result", batch * math.prod(plan.size), output.nbytes, limits)
-    item = Item(sources, None, plan, ImageArrays(output))
+    if (
+        hasattr(options, "nodata")
+        and (nodata := find_nodata(options.nodata, image, output)) is not None
+    ):
+        output = replace(output, nodata=nodata)
+    if image.scan:
+        output = _scans.placed(output, plan, image, inputs[1] if call.op.field else None)
+        plan = _scans.like_itk(plan, options)
+    plan = with_values(plan, output)
+    matrices = plan.matrices if getattr(options, "return_matrix", False) else None
+    item = Item(sources, None, plan, ImageArrays(output, matrices))
     if plan.cost.scatters or call.op.is_backward:
         # A gradient has a sum for each value of the image, and a splat one more for each pixel.
-        pixels = batch * math.prod(item.image.size)
-        nbytes = pixels * (item.image.channels + plan.cost.scatters) * item.sum_itemsize
+        pixels = batch * math.prod(image.size)
+        nbytes = pixels * (image.channels + plan.cost.scatters) * item.sum_itemsize
         check_size("The array of running sums", pixels, nbytes, limits)
     if not call.op.is_backward:
         return item
 
-    grad = _probe_grad(*_select(call, "grad", index), output)
+    grad = _probe_grad(*select(call, "grad", index), output)
     check_input(grad.input, limits)
-    gradients = GradientArrays(output, inputs, plan.matrix_shape)
+    unsent = inputs[1:] if isinstance(options, ReprojectOptions) else ()
+    gradients = GradientArrays(output, inputs, plan.matrix_shape, unsent)
     for name, array in gradients.arrays.items():
         check_size(f"`{name}`", 0, array.nbytes, limits)
     return Item(sources, grad, plan, gradients)
+
+
+def _shrunk_on_load(
+    call: Call, options: Options, item: Item, index: int, limits: Settings
+) -> Item | None:
+    """The same resize, from an image that is decoded smaller."""
+    if not isinstance(options, ResizeOptions) or item.grad or item.image.format != "jpeg":
+        return None
+    if not (shrinking := resize.shrink_on_load(options, item.image)):
+        return None
+    factor, options = shrinking
+    image = probe_image(*select(call, "image", index), options, shrink=factor)
+    if image.size == item.image.size:
+        return None
+    shrunk = _plan_item(call, options, (item.sources[0]._replace(input=image),), index, limits)
+    return shrunk._replace(result=item.result)
 
 
 def _probe_grad(part: Part, label: str, result: Output) -> Source:
@@ -158,21 +176,3 @@ def _probe_grad(part: Part, label: str, result: Output) -> Source:
 
 def _describe(shape: tuple[int, ...]) -> str:
     return f"{spell_size(shape[2:])} with C={shape[1]} and N={shape[0]}"
-
-
-def _select(call: Call, name: str, index: int) -> tuple[Part, str]:
-    """The part of this name that goes with an image, and what errors call it."""
-    given = call.parts[name]
-    return given[index if len(given) > 1 else 0], part_label(name, index, len(given))
-
-
-def _common_batch(inputs: Sequence[Input]) -> int:
-    largest = max(inputs, key=lambda input: input.batch)
-    for input in inputs:
-        if rules.common_batch(input.batch, largest.batch) is None:
-            raise InvalidInputError(
-                f"`{input.part}` is a batch of {input.batch} and `{largest.part}` of "
-                f"{largest.batch}. Make them equal, or send one for all.",
-                code="batch_mismatch",
-            )
-    return largest.batch

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from gridwarp import InvalidInputError
 from gridwarp.contract.calls import File
 from gridwarp.contract.options import FlowViewOptions
-from gridwarp_service.formats import Input, Picture, png, resolve_field_layout, without_bfloat16
-from gridwarp_service.ops._rules import rules
+from gridwarp.contract.pictures import Picture, png
+from gridwarp_service.formats import Input, resolve_field_layout, without_bfloat16
+from gridwarp_service.ops._library import rules
+from gridwarp_service.ops._scans import refuse_physical
 
 _BLOCK_PIXELS = 1 << 16
 # Red, yellow, green, cyan, blue, magenta and red again, spaced as the eye tells them apart.
@@ -25,6 +27,7 @@ def scratch_bytes(flow: Input, file_bytes: int) -> int:
 
 def draw(flow: Input, options: FlowViewOptions) -> File:
     """Draw a flow as a PNG: hue is direction, saturation is length, and unknown is black."""
+    refuse_physical(flow)
     if flow.batch != 1 or len(flow.size) != 2 or max(flow.size) > png.MAX_SIDE:
         detail = f"`{flow.part}` has shape {flow.encoded.shape}. Send one 2-D flow that fits a PNG."
         raise InvalidInputError(detail, code="invalid_field")
@@ -39,6 +42,10 @@ def draw(flow: Input, options: FlowViewOptions) -> File:
         )
 
     values = without_bfloat16(flow.load()).reshape(-1, flow.channels)
+    if (mark := flow.encoded.nodata) is not None:
+        with np.errstate(over="ignore"):
+            values = np.where((values == mark).all(axis=1, keepdims=True), np.nan, values)
+    values = values[:, ::-1] if flow.encoded.vector_order == "yx" else values
     blocks = [slice(at, at + _BLOCK_PIXELS) for at in range(0, len(values), _BLOCK_PIXELS)]
     longest = options.max_flow or max(
         np.hypot(*_vectors(values[block], options)).max() for block in blocks

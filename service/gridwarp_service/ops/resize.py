@@ -1,34 +1,143 @@
 """`resize`: one side alone keeps the aspect, and two leave a volume's third as it is."""
 
 import math
+from itertools import pairwise
 
-from gridwarp import TooLargeError
-from gridwarp.contract.options import ResizeOptions
-from gridwarp_service.formats import Input
-from gridwarp_service.ops._checks import given_sides, spell_size
+import numpy as np
+
+from gridwarp import InvalidInputError, TooLargeError
+from gridwarp.contract.options import MAX_SIDE, ResizeOptions, Sizes
+from gridwarp_service.formats import Input, turn_of
+from gridwarp_service.ops._checks import check_fill, given_sides, spell_size, wrong_axes
+from gridwarp_service.ops._library import geometry, refusing_bad_geometry, rules
 from gridwarp_service.ops._plan import Cost, Plan, kernel_options
-from gridwarp_service.ops._rules import rules
+
+_Size = tuple[int, ...]
 
 # The weight tables take up to this much for each pixel of an axis, which is why sides are limited.
 _TABLE_BYTES_PER_PIXEL = 300
 _MAX_SIDE = 2**20
+# Working them out takes as long as this many taps, and so does the Python around each box.
+_TABLE_TAPS_PER_PIXEL, _TAPS_PER_BOX = 500, 10**6
+# What a decoder leaves of the shrink.
+_LEFT_TO_THE_FILTER = 2
+_USED = *Sizes.model_fields, "shrink_on_load", "return_matrix", "spacing"
 
 
 def plan(options: ResizeOptions, image: Input) -> Plan:
+    check_fill(options.fill, image)
+    if options.spacing:
+        options = options.model_copy(update={"scale": _scale_for(options.spacing, image)})
+    needs_matrices = options.return_matrix or image.scan
+    keywords = kernel_options(options, _USED) | {"boxes": None, "fit": None, "fill": None}
+    if not options.boxes and options.fit == "stretch":
+        size = new_size(options, image)
+        whole = Plan(
+            "resize", keywords | {"size": size}, size, cost(options.mode, image.size, size)
+        )
+        if not needs_matrices:
+            return whole
+        matrix = geometry.matrix_of(image.size, size, align_corners=options.align_corners)
+        return whole._replace(matrices=matrix[np.newaxis])
+
+    regions, size = _regions(options, image)
+    boxes = np.array([region.box for region in regions])
+    keywords |= {"size": size, "boxes": boxes.tolist()}
+    if options.fit == "pad":
+        keywords |= {"fit": "pad", "fill": image.fill(options.fill)}
+    largest = np.ceil((boxes[:, 2:] - boxes[:, :2]).max(axis=0))
+    each = cost(options.mode, (int(largest[1]), int(largest[0])), size)
+    each = each._replace(taps=each.taps + _TAPS_PER_BOX / image.channels, result_arrays=3)
+    matrices = np.stack([region.matrix for region in regions]) if needs_matrices else None
+    return Plan("resize", keywords, size, each, matrices=matrices)
+
+
+def new_size(options: Sizes, image: Input) -> _Size:
     sides = list(zip(given_sides(options, image), image.size, strict=True))
     ratios = [new / old for new, old in sides if new]
-    scale = options.scale or (ratios[0] if len(ratios) == 1 else 1)
-    size = tuple(new or rules.scaled_side(old, scale) for new, old in sides)
+    scales = _scales(options, image) or (ratios[0] if len(ratios) == 1 else 1,) * len(sides)
+    pairs = zip(sides, scales, strict=True)
+    return _checked(image, tuple(new or rules.scaled_side(old, by) for (new, old), by in pairs))
+
+
+def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, ResizeOptions] | None:
+    """By how much a decoder may shrink the image first, and the same resize of what that gives."""
+    is_averaging = options.antialias and options.mode != "nearest" and not options.align_corners
+    if not (options.shrink_on_load and is_averaging and options.nodata is None):
+        return None
+    regions, size = _regions(options, image)
+    boxes, sizes = np.array([each.box for each in regions]), [each.size[::-1] for each in regions]
+    shrink = ((boxes[:, 2:] - boxes[:, :2]) / sizes).min()
+    if not (factor := next((f for f in (8, 4, 2) if shrink >= _LEFT_TO_THE_FILTER * f), 0)):
+        return None
+    # A last block that is not whole gives a whole pixel, of which the box takes its share. On an
+    # axis that turning the picture reverses, that block comes first.
+    _, flips = turn_of(image.turned_by)
+    lead = [-side % factor * (axis in flips) for axis, side in zip("HW", image.size, strict=True)]
+    shrunk = tuple(map(tuple, ((boxes + np.tile(lead[::-1], 2)) / factor).tolist()))
+    return factor, options.model_copy(
+        update={
+            "boxes": shrunk if options.batched() else shrunk[0],
+            "fit": "pad" if options.fit == "pad" else "stretch",
+            "height": size[0],
+            "width": size[1],
+            "scale": None,
+        }
+    )
+
+
+def cost(mode: str, old: _Size, new: _Size) -> Cost:
+    size, pixels = list(old), [math.prod(old)]
+    for axis in rules.resize_order(old, new):
+        size[axis] = new[axis]
+        pixels.append(math.prod(size))
+    # A filter that is stretched reads each source pixel as often as a plain one has taps.
+    taps = rules.TAPS.get(mode, 2) * sum(map(max, pairwise(pixels)))
+    sides = sum(old) + sum(new)
+    return Cost(
+        taps + _TABLE_TAPS_PER_PIXEL * sides,
+        sum_arrays=1,
+        extra_pixels=max(pixels[1:-1]),
+        table_bytes=_TABLE_BYTES_PER_PIXEL * sides,
+    )
+
+
+def _regions(options: ResizeOptions, image: Input) -> tuple[list[geometry.Region], _Size]:
+    if len(image.size) != 2:
+        raise wrong_axes("`boxes` and `fit` are for 2-D images", image, "Leave them out")
+    own, sides = (image.size[0], image.size[1]), given_sides(options, image)
+    with refusing_bad_geometry():
+        regions, size = geometry.plan_regions(
+            own, options.boxes, sides, _scales(options, image), options.fit
+        )
+    return regions, _checked(image, size)
+
+
+def _scale_for(spacing: tuple[float, ...], image: Input) -> tuple[float, ...]:
+    if image.scan is None:
+        detail = f"`spacing` is for NIfTI, and `{image.part}` has no millimetres. Use `scale`."
+        raise InvalidInputError(detail, code="invalid_option")
+    if len(spacing) not in (1, len(image.size)):
+        cure = "Give one value, or one for each axis"
+        raise wrong_axes(f"`spacing` has {len(spacing)} values", image, cure)
+    with np.errstate(over="ignore"):
+        return tuple((image.scan.spacing[: len(image.size)] / spacing).clip(max=MAX_SIDE).tolist())
+
+
+def _scales(options: Sizes, image: Input) -> tuple[float, ...] | None:
+    """For each axis, with x last."""
+    if not options.scale:
+        return None
+    if len(options.scale) not in (1, len(image.size)):
+        cure = "Give one value, or one for each axis"
+        raise wrong_axes(f"`scale` has {len(options.scale)} values", image, cure)
+    return options.scale[::-1] * (len(image.size) // len(options.scale))
+
+
+def _checked(image: Input, size: _Size) -> _Size:
     if max(*size, *image.size) > _MAX_SIDE:
         raise TooLargeError(
             f"This resizes {spell_size(image.size)} to {spell_size(size)}, and a resize takes no "
             f"side over {_MAX_SIDE:,}. Work on something smaller."
         )
-    cost = Cost(
-        sum_arrays=1,
-        # Between its passes an image has some axes at their old size and some at their new.
-        extra_pixels=max(math.prod((*image.size[:k], *size[k:])) for k in range(1, len(size))),
-        table_bytes=_TABLE_BYTES_PER_PIXEL * (sum(size) + sum(image.size)),
-    )
-    keywords = kernel_options(options, used=("width", "height", "depth", "scale"))
-    return Plan("resize", keywords | {"size": size}, size, cost)
+    return size

@@ -1,7 +1,8 @@
 """The routes, and errors as problem replies."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from http import HTTPStatus
 from importlib import metadata
 from typing import Any
@@ -10,25 +11,60 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gridwarp import AuthenticationError, GridwarpError, RequestError, ServerError, UnavailableError
 from gridwarp.contract.errors import PROBLEM_MEDIA_TYPE
 from gridwarp.contract.ops import ALL_OPS, Op
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.pipeline import Copies
+from gridwarp_service.front.preparation import Copies
 from gridwarp_service.front.records import Caller, choose_request_id
 from gridwarp_service.rest import openapi
+from gridwarp_service.rest.body import UnsupportedEncodingError
+from gridwarp_service.rest.connection import check_connection
+from gridwarp_service.rest.cors import allow_origins
 from gridwarp_service.rest.disconnects import while_connected
-from gridwarp_service.rest.form import read_call
 from gridwarp_service.rest.playground import mount_playground
+from gridwarp_service.rest.reading import read_call
 from gridwarp_service.rest.replies import ZIP_COPIES, to_response
 
-_TAGS = {"image": "ops", "gradients": "gradients"}
+_TAGS = {"image": "ops", "flow": "flows", "gradients": "gradients"}
 
 
-def create_app(front: Front) -> FastAPI:
+class _App(FastAPI):
+    """Takes an op's request straight to its endpoint.
+
+    That reads its own body, so FastAPI's layers have nothing to do, and would take a tenth of a
+    small request's time. Under a prefix, as in Ray Serve, requests go through them all the same.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.op_endpoints: dict[str, Callable[[Request], Awaitable[Response]]] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint = scope.get("method") == "POST" and self.op_endpoints.get(scope["path"])
+        if not endpoint:
+            return await super().__call__(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await endpoint(request)
+        except GridwarpError as error:
+            response = await _problem(request, error)
+        except Exception as error:
+            await (await _unexpected_problem(request, error))(scope, receive, send)
+            raise
+        return await response(scope, receive, send)
+
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"].setdefault("schemas", {}).update(openapi.SHARED_SCHEMAS)
+        return document
+
+
+def create_app(front: Front) -> ASGIApp:
     """Build the ASGI app over a front, which the caller keeps running."""
-    app = FastAPI(
+    app = _App(
         title="gridwarp",
         summary="Warp and resize images.",
         version=metadata.version("gridwarp"),
@@ -70,7 +106,7 @@ def create_app(front: Front) -> FastAPI:
         return await front.hub.describe()
 
     mount_playground(app)
-    return app
+    return allow_origins(app, front.settings.cors_origins)
 
 
 class _PlainRoute(APIRoute):
@@ -80,21 +116,24 @@ class _PlainRoute(APIRoute):
         return self.endpoint
 
 
-def _add_route(app: FastAPI, front: Front, op: Op) -> None:
+def _add_route(app: _App, front: Front, op: Op) -> None:
     async def endpoint(request: Request) -> Response:
         caller = _authenticate(front, request, op.route)
-        with front.record(caller, op.route) as record, front.admission.admit():
-            async with front.admission.uploading():
-                call = await read_call(request, op, front.arena, front.settings)
-            copies = Copies(reply=ZIP_COPIES if len(call.parts.get("image", ())) > 1 else 0)
-            reply = await while_connected(request, front.pipeline.answer(call, copies))
-            record.note(reply)
-            response = await to_response(reply, front.arena.budget)
+        with front.record(caller, op.route) as record:
+            check_connection(request.scope)
+            async with front.admission.admit_patiently():
+                call, stem = await read_call(front, request, op)
+                copies = Copies(reply=ZIP_COPIES if len(call.parts.get(op.subject, ())) > 1 else 0)
+                answer = partial(front.pipeline.answer, call, copies)
+                reply = await while_connected(request, front.admission.patiently(answer))
+                record.note(reply)
+                response = await to_response(reply, stem, front.arena.budget)
         response.headers["X-Request-Id"] = caller.request_id
         return response
 
+    app.op_endpoints[path := f"/v1/{op.route}"] = endpoint
     app.router.add_api_route(
-        f"/v1/{op.route}",
+        path,
         endpoint,
         methods=["POST"],
         tags=[_TAGS.get(op.gives, "fields")],
@@ -128,6 +167,10 @@ async def _problem(
         headers["Retry-After"] = "1"
     elif isinstance(error, AuthenticationError):
         headers["WWW-Authenticate"] = "Bearer"
+    elif isinstance(error, UnsupportedEncodingError):
+        headers["Accept-Encoding"] = "gzip"
+    elif error.status == HTTPStatus.REQUEST_TIMEOUT:
+        headers["Connection"] = "close"
     return JSONResponse(error.to_problem(), error.status, headers, PROBLEM_MEDIA_TYPE)
 
 
@@ -139,5 +182,5 @@ async def _routing_problem(request: Request, error: HTTPException) -> Response:
 
 
 async def _unexpected_problem(request: Request, error: Exception) -> Response:
-    # Starlette raises the error again once this reply is sent, and uvicorn logs it.
+    # The error is raised again once this reply is sent, and uvicorn logs it.
     return await _problem(request, ServerError("The server failed. Its log has the cause."))

@@ -13,10 +13,13 @@ from starlette.types import Receive, Scope, Send
 from gridwarp.contract.calls import UPRIGHT, File, Reply
 from gridwarp.contract.formats import FILE_TYPES
 from gridwarp_service.memory.budget import Budget
+from gridwarp_service.rest.connection import note_reply
+from gridwarp_service.rest.filenames import content_disposition
 
 ZIP_COPIES = 2
 ZIP_MEDIA_TYPE = "application/zip"
 HEADERS = {
+    "Content-Disposition": "A name to save the result under, with its format's extension.",
     "Server-Timing": "Milliseconds spent in decode, queue, compute and encode.",
     "X-Request-Id": "The request's own, or a new one.",
     "X-Batch-Size": "How many jobs were in the batch that ran this one.",
@@ -31,16 +34,18 @@ _SLICE_BYTES = 4 * 2**20
 _JOINED_BYTES = 2**18
 
 
-async def to_response(reply: Reply, budget: Budget) -> Response:
+async def to_response(reply: Reply, stem: str, budget: Budget) -> Response:
+    """A file is named `stem`, with the extension of its format."""
     response: Response
     match reply.files:
         case []:
             response = JSONResponse({"id": reply.field_id})
         case [file]:
-            response = _PiecesResponse(file.pieces, FILE_TYPES[file.format].media_type)
+            media_type = FILE_TYPES[file.format].media_type
+            response = _PiecesResponse(file.pieces, media_type, stem + file.suffix)
         case _:
             packed = await asyncio.to_thread(_zip, reply.files)
-            response = _PiecesResponse([budget.count(packed)], ZIP_MEDIA_TYPE)
+            response = _PiecesResponse([budget.count(packed)], ZIP_MEDIA_TYPE, f"{stem}.zip")
     for name, value in _headers(reply):
         response.headers.append(name, value)
     return response
@@ -64,7 +69,7 @@ def _zip(files: Sequence[File]) -> bytes:
     with zipfile.ZipFile(packed, "w") as archive:
         for index, file in enumerate(files):
             # A ZipInfo is undated, so equal requests get equal bytes.
-            entry = zipfile.ZipInfo(f"{index:04}{FILE_TYPES[file.format].suffix}")
+            entry = zipfile.ZipInfo(f"{index:04}{file.suffix}")
             archive.writestr(entry, file.content)
     return packed.getvalue()
 
@@ -72,9 +77,11 @@ def _zip(files: Sequence[File]) -> bytes:
 class _PiecesResponse(Response):
     """Sends a file piece by piece, so that a tensor goes from shared memory to the socket."""
 
-    def __init__(self, pieces: Sequence[bytes | memoryview], media_type: str) -> None:
+    def __init__(self, pieces: Sequence[bytes | memoryview], media_type: str, name: str) -> None:
         length = sum(map(len, pieces))
-        super().__init__(headers={"Content-Length": str(length)}, media_type=media_type)
+        headers = {"Content-Length": str(length), "Content-Disposition": content_disposition(name)}
+        super().__init__(headers=headers, media_type=media_type)
+        self._held = length if length > _JOINED_BYTES else 0
         self._pieces = [
             memoryview(piece)[start : start + _SLICE_BYTES]
             for piece in ([b"".join(pieces)] if length <= _JOINED_BYTES else pieces)
@@ -82,6 +89,7 @@ class _PiecesResponse(Response):
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        note_reply(scope, self._held)
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         for count, piece in enumerate(self._pieces, 1):
             more = count < len(self._pieces)

@@ -17,8 +17,8 @@ from gridwarp_service.settings import Settings
 
 logger = logging.getLogger("gridwarp")
 
-_DEADLINES = ("request_timeout_seconds", "batch_timeout_seconds")
 _A_WEEK = 7 * 24 * 3600
+_PATIENT = {"request_timeout_seconds": _A_WEEK, "batch_timeout_seconds": _A_WEEK, "max_work": 1e18}
 
 
 class LocalService:
@@ -32,8 +32,8 @@ class LocalService:
     def __init__(self, **overrides: Any) -> None:
         settings = Settings.load(**overrides)
         # The caller shares the worker with nobody, and can interrupt a job that takes too long.
-        unhurried = {name: _A_WEEK for name in _DEADLINES if name not in settings.model_fields_set}
-        self._settings = settings.model_copy(update=unhurried)
+        unset = _PATIENT.keys() - settings.model_fields_set
+        self._settings = settings.model_copy(update={name: _PATIENT[name] for name in unset})
 
     def __enter__(self) -> Self:
         devices = find_devices(self._settings.device)

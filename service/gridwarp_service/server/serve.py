@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from gridwarp_service.front.connections import raise_descriptor_limit
 from gridwarp_service.front.front import Front
 from gridwarp_service.front.heap import reuse_pages
 from gridwarp_service.front.keys import Keys
@@ -33,6 +34,7 @@ def serve(**overrides: Any) -> None:
     # uvicorn drains on either signal and then raises it again. Both mean a clean exit.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     reuse_pages()
+    raise_descriptor_limit()
     try:
         settings = Settings.load(**overrides)
         start_logging(settings.log_format, settings.log_level)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import math
 import socket
 from collections.abc import AsyncIterator, Coroutine
@@ -13,7 +14,7 @@ import uvloop
 from gridwarp_service.front.front import Front
 from gridwarp_service.grpc.server import GrpcServer
 from gridwarp_service.rest.app import create_app
-from gridwarp_service.rest.connection import UploadProtocol
+from gridwarp_service.rest.server import RestServer
 from gridwarp_service.server.listeners import address
 from gridwarp_service.server.tls import Tls
 
@@ -26,7 +27,7 @@ def run_loop(main: Coroutine[Any, Any, None]) -> None:
         runner.run(main)
 
 
-class Transports(uvicorn.Server):
+class Transports(RestServer):
     """uvicorn watches the signals, and this has the front and gRPC drain along with REST.
 
     Build it on the loop that will run it, and call `serve` within `running`.
@@ -36,7 +37,6 @@ class Transports(uvicorn.Server):
         self._grace_seconds = front.settings.drain_seconds + FAREWELL_SECONDS
         config = uvicorn.Config(
             create_app(front),
-            http=UploadProtocol.limited_by(front.settings),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -46,8 +46,7 @@ class Transports(uvicorn.Server):
         )
         config.load()
         config.ssl = tls.context if tls else None
-        super().__init__(config)
-        self._front = front
+        super().__init__(config, front)
         self._tls = tls
         self._grpc = GrpcServer(front)
 
@@ -57,14 +56,14 @@ class Transports(uvicorn.Server):
             # Not sooner: these would start gRPC's core before its server has configured that.
             credentials = self._tls.for_grpc() if self._tls else None
             await self._grpc.start(address(host, grpc_port), credentials)
+            gc.freeze()  # Each full collection would stall the loop, to go over all the libraries.
             try:
                 yield
             finally:
                 await self._grpc.stop(FAREWELL_SECONDS)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        stopping_grpc = self._grpc.stop(self._grace_seconds)
         await asyncio.gather(
-            self._front.admission.drain(),
-            super().shutdown(sockets),
-            self._grpc.stop(self._grace_seconds),
+            self._front.admission.drain(), super().shutdown(sockets), stopping_grpc
         )

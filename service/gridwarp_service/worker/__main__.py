@@ -6,10 +6,11 @@ import sys
 
 from gridwarp_service.logs import log_to_stderr
 from gridwarp_service.protocol import follow_parent
-from gridwarp_service.worker import limits
+from gridwarp_service.worker import heap, limits
 
 
 def main() -> None:
+    heap.share_one()
     follow_parent()
     limits.leave_signals_to_parent()
     limits.die_first()

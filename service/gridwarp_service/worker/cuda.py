@@ -31,17 +31,24 @@ def pin(gpu: Gpu, memory: mmap.mmap, nbytes: int) -> None:
 class CudaExecutor(Executor):
     """One lane's executor.
 
-    Each lane copies on a stream of its own, so its transfers overlap the other lane's kernels and
+    Each lane copies on a stream of its own, so its transfers overlap the others' kernels and
     transfers. All kernels run on the default stream, where tables that the library caches on the
     device are safe to share.
     """
 
-    _launching = threading.Lock()
-
-    def __init__(self, memory: mmap.mmap, gpu: Gpu, backend: Backend, fields: FieldCache) -> None:
+    def __init__(
+        self,
+        memory: mmap.mmap,
+        gpu: Gpu,
+        backend: Backend,
+        fields: FieldCache,
+        launching: threading.Lock,
+    ) -> None:
+        """Lanes that share `launching` take turns, so that neither's result waits for both."""
         super().__init__(memory, gpu.device, backend)
         self._gpu = gpu
         self._fields = fields
+        self._launching = launching
         gpu.select()  # The current device belongs to the calling thread.
         self._copies = gpu.new_stream()
         self._kernels = gpu.default_stream()
@@ -51,6 +58,7 @@ class CudaExecutor(Executor):
         inputs, outputs = self._view(tasks)
         staged = self._fields.find(inputs)
         with gpu.using(self._copies):
+            staged |= self._decode(tasks)
             # A dense tensor's strides are kept, so each transfer is one plain copy.
             for ref in inputs.keys() - staged.keys():
                 staged[ref] = gpu.empty_like(inputs[ref])
@@ -62,13 +70,18 @@ class CudaExecutor(Executor):
             with gpu.using(self._kernels):
                 self._launch(tasks, staged)
             self._copies.wait_stream(self._kernels)
+        to_encode = {task.outputs["out"] for task in tasks if task.jpeg_quality}
         with gpu.using(self._copies):
-            for ref, host in outputs.items():
-                gpu.copy(host, staged[ref])
-        # `staged` outlives this wait, so the allocator need not be told about the second stream.
-        self._copies.synchronize()
-        # Not sooner: the other lane does not wait for this one's copies.
+            for ref in outputs.keys() - to_encode:
+                gpu.copy(outputs[ref], staged[ref])
+            # `staged` outlives this wait, so the allocator need not be told of the second stream.
+            self._copies.synchronize()
+            self._encode(tasks, staged)
+        # Not sooner: the other lanes do not wait for this one's copies.
         self._fields.keep(staged)
+
+    def catch_up(self) -> None:
+        self._kernels.synchronize()
 
     def wait(self) -> None:
         self._gpu.synchronize()

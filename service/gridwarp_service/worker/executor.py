@@ -9,6 +9,7 @@ import torch
 
 from gridwarp_kernels.batch import KernelCall, gradients, run_batch
 from gridwarp_service.protocol import ArrayRef, Backend, Task
+from gridwarp_service.worker import jpegs
 
 Tensors = dict[ArrayRef, torch.Tensor]
 
@@ -26,7 +27,11 @@ class Executor:
     def run(self, tasks: Sequence[Task]) -> None:
         """Return once every task's outputs are in shared memory."""
         inputs, outputs = self._view(tasks)
-        self._launch(tasks, inputs | outputs)
+        self._launch(tasks, inputs | outputs | self._decode(tasks))
+        self._encode(tasks, outputs)
+
+    def catch_up(self) -> None:
+        """Return once the kernels that were launched so far have ended."""
 
     def wait(self) -> None:
         """Return once nothing that `run` began is still going, even if it raised."""
@@ -48,6 +53,26 @@ class Executor:
         dtype, count = getattr(torch, ref.dtype), math.prod(ref.shape)
         flat = torch.frombuffer(self._memory, dtype=dtype, count=count, offset=ref.offset)
         return flat.as_strided(ref.shape, ref.strides)
+
+    def _bytes(self, ref: ArrayRef) -> torch.Tensor:
+        """The memory of a uint8 array, in which a file may lie."""
+        count = math.prod(ref.shape)
+        return torch.frombuffer(self._memory, dtype=torch.uint8, count=count, offset=ref.offset)
+
+    def _decode(self, tasks: Sequence[Task]) -> Tensors:
+        """The images that came as files, on the device."""
+        files = {task.inputs[0]: task.jpeg_input for task in tasks if task.jpeg_input}
+        if not files:
+            return {}
+        contents = [self._bytes(ref)[: file.nbytes] for ref, file in files.items()]
+        images = map(jpegs.upright, jpegs.decode(contents, self._device), files.values())
+        return dict(zip(files, images, strict=True))
+
+    def _encode(self, tasks: Sequence[Task], results: Tensors) -> None:
+        for task in tasks:
+            if task.jpeg_quality:
+                ref = task.outputs["out"]
+                jpegs.encode(results[ref], task.jpeg_quality, self._bytes(ref))
 
     def _launch(self, tasks: Sequence[Task], tensors: Tensors) -> None:
         by_precision: dict[torch.dtype | None, list[KernelCall]] = defaultdict(list)

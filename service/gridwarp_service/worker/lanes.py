@@ -5,16 +5,18 @@ import mmap
 import os
 import socket
 import threading
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
 from gridwarp_service.protocol import Answer, StartupError, WorkerConfig, pack, receive
-from gridwarp_service.worker.batches import run_jobs
+from gridwarp_service.worker import heap, limits
+from gridwarp_service.worker.batches import Lane, run_jobs
 from gridwarp_service.worker.cuda import CudaExecutor
 from gridwarp_service.worker.executor import Executor
 from gridwarp_service.worker.field_cache import FieldCache
 from gridwarp_service.worker.gpu import Gpu
+from gridwarp_service.worker.progress import Progress
 from gridwarp_service.worker.startup import start
 
 logger = logging.getLogger("gridwarp")
@@ -30,26 +32,43 @@ def serve_lanes(lanes: list[socket.socket]) -> None:
     except StartupError as error:
         lanes[0].sendall(pack(error))
         return
+    limits.share_the_interpreter()
     lanes[0].sendall(pack(ready))
     fields = FieldCache(config.field_bytes)
     locks = [threading.Lock() for _ in lanes]
+    launching = {kind: threading.Lock() for kind in config.lanes}
+
+    def open_lane(index: int) -> Lane:
+        kind = config.lanes[index]
+        torch.set_num_threads(config.threads)  # OpenMP keeps this for each thread.
+        if config.device == "cpu":
+            executor = Executor(memory, torch.device("cpu"), ready.backend)
+        else:
+            gpu = Gpu(config.device)
+            executor = CudaExecutor(memory, gpu, ready.backend, fields, launching[kind])
+        # Only a job that is short itself may hold the short lanes up.
+        others = zip(locks, config.lanes, strict=True)
+        rivals = [lock for lock, other in others if kind == "side" or other != "short"]
+        return Lane(executor, locks[index], rivals)
 
     def serve(index: int) -> NoReturn:
+        def ask(message: Answer | None) -> Any:
+            lanes[index].sendall(pack(message))
+            if message:
+                heap.trim_if_idle(lanes[index])
+            return receive(readers[index])
+
         try:
-            torch.set_num_threads(config.threads)  # OpenMP keeps this for each thread.
-            if config.device == "cpu":
-                executor = Executor(memory, torch.device("cpu"), ready.backend)
-            else:
-                executor = CudaExecutor(memory, Gpu(config.device), ready.backend, fields)
+            lane, jobs = open_lane(index), receive(readers[index])
             while True:
-                outcomes = run_jobs(executor, receive(readers[index]), locks, index)
-                lanes[index].sendall(pack(Answer(outcomes, executor.held_bytes())))
+                progress = Progress(config.lanes[index], lambda: ask(None), lane.executor.catch_up)
+                jobs = ask(Answer(run_jobs(lane, jobs, progress), lane.executor.held_bytes()))
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException:
             logger.exception("The worker on %s cannot go on.", config.device)
             os._exit(1)  # From any thread, and without unwinding through a broken driver.
 
-    for index in range(1, len(lanes)):
+    for index in range(len(lanes) - 1):
         threading.Thread(target=serve, args=(index,), daemon=True).start()
-    serve(0)
+    serve(len(lanes) - 1)

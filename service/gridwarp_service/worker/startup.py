@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 import gridwarp_kernels as kernels
+from gridwarp_kernels.batch import observed_by
 from gridwarp_service.protocol import (
     Backend,
     Ready,
@@ -16,10 +17,12 @@ from gridwarp_service.protocol import (
     UnusableDeviceError,
     WorkerConfig,
 )
+from gridwarp_service.worker import jpegs
 from gridwarp_service.worker.causes import cause_of
 from gridwarp_service.worker.cuda import pin
 from gridwarp_service.worker.gpu import Gpu
 from gridwarp_service.worker.limits import limit_heap
+from gridwarp_service.worker.progress import Progress
 
 logger = logging.getLogger("gridwarp")
 
@@ -40,8 +43,9 @@ def start(config: WorkerConfig, memory: mmap.mmap) -> Ready:
     """Make the device fit to serve, or raise a `StartupError` that says why it is not."""
     torch.set_num_threads(config.threads)
     if config.device == "cpu":
+        _check_codecs(config, torch.device("cpu"))
         backend = _choose_backend(config, torch.device("cpu"), suited="cpu")
-        limit_heap(config.heap_bytes, config.threads)
+        limit_heap(config.heap_bytes, config.threads, len(config.lanes))
         return Ready(backend, "CPU")
     gpu = Gpu(config.device)
     try:
@@ -54,14 +58,28 @@ def start(config: WorkerConfig, memory: mmap.mmap) -> Ready:
         raise UnusableDeviceError(
             f"Device {config.device} is unusable: {cause_of(error)}"
         ) from None
+    _check_codecs(config, gpu.device)
     return Ready(_choose_backend(config, gpu.device, suited="triton"), name)
+
+
+def _check_codecs(config: WorkerConfig, device: torch.device) -> None:
+    try:
+        if config.codecs == "device":
+            jpegs.check(device)
+    except Exception as error:
+        raise UnusableDeviceError(
+            f"`codecs=device` does not work on {config.device}: {cause_of(error)} "
+            "Install a torchcodec that suits this PyTorch, or set `codecs=host`."
+        ) from None
 
 
 def _choose_backend(config: WorkerConfig, device: torch.device, suited: Backend) -> Backend:
     """Settle "auto", and check the backend. This also compiles the common kernels."""
     backend = suited if config.backend == "auto" else config.backend
     try:
-        _check(backend, device)
+        # The library notes which kernels are ready only where it is observed.
+        with observed_by(Progress("side", lambda: True, lambda: None)):
+            _check(backend, device)
     except Exception as error:
         failure = f"The {backend} backend failed its start-up check on {config.device}"
         if config.backend == "auto":  # The server will carry on, so the log must tell it all.

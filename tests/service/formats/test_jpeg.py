@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from gridwarp import InvalidInputError, UnsupportedFormatError
+from gridwarp import InvalidInputError
 from tests.service.formats.files import noise, pil_file, read_pixels
 
 BASELINE = pil_file(noise((64, 64, 3)), "JPEG", restart_marker_rows=1)
@@ -58,10 +58,10 @@ def test_progressive_jpeg_needs_its_last_scan_but_not_its_end():
         read_pixels(content[: content.rindex(SCAN)])
 
 
-def test_deep_jpeg_is_refused():
-    content = imagecodecs.jpeg8_encode(noise((16, 16), np.uint16) >> 4, bitspersample=12)
-    with pytest.raises(UnsupportedFormatError, match="8-bit JPEG"):
-        read_pixels(content)
+def test_deep_jpeg_is_read():
+    ramp = np.arange(4096, step=16, dtype=np.uint16).reshape(16, 16)
+    content = imagecodecs.jpeg8_encode(ramp, 100, bitspersample=12)
+    np.testing.assert_allclose(read_pixels(content)[..., 0], ramp, atol=2)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "TIFF"])

@@ -152,7 +152,7 @@ def test_swapped_or_misaligned_values_are_not_offered_in_place():
         (npy_file(np.array([[{}]])), "array of object"),
         (npz_file(image=np.array([[{}]])), "array of object"),
         (npy_file(np.zeros((5, 5), complex)), "array of complex128"),
-        (npy_file(np.zeros((5, 5), np.uint32)), "Convert it to int64"),
+        (npy_file(np.full((5, 5), 2**63, np.uint64)), "Convert it to float64"),
         (npz_file(a=FLOW, b=FLOW), "one named `image`"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

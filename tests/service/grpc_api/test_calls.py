@@ -48,6 +48,7 @@ CASES = {
         {"matrix": ",".join(map(str, MATRIX)), "inverse": "true"},
     ),
     "resize": ({}, {"width": 7, "antialias": False}, {"width": "7", "antialias": "false"}),
+    "reproject": ({"camera": b"equirect"}, {"yaw": 30}, {"yaw": "30"}),
     "splat": (
         {"flow": FLOW, "weight": FLOW[..., 0]},
         {"reduce": "REDUCE_SOFTMAX"},
@@ -62,13 +63,17 @@ def method_name(op):
 
 def build(op):
     fields, options, _ = CASES[op]
-    parts = {name: [tensor(array)] for name, array in ({"image": FLOATS} | fields).items()}
+    parts = {
+        name: [pb.Input(file=part) if isinstance(part, bytes) else tensor(part)]
+        for name, part in ({"image": FLOATS} | fields).items()
+    }
     return getattr(pb, f"{method_name(op)}Request")(**parts, **options, deterministic=True)
 
 
 def over_rest(server, op, suffix="", **more):
     fields, _, form = CASES[op]
-    files = {name: npy(array) for name, array in ({"image": FLOATS} | fields | more).items()}
+    parts = {"image": FLOATS} | fields | more
+    files = {name: part if isinstance(part, bytes) else npy(part) for name, part in parts.items()}
     route = f"/v1/{op.replace('_', '-')}{suffix}"
     reply = server.http.post(route, files=files, data=form | {"deterministic": "true"})
     assert reply.is_success, reply.text

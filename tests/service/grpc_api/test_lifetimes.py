@@ -111,6 +111,7 @@ def test_a_port_is_never_shared(tmp_path):
     ]
 
 
+@pytest.mark.lengthy
 def test_a_server_from_start_to_sigterm(tmp_path):
     status = health_pb2.HealthCheckResponse
     with Server(tmp_path, max_body_bytes=100_000, backend="reference") as server:

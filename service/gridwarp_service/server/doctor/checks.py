@@ -65,6 +65,7 @@ def _cases() -> Iterator[_Case]:
         "transform": ([[[0.91, 0.23, 1.53], [-0.19, 0.87, 2.57]]], {}),
         "resize": ([], size),
         "splat": ([flow], {"reduce": "sum"}),
+        "reproject": (["equirect"], {"yaw": 20, "pitch": 10}),
     }
     for op, (fields, options) in ops.items():
         inputs = (image, *fields)
@@ -83,6 +84,21 @@ def _cases() -> Iterator[_Case]:
     yield _Case("3-D warp", partial(_forward, "warp", volume, layout="DHWC"), _FP32_ERROR)
     antialiased = partial(_forward, "transform", shrink, antialias=True)
     yield _Case("antialiased transform", antialiased, _FP32_ERROR)
+    boxes = [[0.5, 2, 30, 17], [20, 0, 44.5, 9]]
+    crops = partial(_forward, "resize", (image,), boxes=boxes, fit="pad", std=2, **size)
+    yield _Case("normalised crops", crops, _FP32_ERROR)
+    holes = np.where(image[..., :1] < 0.2, np.float32(-9), image)
+    yield _Case(
+        "warp around holes", partial(_forward, "warp", (holes, flow), nodata=-9), _FP32_ERROR
+    )
+    for reduce in ("softmax", "max"):
+        ranked = partial(_forward, "splat", (image, flow, image[..., 0]), reduce=reduce)
+        yield _Case(f"splat by {reduce}", ranked, _FP32_ERROR)
+    # It shrinks about the middle, and so leads nowhere outside.
+    inward = np.moveaxis(np.indices((_HEIGHT, _WIDTH), np.float32), 0, -1)[..., ::-1] / -8 + 1
+    yield _Case("flow_compose", partial(_forward, "flow_compose", (inward, flow)), _FP32_ERROR)
+    yield _Case("flow_invert", partial(_forward, "flow_invert", (-inward,)), _FP32_ERROR)
+    yield _Case("flow_resize", partial(_forward, "flow_resize", (flow,), **size), _FP32_ERROR)
 
 
 def _forward(op: str, inputs: tuple[Any, ...], client: Client, **options: Any) -> _Arrays:

@@ -1,6 +1,5 @@
 """A front's entry point. Its argument is the file descriptor of its link to the hub."""
 
-import asyncio
 import contextlib
 import signal
 import socket
@@ -8,6 +7,7 @@ import sys
 
 from gridwarp_service.front.front import Front
 from gridwarp_service.front.heap import reuse_pages
+from gridwarp_service.hub.tasks import alongside
 from gridwarp_service.logs import log_to_stderr
 from gridwarp_service.memory.arena import Arena
 from gridwarp_service.protocol import Link, StartupError, follow_parent
@@ -31,18 +31,16 @@ async def _serve(end: socket.socket) -> None:
     link = await Link.over(end)
     config: FrontConfig = await link.receive()
     hub = RemoteHub(link, Arena(config.regions, config.arena_fd, config.front), config.status)
-    listening = asyncio.create_task(hub.listen())
     listener = socket.socket(fileno=config.listener_fd)
     try:
         tls = load_tls(config.settings)
         transports = Transports(Front(config.settings, hub, config.keys), tls)
-        async with transports.running(listener.getsockname()[0], config.grpc_port):
+        host = listener.getsockname()[0]
+        async with alongside(hub.listen()), transports.running(host, config.grpc_port):
             link.send(None)
             await transports.serve([listener])
     except StartupError as error:
         link.send(error)
-    finally:
-        listening.cancel()
 
 
 if __name__ == "__main__":

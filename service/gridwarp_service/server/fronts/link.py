@@ -4,6 +4,9 @@ hub → front   FrontConfig, once
 front → hub   None once it listens, or the StartupError that it then exits with
 front → hub   (number, a method of FrontLink, its arguments), at any time
 hub → front   (number, answer) in any order, and (None, HubStatus) when that changes
+
+The status is also sent at intervals. The front answers each with `acknowledge`, which shows that
+its event loop is turning.
 """
 
 import asyncio
@@ -24,6 +27,8 @@ from gridwarp_service.protocol import Link, Task
 from gridwarp_service.settings import Settings
 
 logger = logging.getLogger("gridwarp")
+
+_CHECKS_PER_TIMEOUT = 10
 
 
 class FrontConfig(NamedTuple):
@@ -47,6 +52,7 @@ class FrontLink:
         self._borrowed: dict[int, Field] = {}
         self._answering: set[asyncio.Task[None]] = set()
         self._settled = asyncio.Event()
+        self._unacknowledged = 0
 
     async def serve(self) -> None:
         """Return once the front has gone, and nothing that it asked for touches its memory."""
@@ -70,9 +76,22 @@ class FrontLink:
             await self._settled.wait()
         self._borrowed.clear()
 
-    def run(self, number: int, tasks: list[Task], nbytes: int, request_id: str) -> None:
+    async def wait_for_hang(self) -> None:
+        """Return once the front has been silent for `stall_timeout_seconds`."""
+        # Counted in checks and not by the clock, which also runs while the whole machine is frozen.
+        while self._unacknowledged < _CHECKS_PER_TIMEOUT:
+            self._unacknowledged += 1
+            self._send_status()
+            await asyncio.sleep(self._hub.settings.stall_timeout_seconds / _CHECKS_PER_TIMEOUT)
+
+    def acknowledge(self, number: int) -> None:
+        self._unacknowledged = 0
+
+    def run(
+        self, number: int, tasks: list[Task], nbytes: int, work: float, request_id: str
+    ) -> None:
         """Answers with a `JobResult`, once no worker can touch the job's memory any more."""
-        self._jobs[number] = job = Job(tasks, nbytes, request_id=request_id)
+        self._jobs[number] = job = Job(tasks, nbytes, work, request_id=request_id)
         self._hub.scheduler.submit(job, partial(self._settle, number))
 
     def withdraw(self, number: int) -> None:

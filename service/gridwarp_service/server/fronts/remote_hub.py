@@ -40,7 +40,7 @@ class RemoteHub:
                 self._take(*await self._link.receive())
 
     async def run(self, job: Job) -> JobReport:
-        number, arguments = next(self._numbers), (job.tasks, job.nbytes, job.request_id)
+        number, arguments = next(self._numbers), (job.tasks, job.nbytes, job.work, job.request_id)
         try:
             result: JobResult = await self._ask(number, FrontLink.run, *arguments, holding=job)
         except asyncio.CancelledError:
@@ -93,5 +93,6 @@ class RemoteHub:
     def _take(self, number: int | None, answer: Any) -> None:
         if number is None:
             self.status = answer
+            self._tell(next(self._numbers), FrontLink.acknowledge)
         elif not (future := self._open.pop(number)[0]).done():
             future.set_result(answer)

@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import logging
 import signal
-from collections.abc import AsyncIterator
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 
 from gridwarp_service.front.keys import Keys
 from gridwarp_service.hub import children
 from gridwarp_service.hub.hub import LocalHub
+from gridwarp_service.hub.tasks import alongside
 from gridwarp_service.protocol import StartupError, unless_error
 from gridwarp_service.server import listeners
 from gridwarp_service.server.fronts.link import FrontConfig, FrontLink
@@ -16,7 +19,9 @@ from gridwarp_service.server.transports import FAREWELL_SECONDS
 
 logger = logging.getLogger("gridwarp")
 
+_Start = asyncio.Future[StartupError | None]
 _RETRY_SECONDS = 5
+_LONGEST_START_SECONDS = 120
 
 
 class FrontSupervisor:
@@ -36,7 +41,7 @@ class FrontSupervisor:
         ]
         _, self.grpc_port = listeners.find_free(self.host, settings.grpc_port, "grpc_port")
         self._reservation = listeners.reserve(self.host, self.grpc_port)
-        self._processes: dict[int, asyncio.subprocess.Process] = {}
+        self._processes: dict[int, Process] = {}
         self._supervising: list[asyncio.Task[None]] = []
         self._stopping = asyncio.Event()
 
@@ -74,13 +79,9 @@ class FrontSupervisor:
         patience = self._hub.settings.drain_seconds + 2 * FAREWELL_SECONDS
         await asyncio.wait(self._supervising, timeout=patience)
 
-    async def _supervise(self, front: int, start: "asyncio.Future[StartupError | None]") -> None:
+    async def _supervise(self, front: int, start: _Start) -> None:
         while not self._stopping.is_set():
-            try:
-                await self._run_one(front, start)
-            except StartupError as error:
-                if self._stopping.is_set():
-                    break
+            if (error := await self._try_one(front, start)) and not self._stopping.is_set():
                 if not start.done():  # It never worked, so waiting will not mend it.
                     start.set_result(error)
                     return
@@ -91,7 +92,18 @@ class FrontSupervisor:
         if not start.done():
             start.set_result(None)
 
-    async def _run_one(self, front: int, start: "asyncio.Future[StartupError | None]") -> None:
+    async def _try_one(self, front: int, start: _Start) -> StartupError | None:
+        """Run a front until it ends. Gives why it could not run, if it could not."""
+        try:
+            await self._run_one(front, start)
+        except StartupError as error:
+            return error
+        except Exception as error:
+            logger.exception("Supervising front %d failed.", front)
+            return StartupError(f"Front {front} cannot run: {error!r}.")
+        return None
+
+    async def _run_one(self, front: int, start: _Start) -> None:
         hub, listener_fd = self._hub, self._listeners[front].fileno()
         config = FrontConfig(
             front,
@@ -109,13 +121,26 @@ class FrontSupervisor:
             try:
                 if self._stopping.is_set():  # The others were told while this one was starting.
                     process.terminate()
-                await children.configure(f"Front {front}", process, link, config)
+                async with alongside(
+                    _kill_after(partial(asyncio.sleep, _LONGEST_START_SECONDS), front, process)
+                ):
+                    await children.configure(f"Front {front}", process, link, config)
                 if not start.done():
                     start.set_result(None)
-                await FrontLink(hub, link).serve()
+                served = FrontLink(hub, link)
+                async with alongside(_kill_after(served.wait_for_hang, front, process)):
+                    await served.serve()
             finally:
                 del self._processes[front]
                 hub.fronts[front].pid = None
         hub.arena.clear(front)
         if not self._stopping.is_set():
             logger.error("Front %d died (status %s). Replacing it.", front, process.returncode)
+
+
+async def _kill_after(hang: Callable[[], Awaitable[None]], front: int, process: Process) -> None:
+    """From there on it is like any death."""
+    await hang()
+    if process.returncode is None:
+        logger.error("Front %d does not answer. Killing it.", front)
+        await children.kill(process)

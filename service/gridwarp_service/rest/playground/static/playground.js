@@ -1,268 +1,192 @@
-// Turns the form into a request whenever it changes, and shows what comes back.
+// Turns the controls into a call whenever they change, and shows what comes back.
 
-import { sampleField, sampleImage } from "./samples.js";
+import { maskFile, runCall, viewResult } from "./calls.js";
+import { readControls, showControls } from "./controls.js";
+import { copyOnClick } from "./copying.js";
+import { $, element, prose } from "./dom.js";
+import { showNotes } from "./notes.js";
+import { partsDropped, showPanel, showParts } from "./panels.js";
+import { BLANK, SAMPLES, fileOf } from "./samples.js";
+import { readOps } from "./schema.js";
+import { SERVER, fetchSchema, poster, timingsOf, warningsOf } from "./server.js";
 import { curl, python } from "./snippets.js";
-import { rangeOf, readReply, toPicture } from "./tensors.js";
+import { viewPart } from "./views.js";
+import { draw, makeZoomable, resetZoom, zoomBy } from "./zoom.js";
 
-const MODES = ["bilinear", "nearest", "bicubic", "lanczos"];
-const SAMPLING = { modes: MODES, controls: ["padding", "antialias"] };
-const OPS = {
-  warp: { ...SAMPLING, part: "flow", formula: "out[y, x] = image[y + v, x + u]" },
-  remap: { ...SAMPLING, part: "map", formula: "out[y, x] = image at map[y, x], in pixels" },
-  "grid-sample": { ...SAMPLING, part: "grid", formula: "out[y, x] = image at grid[y, x], -1 to 1" },
-  transform: {
-    modes: MODES,
-    controls: ["padding", "antialias", "matrix"],
-    formula: "The matrix leads from input to result",
-  },
-  resize: {
-    modes: [...MODES, "area"],
-    controls: ["antialias", "scale"],
-    formula: "Each side is multiplied by the scale",
-  },
-  splat: {
-    part: "flow",
-    modes: ["bilinear", "nearest"],
-    controls: ["padding"],
-    formula: "out[y + v, x + u] receives image[y, x]",
-  },
-};
-const IMAGE_OPTIONS = ["layout", "image_key", "exif_orientation"];
-const FIELD_OPTIONS = ["disparity", "field_key", "vector_axis"];
-const AS_TENSORS = { format: "safetensors", mask: "true" };
-const SERVER = new URL(".", location).href.replace(/\/$/, "");
+const TYPING_PAUSE_MS = 300;
+const MAX_SAMPLE_VECTORS = 2 ** 18;
 
-const $ = (selector) => document.querySelector(selector);
-const controls = $("form").elements;
-const sample = sampleImage();
-let chosen = {}; // The user's own `image` and `field`, which take the samples' place.
+const ops = await fetchSchema().then(readOps, (error) => {
+  showNotes({ error });
+  throw error;
+});
+let op, sample;
+let chosen = {}; // The user's own files by part, which take the sample's place. Null is no file.
+let touched; // The name of the part or option that was changed last.
 let running = new AbortController();
+let latest; // The promise of the newest run.
 
-async function run() {
-  running.abort();
-  const { signal } = (running = new AbortController());
-  const stale = new Set(["input", "flow", "result", "mask"]);
-  const show = (panel, picture, caption) => {
-    signal.throwIfAborted();
-    stale.delete(panel);
-    draw(panel, picture, caption);
-  };
-  fitControls();
-  $("#panels").ariaBusy = true;
-  let message = "";
-  try {
-    await request(show, signal);
-  } catch (error) {
-    if (signal.aborted) return;
-    message = error.message;
-    $("#timings").replaceChildren();
-    $("#warnings").replaceChildren();
-    for (const panel of stale) draw(panel, null, "");
-  }
-  $("#error").textContent = message;
-  $("#panels").ariaBusy = false;
+function openJob(route, sampleName) {
+  [op, sample, touched] = [ops.get(route), SAMPLES[sampleName] ?? BLANK, undefined];
+  chosen = Object.fromEntries(Object.entries(chosen).filter(([, file]) => file));
+  $("#op").value = route;
+  $("#sample").value = sampleName ?? "";
+  $("#summary").replaceChildren(element("b", {}, `${op.summary}. `), ...prose(op.description));
+  $("#point").replaceChildren(...prose(sample.point));
+  showControls(op, sample.options);
+  showParts(op, choose);
+  resetZoom();
+  choose({});
 }
-
-async function request(show, signal) {
-  const [name, op, options] = [controls.op.value, OPS[controls.op.value], readOptions()];
-  const files = { image: chosen.image ?? (await sample) };
-  offer("input", files.image);
-
-  // The server reads more formats than a browser does, so it decodes the input for us as well.
-  const unchanged = { ...pick(options, IMAGE_OPTIONS), scale: "1", ...AS_TENSORS };
-  const input = readReply((await post("resize", { ...files, ...unchanged }, signal)).body).image;
-  const range = rangeOf(input);
-  show("input", toPicture(input, range), `${files.image.name} · ${describe(input)}`);
-
-  if (op.part) {
-    const field = chosen.field ?? sampleField(controls.sample.value, op.part, input);
-    const flow = chosen.field ?? sampleField(controls.sample.value, "flow", input);
-    files[op.part] = field;
-    offer("flow", field);
-    const { body } = await post("flow-view", { flow, ...pick(options, FIELD_OPTIONS) }, signal);
-    show("flow", await createImageBitmap(new Blob([body])), field.name);
-  } else {
-    show("flow", null, `${name} takes none`);
-  }
-
-  const isPicture = input.dtype === "uint8" && input.channels <= 4 && !options.precision;
-  const format = options.format ?? (isPicture ? "png" : options.mask ? "npz" : "npy");
-  const server = { url: SERVER, needsKey: Boolean(controls.key.value) };
-  $("#curl").textContent = curl(server, name, files, options, format);
-  $("#python").textContent = python(server, name, files, options, format);
-
-  const reply = await post(name, { ...files, ...options, ...AS_TENSORS }, signal);
-  const { image, mask } = readReply(reply.body);
-  // Under `nearest` a palette picture comes back as its indices, which have a range of their own.
-  const isLabels = image.channels !== input.channels;
-  const shown = isLabels ? rangeOf({ values: image.values }) : range;
-  const inside = mask.values.reduce((sum, value) => sum + value, 0) / mask.values.length;
-  show("result", toPicture(image, shown), describe(image));
-  show("mask", toPicture(mask, [0, 1]), `${(100 * inside).toFixed(1)}% inside`);
-  showTimings(reply);
-  showWarnings(reply);
-}
-
-async function post(route, fields, signal) {
-  const body = new FormData();
-  for (const [name, value] of Object.entries(fields)) body.append(name, value);
-  const sent = { method: "POST", headers: authorization(), body, signal };
-  const began = performance.now();
-  const response = await fetch(`v1/${route}`, sent).catch(() => {
-    throw new Error(`Cannot reach ${SERVER}. Check that the server is running, then press Run.`);
-  });
-  if (response.status === 401) throw askForKey();
-  if (!response.ok) {
-    const problem = await response.json().catch(() => ({}));
-    throw new Error(problem.detail ?? `The server answered ${response.status}.`);
-  }
-  const content = await response.arrayBuffer();
-  return { body: content, headers: response.headers, elapsed: performance.now() - began };
-}
-
-/** The key lives in its field alone: it is not stored, and the snippets do not show it. */
-function authorization() {
-  const key = controls.key.value.trim();
-  if (/[^!-~]/.test(key)) throw new Error("An API key has no spaces, and only ASCII characters.");
-  return key ? { Authorization: `Bearer ${key}` } : {};
-}
-
-function askForKey() {
-  controls.key.parentElement.hidden = false;
-  controls.key.focus();
-  $("#info").hidden = true; // A link cannot carry the key.
-  const isWrong = Boolean(controls.key.value);
-  return new Error(isWrong ? "The server refused this API key." : "Enter the server's API key.");
-}
-
-/** The options that differ from the op's defaults, as form fields. */
-function readOptions() {
-  const options = { mode: controls.mode.value };
-  for (const name of ["padding", "precision"]) {
-    const { disabled, selectedIndex, value } = controls[name];
-    if (!disabled && selectedIndex > 0) options[name] = value;
-  }
-  for (const name of ["matrix", "scale"]) {
-    if (!controls[name].disabled && controls[name].value) options[name] = controls[name].value;
-  }
-  const { disabled, checked } = controls.antialias;
-  if (!disabled && checked !== (controls.op.value === "resize")) options.antialias = `${checked}`;
-  for (const word of controls.more.value.match(/\S+/g) ?? []) {
-    const [, name, value] = word.match(/^(\w+)=(.+)$/) ?? [];
-    if (!name) throw new Error(`More options: write "${word}" as name=value, with no spaces.`);
-    options[name] = value;
-  }
-  return options;
-}
-
-/** Leave only the controls that the chosen op has. */
-function fitControls() {
-  const op = OPS[controls.op.value];
-  for (const name of ["padding", "antialias", "matrix", "scale"]) {
-    controls[name].disabled = !op.controls.includes(name);
-  }
-  for (const { parentElement, disabled } of [controls.matrix, controls.scale]) {
-    parentElement.hidden = disabled;
-  }
-  for (const option of controls.mode.options) option.disabled = !op.modes.includes(option.value);
-  if (!op.modes.includes(controls.mode.value)) controls.mode.selectedIndex = 0;
-  $("#flow footer").hidden = !op.part;
-  $("#formula").textContent = op.formula;
-}
-
-function draw(panel, picture, caption) {
-  const canvas = $(`#${panel} canvas`);
-  $(`#${panel} figcaption span`).textContent = caption;
-  canvas.hidden = !picture;
-  if (!picture) return;
-  [canvas.width, canvas.height] = [picture.width, picture.height];
-  const pen = canvas.getContext("2d");
-  if (picture instanceof ImageData) pen.putImageData(picture, 0, 0);
-  else pen.drawImage(picture, 0, 0);
-}
-
-/** The snippets name these files, so a sample can be saved. */
-function offer(panel, file) {
-  const link = $(`#${panel} a`);
-  URL.revokeObjectURL(link.href);
-  link.href = URL.createObjectURL(file);
-  link.download = file.name;
-  link.ariaLabel = `Save ${file.name}`;
-}
-
-function showWarnings({ headers }) {
-  const details = (headers.get("X-Warning") ?? "").matchAll(/detail=("(?:[^"\\]|\\.)*")/g);
-  $("#warnings").textContent = Array.from(details, ([, text]) => JSON.parse(text)).join("\n");
-}
-
-function showTimings({ headers, elapsed }) {
-  const stages = (headers.get("Server-Timing") ?? "").matchAll(/(\w+);dur=([\d.-]+)/g);
-  const figures = [
-    ...Array.from(stages, ([, stage, duration]) => [stage, `${duration} ms`]),
-    ["round trip", `${elapsed.toFixed(0)} ms`],
-    ["backend", headers.get("X-Backend")],
-  ];
-  const element = (tag, ...children) => {
-    const created = document.createElement(tag);
-    created.append(...children);
-    return created;
-  };
-  $("#timings").replaceChildren(
-    ...figures.map(([term, value]) => element("div", element("dt", term), element("dd", value))),
-  );
-}
-
-const describe = ({ width, height, dtype }) => `${width}×${height} ${dtype}`;
-const pick = (options, names) =>
-  Object.fromEntries(Object.entries(options).filter(([name]) => names.includes(name)));
 
 function choose(files) {
   chosen = { ...chosen, ...files };
-  // No sample is named while it is not in use, so that any of them can be picked again.
-  if (chosen.field) controls.sample.selectedIndex = -1;
-  run();
+  touched = Object.keys(files)[0];
+  // No sample is named while it is not as it came, so that it can be picked again.
+  if (op.parts.some(({ name }) => name in chosen)) $("#sample").value = "";
+  $("#point").hidden = op.parts.some(({ name }) => chosen[name]);
+  start();
 }
 
-$("form").addEventListener("submit", (event) => {
-  event.preventDefault();
-  run();
-});
-$("form").addEventListener("change", ({ target }) => {
-  if (target === controls.sample) delete chosen.field;
-  if (target === controls.op) controls.antialias.checked = target.value === "resize";
-  run();
-});
+function start(delay = 0) {
+  running.abort();
+  const { signal } = (running = new AbortController());
+  $("main").ariaBusy = true;
+  latest = new Promise((resolve) => setTimeout(resolve, delay)).then(() => run(signal));
+}
 
-for (const panel of document.querySelectorAll("[data-part]")) {
-  const picker = panel.querySelector("input");
-  picker.addEventListener("change", () => {
-    if (picker.files.length) choose({ [panel.dataset.part]: picker.files[0] });
-    picker.value = "";
-  });
-  panel.addEventListener("dragover", () => panel.classList.add("dropping"));
-  for (const type of ["dragleave", "drop"]) {
-    panel.addEventListener(type, () => panel.classList.remove("dropping"));
+async function settled() {
+  for (let awaited; awaited !== latest; ) await (awaited = latest);
+}
+
+async function run(signal) {
+  if (signal.aborted) return;
+  const post = poster($("#key").value.trim(), signal);
+  const call = { op, files: {}, options: readControls(op) };
+  const outcome = {};
+  try {
+    outcome.input = await gatherFiles(post, call, signal);
+    Object.assign(outcome, await runCall(post, call));
+    // What cannot be drawn, such as a volume's flow, can still be saved.
+    const undrawn = (error) => ({ result: { text: `Not drawn. ${error.message}` } });
+    const views = await viewResult(post, call, outcome.output, outcome.input).catch(undrawn);
+    Object.assign(outcome, views, { maskFile: views.mask && (await maskFile(views.mask)) });
+  } catch (error) {
+    outcome.error = error.status === 401 ? askForKey() : error;
   }
+  if (signal.aborted) return;
+  showOutcome(call, outcome);
+  $("main").ariaBusy = false;
 }
 
-// One file dropped on a panel is that panel's. Otherwise its name tells what it is likely to be.
+/** Fill in the call's files and show them. Gives the subject's view. */
+async function gatherFiles(post, { op, files, options }, signal) {
+  let subject;
+  for (const [index, { name }] of op.parts.entries()) {
+    const file = await fileFor(name, options, subject?.tensor ?? subject?.picture);
+    const isImage = index === 0 && op.gives === "image";
+    const view = file && (await viewPart(post, file, options, isImage));
+    signal.throwIfAborted();
+    if (file) files[name] = withOwnName(file, name, Object.values(files));
+    if (index === 0) subject = view;
+    showPanel($(`#part-${name}`), view, files[name]);
+  }
+  return subject;
+}
+
+function fileFor(part, options, size) {
+  if (options.field_id && part === op.storable) return null;
+  if (part in chosen) return chosen[part];
+  if (!sample.parts[part]) return null;
+  // At a photo's size a sample flow would be 100 MB in every request, so the server enlarges it.
+  const enlarger = part.endsWith("flow") && $("#option-flow_resize");
+  if (!enlarger || !size || size.width * size.height <= MAX_SAMPLE_VECTORS) {
+    return fileOf(sample.parts[part], size);
+  }
+  enlarger.value = options.flow_resize ??= "scale";
+  const shrink = Math.sqrt(MAX_SAMPLE_VECTORS / (size.width * size.height));
+  const [width, height] = [size.width, size.height].map((side) => Math.ceil(side * shrink));
+  return fileOf(sample.parts[part], { width, height });
+}
+
+/** The snippets look for all files in one folder, where two cannot share a name. */
+function withOwnName(file, part, others) {
+  const isTaken = others.some(({ name }) => name === file.name);
+  return isTaken ? new File([file], `${part}-${file.name}`) : file;
+}
+
+function showOutcome(call, { input, reply, output = {}, result, isList, mask, maskFile, error }) {
+  const stored = output.id && { caption: `Stored as ${output.id}` };
+  showPanel($("#result"), result && { ...result, ...stored }, output.file);
+  showPanel($("#mask"), mask, maskFile);
+  draw($("#before canvas"), result?.picture && input);
+
+  const given = Object.keys({ ...call.files, ...call.options });
+  showNotes({ error, warnings: reply && warningsOf(reply) }, given, touched);
+  const figure = ([term, value]) =>
+    element("div", {}, element("dt", {}, term), element("dd", {}, value));
+  $("#timings").replaceChildren(...(reply ? timingsOf(reply) : []).map(figure));
+
+  const server = { url: SERVER, needsKey: !$("#key-label").hidden };
+  $("#curl").textContent = curl(server, call, output);
+  $("#python").textContent = python(server, call, { ...output, isList });
+}
+
+/** The key lives in its field alone: it is not stored, and the snippets do not show it. */
+function askForKey() {
+  if ($("#key-label").hidden) {
+    $("#key-label").hidden = false;
+    $("#key").focus();
+  }
+  $("#info").hidden = true; // A link cannot carry the key.
+  const isWrong = Boolean($("#key").value);
+  return new Error(isWrong ? "The server refused this API key." : "Enter the server's API key.");
+}
+
+function showComparison() {
+  $("#before").hidden = $("#wipe").hidden = !$("#compare").checked;
+  $(".stage", $("#result")).style.setProperty("--wipe", `${$("#wipe").value}%`);
+}
+
+const samplesOf = (route) => Object.keys(SAMPLES).filter((name) => SAMPLES[name].route === route);
+
+for (const route of ops.keys()) {
+  const choices = samplesOf(route).map((name) => new Option(name));
+  $("#op").append(new Option(route));
+  if (choices.length) $("#sample").append(element("optgroup", { label: route }, ...choices));
+}
+$("#op").addEventListener("change", ({ target }) => {
+  openJob(target.value, samplesOf(target.value)[0]);
+});
+$("#sample").addEventListener("change", ({ target }) => {
+  chosen = {};
+  openJob(SAMPLES[target.value].route, target.value);
+});
+$("#options").addEventListener("input", ({ target }) => {
+  touched = target.name;
+  start(target.type === "text" ? TYPING_PAUSE_MS : 0);
+});
+$("#key").addEventListener("change", () => start());
+for (const form of document.forms) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    start();
+  });
+}
+
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
-  const files = [...event.dataTransfer.files];
-  if (!files.length) return;
+  if (!event.dataTransfer.files.length) return;
   event.preventDefault();
-  const aimedAt = files.length === 1 && event.target.closest("[data-part]")?.dataset.part;
-  const guess = ({ name }) => (/\.(flo5?|pfm)$|flow|map|grid\b/i.test(name) ? "field" : "image");
-  choose(Object.fromEntries(files.map((file) => [aimedAt || guess(file), file])));
+  choose(partsDropped(event, op));
 });
 
-for (const button of document.querySelectorAll("[data-copies]")) {
-  button.addEventListener("click", async () => {
-    const snippet = $(`#${button.dataset.copies}`);
-    // The clipboard is closed to plain HTTP beyond localhost; the text is then left selected.
-    getSelection().selectAllChildren(snippet);
-    await navigator.clipboard?.writeText(snippet.textContent);
-  });
-}
+for (const stage of document.querySelectorAll(".stage")) makeZoomable(stage);
+$("#zoom-in").addEventListener("click", () => zoomBy(2));
+$("#zoom-out").addEventListener("click", () => zoomBy(0.5));
+$("#zoom-reset").addEventListener("click", resetZoom);
+for (const id of ["#compare", "#wipe"]) $(id).addEventListener("input", showComparison);
+for (const id of ["curl", "python"]) copyOnClick($(`#copy-${id}`), $(`#${id}`), settled);
 
-run();
+const [firstName, { route: firstRoute }] = Object.entries(SAMPLES)[0];
+openJob(firstRoute, firstName);

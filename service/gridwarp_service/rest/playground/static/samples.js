@@ -1,57 +1,142 @@
-// Images and fields to try, made here so that the server ships no data.
+// Jobs to try. An op's first sample suits an image of any size, so it also serves the user's own.
+//
+// `parts` holds a maker for each file, which is given the size of the op's subject.
 
-// Each takes a point and gives the point that it samples. The centre is (0, 0), the top edge y = -1.
-const SAMPLES = {
-  swirl(x, y) {
-    const angle = 0.2 + 1.7 * Math.exp(-2.6 * (x * x + y * y));
-    return [x * Math.cos(angle) - y * Math.sin(angle), x * Math.sin(angle) + y * Math.cos(angle)];
+import * as scenes from "./scenes.js";
+
+const { FACES, LANDMARKS, ballFrame, card, field } = scenes;
+const placed = ([x, y, radius, tilt]) =>
+  LANDMARKS.map(([u, v]) => [
+    Math.round(x + radius * (u * Math.cos(tilt) - v * Math.sin(tilt))),
+    Math.round(y + radius * (u * Math.sin(tilt) + v * Math.cos(tilt))),
+  ]);
+const around = ([x, y, radius]) => [x - radius, y - radius, x + radius, y + radius];
+
+export const SAMPLES = {
+  Swirl: {
+    route: "warp",
+    point: "Each pixel is fetched from where the flow points. `padding` is what lies beyond.",
+    parts: { image: card, flow: field("swirl") },
+    options: { flow_scale: "", mode: "", padding: "", fill: "" },
   },
-  ripples: (x, y) => [x + 0.09 * Math.sin(7 * y), y + 0.09 * Math.sin(6 * x)],
-  lens(x, y) {
-    const gain = 0.7 + 0.35 * (x * x + y * y);
-    return [x * gain, y * gain];
+  Occlusion: {
+    route: "warp",
+    point:
+      "Frame 2 is pulled back onto frame 1. Green is what the ball hides in frame 2. " +
+      "Remove `backward_flow`, and a ghost of the ball appears there.",
+    parts: { image: ballFrame(2), flow: field("forward"), backward_flow: field("backward") },
+    options: { fill: "0,255,0", padding: "constant" },
   },
-  horizon: (x, y) => [(1.6 * x) / (y + 1.15), 2.1 - 2.4 / (y + 1.15)],
+  Ripples: {
+    route: "remap",
+    point: "A map holds positions in pixels, as for OpenCV's remap.",
+    parts: { image: card, map: field("ripples", "map") },
+    options: { mode: "bicubic", padding: "reflection" },
+  },
+  Magnifier: {
+    route: "grid-sample",
+    point: "A grid holds positions from -1 to 1, as in PyTorch. Zoom in, and compare each `mode`.",
+    parts: { image: card, grid: field("bulge", "grid") },
+    options: { mode: "", align_corners: "" },
+  },
+  Rotation: {
+    route: "transform",
+    point: "The matrix leads from the image to the result, unless `inverse` is on.",
+    parts: { image: card },
+    options: { matrix: "0.8,0.3,-10,-0.3,0.8,110", inverse: "", mode: "", padding: "" },
+  },
+  Antialiasing: {
+    route: "transform",
+    point: "A floor recedes to the horizon. Turn `antialias` off, and the distance breaks up.",
+    parts: { image: scenes.checkerboard },
+    options: {
+      antialias: "true",
+      matrix: "130,0,-33215,0,0,40000,0,1,8",
+      inverse: "true",
+      padding: "wrap",
+    },
+  },
+  "Aligned crops": {
+    route: "transform",
+    point: "Each face's eyes and mouth are fitted to one template, so all four come out upright.",
+    parts: { image: scenes.faces },
+    options: {
+      points: JSON.stringify(FACES.map(placed)),
+      to_points: JSON.stringify(placed([56, 56, 50, 0])),
+      width: "112",
+      height: "112",
+      estimate: "",
+    },
+  },
+  Letterbox: {
+    route: "resize",
+    point: "`fit` settles what happens when the result has another shape than the image.",
+    parts: { image: card },
+    options: { width: "320", height: "320", fit: "pad", fill: "114", mode: "" },
+  },
+  Crops: {
+    route: "resize",
+    point: "Four boxes give four crops of one upload. `out_layout` makes them one tensor.",
+    parts: { image: scenes.faces },
+    options: {
+      boxes: JSON.stringify(FACES.map(around)),
+      width: "96",
+      height: "96",
+      out_layout: "",
+    },
+  },
+  Holes: {
+    route: "resize",
+    point: "This depth map has 0 for no reading. Clear `nodata`, and the holes smear into it.",
+    parts: { image: scenes.depthWithHoles },
+    options: { nodata: "0", scale: "6", mode: "" },
+  },
+  "Forward warp": {
+    route: "splat",
+    point: "Pixels are pushed, and leave a gap. With `reduce=max` the nearer ball hides the rest.",
+    parts: { image: ballFrame(1), flow: field("forward"), weight: scenes.nearness },
+    options: { reduce: "max", flow_scale: "", fill: "" },
+  },
+  Lens: {
+    route: "reproject",
+    point: "The calibration straightens what the lens bent. Turn on Compare to see by how much.",
+    parts: { image: scenes.throughLens, camera: scenes.lensCamera },
+    options: { fov: "", yaw: "", mode: "" },
+  },
+  Panorama: {
+    route: "reproject",
+    point: "A flat view of a whole sphere. A `yaw` of 180 looks across the edge, with no seam.",
+    parts: { image: scenes.panorama, camera: scenes.panoramaCamera },
+    options: { yaw: "45", pitch: "10", fov: "110", width: "512", height: "384" },
+  },
+  "Chained flows": {
+    route: "flow-compose",
+    point: "Hue is direction, and black is unknown: there the first flow leaves the frame.",
+    parts: { flow: field("swirl"), then: field("ripples") },
+    options: { flow_scale: "", format: "" },
+  },
+  "Reversed flow": {
+    route: "flow-invert",
+    point: "The ball goes back. Black is the background that it uncovered, to which nothing leads.",
+    parts: { flow: field("forward") },
+    options: { flow_scale: "", format: "" },
+  },
+  "Smaller flow": {
+    route: "flow-resize",
+    point: "Point at a pixel: the vectors shrink with the frame.",
+    parts: { flow: field("swirl") },
+    options: { scale: "0.25", format: "" },
+  },
 };
 
-/** A test card: colour, straight lines, and stripes fine enough to alias. */
-export async function sampleImage() {
-  const [width, height, cell] = [512, 384, 32];
-  const canvas = new OffscreenCanvas(width, height);
-  const pen = canvas.getContext("2d", { alpha: false });
-  for (let y = 0; y < height; y += cell) {
-    for (let x = 0; x < width; x += cell) {
-      const isLight = (x + y) % (2 * cell) === 0;
-      pen.fillStyle = `hsl(${190 + 0.3 * x + 0.17 * y} 78% ${isLight ? 70 : 48}%)`;
-      pen.fillRect(x, y, cell, cell);
-    }
-  }
-  pen.fillStyle = "#181b26";
-  pen.fillRect(2 * cell, 4 * cell, 12 * cell, 4 * cell);
-  pen.fillStyle = "#fff";
-  for (let x = 2 * cell; x < 14 * cell; x += 4) pen.fillRect(x, 7.25 * cell, 2, 0.75 * cell);
-  pen.font = "bold 68px Inter, system-ui, sans-serif";
-  pen.textAlign = "center";
-  pen.fillText("gridwarp", width / 2, 6.25 * cell);
-  return new File([await canvas.convertToBlob()], "sample.png");
-}
+/** For an op that has no sample. */
+export const BLANK = { point: "", parts: { image: card, flow: field("swirl") }, options: {} };
 
-/** A sample as a `flow`, a `map` or a `grid` for an image of this size. */
-export function sampleField(name, part, { width, height }) {
-  const [centreX, centreY, radius] = [(width - 1) / 2, (height - 1) / 2, height / 2];
-  const express = {
-    flow: (to, from) => to - from,
-    map: (to) => to,
-    grid: (to, from, size) => (2 * to + 1) / size - 1,
-  }[part];
-  const vectors = new Float32Array(2 * width * height);
-  for (let y = 0, i = 0; y < height; y++) {
-    for (let x = 0; x < width; x++) {
-      const [toX, toY] = SAMPLES[name]((x - centreX) / radius, (y - centreY) / radius);
-      vectors[i++] = express(centreX + radius * toX, x, width);
-      vectors[i++] = express(centreY + radius * toY, y, height);
-    }
-  }
-  const fileName = part === "flow" ? `${name}.flo` : `${name}-${part}.flo`;
-  return new File(["PIEH", new Int32Array([width, height]), vectors], fileName);
+const made = new WeakMap();
+
+/** A maker's file. It is kept, so that it is not made and decoded again for each request. */
+export function fileOf(maker, { width, height } = scenes.SIZE) {
+  const size = `${width}×${height}`;
+  if (made.get(maker)?.size !== size) made.set(maker, { size, file: maker({ width, height }) });
+  return made.get(maker).file;
 }

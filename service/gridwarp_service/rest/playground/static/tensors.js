@@ -1,10 +1,14 @@
-// Read a safetensors reply and draw it. Unlike a PNG, it shows what `precision` does.
+// Reads the arrays that the server sends. Unlike a picture, they show what `precision` does.
+//
+// A tensor is `planes` of `height` by `width` pixels; its planes are a batch's or a volume's.
+// `at(pixel, channel)` is one value, with pixels counted through all planes.
 
 const asHalf = (bits) => {
   const [sign, exponent, fraction] = [bits >> 15 ? -1 : 1, (bits >> 10) & 31, (bits & 1023) / 1024];
   if (exponent === 31) return fraction ? NaN : sign * Infinity;
   return sign * (exponent ? 1 + fraction : 2 * fraction) * 2 ** (exponent - 15);
 };
+const widened = (data) => Uint32Array.from(new Uint16Array(data), (bits) => bits << 16).buffer;
 
 const DTYPES = {
   BOOL: ["bool", (data) => new Uint8Array(data)],
@@ -12,51 +16,55 @@ const DTYPES = {
   I8: ["int8", (data) => new Int8Array(data)],
   U16: ["uint16", (data) => new Uint16Array(data)],
   I16: ["int16", (data) => new Int16Array(data)],
+  U32: ["uint32", (data) => new Uint32Array(data)],
   I32: ["int32", (data) => new Int32Array(data)],
+  U64: ["uint64", (data) => Float64Array.from(new BigUint64Array(data), Number)],
   I64: ["int64", (data) => Float64Array.from(new BigInt64Array(data), Number)],
   F16: ["fp16", (data) => Float32Array.from(new Uint16Array(data), asHalf)],
-  BF16: ["bf16", (data) => new Float32Array(Uint32Array.from(new Uint16Array(data), (bits) => bits << 16).buffer)],
+  BF16: ["bf16", (data) => new Float32Array(widened(data))],
   F32: ["fp32", (data) => new Float32Array(data)],
   F64: ["fp64", (data) => new Float64Array(data)],
 };
+const FLO_HEADER_BYTES = 12;
+const FLO_UNKNOWN = 1e9;
 
-/** The entries `image` and `mask`, each with its size and the strides of its first plane. */
-export function readReply(buffer) {
+const product = (sides) => sides.reduce((a, b) => a * b, 1);
+
+/** The entries `image` and `mask` of a safetensors file. `layout` is the call's, if it had one. */
+export function readSafetensors(buffer, layout) {
   const start = 8 + Number(new DataView(buffer).getBigUint64(0, true));
   const header = JSON.parse(new TextDecoder().decode(buffer.slice(8, start)));
-  const [height, width] = header.mask.shape.slice(-2);
+  const sides = header.mask.shape;
   const read = ({ dtype, shape, data_offsets: [from, to] }) => {
     const [name, decode] = DTYPES[dtype];
     const values = decode(buffer.slice(start + from, start + to));
-    const channels = values.length / header.mask.shape.reduce((a, b) => a * b);
-    const isPlanar = shape.at(-1) !== channels || shape.at(-2) !== width;
-    const planes = header.mask.shape.length === 4 ? header.mask.shape[1] : 1;
-    const [pixelStride, channelStride] = isPlanar ? [1, planes * width * height] : [channels, 1];
-    return { dtype: name, values, width, height, channels, pixelStride, channelStride };
+    return tensor(name, values, sides, channelStride(shape, sides, layout));
   };
   return { image: read(header.image), mask: read(header.mask) };
 }
 
-/** The values to draw as black and white. */
-export function rangeOf({ dtype, values }) {
-  if (dtype === "uint8") return [0, 255];
-  let [low, high] = [0, 0];
-  for (const value of values) {
-    if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
-  }
-  return [low, high > low ? high : 1];
+/** A `.flo` file's vectors, with NaN where they are unknown, and a mask of the known ones. */
+export function readFlo(buffer) {
+  const [, width, height] = new Int32Array(buffer, 0, 3);
+  const stored = new Float32Array(buffer, FLO_HEADER_BYTES);
+  const vectors = stored.map((value) => (Math.abs(value) > FLO_UNKNOWN ? NaN : value));
+  const known = new Uint8Array(width * height).map((_, i) => !Number.isNaN(vectors[2 * i]));
+  const sides = [height, width];
+  return { flow: tensor("fp32", vectors, sides), mask: tensor("bool", known, sides) };
 }
 
-export function toPicture(tensor, [black, white]) {
-  const { values, width, height, channels, pixelStride, channelStride } = tensor;
-  const picture = new ImageData(width, height);
-  const sources = [[0, 0, 0], [0, 0, 0, 1], [0, 1, 2], [0, 1, 2, 3]][channels - 1] ?? [0, 1, 2];
-  picture.data.fill(255);
-  sources.forEach((source, target) => {
-    for (let pixel = 0; pixel < width * height; pixel++) {
-      const value = values[pixel * pixelStride + source * channelStride];
-      picture.data[4 * pixel + target] = ((value - black) * 255) / (white - black);
-    }
-  });
-  return picture;
+function tensor(dtype, values, sides, stride = 1) {
+  const [height, width] = sides.slice(-2);
+  const channels = values.length / product(sides);
+  const at = (pixel, channel) =>
+    values[(Math.floor(pixel / stride) * channels + channel) * stride + (pixel % stride)];
+  return { dtype, values, sides, width, height, channels, planes: product(sides.slice(0, -2)), at };
+}
+
+/** The channels' axis is the one that the mask lacks. Of several that could be, `layout` tells. */
+function channelStride(shape, sides, layout = "") {
+  const fits = (axis) => `${shape.toSpliced(axis, 1)}` === `${sides}`;
+  const named = layout.includes("C") ? [shape.length - layout.length + layout.indexOf("C")] : [];
+  const axis = [...named, ...[...shape.keys()].reverse()].find(fits);
+  return axis === undefined ? 1 : product(shape.slice(axis + 1));
 }

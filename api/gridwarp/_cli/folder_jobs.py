@@ -1,0 +1,133 @@
+"""Run an op over whole folders."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, TypeGuard
+
+import typer
+
+from gridwarp._calls import PreparedCall
+from gridwarp._cli.output import OutputError, explain, spell_warning, write_file
+from gridwarp._inputs import StoredField, Upload
+from gridwarp._pipelining import FAULTS, pipeline
+from gridwarp._sending import Sender, finish
+from gridwarp.contract.calls import Reply
+from gridwarp.contract.errors import (
+    AuthenticationError,
+    GridwarpError,
+    InvalidInputError,
+    TooLargeError,
+)
+from gridwarp.contract.ops import Op
+from gridwarp.contract.options import FieldOptions
+
+_ALL_FAILED, _SOME_FAILED = 1, 3
+
+
+def run_folders(
+    op: Op,
+    rows: Sequence[Mapping[str, Path]],
+    shared: Mapping[str, Upload],
+    options: Mapping[str, Any],
+    service: AbstractContextManager[Sender],
+    output: Path,
+    concurrency: int,
+) -> None:
+    """`rows` has each job's own files, and `shared` those that serve all of them."""
+    columns = one_each(op, options, len(rows), "files")
+    with service as sender:
+        sources = {**shared, **store_shared_field(sender, op, shared, options), **options}
+        output.mkdir(parents=True, exist_ok=True)
+        replies = pipeline(
+            (
+                {**row, **{name: each[i] for name, each in columns.items()}}
+                for i, row in enumerate(rows)
+            ),
+            lambda row: PreparedCall.of(op, sources | row),
+            lambda prepared: finish(sender.send(prepared)),
+            concurrency,
+        )
+        failures = _write_all([next(iter(row.values())) for row in rows], replies, output)
+    if failures:
+        raise typer.Exit(_ALL_FAILED if failures == len(rows) else _SOME_FAILED)
+
+
+def one_each(
+    op: Op, options: Mapping[str, Any], count: int, things: str
+) -> dict[str, Sequence[Any]]:
+    """The matrices, points or boxes that have an N axis, as one for each of `count` things."""
+    columns: dict[str, Sequence[Any]] = {}
+    for name, array in op.options.parse(options).batched().items():
+        if len(array) not in (1, count):
+            raise InvalidInputError(
+                f"--{name.replace('_', '-')} has {len(array)}, and there are {count} {things}. "
+                "Give one for all, or one for each.",
+                code="batch_mismatch",
+            )
+        columns[name] = array * (count // len(array))
+    return columns
+
+
+def store_shared_field(
+    sender: Sender, op: Op, shared: Mapping[str, Upload], options: Mapping[str, Any]
+) -> dict[str, StoredField]:
+    """Upload the field that serves every image once, if the server has room to keep it."""
+    if op.field is None or op.field not in shared:
+        return {}
+    how = FieldOptions.parse({name: options[name] for name in FieldOptions.model_fields})
+    try:
+        return {op.field: finish(sender.store_field(shared[op.field], how))}
+    except TooLargeError:
+        return {}
+
+
+def _write_all(inputs: Sequence[Path], replies: Iterable[Reply | Exception], folder: Path) -> int:
+    """Write each reply under its input's name, report those that fail, and count them."""
+    from tqdm import tqdm
+
+    written: dict[Path, Path] = {}
+    warned: set[str] = set()
+    with tqdm(total=len(inputs), unit="file", disable=None, leave=False) as progress:
+        for source, reply in zip(inputs, replies, strict=True):
+            if _concerns_every_file(reply):
+                raise reply
+            try:
+                _write_one(source, reply, folder, written)
+            except OutputError as error:
+                done = f"{len(written)} of {len(inputs)} files"
+                raise OutputError(f"{error} Stopped with {done} written.") from None
+            except FAULTS as fault:
+                reason = explain(fault).removeprefix(f"{source}: ")
+                progress.write(f"gridwarp: {source}: {reason}", sys.stderr)
+            for warning in reply.warnings if isinstance(reply, Reply) else ():
+                if warning.code not in warned:
+                    warned.add(warning.code)
+                    progress.write(spell_warning(warning), sys.stderr)
+            progress.update()
+    if failures := len(inputs) - len(written):
+        print(f"gridwarp: {failures} of {len(inputs)} files failed.", file=sys.stderr)
+    return failures
+
+
+def _write_one(
+    source: Path, reply: Reply | Exception, folder: Path, written: dict[Path, Path]
+) -> None:
+    if isinstance(reply, Exception):
+        raise reply
+    file, *others = reply.files
+    if others:
+        raise InvalidInputError(
+            "It is a batch, and a folder takes one file each. Use --format npy."
+        )
+    target = folder / f"{Path(source.name.removesuffix('.gz')).stem}{file.suffix}"
+    if target in written:
+        raise InvalidInputError(f"{target} is the result of {written[target]}. Rename one of them.")
+    write_file(target, file.content)
+    written[target] = source
+
+
+def _concerns_every_file(reply: object) -> TypeGuard[GridwarpError]:
+    is_unreachable = isinstance(reply, GridwarpError) and reply.code == "unreachable"
+    return is_unreachable or isinstance(reply, AuthenticationError)

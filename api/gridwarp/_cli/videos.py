@@ -1,0 +1,184 @@
+"""Run an op over every frame of a video."""
+
+import signal
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import typer
+
+from gridwarp._calls import PreparedCall
+from gridwarp._cli import folders
+from gridwarp._cli.folder_jobs import one_each, store_shared_field
+from gridwarp._cli.output import spell_warning
+from gridwarp._files import read_image
+from gridwarp._inputs import to_upload
+from gridwarp._pipelining import pipeline
+from gridwarp._sending import Sender, finish
+from gridwarp.contract.errors import GridwarpError, InvalidInputError, RequestWarning
+from gridwarp.contract.ops import Op
+
+if TYPE_CHECKING:
+    from gridwarp._cli.video_reading import Clip
+    from gridwarp._cli.video_writing import Recording
+
+FLAGS = ("codec", "crf", "skip_frame")
+Codec = Annotated[
+    str | None, typer.Option(help="A video's encoder, such as libx265 or ffv1. Default: its own.")
+]
+Crf = Annotated[int | None, typer.Option(min=0, help="Its loss: lower is finer. Default: 18.")]
+
+_WRITTEN = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
+_READ = (*_WRITTEN, ".3gp", ".flv", ".m2ts", ".mpeg", ".mpg", ".mts", ".mxf", ".ts", ".wmv", ".y4m")
+_NOT_FOR_VIDEO = (
+    *("format", "precision", "quality", "range", "mask", "layout", "subsampling"),
+    *("out_layout", "mean", "std", "return_matrix"),
+)
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in _READ
+
+
+class VideoJob:
+    """A video's frames go through the service as arrays, a few at a time."""
+
+    def __init__(
+        self,
+        op: Op,
+        paths: Mapping[str, Any],
+        options: Mapping[str, Any],
+        skip_frame: folders.Frame | None,
+        concurrency: int,
+    ) -> None:
+        self._op, self._skip_frame, self._concurrency = op, skip_frame, concurrency
+        self._source: Path = paths["image"]
+        self._others = {part: path for part, path in paths.items() if part != "image"}
+        self._options = {**options, "format": "npy", "layout": "HWC"}
+        self._warned: set[str] = set()
+        if name := next((name for name in _NOT_FOR_VIDEO if options.get(name)), None):
+            raise InvalidInputError(f"--{name.replace('_', '-')} is not for a video. Leave it out.")
+
+    def run(
+        self,
+        service: AbstractContextManager[Sender],
+        output: Path,
+        codec: str | None,
+        crf: int | None,
+    ) -> None:
+        if not find_spec("av"):
+            detail = "Video needs the `video` extra: pip install 'gridwarp[video]'"
+            raise GridwarpError(detail, code="missing_extra")
+        from gridwarp._cli.video_reading import Clip
+        from gridwarp._cli.video_writing import Recording
+
+        if output.suffix.lower() not in _WRITTEN:
+            detail = f"{output.name!r} names no video. End it in one of {', '.join(_WRITTEN)}."
+            raise InvalidInputError(detail, code="unwritable_result")
+        if output.exists() and output.samefile(self._source):
+            raise InvalidInputError(f"{output} is the input. Give -o another name.")
+        before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        try:
+            with closing(
+                Clip(self._source, self._options["exif_orientation"] is not False)
+            ) as clip:
+                columns = self._columns(clip.count)
+                with Recording(output, clip, codec, crf) as recording, service as sender:
+                    self._warp(sender, clip, columns, recording)
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    def _columns(self, frames: int) -> dict[str, Sequence[Any]]:
+        """What differs from frame to frame: a folder's files, or the rows of an array."""
+        count = frames - bool(self._skip_frame)
+        columns = one_each(self._op, self._options, count, "frames")
+        for part, path in self._others.items():
+            if (column := _column(path, part)) is None:
+                continue
+            if len(column) != count:
+                is_one_short = len(column) == frames - 1
+                cure = (
+                    "Say which frame has none with --skip-frame"
+                    if is_one_short
+                    else "Give one each"
+                )
+                detail = (
+                    f"{path} holds {len(column)}, for {count} frames of {self._source}. {cure}."
+                )
+                raise InvalidInputError(detail, code="batch_mismatch")
+            columns[part] = column
+        if self._skip_frame and not (columns and self._op.field == "flow"):
+            raise InvalidInputError("--skip-frame is for a flow for each frame. Leave it out.")
+        return columns
+
+    def _warp(
+        self,
+        sender: Sender,
+        clip: "Clip",
+        columns: Mapping[str, Sequence[Any]],
+        recording: "Recording",
+    ) -> None:
+        from tqdm import tqdm
+
+        shared = {p: to_upload(path, p) for p, path in self._others.items() if p not in columns}
+        stored = store_shared_field(sender, self._op, shared, self._options)
+        arguments = {**self._options, **shared, **stored}
+
+        def warp(row: dict[str, Any]) -> tuple[Any, Sequence[RequestWarning]]:
+            frame = row.pop("frame")
+            pixels, warnings = clip.pixels_of(frame), list[RequestWarning]()
+            if row or not columns:
+                call = PreparedCall.of(self._op, arguments | row | {"image": pixels}, copy=False)
+                reply = finish(sender.send(call))
+                pixels, warnings = read_image("npy", reply.files[0].content), [*reply.warnings]
+            return recording.frame_of(pixels, frame), warnings
+
+        rows = self._rows(clip.frames(recording.carry), columns)
+        with tqdm(total=clip.count, unit="frame", disable=None, leave=False) as progress:
+            for number, outcome in enumerate(pipeline(rows, dict, warp, self._concurrency), 1):
+                if isinstance(outcome, GridwarpError):
+                    outcome.args = (f"Frame {number} of {self._source}: {outcome}",)
+                if isinstance(outcome, Exception):
+                    raise outcome
+                recording.add(outcome[0])
+                for warning in outcome[1]:
+                    if warning.code not in self._warned:
+                        self._warned.add(warning.code)
+                        progress.write(spell_warning(warning), sys.stderr)
+                progress.update()
+
+    def _rows(
+        self, frames: Iterator[Any], columns: Mapping[str, Sequence[Any]]
+    ) -> Iterator[dict[str, Any]]:
+        """A frame that has no flow gets nothing beside it, and stays as it is."""
+        length = min(map(len, columns.values()), default=0)
+        count = 0
+        for count, frame in enumerate(frames, 1):
+            index = count - 1 - (self._skip_frame is folders.Frame.FIRST)
+            has_own = 0 <= index < length
+            yield {"frame": frame} | {
+                name: each[index] for name, each in columns.items() if has_own
+            }
+        if columns and count != length + bool(self._skip_frame):
+            detail = (
+                f"{self._source} turned out to hold {count} frames. Give one for each of those."
+            )
+            raise InvalidInputError(detail, code="batch_mismatch")
+
+
+def _column(path: Path | str, part: str) -> Sequence[Any] | None:
+    """An npy file is mapped, so that it may be larger than memory."""
+    if not isinstance(path, Path):
+        return None
+    if path.is_dir():
+        return folders.files_in(path)
+    try:
+        array = np.load(path, mmap_mode="r") if path.suffix.lower() == ".npy" else np.empty(0)
+    except (ValueError, EOFError):  # The service will say what is wrong with it.
+        return None
+    has_frames = array.ndim == 4 or (array.ndim == 3 and min(array.shape[::2]) > 2)
+    return list(array) if has_frames and len(array) > 1 else None

@@ -1,0 +1,86 @@
+"""A result's array on its way to a picture, by the contract's rules."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp.contract import pictures
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import WRITERS, Picture
+
+_MAX_CHANNELS = 4
+
+
+class Pixels(NamedTuple):
+    """[N×][D×]H×W×C values, with what is known of them."""
+
+    values: NDArray[Any]
+    picture: Picture
+
+    @classmethod
+    def of(cls, array: NDArray[Any], picture: Picture) -> Self:
+        """`array` may lack the axis of one channel, or have gained those of a batch or several."""
+        layout = fitting_layout(picture.layout, array.ndim)
+        if layout is None:
+            raise InvalidInputError(
+                f"The result's shape, {array.shape}, does not tell where its channels are. "
+                "Give `layout` in the call.",
+                code="ambiguous_layout",
+            )
+        return cls(*pictures.arrange(array, replace(picture, layout=layout)))
+
+    def for_format(
+        self, format: str, mask: NDArray[np.bool_] | None, range: tuple[float, float] | None
+    ) -> Self:
+        """As that format's writer takes them."""
+        values, picture = self
+        if range is not None and not range[0] < range[1]:
+            detail = "`range` takes (lo, hi) with lo below hi."
+            raise InvalidInputError(detail, code="invalid_option")
+        writer, is_batch = WRITERS[format], "N" in picture.layout
+        batch = len(values) if is_batch and not writer.holds_data else 1
+        size, channels = values.shape[is_batch:-1], values.shape[-1]
+        pictures.check_fits(format, batch, size, channels, "Use `.numpy()`, or save it as .npy")
+        if range is None:
+            pictures.check_levels(format, values.dtype, picture.white, "The result")
+        mask = mask if writer.holds_mask else None
+        values, picture = pictures.as_pixels(writer, values, picture, mask, range)
+        pictures.check_fits(format, 1, size, values.shape[-1], "Save it as .png")  # A palette's.
+        return type(self)(values, picture)
+
+    def encode(self, format: str, options: Options) -> bytes:
+        return WRITERS[format].encode(self.values, self.picture, options)
+
+    def for_a_glance(self) -> Self:
+        """A volume's middle slice; with no known white, from the least value to the greatest."""
+        values, picture = self
+        if picture.layout == "DHWC":
+            values, picture = values[len(values) // 2], replace(picture, layout="HWC")
+        has_white = picture.white in range(1, 2**16 - 1) or values.dtype in (np.uint8, np.bool_)
+        return type(self)(values, picture).for_format(
+            "png", None, None if has_white else _extent(values)
+        )
+
+
+def guess_layout(shape: tuple[int, ...]) -> str:
+    """`CHW` or `HWC` if exactly one of the two candidate channel axes is short enough."""
+    if len(shape) < 3:
+        return "HW"
+    first, last = shape[-3] <= _MAX_CHANNELS, shape[-1] <= _MAX_CHANNELS
+    return "" if first == last else "CHW" if first else "HWC"
+
+
+def fitting_layout(named: str, rank: int) -> str | None:
+    lacks_c, lacks_n = "C" * ("C" not in named), "N" * ("N" not in named)
+    layouts = named, named.removesuffix("C"), lacks_n + named, lacks_n + named + lacks_c
+    return next((each for each in layouts if named and len(each) == rank), None)
+
+
+def _extent(values: NDArray[Any]) -> tuple[float, float]:
+    """The least and the greatest finite value, which are never the same."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))

@@ -1,0 +1,145 @@
+"""What each format can hold, and how values, channels and a mask are brought to that."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.pictures import jpeg, nifti, png, tiff, webp
+from gridwarp.contract.pictures.record import Picture, Writer
+
+WRITERS: Mapping[str, Writer] = {
+    module.__name__.rpartition(".")[2]: module.WRITER for module in (jpeg, nifti, png, tiff, webp)
+}
+
+_PROFILE_SPACE = slice(16, 20)
+_EIGHT, _SIXTEEN = 2**8 - 1, 2**16 - 1
+
+
+def check_fits(format: str, batch: int, size: tuple[int, ...], channels: int, cure: str) -> None:
+    writer = WRITERS[format]
+    if len(size) != 2 and not writer.holds_data:
+        what, cure = "a volume", f"{cure}, or TIFF"
+    elif batch != 1:
+        what = f"a batch of {batch} where one image goes"
+    elif channels not in writer.channels:
+        what = f"{channels} channels"
+    elif max(size) > writer.max_side:
+        what = f"a side above {writer.max_side:,} pixels"
+    else:
+        return
+    detail = f"The result's `format`, {format}, cannot hold {what}. {cure}."
+    raise InvalidInputError(detail, code="unwritable_result")
+
+
+def check_levels(format: str, dtype: np.dtype[Any], white: int | None, whose: str) -> None:
+    """Refuse values that need a `range`: those with no white, and 16 bits where only 8 fit."""
+    dtypes, white = WRITERS[format].dtypes, white or white_of(dtype)
+    if not dtypes or dtype == np.bool_ or (white and (white < _SIXTEEN or "uint16" in dtypes)):
+        return
+    raise InvalidInputError(
+        f"{whose} holds {'uint16' if white else dtype}, which {format} does not. Give "
+        "`range=lo,hi`, the values that become black and white, or use `format=npy`.",
+        code="range_required",
+    )
+
+
+def arrange(array: NDArray[Any], picture: Picture) -> tuple[NDArray[Any], Picture]:
+    """View an array in the picture's layout as [N×][D×]H×W×C, with no batch of 1."""
+    layout = picture.layout
+    if "C" not in layout:
+        array, layout = array[..., np.newaxis], f"{layout}C"
+    if "N" in layout and len(array) == 1:
+        array, layout = array[0], layout[1:]
+    array = np.moveaxis(array, layout.index("C"), -1)
+    return array, replace(picture, layout=f"{layout.replace('C', '')}C")
+
+
+def as_pixels(
+    writer: Writer,
+    pixels: NDArray[Any],
+    picture: Picture,
+    mask: NDArray[np.bool_] | None = None,
+    range: tuple[float, ...] | None = None,
+) -> tuple[NDArray[Any], Picture]:
+    """What `writer` encodes for arranged values that have passed the checks."""
+    is_label_map = writer.holds_palette and mask is None and not range
+    if picture.palette is not None and writer.is_for_viewing and not is_label_map:
+        pixels, picture = _coloured(pixels, picture)
+    pixels, picture = _levelled(writer, pixels, picture, mask is not None, range)
+    # Only a format for data can hold two or four channels whose last is no alpha.
+    has_alpha = pixels.shape[-1] in (2, 4) and bool(picture.white)
+    has_alpha &= picture.alpha or not writer.holds_data
+    if mask is not None:
+        opaque = None if has_alpha else picture.white or 1
+        pixels = _with_mask(pixels, mask.reshape(pixels.shape[:-1]), opaque)
+    picture = replace(picture, alpha=has_alpha or mask is not None)
+    return pixels, replace(picture, profile=profile_for(writer, picture, pixels.shape[-1]))
+
+
+def profile_for(writer: Writer, picture: Picture, channels: int) -> bytes | None:
+    """The ICC profile, if it describes the kind of colours that are being written."""
+    is_colour = picture.palette is not None or not writer.holds_grey
+    space = {1: b"GRAY", 3: b"RGB "}.get(3 if is_colour else channels - picture.alpha)
+    return picture.profile if picture.profile and picture.profile[_PROFILE_SPACE] == space else None
+
+
+def white_of(dtype: np.dtype[Any]) -> int | None:
+    return {"B": _EIGHT, "H": _SIXTEEN}.get(dtype.char)
+
+
+def _levelled(
+    writer: Writer,
+    pixels: NDArray[Any],
+    picture: Picture,
+    has_mask: bool,
+    range: tuple[float, ...] | None,
+) -> tuple[NDArray[Any], Picture]:
+    """The values in a dtype that the format holds, with white at its top if that is an integer."""
+    own = white_of(pixels.dtype)
+    if range:
+        return _stretch(pixels, *range, top=_EIGHT), replace(picture, white=_EIGHT, nodata=None)
+    if pixels.dtype == np.bool_ and (has_mask or not writer.holds_data):
+        return pixels * np.uint8(_EIGHT), replace(picture, white=_EIGHT)
+    white = picture.white or own
+    if not (white and writer.is_for_viewing and (own or not writer.holds_data)):
+        return pixels, replace(picture, white=white)
+    top = _SIXTEEN if white > _EIGHT and "uint16" in (writer.dtypes or ["uint16"]) else _EIGHT
+    if not white == own == top:
+        pixels = _stretch(pixels, 0, white, top=top)
+        if picture.nodata is not None:
+            mark = _stretch(np.array([picture.nodata]), 0, white, top=top)
+            picture = replace(picture, nodata=float(mark[0]))
+    return pixels, replace(picture, white=top)
+
+
+def _stretch(values: NDArray[Any], *ends: float, top: int) -> NDArray[Any]:
+    """From black at one end to `top` at the other. Values beyond saturate, and NaN is black."""
+    low, high = ends
+    wide = np.float64 if top > _EIGHT or values.itemsize > 4 or values.dtype.char in "iI" else "f"
+    with np.errstate(all="ignore"):
+        levels = np.subtract(values, low, dtype=wide, casting="unsafe")
+        levels *= top / (high - low)
+    np.rint(np.minimum(np.fmax(levels, 0, out=levels), top, out=levels), out=levels)
+    return np.asarray(levels, np.min_scalar_type(top))
+
+
+def _coloured(indices: NDArray[Any], picture: Picture) -> tuple[NDArray[Any], Picture]:
+    entries = png.palette_entries(picture, 256)
+    has_alpha = bool((entries[:, 3] < _EIGHT).any())
+    colours = entries[:, : 3 + has_alpha][indices[..., 0]]
+    return colours, replace(picture, palette=None, nodata=None, alpha=has_alpha)
+
+
+def _with_mask(pixels: NDArray[Any], mask: NDArray[np.bool_], opaque: int | None) -> NDArray[Any]:
+    """Clear alpha where the mask is false: the last channel, or a new one that is `opaque`."""
+    channels = pixels.shape[-1]
+    out = np.empty((*mask.shape, channels + (opaque is not None)), pixels.dtype)
+    out[..., :channels] = pixels
+    if opaque is not None:
+        out[..., -1] = opaque
+    np.copyto(out[..., -1], out.dtype.type(0), where=~mask)
+    return out

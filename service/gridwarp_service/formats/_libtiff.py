@@ -1,0 +1,83 @@
+"""The pages that tifffile misreads or refuses, through libtiff: fax codes, and YCbCr.
+
+libtiff only warns of rows that are missing, and leaves them blank.
+"""
+
+import logging
+import re
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, cast
+
+import imagecodecs
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
+
+_FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
+# A line of the wrong length is only noise, as any fax may have.
+_RUNS_OUT = re.compile(r"Premature EOF|\(got 0,|without EOL at line [1-9]")
+# The axes that libtiff reverses for each orientation as it gives RGBA. It never transposes.
+_FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
+
+_losses: ContextVar[list[str] | None] = ContextVar("losses", default=None)
+
+
+def _note_losses(record: logging.LogRecord) -> bool:
+    """What codecs say of callers' files stays out of the server's log."""
+    losses = _losses.get()
+    if losses == [] and _RUNS_OUT.search(message := record.getMessage()):
+        losses.append(message)
+    return False
+
+
+_logger = logging.getLogger("imagecodecs")
+_logger.setLevel(logging.WARNING)
+_logger.addFilter(_note_losses)
+
+
+def must_decode(page: tifffile.TiffPage) -> bool:
+    return page.compression in _FAX or is_ycbcr(page)
+
+
+def is_ycbcr(page: tifffile.TiffPage) -> bool:
+    """But for an interleaved JPEG, which libjpeg converts."""
+    is_jpeg = (page.compression, page.planarconfig) == (COMPRESSION.JPEG, PLANARCONFIG.CONTIG)
+    return page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
+
+
+def decode(data: memoryview, stacks: Sequence[tifffile.TiffPageSeries], out: NDArray[Any]) -> None:
+    pages = [page for stack in stacks for page in stack if page]
+    key = stacks[0].keyframe
+    places = out.reshape(len(pages), key.imagelength, key.imagewidth, -1)
+    if is_ycbcr(key):
+        for page, place in zip(pages, places, strict=True):
+            _check_length(data, page.aspage())
+            rgba = imagecodecs.tiff_decode(cast(bytes, data), page.index, asrgb=True)
+            flips = _FLIPS.get(page.aspage().tags.valueof("Orientation", 1), ())
+            place[...] = np.flip(rgba[..., :3], flips)
+        return
+    token = _losses.set(losses := list[str]())
+    try:
+        indices = [page.index for page in pages]
+        bits = imagecodecs.tiff_decode(cast(bytes, data), indices, verbose=1)
+    except imagecodecs.TiffError:
+        raise ValueError("its fax codes are broken, or end before its last row") from None
+    finally:
+        _losses.reset(token)
+    if losses:
+        raise ValueError("its fax codes end before its last row")
+    places[...] = bits.reshape(places.shape)
+
+
+def _check_length(data: memoryview, page: tifffile.TiffPage) -> None:
+    """As it gives RGBA, libtiff passes over strips that it cannot inflate."""
+    if page.compression == COMPRESSION.JPEG:
+        return
+    inflate, room = tifffile.TIFF.DECOMPRESSORS[page.compression], 4 * int(np.prod(page.chunks))
+    spans = zip(page.dataoffsets, page.databytecounts, strict=True)
+    found = sum(len(inflate(bytes(data[at : at + length]), out=room)) for at, length in spans)
+    across, down = page.subsampling or (2, 2)
+    if found < page.imagelength * page.imagewidth * (1 + 2 / (across * down)):
+        raise ValueError("some of its pixels are missing")

@@ -1,0 +1,184 @@
+"""NIfTI-1 and -2, gzipped or not. nibabel reads the header, which is taken as ITK takes it."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from isal import igzip
+from numpy.typing import NDArray
+
+from gridwarp.contract.calls import bytes_in
+from gridwarp.contract.formats import GZIP
+from gridwarp.contract.pictures import WRITERS, Picture, Scan
+from gridwarp.contract.pictures.record import LPS_TO_RAS
+from gridwarp_service.formats._buffer_file import BufferFile
+from gridwarp_service.formats._encoded import (
+    DEFLATE_MAX_RATIO,
+    Encoded,
+    blaming_the_file,
+    damaged,
+    filled_by,
+    unsupported,
+)
+from gridwarp_service.formats._record import FileFormat
+
+_HEADER_BYTES = {1: 348, 2: 540}
+_MAGIC_AT = {1: 344, 2: 4}
+_MAX_EXTENSION_BYTES, _PIECE_BYTES = 2**26, 2**20
+_MILLIMETRES, _SECONDS = {1: 1e3, 3: 1e-3}, {16: 1e-3, 24: 1e-6}
+_SCANNER, _SKEW = 1, 1e-4
+_DISPLACEMENT, _VECTOR, _FSL_INTENTS = 1006, 1007, range(2005, 2019)
+_ITK_CURE = "Send ITK's or ANTs' displacements: x×y×z×1×3 millimetres, with the intent `vector`"
+
+
+def probe(data: memoryview, part: str) -> Encoded:
+    header = _read_header(data, part)
+    with blaming_the_file(part, "NIfTI"):
+        sides, stored = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
+        start, scan = int(header.get_data_offset()), _read_scan(header, _is_gzipped(data))
+        slope, inter = header.get_slope_inter()
+    sample, colours = (np.dtype(np.uint8), len(stored.names)) if stored.names else (stored, 1)
+    if sample.kind not in "iuf" or sample.itemsize > 8:
+        raise unsupported(part, f"a NIfTI of {stored.name}", "Send real numbers of up to 64 bits")
+    width, height, depth, times, channels, *beyond = (*sides, 1, 1, 1, 1, 1)
+    if math.prod(beyond) != 1 or min(colours, channels) > 1:
+        raise unsupported(part, f"a NIfTI of shape {sides}", "Send x, y, z, time and channels")
+    nbytes, ratio = math.prod(sides) * stored.itemsize, DEFLATE_MAX_RATIO if scan.is_gzipped else 1
+    if min(sides, default=-1) < 0 or start + nbytes > len(data) * ratio:
+        raise damaged(part, "NIfTI", f"it is too short to hold shape {sides}")
+    if not header.sizeof_hdr <= start <= _MAX_EXTENSION_BYTES:
+        raise damaged(part, "NIfTI", f"its voxels are said to start at byte {start:,}")
+    is_scaled = (slope or 1, inter or 0) != (1, 0) and not stored.names
+
+    def fill(out: NDArray[Any]) -> None:
+        # The file has a vector's components far apart, and RGB's side by side.
+        is_direct = channels == 1 and out.dtype == sample
+        values = out if is_direct else np.empty(out.size, sample)
+        _read_values(data, part, start, bytes_in(values))
+        if not is_direct:
+            out.reshape(-1, channels)[...] = values.reshape(channels, -1).T
+        if is_scaled:
+            with np.errstate(over="ignore", invalid="ignore"):
+                out[...] = out * np.float64(slope) + inter
+
+    is_flat = len(sides) < 3 or (depth, times, channels) == (1, 1, 2)
+    extents = {"N": times, "D": depth, "H": height, "W": width, "C": channels * colours}
+    kept = "HW" if is_flat else "DHW"
+    layout = "".join(axis for axis, extent in extents.items() if axis in kept or extent != 1)
+    dtype = np.dtype(np.float32 if is_scaled and sample.name != "float64" else sample.name)
+    shape = tuple(extents[axis] for axis in layout)
+    encoded = filled_by(fill, "nifti", dtype, shape, layout, Picture(colours == 4, scan=scan))
+    return replace(encoded, convention=_convention(header, sides))
+
+
+def as_field(encoded: Encoded, part: str) -> Encoded:
+    """Millimetres left, back and up."""
+    layout = encoded.layout or ""
+    if encoded.convention not in ("LPS", "RAS"):
+        raise unsupported(part, f"a NIfTI that holds {encoded.convention}", _ITK_CURE)
+    if layout not in ("HWC", "DHWC") or encoded.shape[-1] != len(layout) - 1:
+        raise unsupported(part, "a NIfTI that has not one component for each axis", _ITK_CURE)
+    if encoded.convention == "LPS":
+        return encoded
+
+    def fill(out: NDArray[Any]) -> None:
+        out[...] = encoded.load()
+        out[..., :2] *= -1
+
+    dtype = np.promote_types(encoded.dtype, np.float32)
+    return filled_by(fill, "nifti", dtype, encoded.shape, layout, encoded.picture)
+
+
+def _is_gzipped(data: memoryview) -> bool:
+    return data[: len(GZIP)] == GZIP
+
+
+def _read_header(data: memoryview, part: str) -> Any:
+    import nibabel
+
+    with blaming_the_file(part, "gzip"), BufferFile(data) as file, _inflating(file, data) as stream:
+        start = stream.read(_HEADER_BYTES[2])
+    kinds: dict[int, Any] = {1: nibabel.Nifti1Header, 2: nibabel.Nifti2Header}
+    for version, length in _HEADER_BYTES.items():
+        if start[:4] not in (length.to_bytes(4, "little"), length.to_bytes(4, "big")):
+            continue
+        if len(start) < length:
+            raise damaged(part, "NIfTI", "it ends inside its header")
+        if not start.startswith(b"n+%d" % version, _MAGIC_AT[version]):
+            what = "the header of an Analyze or NIfTI pair, whose voxels are in another file"
+            raise unsupported(part, what, "Send one .nii or .nii.gz file")
+        order = "<" if start[0] else ">"
+        return kinds[version](start[:length], order, check=False)
+    raise unsupported(part, "compressed with gzip, and no NIfTI", "Send the file that it holds")
+
+
+def _read_values(data: memoryview, part: str, start: int, out: memoryview) -> None:
+    with (
+        blaming_the_file(part, "NIfTI"),
+        BufferFile(data) as file,
+        _inflating(file, data) as stream,
+    ):
+        stream.seek(start)
+        for at in range(0, len(out), _PIECE_BYTES):
+            piece = out[at : at + _PIECE_BYTES]
+            if stream.readinto(piece) != len(piece):
+                raise ValueError("it ends before its last voxels")
+        stream.read(1)  # Reaching the end checks gzip's checksum.
+
+
+def _inflating(file: Any, data: memoryview) -> Any:
+    return igzip.IGzipFile(fileobj=file) if _is_gzipped(data) else file  # type: ignore[no-untyped-call]
+
+
+def _read_scan(header: Any, is_gzipped: bool) -> Scan:
+    """ITK takes the qform, unless the sform is the scanner's and has no skew."""
+    header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1
+    header["pixdim"][1:4] = [abs(each) or 1 for each in header["pixdim"][1:4]]
+    qform_code, sform_code = int(header["qform_code"]), int(header["sform_code"])
+    sform = header.get_sform()
+    if not (spacing := np.linalg.norm(sform[:3, :3], axis=0))[2] and header["dim"][0] < 3:
+        sform[2, 2] = spacing[2] = 1
+    with np.errstate(all="ignore"):
+        directions = sform[:3, :3] / spacing
+        is_square = np.abs(directions.T @ directions - np.eye(3)).max() < _SKEW
+    if sform_code > 0 and (qform_code <= 0 or (sform_code == _SCANNER and is_square)):
+        affine, space = sform, sform_code
+    elif qform_code > 0:
+        affine, space = header.get_qform(), qform_code
+    else:
+        affine, space = LPS_TO_RAS * [*header["pixdim"][1:4], 1], _SCANNER
+    units = int(header["xyzt_units"])
+    affine[:3] *= _MILLIMETRES.get(units & 0x07, 1)
+    if not (np.abs(affine) < 1e12).all() or not abs(np.linalg.det(affine)) > 1e-30:
+        raise ValueError("its affine is singular, or not all finite numbers")
+    seconds = float(header["pixdim"][4]) * _SECONDS.get(units & 0x38, 1)
+    return Scan(tuple(affine.ravel().tolist()), min(space, 5), seconds, is_gzipped)
+
+
+def _convention(header: Any, sides: tuple[int, ...]) -> str:
+    """What its values would mean as a field. No tool's can be told from the numbers."""
+    intent, name = int(header["intent_code"]), header["intent_name"].item()
+    if intent in _FSL_INTENTS:
+        return "one of FSL's warps"
+    if name.startswith(b"NREG"):
+        return "one of NiftyReg's transforms"
+    if name == b"Mapping" or b"eformation field" in header["descrip"].item():
+        return "one of SPM's deformations"
+    if len(sides) == 5 and intent in (_VECTOR, _DISPLACEMENT):
+        return "LPS" if intent == _VECTOR else "RAS"
+    if len(sides) == 5:
+        return "vectors with no intent, as AFNI's and SPM's fields have"
+    return "volumes and no vectors, as FSL's and MRtrix's fields do"
+
+
+FORMAT = FileFormat(
+    "NIfTI",
+    rb"\x1f\x8b|\x5c\x01\0\0|\0\0\x01\x5c|(\x1c\x02\0\0|\0\0\x02\x1c)n[+i]2",
+    probe,
+    WRITERS["nifti"],
+    holds_fields=True,
+    as_field=as_field,
+    holds_series=True,
+    heap_per_pixel=16,
+)

@@ -1,0 +1,64 @@
+"""`reproject`: a remap whose map follows from cameras, and is kept like a stored field."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gridwarp import TooLargeError
+from gridwarp.contract.calls import Call, bytes_in
+from gridwarp.contract.ops import CAMERA_PARTS
+from gridwarp.contract.options import ReprojectOptions, SamplingOptions
+from gridwarp_service.formats import Input, describe_map
+from gridwarp_service.memory.fields import FieldStore
+from gridwarp_service.ops._checks import wrong_axes
+from gridwarp_service.ops._items import Recipe, Source, select
+from gridwarp_service.ops._library import geometry, refusing_bad_geometry
+from gridwarp_service.ops._limits import check_size
+from gridwarp_service.ops._plan import Plan, plan_sampling
+from gridwarp_service.settings import Settings
+
+_OF_THE_VIEW = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fields.keys()
+
+
+def plan(options: ReprojectOptions, image: Input, map: Input) -> Plan:
+    return plan_sampling("remap", options, image, map.size, used=_OF_THE_VIEW)
+
+
+def find_view(call: Call, options: ReprojectOptions, image: Input, index: int) -> geometry.View:
+    if len(image.size) != 2:
+        raise wrong_axes("`reproject` is for 2-D images", image, "Send each slice as an image")
+    names = (name for name in CAMERA_PARTS if name in call.parts)
+    cameras = [_read_camera(call, name, options, index) for name in names]
+    code = "invalid_option" if cameras[0].size in (None, image.size) else "size_mismatch"
+    view = {name: getattr(options, name) for name in _OF_THE_VIEW - {"model", "side"}}
+    with refusing_bad_geometry(code):
+        return geometry.plan_view((image.size[0], image.size[1]), *cameras, **view)
+
+
+def find_map(view: geometry.View, store: FieldStore, limits: Settings) -> Source:
+    """The stored one, or else how to make it."""
+    shape, dtype = view.map_shape, view.map_dtype
+    check_size("The result", math.prod(shape[:2]), math.prod(shape) * dtype.itemsize, limits)
+    # No upload has such an id, so none can take a map's place.
+    id = f"view-{hashlib.sha256(repr(view).encode()).hexdigest()}"
+    map = describe_map(f"map[{id}]", dtype, shape)
+    if stored := store.find(id):
+        return Source(stored.values.data, map.detached(), id)
+
+    def make(buffer: memoryview) -> Iterator[None]:
+        return geometry.fill_map(view, np.ndarray(shape, dtype, buffer))
+
+    return Source(memoryview(b""), map, recipe=Recipe(id, make))
+
+
+def _read_camera(call: Call, name: str, options: ReprojectOptions, index: int) -> geometry.Camera:
+    part, label = select(call, name, index)
+    if len(file := bytes_in(part)) > geometry.MAX_CALIBRATION_BYTES:
+        raise TooLargeError(
+            f"`{label}` has {len(file):,} bytes, and a calibration may have "
+            f"{geometry.MAX_CALIBRATION_BYTES:,}. Send it without its tables of views."
+        )
+    with refusing_bad_geometry("invalid_camera"):
+        return geometry.read_camera(bytes(file), label, options.side, options.model)

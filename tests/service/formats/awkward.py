@@ -1,0 +1,100 @@
+"""Files of kinds that the usual writers do not make."""
+
+import io
+import struct
+import zlib
+
+import imagecodecs
+import nibabel
+import numpy as np
+from PIL import Image, PngImagePlugin
+
+from tests.service.formats.files import exif_block, pil_file
+
+XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+
+
+def plain_tiff(strip, height, width, **tags):
+    """One strip, and tags of shorts by their numbers, as `t259=4`."""
+    tags = {256: width, 257: height, 273: 8, 278: height, 279: len(strip)} | {
+        int(name[1:]): value for name, value in tags.items()
+    }
+    strip += bytes(len(strip) % 2)
+    entries = (
+        struct.pack("<HHI2H", tag, 3, np.size(value), *[*np.ravel(value), 0][:2])
+        for tag, value in sorted(tags.items())
+    )
+    directory = struct.pack("<H", len(tags)) + b"".join(entries) + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + len(strip)) + strip + directory
+
+
+def fax(codes, height, width, compression=4):
+    bits = np.array([bit == "1" for bit in codes if bit != " "])
+    return plain_tiff(np.packbits(bits).tobytes(), height, width, t259=compression, t262=0)
+
+
+def bit_field_bmp(words, masks):
+    """Rows of an even length, from the top."""
+    height, width = words.shape
+    info = struct.pack("<IiiHHI20x4I", 108, width, -height, 1, 8 * words.itemsize, 3, *masks)
+    start = 14 + 108
+    head = b"BM" + struct.pack("<I4xI", start + words.nbytes, start)
+    return head + info.ljust(108, b"\0") + words.tobytes()
+
+
+def resampled_jpeg(pixels, samplings, mode="RGB"):
+    """A picture whose blocks are dealt out to its components anew, which scrambles it soundly.
+
+    All of them are given one table of codes, so any order of blocks can be read. The new size
+    takes no more blocks than there are.
+    """
+    image = Image.fromarray(pixels).convert(mode)
+    file = bytearray(pil_file(image, "JPEG", subsampling=0, keep_rgb=True))
+    frame = file.index(b"\xff\xc0") + 5
+    file[frame : frame + 4] = struct.pack(">HH", image.height // 3, image.width // 3)
+    file[frame + 6 : frame + 5 + 3 * len(samplings) : 3] = samplings
+    return bytes(file)
+
+
+def png_with_text(pixels, keyword, text, *, kind):
+    info = PngImagePlugin.PngInfo()
+    if kind == b"iTXt":
+        info.add_itxt(keyword, text, zip=True)
+    else:
+        content = b"\0" + zlib.compress(text) if kind == b"zTXt" else text
+        info.add(kind, keyword.encode() + b"\0" + content)
+    return pil_file(pixels, "PNG", pnginfo=info)
+
+
+def raw_profile(orientation):
+    block = exif_block(orientation)
+    return f"\nexif\n{len(block):8}\n{block[:9].hex()}\n{block[9:].hex()}\n".encode()
+
+
+def cropped_avif(pixels, left, top, width, height, **options):
+    """With a crop box added to its tables, since no writer at hand makes one."""
+    file = bytearray(imagecodecs.avif_encode(pixels, 100, **options))
+    centre = 2 * left + width - pixels.shape[1], 2, 2 * top + height - pixels.shape[0], 2
+    clap = struct.pack(">I4s4IiIiI", 40, b"clap", width, 1, height, 1, *centre)
+
+    def grow(at, by):
+        struct.pack_into(">I", file, at, struct.unpack_from(">I", file, at)[0] + by)
+
+    ipma = file.index(b"ipma") - 4
+    count = file[ipma + 18]
+    for kind, by in {b"meta": 41, b"iprp": 41, b"ipco": 40, b"ipma": 1}.items():
+        grow(file.index(kind) - 4, by)
+    grow(file.index(b"iloc") + 18, 41)
+    file[ipma + 18] += 1
+    file.insert(ipma + 19 + count, 0x80 | count + 1)
+    return bytes(file[:ipma] + clap + file[ipma:])
+
+
+def nifti_file(values, affine=None, kind=nibabel.Nifti1Image, **header):
+    """`values` have x first."""
+    image = kind(values, np.eye(4) if affine is None else affine, dtype=values.dtype)
+    file = bytearray(image.to_bytes())
+    written = kind.header_class.from_fileobj(io.BytesIO(file))
+    for name, value in header.items():
+        written[name] = value
+    return written.binaryblock + bytes(file[len(written.binaryblock) :])
