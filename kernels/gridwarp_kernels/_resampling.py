@@ -6,17 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._options import ResizeMode, TorchMode
 from gridwarp_kernels._progress import between_steps
-from gridwarp_kernels._tables import (
-    Table,
-    resize_table,
-    span_table,
-    table_cache,
-    torch_table,
-    transposed,
-)
+from gridwarp_kernels._tables import Table, resize_table, span_table, torch_table, transposed
 from gridwarp_kernels.rules import resize_order
 
 # Longer sums than this gather too much rounding error in fp32.
@@ -86,7 +80,7 @@ def _table(resampling: Resampling, dim: int, size_in: int, size_out: int) -> Tab
     return torch_table(mode, antialias, align_corners, size_in, size_out, torch_scales[dim])
 
 
-@table_cache(256)
+@plan_cache(256)
 def _is_identity(table: Table) -> bool:
     in_place = np.array_equal(table.start, np.arange(table.size_in))
     return in_place and bool((table.weights == 1).all()) and table.taps == 1

@@ -1,46 +1,21 @@
-"""Weight tables for resizing one axis: all that differs between one kind of resize and another.
-
-The caches count entries, but a table grows with its axis. To bound their memory, they are all
-emptied after a resize with a side beyond `MAX_CACHED_SIDE`.
-"""
+"""Weight tables for resizing one axis: all that differs between one kind of resize and another."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import ParamSpec, TypeVar, cast
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._options import ResizeMode, TorchMode
 
-P = ParamSpec("P")
-R = TypeVar("R")
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
-MAX_CACHED_SIDE = 2**14
 # An overlap this small is a rounding error, through which a NaN must not spread.
 _SLIVER = 1e-9
-
-_clearers: list[Callable[[], None]] = []
-
-
-def table_cache(entries: int) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """`lru_cache` for a function that takes or makes tables."""
-
-    def decorate(function: Callable[P, R]) -> Callable[P, R]:
-        cached = lru_cache(maxsize=entries)(function)
-        _clearers.append(cached.cache_clear)
-        return cast(Callable[P, R], cached)
-
-    return decorate
-
-
-def clear_table_caches() -> None:
-    for clear in _clearers:
-        clear()
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +108,7 @@ def _area_table(size_in: int, size_out: int) -> Table:
     return _tabulate(index, overlap.clip(min=0).astype(np.float64), size_in)
 
 
-@table_cache(256)
+@plan_cache(256)
 def transposed(table: Table) -> Table:
     """The adjoint, which takes a result's gradient to the source's. Some rows may be all zero."""
     line = np.arange(table.size_in)
@@ -149,7 +124,7 @@ def transposed(table: Table) -> Table:
     return Table(start.astype(np.int32), weights, table.size_out)
 
 
-@table_cache(256)
+@plan_cache(256)
 def resize_table(
     mode: ResizeMode, antialias: bool, align_corners: bool, size_in: int, size_out: int
 ) -> Table:
@@ -169,7 +144,7 @@ def resize_table(
     return _filter_table(mode, antialias, centres, size_in / size_out, size_in)
 
 
-@table_cache(256)
+@plan_cache(256)
 def span_table(
     mode: ResizeMode, antialias: bool, size_in: int, size_out: int, start: float, end: float
 ) -> Table:
@@ -187,7 +162,7 @@ def span_table(
     return _filter_table(mode, antialias, centres - 0.5, step, size_in)
 
 
-@table_cache(256)
+@plan_cache(256)
 def torch_table(
     mode: TorchMode,
     antialias: bool,

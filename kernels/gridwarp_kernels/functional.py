@@ -7,13 +7,17 @@ that give it weight. They give way to torch's own ops in a model that is being e
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from gridwarp_kernels import _checks, _dtypes, _plans, _torch_ops
+from gridwarp_kernels._caches import plan_cache
+from gridwarp_kernels._ops import direct as _direct
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import resize as _resize
+from gridwarp_kernels._ops.library import is_interleaved
 from gridwarp_kernels._ops.registration import traceable
 from gridwarp_kernels._patching import Patch
 from gridwarp_kernels._resampling import Resampling
@@ -42,20 +46,15 @@ def grid_sample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """`torch.nn.functional.grid_sample`, which here also has "bicubic" for volumes."""
+    if type(padding_mode) is str and (layouts := _direct.layouts(input, grid)):
+        threads = torch.get_num_threads()
+        if call := _direct_grid_sample(*layouts, mode, padding_mode, bool(align_corners), threads):
+            return call(input, grid)  # type: ignore[no-any-return]
+    options = mode, padding_mode, align_corners
     if _torch_ops.are_needed(input, grid):
-        options = mode, padding_mode, align_corners
         return _torch_ops.call(_torch_ops.torch_grid_sample, input, grid, *options)
-    plan = _plans.grid_sample(
-        input,
-        grid,
-        mode=mode,
-        padding=padding_mode,
-        align_corners=bool(align_corners),
-        out_dtype=_dtypes.wider(input.dtype, grid.dtype),
-    )
-    if mode == "nearest":
-        plan = plan._replace(sampling=plan.sampling._replace(rounds_as_torch=True))
-    return _gather.sample(plan, interleaved=False, masked=False, backend="auto")[0]
+    plan = _plan_grid_sample(input, grid, *options)
+    return cast(Tensor, _gather.run(plan, False, "auto", interleaved=False))
 
 
 @traceable
@@ -69,9 +68,58 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """`torch.nn.functional.interpolate`, for N×C×W, N×C×H×W and N×C×D×H×W."""
+    options = mode, align_corners, recompute_scale_factor, antialias
+    if (layouts := _direct.layouts(input)) and (numbers := _frozen(size, scale_factor)):
+        threads = torch.get_num_threads()
+        if call := _direct_interpolate(*layouts, threads, *numbers, *options):
+            return call(input)  # type: ignore[no-any-return]
     if _torch_ops.are_needed(input):
-        options = mode, align_corners, recompute_scale_factor, antialias
         return _torch_ops.call(_torch_ops.torch_interpolate, input, size, scale_factor, *options)
+    result = _resize.run(_plan_interpolate(input, size, scale_factor, *options), "auto")
+    return result[:, :, 0] if input.ndim == 3 else result
+
+
+# TorchScript compiles these in their place.
+vars(grid_sample)["__prepare_scriptable__"] = lambda: _torch_ops.scripted_grid_sample
+vars(interpolate)["__prepare_scriptable__"] = lambda: _torch_ops.scripted_interpolate
+
+
+def patch_torch() -> Patch:
+    """Put both drop-ins in torch's place, for every thread, so that no model needs an edit.
+
+    Example:
+        >>> import torch
+        >>> with patch_torch():
+        ...     torch.nn.functional.grid_sample.__module__
+        'gridwarp_kernels.functional'
+    """
+    return Patch(grid_sample, interpolate)
+
+
+def _plan_grid_sample(
+    input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool | None
+) -> _plans.GatherPlan:
+    plan = _plans.grid_sample(
+        input,
+        grid,
+        mode=mode,
+        padding=padding_mode,
+        align_corners=bool(align_corners),
+        out_dtype=_dtypes.wider(input.dtype, grid.dtype),
+    )
+    return plan._replace(sampling=plan.sampling._replace(rounds_as_torch=mode == "nearest"))
+
+
+def _plan_interpolate(
+    input: Tensor,
+    size: int | Sequence[int] | None,
+    scale_factor: float | Sequence[float] | None,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
+) -> _plans.ResizePlan:
+    """A line is planned as an image of one row."""
     kind, ranks = _MODES.get(mode, (None, ()))
     if input.ndim not in ranks:
         fitting = ", ".join(name for name, (_, ranks) in _MODES.items() if input.ndim in ranks)
@@ -95,22 +143,30 @@ def interpolate(
         input, sides, scales = input[:, :, None], (1, *sides), (None, *scales)
     _checks.check_image(input)
     resampling = Resampling(kind, bool(antialias), bool(align_corners), scales)
-    result = _resize.run(_plans.ResizePlan(input, sides, resampling, input.dtype), "auto")
-    return result[:, :, 0] if axes == 1 else result
+    return _plans.ResizePlan(input, sides, resampling, input.dtype)
 
 
-# TorchScript compiles these in their place.
-vars(grid_sample)["__prepare_scriptable__"] = lambda: _torch_ops.scripted_grid_sample
-vars(interpolate)["__prepare_scriptable__"] = lambda: _torch_ops.scripted_interpolate
+@plan_cache(256)
+def _direct_grid_sample(
+    input: _direct.Layout, grid: _direct.Layout, mode: str, padding: str, align: bool, threads: int
+) -> _gather.DirectGather | None:
+    image, field = _direct.stand_in(input), _direct.stand_in(grid)
+    plan = _plan_grid_sample(image, field, mode, padding, align)
+    return _gather.make_direct(plan, False, False) if len(image) == len(field) else None
 
 
-def patch_torch() -> Patch:
-    """Put both drop-ins in torch's place, for every thread, so that no model needs an edit.
+@plan_cache(64)
+def _direct_interpolate(
+    input: _direct.Layout, threads: int, *arguments: Any
+) -> _resize.DirectResize | None:
+    plan = _plan_interpolate(image := _direct.stand_in(input), *arguments)
+    return _resize.make_direct(plan, is_interleaved(image)) if plan.image is image else None
 
-    Example:
-        >>> import torch
-        >>> with patch_torch():
-        ...     torch.nn.functional.grid_sample.__module__
-        'gridwarp_kernels.functional'
-    """
-    return Patch(grid_sample, interpolate)
+
+def _frozen(size: Any, scale_factor: Any) -> tuple[Any, Any] | None:
+    """Both as a cache's key, if they hold Python's own numbers. Tensors could change."""
+    given, kinds = (size, {int}) if scale_factor is None else (scale_factor, {int, float})
+    numbers = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not kinds.issuperset(map(type, numbers)) or not (size is None or scale_factor is None):
+        return None
+    return (numbers, None) if scale_factor is None else (None, numbers)

@@ -14,6 +14,7 @@ import torch
 
 import gridwarp_kernels as gk
 from gridwarp_kernels._backends.cpu import threads
+from gridwarp_kernels._caches import clear_plan_caches
 from tests.kernels import test_gather
 from tests.kernels.cases import MODES, Draw, assert_gradient_agrees, assert_same_bits, name, oracle
 from tests.kernels.conftest import Target
@@ -29,7 +30,9 @@ def set_threads(monkeypatch):
     """Sets the thread count, and lets even small jobs use all of the threads."""
     before = torch.get_num_threads()
     monkeypatch.setattr(threads, "GRAIN", 64)
+    clear_plan_caches()
     yield torch.set_num_threads
+    clear_plan_caches()
     torch.set_num_threads(before)
 
 
@@ -87,7 +90,7 @@ def test_python_threads_may_call_at_once(set_threads):
 def test_a_failed_piece_fails_the_call(set_threads):
     set_threads(3)
     with pytest.raises(ZeroDivisionError):
-        threads.run([lambda: None] * 9 + [lambda: 1 / 0], cost=10**9)
+        threads.run_on_pool([lambda: None] * 9 + [lambda: 1 / 0], cost=10**9)
 
 
 @dtypes

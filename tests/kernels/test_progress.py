@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gridwarp_kernels import batch
-from gridwarp_kernels._backends.cpu import threads
+from gridwarp_kernels._backends.cpu import jobs
 
 RANDOM = torch.Generator().manual_seed(0)
 IMAGE = torch.rand(3, 2, 19, 21, generator=RANDOM)
@@ -40,7 +40,7 @@ class Counter:
 @pytest.fixture
 def shorten_steps(monkeypatch, target):
     def shorten():
-        monkeypatch.setattr(threads, "_STEP", 1)
+        monkeypatch.setattr(jobs, "_STEP", 1)
         if target.backend == "triton":
             monkeypatch.setattr("gridwarp_kernels._backends.triton.launch._STEP_TAPS", 1)
 

@@ -8,12 +8,12 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
+from gridwarp_kernels._caches import MAX_CACHED_SIDE, clear_plan_caches
 from gridwarp_kernels._checks import one_of
 from gridwarp_kernels._dtypes import SUPPORTED
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._resampling import Resampling, Resize, plan_passes
 from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
-from gridwarp_kernels._tables import MAX_CACHED_SIDE, clear_table_caches
 
 
 class Kernels(Protocol):
@@ -104,7 +104,12 @@ def resize(backend: str, resampling: Resampling, pairs: Sequence[tuple[Tensor, T
     for image, out in pairs:
         _saturate_bool(out)
         if max(*image.shape[2:], *out.shape[2:]) > MAX_CACHED_SIDE:
-            clear_table_caches()
+            clear_plan_caches()
+
+
+def cpu_launches() -> Any:
+    """The CPU backend, which alone can also make a launch ahead of its use."""
+    return _load("cpu")
 
 
 @cache

@@ -15,7 +15,8 @@ from torch import Tensor
 from gridwarp_kernels import _backends
 from gridwarp_kernels._backends.reference.coordinates import dense_sampling, densify
 from gridwarp_kernels._backends.reference.gradients import field_vjp
-from gridwarp_kernels._ops import library
+from gridwarp_kernels._caches import plan_cache
+from gridwarp_kernels._ops import direct, library
 from gridwarp_kernels._ops.library import is_interleaved, pack, unpack
 from gridwarp_kernels._ops.registration import differentiable
 from gridwarp_kernels._options import Backend
@@ -47,20 +48,33 @@ class _Function(torch.autograd.Function):
 class _GatherFunction(_Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> Gradients:
-        (image, field), (_, packed, _, interleaved, _, backend) = ctx.saved_tensors, ctx.options
-        sampling = unpack(Sampling, packed)
-        for_image = for_field = None
-        # Only the ops for each alone can be differentiated again.
-        is_last = not (torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
-        if is_last and all(ctx.needs_input_grad[:2]) and dense_sampling(sampling) is sampling:
-            both = library.gradients(image, field, grad, packed, interleaved, backend)
-            return *both, *[None] * len(ctx.options)
-        if ctx.needs_input_grad[0]:
-            size = image.shape[2:]
-            for_image = scatter(grad, field, size, packed, image.dtype, interleaved, backend)
-        if ctx.needs_input_grad[1]:
-            for_field = _field_gradient(sampling, image, field, grad, backend)
-        return for_image, for_field, *[None] * len(ctx.options)
+        _, packed, _, interleaved, _, backend = ctx.options
+        return *_gradients(ctx, grad, packed, interleaved, backend), *[None] * len(ctx.options)
+
+
+class DirectGather:
+    """A direct call with its derivatives. It takes an image and a field."""
+
+    def __init__(self, forward: direct.Direct, packed: str, interleaved: bool) -> None:
+        self.forward, self.packed, self.interleaved = forward, packed, interleaved
+
+    def __call__(self, image: Tensor, field: Tensor) -> Any:
+        if (image.requires_grad or field.requires_grad) and torch.is_grad_enabled():
+            return _DirectFunction.apply(image, field, self)  # type: ignore[no-untyped-call]
+        return self.forward(image, field)
+
+
+class _DirectFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, field: Tensor, call: DirectGather) -> Any:
+        ctx.save_for_backward(image, field)
+        ctx.call = call
+        return call.forward(image, field)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
+        call: DirectGather = ctx.call
+        return *_gradients(ctx, grad, call.packed, call.interleaved, "cpu"), None
 
 
 class _ScatterFunction(_Function):
@@ -86,6 +100,40 @@ class _SlopeFunction(_Function):
 _gather = differentiable(library.gather, _GatherFunction)
 scatter = differentiable(library.scatter, _ScatterFunction)
 _dense_field_gradient = differentiable(library.slope, _SlopeFunction)
+
+
+def _gradients(ctx: Any, grad: Tensor, packed: str, interleaved: bool, backend: str) -> Gradients:
+    """A gather's, in the image and in the field."""
+    (image, field), needs = ctx.saved_tensors, ctx.needs_input_grad[:2]
+    # Only the ops for each alone can be differentiated again.
+    is_last = not (torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
+    if is_last and backend == "cpu" and (layouts := direct.layouts(image, field, grad)):
+        threads = torch.get_num_threads()
+        if calls := _direct_gradients(packed, interleaved, needs, threads, *layouts):
+            of_image, of_field = calls
+            return of_image and of_image(field, grad), of_field and of_field(image, field, grad)
+    sampling = unpack(Sampling, packed)
+    if is_last and all(needs) and dense_sampling(sampling) is sampling:
+        return library.gradients(image, field, grad, packed, interleaved, backend)
+    for_image = for_field = None
+    if needs[0]:
+        for_image = scatter(grad, field, image.shape[2:], packed, image.dtype, interleaved, backend)
+    if needs[1]:
+        for_field = _field_gradient(sampling, image, field, grad, backend)
+    return for_image, for_field
+
+
+@plan_cache(256)
+def _direct_gradients(
+    packed: str, interleaved: bool, needs: tuple[bool, bool], threads: int, *layouts: direct.Layout
+) -> tuple[Any, Any] | None:
+    sampling, (image, field, grad) = unpack(Sampling, packed), map(direct.stand_in, layouts)
+    if needs[1] and (sampling.antialias or dense_sampling(sampling) is not sampling):
+        return None
+    return (
+        direct.image_gradient(sampling, image, field, grad, interleaved) if needs[0] else None,
+        direct.field_gradient(sampling, image, field, grad) if needs[1] else None,
+    )
 
 
 def _field_gradient(
@@ -117,6 +165,36 @@ def sample(
     )
 
 
-def run(plan: GatherPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor, Tensor]:
-    results = sample(plan, is_interleaved(plan.image), bool(mask), backend)
+def run(
+    plan: GatherPlan, mask: bool, backend: Backend, interleaved: bool | None = None
+) -> Tensor | tuple[Tensor, Tensor]:
+    """By default the result is interleaved if the image is."""
+    image, field, size, sampling, dtype = plan
+    interleaved = is_interleaved(image) if interleaved is None else interleaved
+    if backend in ("auto", "cpu") and (layouts := direct.layouts(image, field)):
+        options = size, pack(sampling), dtype, interleaved, bool(mask), torch.get_num_threads()
+        if call := _planned(*layouts, *options):
+            return call(image, field)
+    results = sample(plan, interleaved, bool(mask), backend)
     return results if mask else results[0]
+
+
+def make_direct(plan: GatherPlan, interleaved: bool, masked: bool) -> DirectGather | None:
+    forward = direct.gather(plan, interleaved, masked)
+    return forward and DirectGather(forward, pack(plan.sampling), interleaved)
+
+
+@plan_cache(256)
+def _planned(
+    image: direct.Layout,
+    field: direct.Layout,
+    size: tuple[int, ...],
+    packed: str,
+    dtype: torch.dtype,
+    interleaved: bool,
+    masked: bool,
+    threads: int,
+) -> DirectGather | None:
+    tensors = direct.stand_in(image), direct.stand_in(field)
+    plan = GatherPlan(*tensors, size, unpack(Sampling, packed), dtype)
+    return make_direct(plan, interleaved, masked)

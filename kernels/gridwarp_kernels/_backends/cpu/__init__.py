@@ -1,10 +1,30 @@
-"""The ops as vector code for CPUs, compiled and cached by Numba and run on a pool of threads.
+"""The ops as vector code for CPUs, compiled and cached by Numba.
 
 `simd` is the small language that the kernels are written in. `warp` and `resize` each hold
-their kernels and the launcher that cuts tasks into pieces for `threads`.
+their kernels and the launcher that makes `jobs` of tasks. A launch does its task again for any
+tensors of the same layouts, so the task that it is made from needs no data.
 """
 
-from .resize.launch import resize
-from .warp.launch import antialias, field_gradient, gather, scatter
+from .resize.launch import resize, resize_launch
+from .warp.launch import (
+    field_gradient,
+    field_gradient_launch,
+    gather,
+    gather_launch,
+    scatter,
+    scatter_launch,
+)
 
-__all__ = ["antialias", "field_gradient", "gather", "resize", "scatter"]
+antialias = gather
+
+__all__ = [
+    "antialias",
+    "field_gradient",
+    "field_gradient_launch",
+    "gather",
+    "gather_launch",
+    "resize",
+    "resize_launch",
+    "scatter",
+    "scatter_launch",
+]

@@ -21,6 +21,15 @@ class TensorLayout(NamedTuple):
     def of(cls, tensor: Tensor) -> "TensorLayout":
         return cls(tensor.dtype, tensor.shape, tensor.stride())
 
+    def new(self) -> Tensor:
+        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
+
+    def interleaved(self) -> "TensorLayout":
+        """A dense image of this shape, with each pixel's channels side by side."""
+        count, channels, *sides = self.shape
+        dense = torch.empty(count, *sides, channels, dtype=self.dtype, device="meta")
+        return self.of(dense.movedim(-1, 1))
+
     def in_one_row(self, first: int, count: int) -> "TensorLayout | None":
         """The same elements with `count` axes, from `first` on, merged into the last of them."""
         sides, end = self.shape[first : first + count], first + count
@@ -32,6 +41,10 @@ class TensorLayout(NamedTuple):
         return self._replace(
             shape=shape, strides=(*self.strides[: end - 1], step, *self.strides[end:])
         )
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def steps(self) -> list[int]:

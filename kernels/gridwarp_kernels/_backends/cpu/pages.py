@@ -6,11 +6,18 @@ import sys
 
 from torch import Tensor
 
+from .layout import TensorLayout
+
 _HUGE_PAGE = 2**21
 
 if sys.platform == "linux":
     _madvise = ctypes.PyDLL(None).madvise
     _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def is_large(result: TensorLayout) -> bool:
+    """Whether `prefer_huge` would do anything."""
+    return result.size * result.dtype.itemsize >= 2 * _HUGE_PAGE
 
 
 def prefer_huge(result: Tensor) -> None:

@@ -1,34 +1,36 @@
-"""Runs pieces of work on the calling thread and a shared pool, each with scratch memory."""
+"""The two sets of threads, and their scratch memory.
 
+torch's own start within microseconds and compete with none of its ops, but run machine code only.
+The pool's run Python, and so can be stopped.
+"""
+
+import ctypes
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
 
-from gridwarp_kernels._progress import between_steps
 from .simd.memory import CACHE_LINE
 
-Piece = Callable[[], None]
-
-# Costs count taps × channels. Waking a thread takes about as long as this much work.
-GRAIN = 2**19
-# One call of machine code does about this much at most, since nothing can interrupt it.
-_STEP = 2**26
+# Costs count taps × channels. Less work than this is not worth handing to another thread.
+GRAIN = 2**17
+# Waking one of the pool's takes as long as this many grains.
+_POOL_GRAINS = 4
 # Several pieces for each thread let the others make up for a slow one.
 _PIECES_PER_THREAD = 4
-# A thread keeps this much scratch memory between calls, to spare the page faults of fresh memory.
+# This much scratch memory is kept for each thread, to spare the page faults of fresh memory.
 _KEPT_BYTES = 2**24
+_OMP_PAUSE_SOFT = 1
 
 
-def piece_count(cost: int) -> int:
+def piece_count(cost: int, threads: int) -> int:
     """Into how many pieces to split a task."""
-    threads = torch.get_num_threads()
     return 1 if threads == 1 else max(1, min(threads * _PIECES_PER_THREAD, cost // GRAIN))
 
 
@@ -38,18 +40,10 @@ def split(count: int, parts: int) -> list[range]:
     return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
 
 
-def steps(units: range, cost_each: int) -> Iterator[range]:
-    """A piece's work in order, in parts between which its caller can stop it."""
-    length = max(1, _STEP // cost_each)
-    for start in range(0, len(units), length):
-        between_steps()
-        yield units[start : start + length]
-
-
-def run(pieces: Sequence[Piece], cost: int) -> None:
+def run_on_pool(pieces: Sequence[Callable[[], None]], cost: int) -> None:
     """Run every piece. None is still running when this returns, or raises."""
     queue = deque(pieces)
-    threads = min(torch.get_num_threads(), len(pieces), cost // GRAIN)
+    threads = min(torch.get_num_threads(), len(pieces), cost // (_POOL_GRAINS * GRAIN))
     others = [_pool().submit(copy_context().run, _drain, queue) for _ in range(threads - 1)]
     try:
         _drain(queue)
@@ -62,10 +56,14 @@ def run(pieces: Sequence[Piece], cost: int) -> None:
 
 
 def scratch(size: int) -> int:
-    """The address of `size` bytes that are this thread's until its next piece."""
+    """The address of `size` bytes that are this thread's until it asks again."""
     if size > _memory.size:
         _memory.allocate(size)
     return _memory.address
+
+
+def is_kept(scratch_bytes: int) -> bool:
+    return scratch_bytes <= _KEPT_BYTES
 
 
 def aligned(size: int) -> int:
@@ -74,7 +72,7 @@ def aligned(size: int) -> int:
 
 
 class _Memory(threading.local):
-    size = 0
+    size = address = 0
 
     def allocate(self, size: int) -> None:
         self._buffer = np.empty(size + CACHE_LINE, np.uint8)
@@ -85,14 +83,15 @@ class _Memory(threading.local):
 _memory = _Memory()
 
 
-def _drain(queue: deque[Piece]) -> None:
+def _drain(queue: deque[Callable[[], None]]) -> None:
+    before = _memory.size
     while True:
         try:
             piece = queue.popleft()
         except IndexError:
             break
         piece()
-    if _memory.size > _KEPT_BYTES:
+    if _memory.size > max(before, _KEPT_BYTES):
         _memory.allocate(0)
 
 
@@ -101,6 +100,18 @@ def _pool() -> ThreadPoolExecutor:
     # Threads start only as they are needed.
     return ThreadPoolExecutor(max(os.cpu_count() or 1, torch.get_num_threads()), "gridwarp")
 
+
+def _find_torchs_threads() -> int | None:
+    """The address of `torch_parallel_for`, of torch's stable ABI, if a fork can be made safe."""
+    libraries = ctypes.CDLL(torch._C.__file__)
+    if not (hasattr(libraries, "omp_pause_resource_all") and hasattr(os, "register_at_fork")):
+        return None
+    # A child would wait for ever on GNU OpenMP's threads, which it lacks. They restart on demand.
+    os.register_at_fork(before=partial(libraries.omp_pause_resource_all, _OMP_PAUSE_SOFT))
+    return ctypes.cast(libraries.torch_parallel_for, ctypes.c_void_p).value
+
+
+PARALLEL_FOR = _find_torchs_threads()
 
 if hasattr(os, "register_at_fork"):
     # A child inherits the pool but none of its threads.

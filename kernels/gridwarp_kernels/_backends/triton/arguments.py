@@ -7,8 +7,8 @@ import torch
 import triton
 from torch import Tensor
 
+from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._sampling import Sampling, unpack_fill
-from gridwarp_kernels._tables import table_cache
 from gridwarp_kernels.rules import TAPS
 from . import padding
 
@@ -54,7 +54,7 @@ def uploaded(device: torch.device, build: Callable[..., Tensor], *key: Hashable)
     return _upload(device, stream, build, key)
 
 
-@table_cache(1024)
+@plan_cache(1024)
 def _upload(
     device: torch.device, stream: int | None, build: Callable[..., Tensor], key: tuple[Any, ...]
 ) -> Tensor:

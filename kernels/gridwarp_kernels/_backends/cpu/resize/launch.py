@@ -1,18 +1,20 @@
 """Cuts each task into bands, and takes a band through all its passes in one thread's memory."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._resampling import Pass, Resize
-from gridwarp_kernels._tables import Table, table_cache
+from gridwarp_kernels._tables import Table
 from .. import pages, threads
+from ..jobs import SCRATCH, Call, Job, Place, run_together
 from ..layout import MAX_GROUP, TensorLayout
 from ..simd.jit import LANES, Compiled
 from ..simd.memory import pack_args
@@ -39,6 +41,7 @@ class _Strided(NamedTuple):
 
     offset: int
     steps: Sequence[int]
+    base: int = SCRATCH
 
 
 class _Stage(NamedTuple):
@@ -54,59 +57,47 @@ class _Stage(NamedTuple):
     scratch: int
 
 
-class _BandPass(NamedTuple):
-    """One pass over one band."""
-
-    stage: _Stage
-    source: int
-    """An offset into the image for the first pass, and else into the scratch memory."""
-    target: int
-    """An offset into the result for the last pass, and else into the scratch memory."""
-    lines: range
-    line_cost: int
-    args: bytes
-    """The rest of the `PassArgs`, and the `Dim`s, packed."""
-
-
 def resize(tasks: Sequence[Resize]) -> None:
-    pieces: list[threads.Piece] = []
-    total = 0
-    for image, out, passes, sums, intermediate in tasks:
+    for task in tasks:
+        pages.prefer_huge(task.out)
+    run_together([(_job_for(task), (task.image, task.out)) for task in tasks])
+
+
+def resize_launch(task: Resize) -> Callable[[Tensor, Tensor], None]:
+    """What does the task, given an image and a result of the same layouts."""
+    job = _job_for(task)
+
+    def with_huge_pages(image: Tensor, out: Tensor) -> None:
         pages.prefer_huge(out)
-        cost = 2 * (image.numel() + out.numel())
-        layouts = TensorLayout.of(image), TensorLayout.of(out)
-        plan = _plan_bands(*layouts, passes, sums, intermediate, threads.piece_count(cost))
-        pieces += [partial(_run, *band, image.data_ptr(), out.data_ptr()) for band in plan]
-        total += cost
-    threads.run(pieces, total)
+        job.run(image, out)
+
+    return with_huge_pages if pages.is_large(TensorLayout.of(task.out)) else job.run
 
 
-def _run(calls: Sequence[_BandPass], scratch_bytes: int, image: int, out: int) -> None:
-    scratch = threads.scratch(scratch_bytes)
-    for call in calls:
-        source = call.source + (image if call is calls[0] else scratch)
-        target = call.target + (out if call is calls[-1] else scratch)
-        for lines in threads.steps(call.lines, call.line_cost):
-            args = pack_args(source, target, lines.start, lines.stop) + call.args
-            call.stage.code.run(args, scratch)
+def _job_for(task: Resize) -> Job:
+    layouts = TensorLayout.of(task.image), TensorLayout.of(task.out)
+    return _job(*layouts, task.passes, task.sums, task.intermediate, torch.get_num_threads())
 
 
-@table_cache(64)
-def _plan_bands(
+@plan_cache(64)
+def _job(
     image: TensorLayout,
     out: TensorLayout,
     passes: tuple[Pass, ...],
     sums: torch.dtype | None,
     intermediate: torch.dtype,
-    parts: int,
-) -> list[tuple[list[_BandPass], int]]:
-    """Each band's passes, and how much scratch memory they need."""
-    interleaved = image.is_interleaved and out.is_interleaved
+    thread_count: int,
+) -> Job:
+    """A piece for each band."""
+    interleaved, cost = image.is_interleaved and out.is_interleaved, 2 * (image.size + out.size)
     (sizes, source), (out_sizes, target) = _view(image, interleaved), _view(out, interleaved)
+    source, target = source._replace(base=0), target._replace(base=1)
     dtypes = [image.dtype, *[intermediate] * (len(passes) - 1), out.dtype]
     stages = list(_stages(passes, dtypes, sums, sizes))
-    bands = _bands(sizes, out_sizes, stages, parts)
-    return [_band_passes(stages, source, target, sizes, band) for band in bands]
+    bands = _bands(sizes, out_sizes, stages, threads.piece_count(cost, thread_count))
+    planned = (_band_passes(stages, source, target, sizes, band) for band in bands)
+    pieces, scratches = zip(*planned, strict=True)
+    return Job(pieces, cost, max(scratches), thread_count, stages)
 
 
 def _view(image: TensorLayout, interleaved: bool) -> tuple[list[int], _Strided]:
@@ -175,7 +166,7 @@ def _band_passes(
     out: _Strided,
     sizes: Sequence[int],
     band: list[range],
-) -> tuple[list[_BandPass], int]:
+) -> tuple[list[Call], int]:
     # Working back from the result gives the box that each pass must make.
     boxes = [band]
     for stage in stages[:0:-1]:
@@ -204,9 +195,7 @@ def _dense(offset: int, box: Sequence[range], itemsize: int) -> _Strided:
     return _Strided(offset - corner, steps)
 
 
-def _band_pass(
-    stage: _Stage, source: _Strided, target: _Strided, box: Sequence[range]
-) -> _BandPass:
+def _band_pass(stage: _Stage, source: _Strided, target: _Strided, box: Sequence[range]) -> Call:
     dims = [Dim(*each) for each in zip(map(len, box), source.steps, target.steps, strict=True)]
     first, table = box[stage.dim].start, stage.table
     # On the axis that it resizes, a pass finds its source through the table.
@@ -222,10 +211,10 @@ def _band_pass(
         outer.append(outer.pop(stage.dim))
         length = x.size * channels.size
     args = PassArgs(
-        source=source.offset + read,
-        target=target.offset + written,
         first_line=0,
         end_line=math.prod(dim.size for dim in outer),
+        source=source.offset + read,
+        target=target.offset + written,
         source_step=channels.source_step,
         target_step=channels.target_step,
         length=length,
@@ -236,5 +225,5 @@ def _band_pass(
     )
     rest = chain(args[4:], *outer[::-1], *[Dim(1, 0, 0)] * (MAX_DIMS - len(outer)))
     line_cost = max(LANES, length * (channels.size if stage.tile else 1)) * table.taps
-    lines = range(args.end_line)
-    return _BandPass(stage, args.source, args.target, lines, line_cost, pack_args(*rest))
+    places = Place(source.base, args.source), Place(target.base, args.target)
+    return Call(stage.code, range(args.end_line), line_cost, places, pack_args(*rest))

@@ -28,10 +28,10 @@ _ACCUMULATORS = 8
 class PassArgs(NamedTuple, Generic[T]):
     """A pass's run-time arguments. `MAX_DIMS` of `Dim` follow, fastest first, to index lines."""
 
-    source: T
-    target: T
     first_line: T
     end_line: T
+    source: T
+    target: T
     source_step: T
     target_step: T
     length: T

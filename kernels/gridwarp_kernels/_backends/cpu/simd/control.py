@@ -1,6 +1,6 @@
 """Loops, branches and variables that exist at run time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import cast
 
@@ -33,14 +33,20 @@ def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
     """`range` at run time. Python runs the body once, to emit it."""
     first, end = unify(start, stop)
     counter = Variable(first)
+    for _ in until(lambda: counter.value >= end):
+        index = counter.value
+        yield index
+        counter.value = index + step
+
+
+def until(is_done: Callable[[], Value]) -> Iterator[None]:
+    """`while not is_done():` at run time."""
     test, body, done = (emit().append_basic_block() for _ in range(3))
     emit().branch(test)
     emit().position_at_end(test)
-    index = counter.value
-    emit().cbranch((index < end).ir, body, done)
+    emit().cbranch(is_done().ir, done, body)
     emit().position_at_end(body)
-    yield index
-    counter.value = index + step
+    yield
     _keep_rolled(emit().branch(test))
     emit().position_at_end(done)
 

@@ -66,10 +66,27 @@ def kernel(body: Callable[[Variant, Value, Value], None]) -> Callable[[Variant],
     return specialise
 
 
-def call(address: Value, args: Value, scratch: Value) -> None:
-    """Call a kernel by its address, so that caller and callee are compiled separately."""
-    signature = ir.FunctionType(ir.VoidType(), [args.ir.type, scratch.ir.type])
-    emit().call(emit().inttoptr(address.ir, signature.as_pointer()), [args.ir, scratch.ir])
+def call(address: Value, *words: Value) -> None:
+    """Call a kernel or a C function by its address, so that each is compiled separately."""
+    target = emit().inttoptr(address.ir, _signature(len(words)).as_pointer())
+    emit().call(target, [word.ir for word in words])
+
+
+def callback(body: Callable[[Value, Value, Value], None]) -> Value:
+    """The address of a C function of three words, compiled along with the kernel that asks."""
+    function = ir.Function(emit().module, _signature(3), body.__name__)
+    function.linkage = "internal"
+    token = BUILDER.set(ir.IRBuilder(function.append_basic_block()))
+    try:
+        body(*(Value(word, torch.int64) for word in function.args))
+        emit().ret_void()
+    finally:
+        BUILDER.reset(token)
+    return Value(emit().ptrtoint(function, ir.IntType(64)), torch.int64)
+
+
+def _signature(words: int) -> Any:
+    return ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * words)
 
 
 def _compile(name: str) -> Any:

@@ -24,6 +24,14 @@ def store(address: Value, value: Value) -> None:
     emit().store(value.ir, _pointer(address, value.ir.type), align=1)
 
 
+def fetch_and_add(address: Value) -> Value:
+    """Count an int64 up, atomically, and give what it was."""
+    word = ir.IntType(64)
+    return Value(
+        emit().atomic_rmw("add", _pointer(address, word), word(1), "monotonic"), torch.int64
+    )
+
+
 def prefetch(address: Value) -> None:
     """Ask for a cache line ahead of its use. Any address is safe."""
     pointer, word = _pointer(address, ir.IntType(8)), ir.IntType(32)

@@ -1,146 +1,160 @@
-"""Cuts each task into pieces and runs them."""
+"""Makes a job of each task. A launch is a job with what must be done around it."""
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
 from ... import neighbours
 from .. import pages, threads
+from ..jobs import NOWHERE, Bound, Call, Job, Place, run_together
 from ..layout import TensorLayout
 from ..simd.memory import pack_args
-from ..simd.runs import bits_of
 from . import programs
 from .programs import Program, ProgramKey
 
-# The image, field, out and extra of a `PieceArgs`.
-Tensors = tuple[Tensor, Tensor, Tensor, Tensor | None]
+Planner = Callable[[ProgramKey], Program]
+
+
+def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
+    run_together([gather_launch(sampling, task).bind(*_given(task)) for task in tasks])
 
 
 def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     """Always deterministic. Threads take whole images or, if those are too few, bands of them."""
-    sums = [_new_sums(task) for task in tasks]
-    _scatter(sampling, [task._replace(out=each) for task, each in zip(tasks, sums, strict=True)])
-    for task, each in zip(tasks, sums, strict=True):
-        if each is not task.out:
-            _copy(each, task.out)
+    total = sum(task.values.numel() for task in tasks)
+    launches = [scatter_launch(sampling, task, task.values.numel() / total) for task in tasks]
+    begun = [launch.begin(*task) for launch, task in zip(launches, tasks, strict=True)]
+    pairs = list(zip(launches, begun, strict=True))
+    run_together([(launch.search, tensors) for launch, tensors in pairs if launch.search])
+    run_together([(launch.addition, tensors) for launch, tensors in pairs])
+    for task, (sums, *_) in zip(tasks, begun, strict=True):
+        _finish(sums, task.out)
 
 
 def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
-    if not sampling.antialias:
-        _run(programs.for_field_gradient, sampling, tasks)
-        return
     for task in tasks:
-        shares = neighbours.new_shares(task)
-        _run(programs.for_field_gradient, sampling, [task._replace(out=shares)])
-        neighbours.add_up(shares, task.out)
+        own = task._replace(out=neighbours.new_shares(task)) if sampling.antialias else task
+        field_gradient_launch(sampling, own)(*own)
+        if sampling.antialias:
+            neighbours.add_up(own.out, task.out)
 
 
-def _scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
-    for task in tasks:
-        pages.prefer_huge(task.out)
-        # Not `zero_`, whose OpenMP threads would go on spinning beside ours.
-        ctypes.memset(task.out.data_ptr(), 0, task.out.nbytes)
-    launches = [
-        _BoundProgram(programs.for_scatter, sampling, (out, field, values, None))
-        for values, field, out in tasks
-    ]
-    total = sum(launch.program.cost for launch in launches)
-    searches: list[threads.Piece] = []
-    additions: list[threads.Piece] = []
-    for launch in launches:
-        spans, cost = launch.program.spans, launch.program.cost
+def gather_launch(sampling: Sampling, task: Gather) -> "_Sampler":
+    plan = programs.for_antialias if sampling.antialias else programs.for_gather
+    return _sampler(plan, _key(sampling, *_given(task)), torch.get_num_threads())
+
+
+def field_gradient_launch(sampling: Sampling, task: FieldGradient) -> "_Sampler":
+    return _sampler(programs.for_field_gradient, _key(sampling, *task), torch.get_num_threads())
+
+
+def scatter_launch(sampling: Sampling, task: Scatter, share: float = 1) -> "_Scatterer":
+    """`share` is the task's part in the work of all that run together."""
+    count = torch.get_num_threads()
+    return _scatterer(
+        _key(sampling, task.out, task.field, task.values), count, round(count * share)
+    )
+
+
+class _Sampler:
+    """The launch of a gather or a field's gradient. It takes the tensors of their task."""
+
+    def __init__(self, plan: Planner, key: ProgramKey, thread_count: int) -> None:
+        self._staged = None if key.sampling.antialias else _interleaved(key)
+        program = plan(key._replace(image=self._staged or key.image).in_one_row())
+        self._job = _by_spans(program, key, thread_count)
+        self._result = 3 if plan is programs.for_field_gradient else 2
+        self._is_bare = not self._staged and not pages.is_large(key[2 + self._result])
+
+    def bind(self, *tensors: Tensor) -> Bound:
+        pages.prefer_huge(tensors[self._result])
+        image, *others = tensors
+        return self._job, (self._staged.new().copy_(image) if self._staged else image, *others)
+
+    def __call__(self, *tensors: Tensor) -> None:
+        self._job.run(*(tensors if self._is_bare else self.bind(*tensors)[1]))
+
+
+class _Scatterer:
+    """The launch of a scatter. It takes the tensors of its task."""
+
+    def __init__(self, key: ProgramKey, thread_count: int, own_threads: int) -> None:
+        self._staged = _interleaved(key)
+        key = key._replace(image=self._staged or key.image).in_one_row()
+        program, (images, _, rows, *_) = programs.for_scatter(key), key.image.shape
         # A span that reaches several bands is located for each, so bands are kept few.
-        wanted = min(round(torch.get_num_threads() * cost / total), cost // threads.GRAIN)
-        bands = threads.split(launch.rows, wanted if wanted > launch.images else 1)
-        if len(bands) > 1:
-            searches += launch.find_rows()
-        for images in threads.split(launch.images, threads.piece_count(cost)):
-            stretch = range(images.start * spans, images.stop * spans)
-            additions += [partial(launch.run, launch.program, stretch, band) for band in bands]
-    threads.run(searches, total)
-    threads.run(additions, total)
+        wanted = min(own_threads, program.cost // threads.GRAIN)
+        bands = threads.split(rows, wanted if wanted > images else 1)
+        self._spans = images * program.spans if len(bands) > 1 else 0
+        self.search = None
+        if self._spans and not key.sampling.antialias:  # Which passes over what misses the band.
+            self.search = _by_spans(programs.for_find_rows(key), key, thread_count, True)
+        pieces = [
+            [_call(program, key, _scaled(each, program.spans), band, bool(self._spans))]
+            for each in threads.split(images, threads.piece_count(program.cost, thread_count))
+            for band in bands
+        ]
+        self.addition = Job(pieces, program.cost, program.scratch, thread_count, program)
+
+    def begin(self, values: Tensor, field: Tensor, out: Tensor) -> tuple[Tensor, ...]:
+        """The tensors of both jobs: zeroed sums, the inputs, and any room for the spans' rows."""
+        sums = self._staged.new() if self._staged else out
+        pages.prefer_huge(sums)
+        ctypes.memset(sums.data_ptr(), 0, sums.nbytes)
+        if not self._spans:
+            return sums, field, values
+        every_row = torch.tensor([0, sums.shape[2]], dtype=torch.int32, device="cpu")
+        return sums, field, values, every_row.repeat(self._spans)
+
+    def __call__(self, values: Tensor, field: Tensor, out: Tensor) -> None:
+        tensors = self.begin(values, field, out)
+        if self.search:
+            self.search.run(*tensors)
+        self.addition.run(*tensors)
+        _finish(tensors[0], out)
 
 
-def _run(
-    plan: Callable[[ProgramKey], Program],
-    sampling: Sampling,
-    tasks: Sequence[Gather] | Sequence[FieldGradient],
-) -> None:
-    pieces: list[threads.Piece] = []
-    total = 0
-    for image, field, result, extra in tasks:
-        pages.prefer_huge(result if extra is None or extra.dtype == torch.bool else extra)
-        if not sampling.antialias and _is_worth_interleaving(image, result):
-            image = _copy(image, _new_interleaved(image))
-        launch = _BoundProgram(plan, sampling, (image, field, result, extra))
-        pieces += launch.pieces(launch.program)
-        total += launch.program.cost
-    threads.run(pieces, total)
+_sampler = plan_cache(512)(_Sampler)
+_scatterer = plan_cache(512)(_Scatterer)
 
 
-gather = partial(_run, programs.for_gather)
-antialias = partial(_run, programs.for_antialias)
+def _given(task: Gather) -> list[Tensor]:
+    return [tensor for tensor in task if tensor is not None]
 
 
-def _is_worth_interleaving(image: Tensor, result: Tensor) -> bool:
-    """For a small image of many channels, of which one load can then fetch several."""
-    is_planar = image.shape[1] % 4 == 0 and image.stride(1) != 1
-    return is_planar and 2 * image.numel() <= result.numel()
+def _key(sampling: Sampling, *tensors: Tensor) -> ProgramKey:
+    return ProgramKey(sampling, sampling.packed_fill, *map(TensorLayout.of, tensors))
 
 
-def _new_interleaved(like: Tensor) -> Tensor:
-    return like.new_empty(like.movedim(1, -1).shape).movedim(-1, 1)
+def _interleaved(key: ProgramKey) -> TensorLayout | None:
+    """A better layout for a small image of many channels: one load can then fetch several."""
+    image = key.image
+    is_planar = image.shape[1] % 4 == 0 and image.strides[1] != 1
+    return image.interleaved() if is_planar and 2 * image.size <= key.out.size else None
 
 
-def _new_sums(task: Scatter) -> Tensor:
-    return _new_interleaved(task.out) if _is_worth_interleaving(task.out, task.values) else task.out
+def _finish(sums: Tensor, out: Tensor) -> None:
+    if sums is not out:
+        out.copy_(sums)
 
 
-def _copy(source: Tensor, target: Tensor) -> Tensor:
-    """Through NumPy, for the same reason as the zeroing."""
-    bits = bits_of(source.dtype)
-    np.copyto(target.detach().view(bits).numpy(), source.detach().view(bits).numpy())
-    return target
+def _by_spans(program: Program, key: ProgramKey, thread_count: int, ranges: bool = False) -> Job:
+    images, _, rows, *_ = key.image.shape
+    parts = threads.split(images * program.spans, threads.piece_count(program.cost, thread_count))
+    pieces = [[_call(program, key, spans, range(rows), ranges)] for spans in parts]
+    return Job(pieces, program.cost, program.scratch, thread_count, program)
 
 
-@lru_cache(maxsize=1024)
-def _plan(plan: Callable[[ProgramKey], Program], key: ProgramKey) -> tuple[ProgramKey, Program]:
-    return (key := key.in_one_row()), plan(key)
+def _call(program: Program, key: ProgramKey, spans: range, band: range, ranges: bool) -> Call:
+    """A job's fourth tensor is the key's `extra`, or with `ranges` the spans' rows."""
+    bases = 0, 1, 2, 3 if key.extra else NOWHERE, 3 if ranges else NOWHERE
+    rest = pack_args(band.start, band.stop) + program.args
+    return Call(program.code, spans, program.span_cost, list(map(Place, bases)), rest)
 
 
-class _BoundProgram:
-    """A program and the tensors that it is to run on."""
-
-    def __init__(
-        self, plan: Callable[[ProgramKey], Program], sampling: Sampling, tensors: Tensors
-    ) -> None:
-        layouts = [TensorLayout.of(tensor) for tensor in tensors if tensor is not None]
-        self._key, self.program = _plan(plan, ProgramKey(sampling, sampling.packed_fill, *layouts))
-        self._tensors = tensors  # A copy must outlive the pieces.
-        self._addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-        self._row_ranges = 0
-        self.images, _, self.rows, *_ = layouts[0].shape
-
-    def pieces(self, program: Program) -> list[threads.Piece]:
-        stretches = threads.split(self.images * program.spans, threads.piece_count(program.cost))
-        return [partial(self.run, program, spans, range(self.rows)) for spans in stretches]
-
-    def find_rows(self) -> list[threads.Piece]:
-        """The pieces that must run before any that has only a band of the rows."""
-        self._kept_alive = np.empty((self.images * self.program.spans, 2), np.int32)
-        self._row_ranges = self._kept_alive.ctypes.data
-        if self._key.sampling.antialias:  # Its own stage passes over what misses the band.
-            self._kept_alive[:] = 0, self.rows
-            return []
-        return self.pieces(_plan(programs.for_find_rows, self._key)[1])
-
-    def run(self, program: Program, spans: range, rows: range) -> None:
-        scratch, shared = threads.scratch(program.scratch), (*self._addresses, self._row_ranges)
-        for step in threads.steps(spans, program.span_cost):
-            piece = pack_args(step.start, step.stop, *shared, rows.start, rows.stop)
-            program.code.run(piece + program.args, scratch)
+def _scaled(images: range, spans: int) -> range:
+    return range(images.start * spans, images.stop * spans)

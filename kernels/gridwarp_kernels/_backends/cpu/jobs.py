@@ -1,0 +1,173 @@
+"""A job is a task cut into pieces, each a list of calls. It runs on any tensors of its layouts.
+
+A short job that nobody observes is one call of machine code, which shares the pieces among torch's
+threads. Any other goes through Python on the pool, in steps between which it can be stopped.
+"""
+
+import struct
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, chain
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gridwarp_kernels._progress import between_steps, is_observed
+from . import threads
+from .simd.control import Variable, if_else, loop, until
+from .simd.jit import LANES, Compiled, call, callback, kernel
+from .simd.memory import Array, fetch_and_add, pack_args
+from .simd.values import Value, constant, where
+
+# What a `Place` may count from, besides a tensor.
+NOWHERE, SCRATCH = -1, -2
+# One step does about this much at most, since nothing can interrupt it.
+_STEP = 2**26
+# A short job takes at most this many steps: a second or so.
+_SHORT_STEPS = 32
+_MAX_WORDS = 128
+
+
+class Place(NamedTuple):
+    """An address: so many bytes into the job's n-th tensor."""
+
+    base: int
+    offset: int = 0
+
+
+class Call(NamedTuple):
+    """A kernel, whose arguments are the first and the end of its units, the places and the rest."""
+
+    code: Compiled
+    units: range
+    unit_cost: int
+    """The most that one can cost."""
+    places: Sequence[Place]
+    rest: bytes
+
+
+Piece = Sequence[Call]
+
+
+class Job:
+    """`owner` is whatever must stay alive because the calls hold addresses within it."""
+
+    def __init__(
+        self, pieces: Sequence[Piece], cost: int, scratch: int, thread_count: int, owner: object
+    ) -> None:
+        self.pieces, self.cost, self.scratch, self._owner = pieces, cost, scratch, owner
+        calls = list(chain(*pieces))
+        count, each = min(thread_count, len(pieces)), threads.aligned(scratch)
+        self._is_short = (
+            sum(len(call.units) * call.unit_cost for call in calls) <= _SHORT_STEPS * _STEP
+            and threads.is_kept(each)
+            and (count == 1 or threads.PARALLEL_FOR is not None)
+        )
+        self._all_scratch = count * each
+        self._table = np.frombuffer(_tabulate(pieces, count, each), np.int64)
+        tensors = 1 + max(place.base for call in calls for place in call.places)
+        self._pack = partial(struct.Struct(f"{2 + tensors}q").pack, self._table.ctypes.data, 0)
+        self._code = _run_table(None).run
+
+    def run(self, *tensors: Tensor) -> None:
+        if self._is_short and not is_observed():
+            self._code(
+                self._pack(*map(Tensor.data_ptr, tensors)), threads.scratch(self._all_scratch)
+            )
+        else:
+            _run_in_steps([(self, tensors)])
+
+
+Bound = tuple[Job, Sequence[Tensor]]
+
+
+def run_together(jobs: Sequence[Bound]) -> None:
+    if len(jobs) == 1:
+        jobs[0][0].run(*jobs[0][1])
+    else:
+        _run_in_steps(jobs)
+
+
+def _run_in_steps(jobs: Sequence[Bound]) -> None:
+    pieces = []
+    for job, tensors in jobs:
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        pieces += [partial(_run_piece, piece, job.scratch, addresses) for piece in job.pieces]
+    threads.run_on_pool(pieces, sum(job.cost for job, _ in jobs))
+
+
+def _run_piece(piece: Piece, scratch_bytes: int, addresses: Sequence[int]) -> None:
+    scratch = threads.scratch(scratch_bytes)
+    bases = *addresses, scratch, 0  # So that SCRATCH and NOWHERE index it.
+    for code, units, unit_cost, places, rest in piece:
+        found, length = [bases[k] + offset for k, offset in places], max(1, _STEP // unit_cost)
+        for first in units[::length]:
+            between_steps()
+            code.run(pack_args(first, min(first + length, units.stop), *found) + rest, scratch)
+
+
+class _Header(NamedTuple):
+    """Begins a job's table. Where each piece begins, and the last ends, follows; then the calls."""
+
+    parallel_for: int
+    threads: int
+    scratch: int
+    pieces: int
+
+
+def _tabulate(pieces: Sequence[Piece], thread_count: int, scratch: int) -> bytes:
+    header = _Header(threads.PARALLEL_FOR or 0, thread_count, scratch, len(pieces))
+    records = [b"".join(map(_record, piece)) for piece in pieces]
+    starts = accumulate(map(len, records), initial=8 * (len(header) + len(pieces) + 1))
+    return pack_args(*header, *starts) + b"".join(records)
+
+
+def _record(call: Call) -> bytes:
+    """The code's address, the numbers of places and of words, the places' bases, and the words."""
+    bases, offsets = zip(*call.places, strict=True)
+    words = pack_args(call.units.start, call.units.stop, *offsets) + call.rest
+    assert len(words) <= 8 * _MAX_WORDS
+    return pack_args(call.code.address, len(bases), len(words) // 8, *bases) + words
+
+
+@kernel
+def _run_table(_: None, address: Value, scratch: Value) -> None:
+    """Its arguments are the table's address, 0, and the tensors' addresses."""
+    table, shared = _words(_words(address).scalar(0)), Array.on_stack(torch.int64, 1)
+    for k, word in enumerate([address, scratch, constant(0)]):
+        shared[k] = word
+    parallel_for, thread_count = table.scalar(0), table.scalar(1)
+    take_pieces, zero, one = callback(_take_pieces), constant(0), constant(1)
+    with if_else(thread_count == 1) as (alone, together):
+        with alone:
+            call(take_pieces, zero, one, shared.address)
+        with together:
+            call(parallel_for, zero, thread_count, one, take_pieces, shared.address)
+
+
+def _take_pieces(thread: Value, _: Value, shared: Value) -> None:
+    args, taken = _words(_words(shared).scalar(0)), shared + 16
+    table = _words(args.scalar(0))
+    scratch = _words(shared).scalar(1) + thread * table.scalar(2)
+    starts, words = _words(table.at(4)), Array.on_stack(torch.int64, _MAX_WORDS // LANES)
+    piece = Variable(fetch_and_add(taken))
+    for _ in until(lambda: piece.value >= table.scalar(3)):
+        at, end = Variable(starts.scalar(piece.value)), starts.scalar(piece.value + 1)
+        for _ in until(lambda: at.value == end):  # noqa: B023
+            record = _words(table.address + at.value)
+            code, places, length = (record.scalar(k) for k in range(3))
+            for k in loop(0, length):
+                words[k] = record.scalar(3 + places + k)
+            for k in loop(0, places):
+                base = record.scalar(3 + k)
+                start = where(base == SCRATCH, scratch, args.scalar(2 + base))
+                words[2 + k] = words.scalar(2 + k) + start
+            call(code, words.address, scratch)
+            at.value += 8 * (3 + places + length)
+        piece.value = fetch_and_add(taken)
+
+
+def _words(address: Value) -> Array:
+    return Array(address, torch.int64)
