@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import cast
 
+import torch
 from llvmlite import ir
 from numba.core import cgutils
 
-from .values import Operand, Value, emit, unify
+from .values import Operand, Value, constant, emit, unify, where
 
 Block = AbstractContextManager[None]
 
@@ -68,6 +69,20 @@ def unravel(index: Value, sizes: Sequence[Value]) -> list[Value]:
         digits.append(index % size)
         index = index // size
     return [*digits, index]
+
+
+def odometer(
+    start: Value, stop: Value, sizes: Sequence[Value]
+) -> Iterator[tuple[Value, list[Value]]]:
+    """`loop`, with each index unravelled. It counts on, since dividing is slow."""
+    *digits, last = counters = [Variable(digit) for digit in unravel(start, sizes)]
+    for index in loop(start, stop):
+        yield index, [counter.value for counter in counters]
+        carry = constant(1)
+        for digit, size in zip(digits, sizes, strict=True):
+            is_full = digit.value + carry == size
+            digit.value, carry = where(is_full, 0, digit.value + carry), is_full.to(torch.int64)
+        last.value += carry
 
 
 def _keep_rolled(back_edge: ir.Instruction) -> None:

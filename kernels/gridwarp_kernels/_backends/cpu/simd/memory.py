@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from .control import Variable, if_else, loop, when
 from .jit import LANES
-from .values import Operand, Value, concatenate, constant, emit, llvm_type, minimum, shuffle
+from .values import Operand, Value, concatenate, constant, emit, llvm_type, minimum, shuffle, where
 
 CACHE_LINE = 64
 
@@ -98,7 +98,8 @@ class Pixels:
         self, dtype: torch.dtype, step: Value, channels: int = 1, channel_step: Operand = 0
     ) -> None:
         self._dtype = dtype
-        self._step = step
+        self.step = step
+        self._is_whole = False
         self._channels = range(channels)
         self._channel_step = channel_step
         self._planar = step == dtype.itemsize
@@ -106,11 +107,23 @@ class Pixels:
         if channels > 1:
             self._interleaved &= constant(dtype.itemsize) == channel_step
 
+    def stretches(self, length: Value) -> Iterator[tuple[Iterator[Value], "Pixels"]]:
+        """Two loops that cover so many pixels, a vector at a time, each with its way to move them.
+
+        The first has the whole vectors of interleaved pixels, and so needs no test of its own.
+        """
+        count, size = len(self._channels), self._dtype.itemsize
+        dense = Pixels(self._dtype, constant(count * size), count, size)
+        dense._is_whole = True
+        bulk = where(self._interleaved, length & -LANES, 0)
+        yield loop(0, bulk, LANES), dense
+        yield loop(bulk, length, LANES), self
+
     def read(self, address: Value, remaining: Value) -> list[Value]:
         """Lanes from `remaining` on hold arbitrary numbers."""
         dtype, count = self._dtype, len(self._channels)
         results = [Variable(constant(0, dtype, LANES)) for _ in self._channels]
-        with if_else(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
+        with if_else(self._is_dense(remaining)) as (dense, otherwise):
             with dense:
                 mixed = load(address, dtype, count * LANES)
                 for c, result in enumerate(results):
@@ -121,7 +134,7 @@ class Pixels:
         return [result.value for result in results]
 
     def write(self, address: Value, remaining: Value, values: Sequence[Value]) -> None:
-        with if_else(self._interleaved & (remaining >= LANES)) as (dense, otherwise):
+        with if_else(self._is_dense(remaining)) as (dense, otherwise):
             with dense:
                 store(address, interleave(values))
             with otherwise:
@@ -130,7 +143,7 @@ class Pixels:
                     staged[c * LANES] = value
                 for lane in loop(0, minimum(remaining, LANES)):
                     for c in self._channels:
-                        target = address + lane * self._step + c * self._channel_step
+                        target = address + lane * self.step + c * self._channel_step
                         store(target, staged.scalar(lane + c * LANES))
 
     def prefetch(self, address: Value) -> None:
@@ -138,12 +151,15 @@ class Pixels:
         for offset in range(0, LANES * len(self._channels) * self._dtype.itemsize, CACHE_LINE):
             prefetch(address + offset)
 
+    def _is_dense(self, remaining: Value) -> Value:
+        return self._interleaved if self._is_whole else self._interleaved & (remaining >= LANES)
+
     def _read_plane(self, address: Value, remaining: Value) -> Value:
         source = Variable(address)
         with when(~self._planar | (remaining < LANES)):
             staged = Array.on_stack(self._dtype, 1)
             for lane in loop(0, minimum(remaining, LANES)):
-                staged[lane] = load(address + lane * self._step, self._dtype)
+                staged[lane] = load(address + lane * self.step, self._dtype)
             source.value = staged.address
         return load(source.value, self._dtype, LANES)
 

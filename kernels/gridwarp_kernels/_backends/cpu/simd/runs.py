@@ -8,12 +8,10 @@ blocks, the cheap kind everywhere, turn the runs into one vector for each index 
 from collections.abc import Sequence
 
 import torch
-from llvmlite import ir
-from numba.core import cgutils
 
 from .jit import LANES
 from .memory import Array, load, store
-from .values import Value, concatenate, constant, emit, llvm_type, shuffle, vector
+from .values import Value, concatenate, constant, shuffle, vector
 
 RUN_BYTES = 16
 _WORD = torch.int32
@@ -29,19 +27,9 @@ def read_each(addresses: Sequence[Value], dtype: torch.dtype) -> Value:
     return vector([load(address, dtype) for address in addresses])
 
 
-def gather(addresses: Value, dtype: torch.dtype, wanted: Value) -> Value:
-    """`read_each` for a vector of addresses. Lanes that are not `wanted` may hold anything."""
-    if LANES < 16 or dtype.itemsize < 4:  # Only AVX-512's gathers beat plain loads.
-        lanes = Array.on_stack(torch.int64, 1).holding(addresses)
-        return read_each([lanes.scalar(k) for k in range(LANES)], dtype)
-    result = llvm_type(dtype, LANES)
-    pointers = emit().inttoptr(addresses.ir, ir.VectorType(llvm_type(dtype).as_pointer(), LANES))
-    kind = f"v{LANES}{'f' if dtype.is_floating_point else 'i'}{8 * dtype.itemsize}"
-    arguments = [pointers, ir.IntType(32)(1), wanted.ir, result(None)]
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    name = f"llvm.masked.gather.{kind}.v{LANES}p0"
-    function = cgutils.get_or_insert_function(emit().module, signature, name)
-    return Value(emit().call(function, arguments), dtype)
+def lane_addresses(start: Value, offsets: Value) -> list[Value]:
+    lanes = Array.on_stack(offsets.dtype, 1).holding(offsets)
+    return [start + lanes.scalar(k).to(torch.int64) for k in range(LANES)]
 
 
 def read_runs(addresses: Sequence[Value], dtype: torch.dtype, count: int) -> list[Value]:

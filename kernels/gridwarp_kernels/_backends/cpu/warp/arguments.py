@@ -29,6 +29,8 @@ PREFETCH_ROWS = 2
 UNKNOWN = -(2**31)
 # What a tap beyond an edge reads: a pixel of the image, 0 or the fill. At a corner, the last wins.
 FOLDED, ZERO, FILL = range(3)
+# How a vector is sampled: by `sample_interior`, as it lies or shifted, or by `sample_general`.
+INSIDE, SHIFTED, GENERAL = range(3)
 
 
 class PieceArgs(NamedTuple, Generic[T]):
@@ -166,8 +168,8 @@ class Buffers:
         self.whole = [Array(next(slots), torch.int32) for _ in range(MAX_AXES)]
         self.fraction = [Array(next(slots), dtype) for _ in range(MAX_AXES)]
         self.offsets = next(slots)
-        # Non-zero at the first pixel of each vector that is left to `sample_general`.
-        self.needs_general = Array(next(slots), torch.uint8)
+        # At the first pixel of each vector: INSIDE, SHIFTED or GENERAL.
+        self.way = Array(next(slots), torch.uint8)
         size = 8 * args.span * args.channels
         self.values = Array(scratch + self.FIXED_BYTES, dtype)
         self.derivatives = [Array(self.values.address + k * size, dtype) for k in (1, 2, 3)]

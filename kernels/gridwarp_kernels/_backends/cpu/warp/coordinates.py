@@ -1,7 +1,7 @@
 """From a field to the position in the image that each result pixel reads, and the mask."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import and_
 from typing import NamedTuple
@@ -19,8 +19,8 @@ from ..simd.values import Value, clamp, constant, fma, lane_numbers, minimum, wh
 from .arguments import MAX_SPAN, UNKNOWN, Axes, Axis, Span, WarpArgs, open_stage
 from .padding import fold, wraps
 
-# Gives the field's components for the vector of pixels at an index of the span.
-Reader = Callable[[Value], list[Value]]
+# A loop over the span: the index of each vector of pixels, and the field's components there.
+Reader = Iterator[tuple[Value, list[Value]]]
 
 _RELATIVE = ("flow", "coarse")
 
@@ -44,11 +44,9 @@ def locate(variant: LocateVariant, address: Value, scratch: Value) -> None:
     source, dtype = variant.source, variant.fractions or variant.coordinates
     args, axes, span, buffers = open_stage(address, scratch, variant.axes, dtype)
     reader = {"matrix": _matrix_reader, "coarse": _coarse_reader}.get(source, _dense_reader)
-    read = reader(variant, args, axes, span)
     mask = Pixels(torch.uint8, axes[0].extra_step)
 
-    for i in span.vectors():
-        components = read(i)
+    for i, components in reader(variant, args, axes, span):
         known = reduce(and_, (_is_known(source, component) for component in components))
         positions = []
         for component, axis, origin in zip(components, axes, span.pixels(i), strict=False):
@@ -84,15 +82,12 @@ def pixels_per_unit(
 
 
 def _dense_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
-    step = axes[0].field_step
-    field = Pixels(variant.field, step, variant.axes, args.field_component)
-
-    def read(i: Value) -> list[Value]:
-        field.prefetch(span.field + (i + args.span) * step)
-        components = field.read(span.field + i * step, span.length - i)
-        return [convert(component, variant.coordinates) for component in components]
-
-    return read
+    field = Pixels(variant.field, axes[0].field_step, variant.axes, args.field_component)
+    for vectors, pixels in field.stretches(span.length):
+        for i in vectors:
+            pixels.prefetch(span.field + (i + args.span) * pixels.step)
+            components = pixels.read(span.field + i * pixels.step, span.length - i)
+            yield i, [convert(component, variant.coordinates) for component in components]
 
 
 def _matrix_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
@@ -106,7 +101,7 @@ def _matrix_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, sp
         bases = [base + row[k] * position for base, row in zip(bases, matrix, strict=True)]
     divides = (matrix[-1][0] != 0) | (bases[-1] != 1)
 
-    def read(i: Value) -> list[Value]:
+    for i in span.vectors():
         x = span.pixels(i)[0].to(torch.float64)
         *moved, depth = (fma(x, row[0], base) for row, base in zip(matrix, bases, strict=True))
         results = [Variable(component) for component in moved]
@@ -115,9 +110,7 @@ def _matrix_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, sp
             scale = constant(1, torch.float64) / depth
             for result in results:
                 result.value = result.value * scale if variant.fractions else result.value / depth
-        return [result.value for result in results]
-
-    return read
+        yield i, [result.value for result in results]
 
 
 def _is_known(source: Source, component: Value) -> Value:
@@ -236,4 +229,4 @@ def _coarse_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, sp
                 result.value = where(known != 0, result.value / weight, math.nan)
         return [result.value for result in results]
 
-    return read
+    return ((i, read(i)) for i in span.vectors())

@@ -37,6 +37,9 @@ class FilterVariant(NamedTuple):
         """How many taps precede the one at a position's whole part."""
         return (self.taps - 1) // 2
 
+    def fractions(self, buffers: Buffers, pixel: Value) -> list[Value]:
+        return [fraction[pixel] for fraction in buffers.fraction[: self.axes] if self.taps > 1]
+
     def targets(self, buffers: Buffers) -> list[Array]:
         return buffers.derivatives[: self.axes] if self.derivatives else [buffers.values]
 
@@ -55,21 +58,30 @@ class _VectorTable:
         return self._vectors[k] if isinstance(k, int) else self._table[k * LANES]
 
 
+class AxisWeights(NamedTuple):
+    """One axis' taps, for a vector of positions."""
+
+    weights: Sequence[Value]
+    derivatives: Sequence[Value]
+    start: Value
+    """The zero that their sum starts from."""
+
+    @classmethod
+    def at(cls, variant: FilterVariant, fraction: Value) -> "AxisWeights":
+        derivatives = weight_derivatives(variant.mode, fraction) if variant.derivatives else []
+        return cls(weights(variant.mode, fraction), derivatives, empty_sum(variant.values, LANES))
+
+
 class Filter:
     """The filter at one vector of positions. Both sampling stages use it, so their bits agree."""
 
-    def __init__(
-        self, variant: FilterVariant, buffers: Buffers, pixel: Value, finite: bool
-    ) -> None:
+    def __init__(self, variant: FilterVariant, axes: Sequence[AxisWeights], finite: bool) -> None:
+        """`nearest` has no `axes`."""
         self._variant = variant
         self._finite = finite
-        fractions = [f[pixel] for f in buffers.fraction[: variant.axes] if variant.taps > 1]
-        self._weights = [_VectorTable(weights(variant.mode, f)) for f in fractions]
-        self._derivatives = [
-            _VectorTable(weight_derivatives(variant.mode, f))
-            for f in fractions
-            if variant.derivatives
-        ]
+        self._weights = [_VectorTable(axis.weights) for axis in axes]
+        self._derivatives = [_VectorTable(axis.derivatives) for axis in axes if variant.derivatives]
+        self._starts = [axis.start for axis in axes]
         # For each axis, the weight of the tap that is being read.
         self._current: dict[int, Value] = {}
 
@@ -86,7 +98,7 @@ class Filter:
         if taps == 1:
             return read(0)
         count = channels * (axis + 2 if derivatives else 1)
-        totals = [Variable(empty_sum(self._variant.values, LANES)) for _ in range(count)]
+        totals = [Variable(self._starts[axis]) for _ in range(count)]
         for k in range(taps) if unroll or taps == 2 else loop(0, taps):
             weight = self._current[axis] = self._weights[axis][k]
             values = self._drop_unweighted_nans(read(k)) if derivatives and axis == 0 else read(k)

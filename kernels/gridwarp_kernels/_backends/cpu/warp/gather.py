@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from operator import add, or_
+from operator import add, and_, or_, sub
 from typing import NamedTuple
 
 import torch
@@ -13,16 +13,19 @@ from ..simd.jit import LANES, kernel
 from ..simd.memory import CACHE_LINE, Array, prefetch
 from ..simd.numerics import convert
 from ..simd.runs import bytes_read, read_runs
-from ..simd.values import Operand, Value, constant, maximum, where
-from .arguments import FILL, FOLDED, PREFETCH_ROWS, UNKNOWN, open_stage
-from .filters import Filter, FilterVariant
+from ..simd.values import Operand, Value, clamp, constant, maximum, where
+from .arguments import FILL, FOLDED, GENERAL, INSIDE, PREFETCH_ROWS, SHIFTED, UNKNOWN, open_stage
+from .filters import AxisWeights, Filter, FilterVariant
 from .padding import (
     PaddedTaps,
     corner_padding,
+    fits_window,
     is_all_padding,
     padding_value,
     read_padded,
     read_pair,
+    window_weights,
+    without_flat,
 )
 
 
@@ -42,30 +45,45 @@ class InteriorVariant(NamedTuple):
 
 @kernel
 def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) -> None:
-    """The fast stage, for vectors of pixels whose taps all lie inside the image.
+    """The fast stage, for vectors of pixels whose taps can all be read from inside the image.
 
-    Padding plays no part there, and the taps of one row lie side by side in memory, so one load
-    fetches several of them, with all their channels if those are interleaved.
+    The taps of one row lie side by side in memory, so one load fetches several of them, with all
+    their channels if those are interleaved. At an edge, the bilinear filter moves its window
+    inside and lets its weights stand for the commonest paddings.
     """
     filtering, group, _ = variant
     args, axes, span, buffers = open_stage(address, scratch, filtering.axes, filtering.values)
     offsets, fill = Array(buffers.offsets, variant.offsets), Array(args.fill, filtering.values)
     steps = [constant(group * filtering.image.itemsize), *(a.image_step for a in axes[1:])]
+    can_shift = reduce(and_, map(fits_window, axes)) & (filtering.taps == 2)
 
-    # A loop of its own, because lanes are read back from memory faster than from registers.
-    for i in span.vectors():
-        known = buffers.whole[0][i] != UNKNOWN
-        firsts = [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]
+    def firsts_at(i: Value) -> list[Value]:
+        return [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]
+
+    def windows_at(i: Value) -> list[Value]:
+        pairs = zip(firsts_at(i), axes, strict=True)
+        return [clamp(first, 0, (axis.size - 2).to(torch.int32)) for first, axis in pairs]
+
+    def place(i: Value, firsts: Sequence[Value], known: Value) -> Value:
+        """Store the offsets, and say whether any load would leave the image."""
+        terms = zip(firsts, steps, strict=True)
+        offset = reduce(add, (a.to(offsets.dtype) * b.to(offsets.dtype) for a, b in terms))
+        offsets[i] = where(known, offset, 0)
         # Seen as unsigned, a negative index is too large.
         outside = (
             first.view(torch.uint32) > (axis.size - reach).to(torch.uint32)
             for first, axis, reach in zip(firsts, axes, variant.reach, strict=True)
         )
-        needs_general = (known & reduce(or_, outside)).any() | ~known.any()
-        buffers.needs_general[i] = needs_general.to(torch.uint8)
-        terms = zip(firsts, steps, strict=True)
-        offset = reduce(add, (a.to(offsets.dtype) * b.to(offsets.dtype) for a, b in terms))
-        offsets[i] = where(known, offset, 0)
+        return (known & reduce(or_, outside)).any()
+
+    # A loop of its own, because lanes are read back from memory faster than from registers.
+    for i in span.vectors():
+        known = buffers.whole[0][i] != UNKNOWN
+        leaves = place(i, firsts_at(i), known)
+        buffers.way[i] = where(leaves | ~known.any(), constant(GENERAL, torch.uint8), INSIDE)
+        with when(leaves & can_shift):
+            leaves = place(i, windows_at(i), known)
+            buffers.way[i] = where(leaves, constant(GENERAL, torch.uint8), SHIFTED)
 
     def blend(filter_: Filter, i: Value, axis: int, start: Value) -> Sequence[Value]:
         if axis:
@@ -90,18 +108,25 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
         for lane in range(0, LANES, CACHE_LINE // (group * filtering.image.itemsize)):
             prefetch(below + offsets.scalar(i + lane).to(torch.int64))
 
+    def sample(i: Value, weights: Sequence[AxisWeights]) -> None:
+        filter_ = Filter(filtering, weights, finite=not filtering.image.is_floating_point)
+        known = buffers.whole[0][i] != UNKNOWN
+        for plane in loop(0, args.channels) if group == 1 else [constant(0)]:
+            start = span.image + plane * args.image_channel
+            prefetch_below(i, start)
+            values = blend(filter_, i, filtering.axes - 1, start)
+            cells = product(filtering.targets(buffers), range(group))
+            for (target, c), value in zip(cells, values, strict=True):
+                value = where(known, value, fill.scalar(plane + c))
+                target[buffers.index_of(i, plane + c)] = value
+
     for i in span.vectors():
-        with when(buffers.needs_general.scalar(i) == 0):
-            filter_ = Filter(filtering, buffers, i, finite=not filtering.image.is_floating_point)
-            known = buffers.whole[0][i] != UNKNOWN
-            for plane in loop(0, args.channels) if group == 1 else [constant(0)]:
-                start = span.image + plane * args.image_channel
-                prefetch_below(i, start)
-                values = blend(filter_, i, filtering.axes - 1, start)
-                cells = product(filtering.targets(buffers), range(group))
-                for (target, c), value in zip(cells, values, strict=True):
-                    value = where(known, value, fill.scalar(plane + c))
-                    target[buffers.index_of(i, plane + c)] = value
+        with when(buffers.way.scalar(i) == INSIDE):
+            sample(i, [AxisWeights.at(filtering, f) for f in filtering.fractions(buffers, i)])
+        if filtering.taps == 2:
+            with when(buffers.way.scalar(i) == SHIFTED):
+                shifts = map(sub, firsts_at(i), windows_at(i))
+                sample(i, list(map(window_weights, shifts, filtering.fractions(buffers, i), axes)))
 
 
 class GeneralVariant(NamedTuple):
@@ -148,14 +173,18 @@ def sample_general(variant: GeneralVariant, address: Value, scratch: Value) -> N
         return filter_.blend(len(inner), group, tap, unroll=False)
 
     for i in span.vectors():
-        with when((args.wide_loads == 0) | (buffers.needs_general.scalar(i) != 0)):
+        with when((args.wide_loads == 0) | (buffers.way.scalar(i) == GENERAL)):
             unknown = buffers.whole[0][i] == UNKNOWN
             firsts = [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]
             idle = unknown | is_all_padding(firsts, [count] * filtering.axes, axes)
             kind = where(unknown, FILL, corner_padding(axes).to(torch.int32))
             with if_else((~idle).any()) as (filtered, skipped):
                 with filtered:
-                    filter_ = Filter(filtering, buffers, i, finite=False)
+                    fractions = filtering.fractions(buffers, i)
+                    if count == 2:
+                        fractions = list(map(without_flat, firsts, fractions, axes))
+                    weights = [AxisWeights.at(filtering, f) for f in fractions]
+                    filter_ = Filter(filtering, weights, finite=False)
                     taps = [
                         PaddedTaps(first, count, axis, count, offset_dtype)
                         for first, axis in zip(firsts, axes, strict=True)

@@ -10,10 +10,11 @@ from gridwarp_kernels._options import Padding
 from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES
 from ..simd.memory import Array
-from ..simd.numerics import convert
-from ..simd.runs import gather, read_runs
-from ..simd.values import Operand, Value, clamp, maximum, minimum, where
+from ..simd.numerics import convert, empty_sum
+from ..simd.runs import lane_addresses, read_each, read_runs
+from ..simd.values import Operand, Value, clamp, constant, maximum, minimum, where
 from .arguments import FILL, FOLDED, ZERO, Axes, Axis
+from .filters import AxisWeights
 
 
 def encode_padding(padding: Padding, size: int) -> tuple[int, int, int]:
@@ -30,6 +31,44 @@ def encode_padding(padding: Padding, size: int) -> tuple[int, int, int]:
 
 def wraps(axis: Axis[Value]) -> Value:
     return axis.mirror > 2 * axis.size
+
+
+def repeats_edge(axis: Axis[Value]) -> Value:
+    return (axis.beyond == FOLDED) & (axis.period == 0)
+
+
+def fits_window(axis: Axis[Value]) -> Value:
+    """Whether `window_weights` can express the axis' padding."""
+    return (axis.beyond == ZERO) | repeats_edge(axis)
+
+
+def window_weights(shift: Value, f: Value, axis: Axis[Value]) -> AxisWeights:
+    """The bilinear filter on the two nearest pixels inside the image, padding included.
+
+    Its first tap lies `shift` pixels beyond the first of those. Sums have the bits that reading
+    the padding would give, the sign of a zero too.
+    """
+    one, inside = constant(1, f.dtype), shift == 0
+    is_flat = repeats_edge(axis) & ~inside
+    shift = where(is_flat, clamp(shift, -1, 1), shift)
+    f = where(is_flat, where(shift < 0, one, 0), f)
+
+    def placed(first: Value, second: Value) -> list[Value]:
+        return [
+            where(inside, first, where(shift == -1, second, 0)),
+            where(inside, second, where(shift == 1, first, 0)),
+        ]
+
+    weights, slope = placed(1 - f, f), where(is_flat, 0, one)
+    reads_no_zero = inside | (maximum(*weights) == 1)
+    start = where(reads_no_zero, empty_sum(f.dtype, LANES), 0)
+    return AxisWeights(weights, placed(0 - slope, slope), start)
+
+
+def without_flat(whole: Value, f: Value, axis: Axis[Value]) -> Value:
+    """A bilinear fraction, or 0 where both taps read the same edge pixel."""
+    is_beyond = whole.view(torch.uint32) >= (axis.size - 1).to(torch.uint32)
+    return where(repeats_edge(axis) & is_beyond, 0, f)
 
 
 def fold(index: Value, axis: Axis[Value]) -> Value:
@@ -80,10 +119,8 @@ def read_padded(
     """One tap of as many adjacent channels as there are `fills`, in the dtype of those."""
     results = [Variable(padding_value(beyond, fill)) for fill in fills]
     with when((is_inside := beyond == FOLDED).any()):
-        if len(fills) == 1:
-            run = [gather(offsets.to(torch.int64) + start, dtype, is_inside)]
-        else:
-            run = _read_runs(start, offsets, dtype, len(fills))
+        places, count = lane_addresses(start, offsets), len(fills)
+        run = read_runs(places, dtype, count) if count > 1 else [read_each(places, dtype)]
         for result, pixels in zip(results, run, strict=True):
             result.value = where(is_inside, convert(pixels, result.value.dtype), result.value)
     return [result.value for result in results]
@@ -95,13 +132,8 @@ def read_pair(
     """Both taps of a row, of `count` channels, with one load. Only `wrap` would part them."""
     last = ((axis.size - 2) * axis.image_step).to(offsets.dtype)
     first = minimum(minimum(x[0][0], x[1][0]), last)
-    run = _read_runs(start, offsets + first, dtype, 2 * count)
+    run = read_runs(lane_addresses(start, offsets + first), dtype, 2 * count)
     return [[where(x[k][0] == first, run[c], run[count + c]) for c in range(count)] for k in (0, 1)]
-
-
-def _read_runs(start: Value, offsets: Value, dtype: torch.dtype, count: int) -> list[Value]:
-    lanes = Array.on_stack(offsets.dtype, 1).holding(offsets)
-    return read_runs([start + lanes.scalar(k).to(torch.int64) for k in range(LANES)], dtype, count)
 
 
 def padding_value(beyond: Value, fill: Value) -> Value:

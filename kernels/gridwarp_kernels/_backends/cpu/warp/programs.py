@@ -111,12 +111,12 @@ def for_find_rows(key: ProgramKey) -> Program:
 def for_scatter(key: ProgramKey) -> Program:
     sums, channels = key.image.dtype, _group(key.channels)
     filtering = FilterVariant(key.sampling.mode, key.axes, sums, sums)
-    variant = ScatterVariant(filtering, channels, channels > 1 and key.image.strides[1] == 1)
+    interleaved = channels > 1 and key.image.strides[1] == 1
+    variant = ScatterVariant(filtering, channels if interleaved else 1)
     stages = [load_span(_span_variant(key.out, sums)), scatter_add(variant)]
     if key.sampling.antialias:
-        return _with_footprints(
-            key, [*stages, scatter_footprints(AntialiasVariant(*variant))], sums
-        )
+        boxes = AntialiasVariant(filtering, channels, interleaved)
+        return _with_footprints(key, [*stages, scatter_footprints(boxes)], sums)
     return _program(key, [_locate(key, sums), *stages], sums)
 
 

@@ -5,8 +5,9 @@ order, and adds only the taps that land there. So a pixel gets its terms in one 
 wherever the bands are cut.
 """
 
-from collections.abc import Iterator, Sequence
-from itertools import product
+from collections.abc import Iterator
+from functools import reduce
+from operator import add, mul
 from typing import NamedTuple
 
 import torch
@@ -15,12 +16,12 @@ from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES, kernel
 from ..simd.memory import Array, interleave, load, prefetch, store
 from ..simd.values import (
-    Operand,
     Value,
     across_lanes,
     clamp,
     constant,
     fma,
+    lane_numbers,
     maximum,
     minimum,
     where,
@@ -32,14 +33,13 @@ from .padding import fold
 _INT32_MAX = 2**31 - 1
 # From a pixel's entry for one tap to that for the next. The excess keeps them in other cache sets.
 _PITCH = MAX_SPAN + LANES
+_VECTORS = MAX_SPAN // LANES
 
 
 class ScatterVariant(NamedTuple):
     filtering: FilterVariant
     channels: int
-    """How many to add at a time."""
-    interleaved: bool
-    """Whether those lie side by side, so that one vector holds them."""
+    """How many lie side by side, and are added as one vector."""
 
 
 @kernel
@@ -62,39 +62,44 @@ def find_rows(variant: FilterVariant, address: Value, scratch: Value) -> None:
 @kernel
 def scatter_add(variant: ScatterVariant, address: Value, scratch: Value) -> None:
     """Add each pixel of the span, weighted, to those of its taps that lie in the piece's band."""
-    filtering, group, interleaved = variant
+    filtering, width = variant
     piece, dtype = read_piece(address), filtering.values
     args, axes, span, buffers = open_stage(address, scratch, filtering.axes, dtype)
     bands = [*((constant(0), axis.size) for axis in axes[:-1]), (piece.first_row, piece.end_row)]
     taps = [_SpanTaps(filtering) for _ in axes]
-    staged = Array.on_stack(dtype, group * MAX_SPAN // LANES)
+    values, shares = (Array.on_stack(dtype, n * _VECTORS) for n in (width, 1))
+    targets, is_live = (Array.on_stack(each, _VECTORS) for each in (torch.int64, torch.uint8))
+    # Taps of no weight add to a sink, one for each lane. A branch would be mispredicted at edges.
+    sinks = Array.on_stack(dtype, width)
+    sinks[0] = constant(0, dtype, width * LANES)
+    sink = sinks.at(lane_numbers(LANES).to(torch.int64) * width)
 
-    # Loops of their own, because lanes are read back from memory faster than from registers.
     for i in span.vectors():
-        known = buffers.whole[0][i] != UNKNOWN
+        known = span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
         for k, (axis_taps, axis, band) in enumerate(zip(taps, axes, bands, strict=True)):
             axis_taps.find(i, known, buffers.whole[k][i], buffers.fraction[k][i], axis, band)
 
-    for plane in loop(0, args.channels, group):
+    for plane in loop(0, args.channels, width):
+        start = span.image + plane * args.image_channel
+        below = start + (filtering.taps - 1 + PREFETCH_ROWS) * axes[1].image_step
         for i in span.vectors():
-            values = [buffers.values[buffers.index_of(i, plane + c)] for c in range(group)]
-            staged[i * group] = interleave(values)
-
-        # The channels that move as one vector, and where each such group begins in the image.
-        width = group if interleaved else 0
-        firsts = range(0, group, width or 1)
-        starts = [span.image + (plane + c) * args.image_channel for c in firsts]
-        for i in span.vectors():
-            for start, lane in product(starts, range(0, LANES, 4 if interleaved else 8)):
-                below = start + (filtering.taps - 1 + PREFETCH_ROWS) * axes[1].image_step
+            for lane in range(0, LANES, 4 if width > 1 else 8):
                 prefetch(below + sum(each.offsets.scalar(i + lane) for each in taps))
-            # Column by column, so that successive additions seldom wait on the same address.
-            for column in loop(0, filtering.taps):
-                for pixel in loop(i, minimum(i + LANES, span.length)):
-                    values = [load(staged.at(pixel * group + c), dtype, width) for c in firsts]
-                    for offset, weight in _combine(taps[1:], pixel, *taps[0].get(column, pixel)):
-                        with when(weight != 0):
-                            _add([start + offset for start in starts], weight, values)
+            channels = [buffers.values[buffers.index_of(i, plane + c)] for c in range(width)]
+            values[i * width] = interleave(channels)
+        # Tap by tap, so that successive additions seldom wait on the same address.
+        for choice in _choices(filtering.taps, filtering.axes):
+            # Loops of their own, because lanes are read back from memory faster than registers.
+            for i in span.vectors():
+                chosen = [each.get(k, i) for each, k in zip(taps, choice, strict=True)]
+                offsets, factors = zip(*chosen, strict=True)
+                shares[i] = share = reduce(mul, factors)
+                targets[i] = where(share != 0, reduce(add, offsets, start), sink)
+                is_live[i] = (share != 0).any().to(torch.uint8)
+            for i in span.vectors():
+                with when(is_live.scalar(i) != 0):
+                    for pixel in (i + lane for lane in range(LANES)):
+                        _add(targets.scalar(pixel), shares.scalar(pixel), values, pixel, width)
 
 
 class _SpanTaps:
@@ -120,33 +125,25 @@ class _SpanTaps:
             index = whole + (k - self._filtering.before)
             folded = fold(index, axis)
             lands = known & ((folded == index) | (axis.beyond == FOLDED))
-            self.offsets[k * _PITCH + i] = folded.to(torch.int64) * axis.image_step
+            self.offsets[k * _PITCH + i] = (
+                folded.view(torch.uint32).to(torch.int64) * axis.image_step
+            )
             self._weights[k * _PITCH + i] = where(
                 lands & (folded >= low) & (folded < high), weight, 0
             )
 
-    def get(self, k: Operand, pixel: Value) -> tuple[Value, Value]:
-        """A tap's offset and weight."""
-        return self.offsets.scalar(pixel + k * _PITCH), self._weights.scalar(pixel + k * _PITCH)
+    def get(self, k: Value, i: Value) -> tuple[Value, Value]:
+        """A tap's offsets and weights, for the vector of pixels at `i`."""
+        return self.offsets[i + k * _PITCH], self._weights[i + k * _PITCH]
 
 
-def _combine(
-    taps: Sequence[_SpanTaps], pixel: Value, offset: Value, weight: Value
-) -> Iterator[tuple[Value, Value]]:
-    """Loop over every choice of one tap on each axis."""
-    if not taps:
-        yield offset, weight
-        return
-    *inner, outer = taps
-    for k in range(outer.count) if outer.count <= 2 else loop(0, outer.count):
-        step, share = outer.get(k, pixel)
-        yield from _combine(inner, pixel, offset + step, weight * share)
+def _choices(taps: int, axes: int) -> Iterator[list[Value]]:
+    """Loop over every choice of one tap on each axis, x fastest."""
+    for k in loop(0, taps):
+        yield from ([*inner, k] for inner in _choices(taps, axes - 1)) if axes > 1 else [[k]]
 
 
-def _add(targets: Sequence[Value], weight: Value, values: Sequence[Value]) -> None:
-    # Loads go first: planes often lie whole pages apart, where a CPU mistakes a load for one that
-    # must wait for the last store.
-    pairs = zip(targets, values, strict=True)
-    sums = [fma(weight, value, load(at, value.dtype, value.lanes)) for at, value in pairs]
-    for at, total in zip(targets, sums, strict=True):
-        store(at, total)
+def _add(target: Value, share: Value, values: Array, pixel: Value, width: int) -> None:
+    dtype, lanes = values.dtype, width if width > 1 else 0
+    value = load(values.at(pixel * width), dtype, lanes)
+    store(target, fma(share, value, load(target, dtype, lanes)))

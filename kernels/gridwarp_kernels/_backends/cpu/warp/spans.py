@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 
-from ..simd.control import Variable, loop, unravel, when
-from ..simd.jit import call, kernel
-from ..simd.memory import Array, Pixels
+from ..simd.control import Variable, loop, odometer, when
+from ..simd.jit import LANES, call, kernel
+from ..simd.memory import Array, Pixels, load, store
 from ..simd.numerics import convert
 from ..simd.values import Value, constant, minimum
 from .arguments import MAX_AXES, PieceArgs, Span, open_stage, read_args, read_piece, read_stages
@@ -18,10 +18,10 @@ def run_stages(axis_count: int, address: Value, scratch: Value) -> None:
     piece, (args, axes) = read_piece(address), read_args(address, axis_count)
     stages, width = read_stages(address, axis_count), axes[0].out_size
     spans_per_row = (width + args.span - 1) // args.span
-    for index in loop(piece.first_span, piece.end_span):
+    sizes = [spans_per_row, *(axis.out_size for axis in axes[1:])]
+    for index, (*origin, n) in odometer(piece.first_span, piece.end_span, sizes):
         row_range = piece.row_ranges + 8 * index
         with when(_reaches_band(piece, row_range, axes[-1].size)):
-            *origin, n = unravel(index, [spans_per_row, *(axis.out_size for axis in axes[1:])])
             origin[0] *= args.span
             image = piece.image + n * args.image_batch
             field = piece.field + n * args.field_batch
@@ -56,33 +56,32 @@ class SpanVariant(NamedTuple):
 
 @kernel
 def load_span(variant: SpanVariant, address: Value, scratch: Value) -> None:
-    vectors = _SpanVectors(variant, address, scratch)
-    for source, remaining, indices in vectors:
-        for index, value in zip(indices, vectors.out.read(source, remaining), strict=True):
-            vectors.buffers.values[index] = convert(value, variant.values)
+    for pixels, source, remaining, slots in _span_vectors(variant, address, scratch):
+        for slot, value in zip(slots, pixels.read(source, remaining), strict=True):
+            store(slot, convert(value, variant.values))
 
 
 @kernel
 def store_span(variant: SpanVariant, address: Value, scratch: Value) -> None:
-    vectors = _SpanVectors(variant, address, scratch)
-    for target, remaining, indices in vectors:
-        values = [convert(vectors.buffers.values[index], variant.out) for index in indices]
-        vectors.out.write(target, remaining, values)
+    for pixels, target, remaining, slots in _span_vectors(variant, address, scratch):
+        values = [convert(load(slot, variant.values, LANES), variant.out) for slot in slots]
+        pixels.write(target, remaining, values)
 
 
-class _SpanVectors:
-    """Yields each vector's address in `out`, the pixels left, and its channels' buffer indices."""
-
-    def __init__(self, variant: SpanVariant, address: Value, scratch: Value) -> None:
-        args, (x,), self._span, self.buffers = open_stage(address, scratch, 1, variant.values)
-        self._args, self._step, self._group = args, x.out_step, variant.channels
-        self.out = Pixels(variant.out, x.out_step, variant.channels, args.out_channel)
-
-    def __iter__(self) -> Iterator[tuple[Value, Value, list[Value]]]:
-        args, span, step = self._args, self._span, self._step
-        for plane in loop(0, args.channels, self._group):
-            for i in span.vectors():
-                address = span.out + plane * args.out_channel + i * step
-                self.out.prefetch(address + args.span * step)
-                indices = [self.buffers.index_of(i, plane + c) for c in range(self._group)]
-                yield address, span.length - i, indices
+def _span_vectors(
+    variant: SpanVariant, address: Value, scratch: Value
+) -> Iterator[tuple[Pixels, Value, Value, list[Value]]]:
+    """For each vector: what moves it, its address in `out`, the pixels left, and its buffers."""
+    args, (x,), span, buffers = open_stage(address, scratch, 1, variant.values)
+    out, group = (
+        Pixels(variant.out, x.out_step, variant.channels, args.out_channel),
+        variant.channels,
+    )
+    for plane in loop(0, args.channels, group):
+        for vectors, pixels in out.stretches(span.length):
+            for i in vectors:
+                at = span.out + plane * args.out_channel + i * pixels.step
+                pixels.prefetch(at + args.span * pixels.step)
+                first = buffers.values.at(buffers.index_of(i, plane))
+                slots = [first + c * LANES * variant.values.itemsize for c in range(group)]
+                yield pixels, at, span.length - i, slots
