@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from .control import Variable, if_else, loop, when
 from .jit import LANES
-from .values import Operand, Value, concatenate, constant, emit, llvm_type, minimum, shuffle, where
+from .values import Operand, Value, concatenate, constant, emit, lane_numbers, llvm_type, minimum, shuffle, where
 
 CACHE_LINE = 64
 
@@ -100,6 +100,8 @@ class Pixels:
         self._dtype = dtype
         self.step = step
         self._is_whole = False
+        # AVX-512 moves part of a vector as fast as all of it.
+        self._masks = LANES == 16
         self._channels = range(channels)
         self._channel_step = channel_step
         self._planar = step == dtype.itemsize
@@ -114,7 +116,7 @@ class Pixels:
         """
         count, size = len(self._channels), self._dtype.itemsize
         dense = Pixels(self._dtype, constant(count * size), count, size)
-        dense._is_whole = True
+        dense._is_whole, dense._masks = True, False
         bulk = where(self._interleaved, length & -LANES, 0)
         yield loop(0, bulk, LANES), dense
         yield loop(bulk, length, LANES), self
@@ -125,7 +127,10 @@ class Pixels:
         results = [Variable(constant(0, dtype, LANES)) for _ in self._channels]
         with if_else(self._is_dense(remaining)) as (dense, otherwise):
             with dense:
-                mixed = load(address, dtype, count * LANES)
+                if self._masks:
+                    mixed = _load_first(address, dtype, count * LANES, count * remaining)
+                else:
+                    mixed = load(address, dtype, count * LANES)
                 for c, result in enumerate(results):
                     result.value = shuffle(mixed, range(c, count * LANES, count))
             with otherwise:
@@ -136,7 +141,10 @@ class Pixels:
     def write(self, address: Value, remaining: Value, values: Sequence[Value]) -> None:
         with if_else(self._is_dense(remaining)) as (dense, otherwise):
             with dense:
-                store(address, interleave(values))
+                if self._masks:
+                    _store_first(address, interleave(values), len(values) * remaining)
+                else:
+                    store(address, interleave(values))
             with otherwise:
                 staged = Array.on_stack(self._dtype, len(values))
                 for c, value in enumerate(values):
@@ -152,7 +160,7 @@ class Pixels:
             prefetch(address + offset)
 
     def _is_dense(self, remaining: Value) -> Value:
-        return self._interleaved if self._is_whole else self._interleaved & (remaining >= LANES)
+        return self._interleaved & (self._is_whole or self._masks or remaining >= LANES)
 
     def _read_plane(self, address: Value, remaining: Value) -> Value:
         source = Variable(address)
@@ -175,6 +183,31 @@ def interleave(values: Sequence[Value]) -> Value:
         return shuffle(word.view(dtype), (4 * i + c for i in range(LANES) for c in range(count)))
     order = (c * LANES + i for i in range(LANES) for c in range(count))
     return shuffle(concatenate(list(values)), order)
+
+
+def _load_first(address: Value, dtype: torch.dtype, lanes: int, count: Value) -> Value:
+    kind = llvm_type(dtype, lanes)
+    arguments = _pointer(address, kind), ir.IntType(32)(1), _first(lanes, count).ir, kind(None)
+    return Value(_call_masked("load", kind, dtype, lanes, arguments), dtype)
+
+
+def _store_first(address: Value, value: Value, count: Value) -> None:
+    target, wanted = _pointer(address, value.ir.type), _first(value.lanes, count)
+    arguments = value.ir, target, ir.IntType(32)(1), wanted.ir
+    _call_masked("store", ir.VoidType(), value.dtype, value.lanes, arguments)
+
+
+def _first(lanes: int, count: Value) -> Value:
+    return lane_numbers(lanes) < minimum(count, lanes).to(torch.int32)
+
+
+def _call_masked(
+    name: str, result: Any, dtype: torch.dtype, lanes: int, arguments: Sequence[Any]
+) -> Any:
+    kind = f"v{lanes}{'f' if dtype in (torch.float32, torch.float64) else 'i'}{8 * dtype.itemsize}"
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(emit().module, signature, f"llvm.masked.{name}.{kind}.p0")
+    return emit().call(function, arguments)
 
 
 def _pointer(address: Value, pointee: Any) -> Any:

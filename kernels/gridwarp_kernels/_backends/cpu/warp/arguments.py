@@ -170,6 +170,7 @@ class Buffers:
         self.offsets = next(slots)
         # At the first pixel of each vector: INSIDE, SHIFTED or GENERAL.
         self.way = Array(next(slots), torch.uint8)
+        self.has_general = Array(self.way.at(MAX_SPAN), torch.uint8)
         size = 8 * args.span * args.channels
         self.values = Array(scratch + self.FIXED_BYTES, dtype)
         self.derivatives = [Array(self.values.address + k * size, dtype) for k in (1, 2, 3)]

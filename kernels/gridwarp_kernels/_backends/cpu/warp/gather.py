@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from operator import add, and_, or_, sub
+from operator import add, and_, ne, or_, sub
 from typing import NamedTuple
 
 import torch
@@ -51,7 +51,7 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
     their channels if those are interleaved. At an edge, the bilinear filter moves its window
     inside and lets its weights stand for the commonest paddings.
     """
-    filtering, group, _ = variant
+    (filtering, group, _), reaches = variant, variant.reach
     args, axes, span, buffers = open_stage(address, scratch, filtering.axes, filtering.values)
     offsets, fill = Array(buffers.offsets, variant.offsets), Array(args.fill, filtering.values)
     steps = [constant(group * filtering.image.itemsize), *(a.image_step for a in axes[1:])]
@@ -61,29 +61,23 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
         return [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]
 
     def windows_at(i: Value) -> list[Value]:
-        pairs = zip(firsts_at(i), axes, strict=True)
-        return [clamp(first, 0, (axis.size - 2).to(torch.int32)) for first, axis in pairs]
-
-    def place(i: Value, firsts: Sequence[Value], known: Value) -> Value:
-        """Store the offsets, and say whether any load would leave the image."""
-        terms = zip(firsts, steps, strict=True)
-        offset = reduce(add, (a.to(offsets.dtype) * b.to(offsets.dtype) for a, b in terms))
-        offsets[i] = where(known, offset, 0)
-        # Seen as unsigned, a negative index is too large.
-        outside = (
-            first.view(torch.uint32) > (axis.size - reach).to(torch.uint32)
-            for first, axis, reach in zip(firsts, axes, variant.reach, strict=True)
-        )
-        return (known & reduce(or_, outside)).any()
+        """The nearest first taps from which no load leaves the image."""
+        lasts = ((a.size - reach).to(torch.int32) for a, reach in zip(axes, reaches, strict=True))
+        return [clamp(first, 0, last) for first, last in zip(firsts_at(i), lasts, strict=True)]
 
     # A loop of its own, because lanes are read back from memory faster than from registers.
+    buffers.has_general[0] = constant(0, torch.uint8)
     for i in span.vectors():
-        known = buffers.whole[0][i] != UNKNOWN
-        leaves = place(i, firsts_at(i), known)
-        buffers.way[i] = where(leaves | ~known.any(), constant(GENERAL, torch.uint8), INSIDE)
-        with when(leaves & can_shift):
-            leaves = place(i, windows_at(i), known)
-            buffers.way[i] = where(leaves, constant(GENERAL, torch.uint8), SHIFTED)
+        firsts, windows, known = firsts_at(i), windows_at(i), buffers.whole[0][i] != UNKNOWN
+        terms = zip(windows, steps, strict=True)
+        offsets[i] = reduce(add, (a.to(offsets.dtype) * b.to(offsets.dtype) for a, b in terms))
+        buffers.way[i] = constant(INSIDE, torch.uint8)
+        with when((known & reduce(or_, map(ne, firsts, windows))).any()):
+            shifts = can_shift & (known & ~is_all_padding(firsts, [2] * len(axes), axes)).any()
+            if reaches[0] > 2:  # Loads stop short of the last window.
+                shifts &= ~(firsts[0] > windows[0]).any()
+            buffers.way[i] = where(shifts, constant(SHIFTED, torch.uint8), GENERAL)
+            buffers.has_general[0] = buffers.has_general.scalar(0) | (~shifts).to(torch.uint8)
 
     def blend(filter_: Filter, i: Value, axis: int, start: Value) -> Sequence[Value]:
         if axis:
@@ -172,7 +166,8 @@ def sample_general(variant: GeneralVariant, address: Value, scratch: Value) -> N
 
         return filter_.blend(len(inner), group, tap, unroll=False)
 
-    for i in span.vectors():
+    is_wanted = (args.wide_loads == 0) | (buffers.has_general.scalar(0) != 0)
+    for i in loop(0, where(is_wanted, span.length, 0), LANES):
         with when((args.wide_loads == 0) | (buffers.way.scalar(i) == GENERAL)):
             unknown = buffers.whole[0][i] == UNKNOWN
             firsts = [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]

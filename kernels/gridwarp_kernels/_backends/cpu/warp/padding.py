@@ -48,21 +48,21 @@ def window_weights(shift: Value, f: Value, axis: Axis[Value]) -> AxisWeights:
     Its first tap lies `shift` pixels beyond the first of those. Sums have the bits that reading
     the padding would give, the sign of a zero too.
     """
-    one, inside = constant(1, f.dtype), shift == 0
-    is_flat = repeats_edge(axis) & ~inside
-    shift = where(is_flat, clamp(shift, -1, 1), shift)
-    f = where(is_flat, where(shift < 0, one, 0), f)
+    one = constant(1, f.dtype, LANES)
+    moved, fraction, slope = Variable(shift), Variable(f), Variable(one)
+    with when(repeats_edge(axis)):  # Beyond an edge, all the weight is on its pixel.
+        moved.value, slope.value = clamp(shift, -1, 1), where(shift == 0, one, 0)
+        fraction.value = where(shift == 0, f, where(shift < 0, one, 0))
+    before, inside, after = (moved.value == k for k in (-1, 0, 1))
+    f, g = fraction.value, 1 - fraction.value
 
     def placed(first: Value, second: Value) -> list[Value]:
-        return [
-            where(inside, first, where(shift == -1, second, 0)),
-            where(inside, second, where(shift == 1, first, 0)),
-        ]
+        low, high = where(before, second, 0), where(after, first, 0)
+        return [where(inside, first, low), where(inside, second, high)]
 
-    weights, slope = placed(1 - f, f), where(is_flat, 0, one)
-    reads_no_zero = inside | (maximum(*weights) == 1)
+    reads_no_zero = inside | before & (g == 0) | after & (f == 0)
     start = where(reads_no_zero, empty_sum(f.dtype, LANES), 0)
-    return AxisWeights(weights, placed(0 - slope, slope), start)
+    return AxisWeights(placed(g, f), placed(0 - slope.value, slope.value), start)
 
 
 def without_flat(whole: Value, f: Value, axis: Axis[Value]) -> Value:
