@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gridwarp_kernels import _plans, _regions, _values, rules
+from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._checks import ArgumentError, as_array, check_image, one_of
 from gridwarp_kernels._flows import without_occluded
 from gridwarp_kernels._matrices import Matrix, source_to_destination
+from gridwarp_kernels._ops import direct
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import splat as _splat
+from gridwarp_kernels._ops.library import is_interleaved
 from gridwarp_kernels._ops.registration import traceable
 from gridwarp_kernels._options import (
     Backend,
@@ -34,6 +37,9 @@ from gridwarp_kernels.geometry import estimate_matrices
 # An image, or a tuple that adds the mask and the matrices if they were asked for. Any
 # spares callers from narrowing a union.
 Sampled = Tensor | Any
+Planner = Callable[..., _plans.GatherPlan]
+# Options of these types cannot change, and so can be a cache's key.
+_CONSTANTS = frozenset({str, bool, int, float, type(None), torch.dtype})
 
 
 @traceable
@@ -108,7 +114,7 @@ def warp(
     else:
         check_image(image)
         arguments = without_occluded(image.shape[2:], arguments)
-    return _values.run(partial(_sample, _plans.warp), arguments)
+    return _by_field(_plans.warp, arguments)
 
 
 @traceable
@@ -141,7 +147,7 @@ def remap(
         >>> remap(image, torch.tensor([[[[2.0, 0.0], [0.25, 0.0]]]]))
         tensor([[[[20.0000,  2.5000]]]])
     """
-    return _values.run(partial(_sample, _plans.remap), locals())
+    return _by_field(_plans.remap, locals())
 
 
 @traceable
@@ -177,7 +183,7 @@ def grid_sample(
         >>> grid_sample(image, torch.tensor([[[[1.0, 0.0], [-0.5, 0.0]]]]), align_corners=True)
         tensor([[[[20.,  5.]]]])
     """
-    return _values.run(partial(_sample, _plans.grid_sample), locals())
+    return _by_field(_plans.grid_sample, locals())
 
 
 @traceable
@@ -323,9 +329,43 @@ def splat(
     return _values.run(_push, locals())
 
 
-def _sample(
-    planner: Callable[..., _plans.GatherPlan], mask: bool, backend: Backend, **arguments: Any
-) -> Sampled:
+def _by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
+    """The arguments begin with the image and its field."""
+    (_, image), (_, field), *options = arguments.items()
+    layouts = direct.layouts(image, field)
+    if layouts and _CONSTANTS.issuperset([type(value) for _, value in options]):
+        state = str(arguments["fill"]), torch.get_num_threads()  # As a key, -0.0 equals 0.0.
+        call = _direct(planner, *layouts, tuple(options), state)
+        if call and not torch.is_autocast_enabled("cpu"):
+            return call(image, field)
+    return _values.run(partial(_sample, planner), arguments)
+
+
+@plan_cache(256)
+def _direct(
+    planner: Planner,
+    image: direct.Layout,
+    field: direct.Layout,
+    options: tuple[tuple[str, Any], ...],
+    state: object,
+) -> _gather.DirectGather | None:
+    """None unless the call is one CPU kernel on the tensors as they are."""
+    rest, tensors = dict(options), (direct.stand_in(image), direct.stand_in(field))
+    others = [rest.pop(name, None) for name in (*_values.OPTIONS, "field_nodata", "disparity")]
+    is_one_kernel = rest["padding"] != rules.VOXEL_EDGES and set(others) == {None}
+    if (
+        not is_one_kernel
+        or rest["vector_order"] != "xy"
+        or rest.pop("backend") not in ("auto", "cpu")
+    ):
+        return None
+    mask = bool(rest.pop("mask"))
+    plan = planner(*tensors, **rest)
+    is_broadcast = len(tensors[0]) != len(tensors[1])
+    return None if is_broadcast else _gather.make_direct(plan, is_interleaved(plan.image), mask)
+
+
+def _sample(planner: Planner, mask: bool, backend: Backend, **arguments: Any) -> Sampled:
     if arguments["padding"] != rules.VOXEL_EDGES:
         return _gather.run(planner(**arguments), mask, backend)
     # A position is inside where its nearest pixel is.

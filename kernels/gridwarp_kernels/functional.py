@@ -7,7 +7,7 @@ that give it weight. They give way to torch's own ops in a model that is being e
 
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,7 +54,7 @@ def grid_sample(
     if _torch_ops.are_needed(input, grid):
         return _torch_ops.call(_torch_ops.torch_grid_sample, input, grid, *options)
     plan = _plan_grid_sample(input, grid, *options)
-    return cast(Tensor, _gather.run(plan, False, "auto", interleaved=False))
+    return _gather.sample(plan, interleaved=False, masked=False, backend="auto")[0]
 
 
 @traceable

@@ -165,36 +165,11 @@ def sample(
     )
 
 
-def run(
-    plan: GatherPlan, mask: bool, backend: Backend, interleaved: bool | None = None
-) -> Tensor | tuple[Tensor, Tensor]:
-    """By default the result is interleaved if the image is."""
-    image, field, size, sampling, dtype = plan
-    interleaved = is_interleaved(image) if interleaved is None else interleaved
-    if backend in ("auto", "cpu") and (layouts := direct.layouts(image, field)):
-        options = size, pack(sampling), dtype, interleaved, bool(mask), torch.get_num_threads()
-        if call := _planned(*layouts, *options):
-            return call(image, field)
-    results = sample(plan, interleaved, bool(mask), backend)
+def run(plan: GatherPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor, Tensor]:
+    results = sample(plan, is_interleaved(plan.image), bool(mask), backend)
     return results if mask else results[0]
 
 
 def make_direct(plan: GatherPlan, interleaved: bool, masked: bool) -> DirectGather | None:
     forward = direct.gather(plan, interleaved, masked)
     return forward and DirectGather(forward, pack(plan.sampling), interleaved)
-
-
-@plan_cache(256)
-def _planned(
-    image: direct.Layout,
-    field: direct.Layout,
-    size: tuple[int, ...],
-    packed: str,
-    dtype: torch.dtype,
-    interleaved: bool,
-    masked: bool,
-    threads: int,
-) -> DirectGather | None:
-    tensors = direct.stand_in(image), direct.stand_in(field)
-    plan = GatherPlan(*tensors, size, unpack(Sampling, packed), dtype)
-    return make_direct(plan, interleaved, masked)

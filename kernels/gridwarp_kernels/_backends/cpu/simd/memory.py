@@ -11,7 +11,18 @@ from numba.core import cgutils
 
 from .control import Variable, if_else, loop, when
 from .jit import LANES
-from .values import Operand, Value, concatenate, constant, emit, lane_numbers, llvm_type, minimum, shuffle, where
+from .values import (
+    Operand,
+    Value,
+    concatenate,
+    constant,
+    emit,
+    lane_numbers,
+    llvm_type,
+    minimum,
+    shuffle,
+    where,
+)
 
 CACHE_LINE = 64
 
@@ -206,7 +217,9 @@ def _call_masked(
 ) -> Any:
     kind = f"v{lanes}{'f' if dtype in (torch.float32, torch.float64) else 'i'}{8 * dtype.itemsize}"
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(emit().module, signature, f"llvm.masked.{name}.{kind}.p0")
+    function = cgutils.get_or_insert_function(
+        emit().module, signature, f"llvm.masked.{name}.{kind}.p0"
+    )
     return emit().call(function, arguments)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,10 +18,12 @@ from . import programs
 from .programs import Program, ProgramKey
 
 Planner = Callable[[ProgramKey], Program]
+Launch = Callable[..., None]
+"""Takes the tensors of its task, in their order."""
 
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
-    run_together([gather_launch(sampling, task).bind(*_given(task)) for task in tasks])
+    run_together([_gatherer(sampling, task).bind(*_given(task)) for task in tasks])
 
 
 def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
@@ -43,40 +46,44 @@ def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
             neighbours.add_up(own.out, task.out)
 
 
-def gather_launch(sampling: Sampling, task: Gather) -> "_Sampler":
-    plan = programs.for_antialias if sampling.antialias else programs.for_gather
-    return _sampler(plan, _key(sampling, *_given(task)), torch.get_num_threads())
+def gather_launch(sampling: Sampling, task: Gather) -> Launch:
+    return _gatherer(sampling, task).launch
 
 
-def field_gradient_launch(sampling: Sampling, task: FieldGradient) -> "_Sampler":
-    return _sampler(programs.for_field_gradient, _key(sampling, *task), torch.get_num_threads())
+def field_gradient_launch(sampling: Sampling, task: FieldGradient) -> Launch:
+    key = _key(sampling, *task)
+    return _sampler(programs.for_field_gradient, key, 3, torch.get_num_threads()).launch
 
 
 def scatter_launch(sampling: Sampling, task: Scatter, share: float = 1) -> "_Scatterer":
     """`share` is the task's part in the work of all that run together."""
-    count = torch.get_num_threads()
-    return _scatterer(
-        _key(sampling, task.out, task.field, task.values), count, round(count * share)
-    )
+    key, count = _key(sampling, task.out, task.field, task.values), torch.get_num_threads()
+    return _scatterer(key, count, round(count * share))
+
+
+def _gatherer(sampling: Sampling, task: Gather) -> "_Sampler":
+    plan = programs.for_antialias if sampling.antialias else programs.for_gather
+    return _sampler(plan, _key(sampling, *_given(task)), 2, torch.get_num_threads())
 
 
 class _Sampler:
-    """The launch of a gather or a field's gradient. It takes the tensors of their task."""
+    """A gather or a field's gradient. `result` says which of its task's tensors that is."""
 
-    def __init__(self, plan: Planner, key: ProgramKey, thread_count: int) -> None:
+    def __init__(self, plan: Planner, key: ProgramKey, result: int, thread_count: int) -> None:
         self._staged = None if key.sampling.antialias else _interleaved(key)
         program = plan(key._replace(image=self._staged or key.image).in_one_row())
-        self._job = _by_spans(program, key, thread_count)
-        self._result = 3 if plan is programs.for_field_gradient else 2
-        self._is_bare = not self._staged and not pages.is_large(key[2 + self._result])
+        self._job, self._result = _by_spans(program, key, thread_count), result
+        layouts: list[Any] = [key.image, key.field, key.out, key.extra]
+        self._is_bare = not (self._staged or pages.is_large(layouts[result]))
+
+    @property
+    def launch(self) -> Launch:
+        return self._job.run if self._is_bare else lambda *each: run_together([self.bind(*each)])
 
     def bind(self, *tensors: Tensor) -> Bound:
         pages.prefer_huge(tensors[self._result])
         image, *others = tensors
         return self._job, (self._staged.new().copy_(image) if self._staged else image, *others)
-
-    def __call__(self, *tensors: Tensor) -> None:
-        self._job.run(*(tensors if self._is_bare else self.bind(*tensors)[1]))
 
 
 class _Scatterer:
