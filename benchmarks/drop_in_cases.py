@@ -1,4 +1,4 @@
-"""The drop-in `grid_sample` beside torch's, at the shapes that models call it with."""
+"""The drop-ins beside torch's functions, at the shapes that models call them with."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,6 +29,24 @@ def lookup(source: tuple[int, int, int, int], points: Size, backward: bool = Fal
 
     peer = Peer("torch `grid_sample`", partial(run, functional.grid_sample), torch.as_tensor)
     return Race(partial(run, gk.functional.grid_sample), [peer], 1e-2 if backward else 1e-3)
+
+
+def resizing(
+    source: tuple[int, ...], size: Size, mode: str, interleaved: bool, backward: bool
+) -> Race:
+    order = torch.channels_last if interleaved else torch.contiguous_format
+    image, grad = (
+        torch.rand(*source[:2], *sides).contiguous(memory_format=order)
+        for sides in (source[2:], size)
+    )
+    image.requires_grad_(backward)
+
+    def run(interpolate: Callable[..., Tensor]) -> Tensor:
+        result = interpolate(image, size, mode=mode)
+        return torch.autograd.grad(result, image, grad)[0] if backward else result
+
+    peer = Peer("torch `interpolate`", partial(run, functional.interpolate), torch.as_tensor)
+    return Race(partial(run, gk.functional.interpolate), [peer], 1e-3)
 
 
 def antialiased_backward(by_matrix: bool) -> Race:

@@ -335,7 +335,7 @@ def _by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
     layouts = direct.layouts(image, field)
     if layouts and _CONSTANTS.issuperset([type(value) for _, value in options]):
         state = str(arguments["fill"]), torch.get_num_threads()  # As a key, -0.0 equals 0.0.
-        call = _direct(planner, *layouts, tuple(options), state)
+        call = _direct(planner, tuple(options), state, *layouts)
         if call and not torch.is_autocast_enabled("cpu"):
             return call(image, field)
     return _values.run(partial(_sample, planner), arguments)
@@ -343,26 +343,18 @@ def _by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
 
 @plan_cache(256)
 def _direct(
-    planner: Planner,
-    image: direct.Layout,
-    field: direct.Layout,
-    options: tuple[tuple[str, Any], ...],
-    state: object,
+    planner: Planner, options: tuple[tuple[str, Any], ...], state: object, *layouts: direct.Layout
 ) -> _gather.DirectGather | None:
     """None unless the call is one CPU kernel on the tensors as they are."""
-    rest, tensors = dict(options), (direct.stand_in(image), direct.stand_in(field))
-    others = [rest.pop(name, None) for name in (*_values.OPTIONS, "field_nodata", "disparity")]
-    is_one_kernel = rest["padding"] != rules.VOXEL_EDGES and set(others) == {None}
-    if (
-        not is_one_kernel
-        or rest["vector_order"] != "xy"
-        or rest.pop("backend") not in ("auto", "cpu")
-    ):
+    rest, (image, field) = dict(options), map(direct.stand_in, layouts)
+    extras = {rest.pop(name, None) for name in (*_values.OPTIONS, "field_nodata", "disparity")}
+    mask, backend = bool(rest.pop("mask")), rest.pop("backend")
+    is_plain = rest["padding"] != rules.VOXEL_EDGES and rest["vector_order"] == "xy"
+    if extras != {None} or not is_plain or backend not in ("auto", "cpu"):
         return None
-    mask = bool(rest.pop("mask"))
-    plan = planner(*tensors, **rest)
-    is_broadcast = len(tensors[0]) != len(tensors[1])
-    return None if is_broadcast else _gather.make_direct(plan, is_interleaved(plan.image), mask)
+    plan = planner(image, field, **rest)
+    is_broadcast = len(image) != len(field)
+    return None if is_broadcast else _gather.make_direct(plan, is_interleaved(image), mask)
 
 
 def _sample(planner: Planner, mask: bool, backend: Backend, **arguments: Any) -> Sampled:

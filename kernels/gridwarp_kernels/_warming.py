@@ -12,7 +12,7 @@ from gridwarp_kernels._options import Mode
 
 _SIDE = 48
 # A resize's kernels depend on which axes change, which goes first, and the length of the filter.
-_RESIZES = (24, 24), (24, 50), (24, _SIDE), (_SIDE, 24), (1, 1)
+_RESIZES = (24, 24), (24, 50), (50, 50), (24, _SIDE), (_SIDE, 24), (1, 1)
 
 
 def warm_up(image: Tensor, modes: Sequence[Mode] = ("bilinear", "nearest")) -> None:

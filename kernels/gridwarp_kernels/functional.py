@@ -48,7 +48,7 @@ def grid_sample(
     """`torch.nn.functional.grid_sample`, which here also has "bicubic" for volumes."""
     if type(padding_mode) is str and (layouts := _direct.layouts(input, grid)):
         threads = torch.get_num_threads()
-        if call := _direct_grid_sample(*layouts, mode, padding_mode, bool(align_corners), threads):
+        if call := _direct_grid_sample(mode, padding_mode, bool(align_corners), threads, *layouts):
             return call(input, grid)  # type: ignore[no-any-return]
     options = mode, padding_mode, align_corners
     if _torch_ops.are_needed(input, grid):
@@ -71,7 +71,7 @@ def interpolate(
     options = mode, align_corners, recompute_scale_factor, antialias
     if (layouts := _direct.layouts(input)) and (numbers := _frozen(size, scale_factor)):
         threads = torch.get_num_threads()
-        if call := _direct_interpolate(*layouts, threads, *numbers, *options):
+        if call := _direct_interpolate(layouts[0], threads, *numbers, *options):
             return call(input)  # type: ignore[no-any-return]
     if _torch_ops.are_needed(input):
         return _torch_ops.call(_torch_ops.torch_interpolate, input, size, scale_factor, *options)
@@ -148,9 +148,9 @@ def _plan_interpolate(
 
 @plan_cache(256)
 def _direct_grid_sample(
-    input: _direct.Layout, grid: _direct.Layout, mode: str, padding: str, align: bool, threads: int
+    mode: str, padding: str, align: bool, threads: int, *layouts: _direct.Layout
 ) -> _gather.DirectGather | None:
-    image, field = _direct.stand_in(input), _direct.stand_in(grid)
+    image, field = map(_direct.stand_in, layouts)
     plan = _plan_grid_sample(image, field, mode, padding, align)
     return _gather.make_direct(plan, False, False) if len(image) == len(field) else None
 

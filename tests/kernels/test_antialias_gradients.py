@@ -7,6 +7,7 @@ import torch
 
 import gridwarp_kernels as gk
 from gridwarp_kernels._backends.cpu import threads
+from gridwarp_kernels._caches import clear_plan_caches
 from tests.kernels.cases import OPS, Draw, assert_gradient_agrees, assert_same_bits
 from tests.kernels.conftest import TARGETS
 from tests.kernels.test_gradients import differentiate
@@ -62,5 +63,6 @@ def test_threads_change_no_bit(monkeypatch):
         return differentiate(lambda *inputs: gk.warp(*inputs, antialias=True), (image, flow), image)
 
     monkeypatch.setattr(threads, "GRAIN", 1)
+    clear_plan_caches()
     for one, several in zip(on(1), on(3), strict=True):
         assert_same_bits(one, several)

@@ -14,6 +14,7 @@ import torch
 
 import gridwarp_kernels as gk
 from gridwarp_kernels._backends.cpu import threads
+from gridwarp_kernels._backends.cpu.resize import one_pass
 from gridwarp_kernels._caches import clear_plan_caches
 from tests.kernels import test_gather
 from tests.kernels.cases import MODES, Draw, assert_gradient_agrees, assert_same_bits, name, oracle
@@ -111,6 +112,39 @@ def test_resize_gives_the_same_bits_in_every_layout(channels, dtype):
         assert_same_bits(gk.resize(other, (50, 77)), expected)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.parametrize("padding", ["zeros", "border", ("border", "zeros")])
+def test_a_window_moved_inside_gives_the_bits_of_padding(padding, mode):
+    image = Draw("window").pixels((1, 1, 4, 5), torch.float32) - 0.5
+    image[0, 0, ::3, ::4], image[0, 0, 1, 1], image[0, 0, 2, 3] = -0.0, torch.nan, torch.inf
+    places = torch.tensor(
+        [-9, -1.5, -1, -0.25, -1e-10, 0, 0.5, 2, 3, 3.5, 4, 4.75, 5, 9, torch.nan]
+    )
+    positions = torch.cartesian_prod(places, places)[None, None]
+    options = {"mode": mode, "padding": padding, "fill": 7}
+    found, general = (gk.remap(each, positions, **options) for each in (image, with_gaps(image)))
+    assert found.isnan().equal(general.isnan())
+    assert_same_bits(found.nan_to_num(), general.nan_to_num())
+
+
+@dtypes
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+@pytest.mark.parametrize("channels", [1, 3, 70])
+def test_one_pass_gives_the_bits_of_two(monkeypatch, channels, mode, dtype):
+    image, _ = scene(dtype, (47, 37), channels)
+    if os.name == "posix":
+        image = fenced(image, at_end=True)
+
+    def resized(is_one_pass):
+        clear_plan_caches()
+        monkeypatch.setattr(one_pass, "is_better", lambda *_: is_one_pass)
+        sizes = (5, 33), (40, 9), (50, 60)  # y comes first in the first.
+        return [gk.resize(image, size, mode=mode, antialias=False) for size in sizes]
+
+    assert_all_same(resized(True), resized(False))
+    clear_plan_caches()
+
+
 def fenced(tensor, at_end):
     """A dense copy that touches a page which faults when read."""
     page = mmap.PAGESIZE
@@ -161,7 +195,7 @@ def test_half_floats_convert_as_in_torch(dtype):
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "wrap"])
-@pytest.mark.parametrize("size", [(41, 300), (7, 5, 20)])
+@pytest.mark.parametrize("size", [(41, 300), (7, 5, 20), (40, 3, 20)])
 def test_scatter_has_the_same_bits_wherever_threads_cut_the_image(set_threads, size, padding):
     draw = Draw((size, padding))
     image, flow = draw.pixels((2, 3, *size), torch.float32), draw.vectors(2, size, 3).float()
@@ -228,13 +262,20 @@ def test_offsets_beyond_32_bits():
 def test_a_forked_child_gets_threads_of_its_own():
     run_python("""
         import os, signal, threading, numpy as np, torch, gridwarp_kernels as gk
+        from gridwarp_kernels.batch import observed_by
+        from tests.kernels.test_progress import Counter
         torch.set_num_threads(2)
         image = torch.from_numpy(np.random.default_rng(0).random((1, 1, 900, 900), "f"))
         flow = torch.tensor([0.5, 1.25]).expand(1, 900, 900, 2)
-        expected = gk.warp(image, flow).numpy()
+
+        def warp_on_the_pool():
+            with observed_by(Counter()):
+                return gk.warp(image, flow).numpy()
+
+        expected = warp_on_the_pool()
         if os.fork() == 0:
             signal.alarm(60)
-            same = np.array_equal(gk.warp(image, flow).numpy(), expected)
+            same = np.array_equal(warp_on_the_pool(), expected)
             os._exit(0 if same and threading.active_count() > 1 else 1)
         assert os.wait()[1] == 0
     """)

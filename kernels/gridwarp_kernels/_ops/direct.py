@@ -1,7 +1,8 @@
 """Eager calls on the CPU, planned once for each layout and run without torch's dispatcher.
 
 Planning and dispatching take tens of microseconds, which is all that torch needs for a small
-image. A direct call runs the same launch as the op would, and so gives the same bits.
+image. A direct call runs the same launch as the op would, and so gives the same bits. A launch is
+cut for a number of threads, which is therefore in the key of every cache of direct calls.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,14 +48,14 @@ def layouts(*tensors: Tensor) -> list[Layout] | None:
         or profiler._is_profiler_enabled
     ):
         return None
-    found = []
+    found: list[Layout] = []
     for each in tensors:
         is_ordinary = type(each) in _ORDINARY and each.is_cpu and _has_storage(each)
         # Empty tensors have no address, and nor have autograd's lazy zeros.
         if not is_ordinary or each.is_neg() or not each.data_ptr() or each.dtype not in _NUMBERS:
             return None
         found.append((each.shape, each.stride(), each.dtype))
-    return found  # type: ignore[return-value]
+    return found
 
 
 def stand_in(layout: Layout) -> Tensor:

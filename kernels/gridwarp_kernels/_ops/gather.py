@@ -60,7 +60,7 @@ class DirectGather:
 
     def __call__(self, image: Tensor, field: Tensor) -> Any:
         if (image.requires_grad or field.requires_grad) and torch.is_grad_enabled():
-            return _DirectFunction.apply(image, field, self)  # type: ignore[no-untyped-call]
+            return _DirectFunction.apply(image, field, self)
         return self.forward(image, field)
 
 

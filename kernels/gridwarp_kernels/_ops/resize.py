@@ -51,7 +51,7 @@ class DirectResize:
 
     def __call__(self, image: Tensor) -> Any:
         if image.requires_grad and torch.is_grad_enabled():
-            return _DirectFunction.apply(image, self)  # type: ignore[no-untyped-call]
+            return _DirectFunction.apply(image, self)
         return self.forward(image)
 
 
@@ -63,7 +63,8 @@ class _DirectFunction(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _run(grad, *ctx.adjoint, "cpu"), None
+        size, adjoint, dtype, interleaved = ctx.adjoint
+        return _run(grad, size, adjoint, dtype, interleaved, "cpu"), None
 
 
 def run(plan: ResizePlan, backend: Backend) -> Tensor:
@@ -85,7 +86,7 @@ def _run(
 ) -> Tensor:
     if backend in ("auto", "cpu") and (layouts := direct.layouts(image)):
         options = tuple(size), resampling, dtype, interleaved, torch.get_num_threads()
-        if call := _planned(*layouts, *options):
+        if call := _planned(layouts[0], *options):
             result: Tensor = call(image)
             return result
     backend = _backends.choose(backend, image.device)

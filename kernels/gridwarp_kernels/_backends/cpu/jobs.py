@@ -8,7 +8,7 @@ import struct
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, chain
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ from .simd.control import Variable, if_else, loop, until
 from .simd.jit import LANES, Compiled, call, callback, kernel
 from .simd.memory import Array, fetch_and_add, pack_args
 from .simd.values import Value, constant, where
+
+# An int in the launcher, and a Value in a kernel.
+T = TypeVar("T")
 
 # What a `Place` may count from, besides a tensor.
 NOWHERE, SCRATCH = -1, -2
@@ -108,13 +111,13 @@ def _run_piece(piece: Piece, scratch_bytes: int, addresses: Sequence[int]) -> No
             code.run(pack_args(first, min(first + length, units.stop), *found) + rest, scratch)
 
 
-class _Header(NamedTuple):
+class _Header(NamedTuple, Generic[T]):
     """Begins a job's table. Where each piece begins, and the last ends, follows; then the calls."""
 
-    parallel_for: int
-    threads: int
-    scratch: int
-    pieces: int
+    parallel_for: T
+    threads: T
+    scratch: T
+    pieces: T
 
 
 def _tabulate(pieces: Sequence[Piece], thread_count: int, scratch: int) -> bytes:
@@ -133,12 +136,12 @@ def _record(call: Call) -> bytes:
 
 
 @kernel
-def _run_table(_: None, address: Value, scratch: Value) -> None:
+def _run_table(variant: None, address: Value, scratch: Value) -> None:
     """Its arguments are the table's address, 0, and the tensors' addresses."""
     table, shared = _words(_words(address).scalar(0)), Array.on_stack(torch.int64, 1)
     for k, word in enumerate([address, scratch, constant(0)]):
         shared[k] = word
-    parallel_for, thread_count = table.scalar(0), table.scalar(1)
+    parallel_for, thread_count, *_ = _read_header(table)
     take_pieces, zero, one = callback(_take_pieces), constant(0), constant(1)
     with if_else(thread_count == 1) as (alone, together):
         with alone:
@@ -147,15 +150,17 @@ def _run_table(_: None, address: Value, scratch: Value) -> None:
             call(parallel_for, zero, thread_count, one, take_pieces, shared.address)
 
 
-def _take_pieces(thread: Value, _: Value, shared: Value) -> None:
+def _take_pieces(thread: Value, end: Value, shared: Value) -> None:
+    """`shared` holds `_run_table`'s two addresses, and how many pieces have been taken."""
     args, taken = _words(_words(shared).scalar(0)), shared + 16
     table = _words(args.scalar(0))
-    scratch = _words(shared).scalar(1) + thread * table.scalar(2)
-    starts, words = _words(table.at(4)), Array.on_stack(torch.int64, _MAX_WORDS // LANES)
-    piece = Variable(fetch_and_add(taken))
-    for _ in until(lambda: piece.value >= table.scalar(3)):
-        at, end = Variable(starts.scalar(piece.value)), starts.scalar(piece.value + 1)
-        for _ in until(lambda: at.value == end):  # noqa: B023
+    header = _read_header(table)
+    scratch = _words(shared).scalar(1) + thread * header.scratch
+    starts, words = _words(table.at(len(header))), Array.on_stack(torch.int64, _MAX_WORDS // LANES)
+    piece, at = Variable(fetch_and_add(taken)), Variable(constant(0))
+    for _ in until(lambda: piece.value >= header.pieces):
+        at.value = starts.scalar(piece.value)
+        for _ in until(lambda: at.value == starts.scalar(piece.value + 1)):
             record = _words(table.address + at.value)
             code, places, length = (record.scalar(k) for k in range(3))
             for k in loop(0, length):
@@ -167,6 +172,10 @@ def _take_pieces(thread: Value, _: Value, shared: Value) -> None:
             call(code, words.address, scratch)
             at.value += 8 * (3 + places + length)
         piece.value = fetch_and_add(taken)
+
+
+def _read_header(table: Array) -> _Header[Value]:
+    return _Header(*map(table.scalar, range(len(_Header._fields))))
 
 
 def _words(address: Value) -> Array:

@@ -19,6 +19,7 @@ from ..layout import MAX_GROUP, TensorLayout
 from ..simd.jit import LANES, Compiled
 from ..simd.memory import pack_args
 from ..simd.runs import bits_of
+from . import one_pass
 from .passes import MAX_DIMS, Dim, PassArgs, PassVariant, across_lines, along_lines
 
 # The dims of a `_Strided`: batch, planes, the spatial axes from the outermost to x, and channels.
@@ -89,6 +90,8 @@ def _job(
     thread_count: int,
 ) -> Job:
     """A piece for each band."""
+    if one_pass.is_better(image, out, passes):
+        return one_pass.job(image, out, passes, sums, intermediate, thread_count)
     interleaved, cost = image.is_interleaved and out.is_interleaved, 2 * (image.size + out.size)
     (sizes, source), (out_sizes, target) = _view(image, interleaved), _view(out, interleaved)
     source, target = source._replace(base=0), target._replace(base=1)

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
-from ..simd.control import Variable, loop, unravel
+from ..simd.control import Variable, loop, odometer, unravel
 from ..simd.jit import LANES, kernel
 from ..simd.memory import CACHE_LINE, Array, Pixels, arg_words, load, prefetch, store
 from ..simd.numerics import add_tap, convert, empty_sum
@@ -73,8 +73,8 @@ def across_lines(variant: PassVariant, address: Value, scratch: Value) -> None:
     )
     bulk = where(dense, args.length - args.length % (_ACCUMULATORS * LANES), 0)
 
-    for line in loop(args.first_line, args.end_line):
-        i, *others = unravel(line, [dim.size for dim in dims[:-1]])
+    sizes = [dim.size for dim in dims[:-1]]
+    for _, (i, *others) in odometer(args.first_line, args.end_line, sizes):
         first, out = _addresses(args, dims[1:], others)
         first += _start(args, i) * dims[0].source_step
         out += i * dims[0].target_step

@@ -119,8 +119,8 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
             sample(i, [AxisWeights.at(filtering, f) for f in filtering.fractions(buffers, i)])
         if filtering.taps == 2:
             with when(buffers.way.scalar(i) == SHIFTED):
-                shifts = map(sub, firsts_at(i), windows_at(i))
-                sample(i, list(map(window_weights, shifts, filtering.fractions(buffers, i), axes)))
+                moves = map(sub, firsts_at(i), windows_at(i))
+                sample(i, list(map(window_weights, moves, filtering.fractions(buffers, i), axes)))
 
 
 class GeneralVariant(NamedTuple):

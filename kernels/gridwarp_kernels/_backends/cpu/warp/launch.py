@@ -2,8 +2,10 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +23,9 @@ Planner = Callable[[ProgramKey], Program]
 Launch = Callable[..., None]
 """Takes the tensors of its task, in their order."""
 
+# A band must be this many grains of work, to repay the search for the spans that reach it.
+_BAND_GRAINS = 4
+
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
     run_together([_gatherer(sampling, task).bind(*_given(task)) for task in tasks])
@@ -33,7 +38,7 @@ def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
     begun = [launch.begin(*task) for launch, task in zip(launches, tasks, strict=True)]
     pairs = list(zip(launches, begun, strict=True))
     run_together([(launch.search, tensors) for launch, tensors in pairs if launch.search])
-    run_together([(launch.addition, tensors) for launch, tensors in pairs])
+    run_together([launch.addition(tensors) for launch, tensors in pairs])
     for task, (sums, *_) in zip(tasks, begun, strict=True):
         _finish(sums, task.out)
 
@@ -87,41 +92,56 @@ class _Sampler:
 
 
 class _Scatterer:
-    """The launch of a scatter. It takes the tensors of its task."""
+    """The launch of a scatter."""
 
     def __init__(self, key: ProgramKey, thread_count: int, own_threads: int) -> None:
         self._staged = _interleaved(key)
         key = key._replace(image=self._staged or key.image).in_one_row()
         program, (images, _, rows, *_) = programs.for_scatter(key), key.image.shape
+        parts = threads.split(images, threads.piece_count(program.cost, thread_count))
+
+        def job(bands: Sequence[range]) -> Job:
+            stretches = [
+                range(each.start * program.spans, each.stop * program.spans) for each in parts
+            ]
+            pieces = [
+                [_call(program, key, spans, band, len(bands) > 1)]
+                for spans, band in product(stretches, bands)
+            ]
+            return Job(pieces, program.cost, program.scratch, thread_count, program)
+
         # A span that reaches several bands is located for each, so bands are kept few.
-        wanted = min(own_threads, program.cost // threads.GRAIN)
+        wanted = min(own_threads, program.cost // (_BAND_GRAINS * threads.GRAIN))
         bands = threads.split(rows, wanted if wanted > images else 1)
-        self._spans = images * program.spans if len(bands) > 1 else 0
+        self._by_images, self._spans = job([range(rows)]), images * program.spans
+        self._by_bands = job(bands) if len(bands) > 1 else None
         self.search = None
-        if self._spans and not key.sampling.antialias:  # Which passes over what misses the band.
+        if self._by_bands and not key.sampling.antialias:  # Its stage passes over what misses.
             self.search = _by_spans(programs.for_find_rows(key), key, thread_count, True)
-        pieces = [
-            [_call(program, key, _scaled(each, program.spans), band, bool(self._spans))]
-            for each in threads.split(images, threads.piece_count(program.cost, thread_count))
-            for band in bands
-        ]
-        self.addition = Job(pieces, program.cost, program.scratch, thread_count, program)
 
     def begin(self, values: Tensor, field: Tensor, out: Tensor) -> tuple[Tensor, ...]:
-        """The tensors of both jobs: zeroed sums, the inputs, and any room for the spans' rows."""
+        """The jobs' tensors: zeroed sums, the inputs and, for bands, each span's range of rows."""
         sums = self._staged.new() if self._staged else out
         pages.prefer_huge(sums)
         ctypes.memset(sums.data_ptr(), 0, sums.nbytes)
-        if not self._spans:
+        if not self._by_bands:
             return sums, field, values
-        every_row = torch.tensor([0, sums.shape[2]], dtype=torch.int32, device="cpu")
-        return sums, field, values, every_row.repeat(self._spans)
+        ranges = np.full((self._spans, 2), (0, sums.shape[2]), np.int32)
+        return sums, field, values, torch.from_numpy(ranges)
+
+    def addition(self, tensors: Sequence[Tensor]) -> Bound:
+        """After the search. Where spans reach most rows, each band would do all of the work."""
+        if self.search:
+            first, last = tensors[3].numpy().sum(axis=0, dtype=np.int64)
+            if 2 * (last - first) > self._spans * (tensors[0].shape[2] - 1):
+                return self._by_images, tensors[:3]
+        return self._by_bands or self._by_images, tensors
 
     def __call__(self, values: Tensor, field: Tensor, out: Tensor) -> None:
         tensors = self.begin(values, field, out)
         if self.search:
             self.search.run(*tensors)
-        self.addition.run(*tensors)
+        run_together([self.addition(tensors)])
         _finish(tensors[0], out)
 
 
@@ -161,7 +181,3 @@ def _call(program: Program, key: ProgramKey, spans: range, band: range, ranges: 
     bases = 0, 1, 2, 3 if key.extra else NOWHERE, 3 if ranges else NOWHERE
     rest = pack_args(band.start, band.stop) + program.args
     return Call(program.code, spans, program.span_cost, list(map(Place, bases)), rest)
-
-
-def _scaled(images: range, spans: int) -> range:
-    return range(images.start * spans, images.stop * spans)
