@@ -78,9 +78,9 @@ def is_better(image: TensorLayout, out: TensorLayout, passes: Sequence[Pass]) ->
     if len(image.shape) != 4 or len(passes) != 2 or max(taps) > _MAX_TAPS:
         return False
     reads, channels = taps[0] * taps[1], _channels(image, out)
-    if channels == 0 and reads <= 4:
-        return True
-    return reads == channels == 1 or out.size * reads <= _MAX_DENSITY * image.size
+    copies_words = reads == channels == 1 and image.dtype.itemsize >= 4
+    is_sparse = out.size * reads <= _MAX_DENSITY * image.size
+    return is_sparse or copies_words or (channels == 0 and reads <= 4)
 
 
 def job(
