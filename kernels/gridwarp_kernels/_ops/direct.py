@@ -86,35 +86,41 @@ def gather(plan: GatherPlan, interleaved: bool, masked: bool) -> Direct | None:
     return run_masked if masked else run
 
 
-def image_gradient(
-    sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor, interleaved: bool
+def gradients(
+    sampling: Sampling, inputs: Sequence[Tensor], interleaved: bool, needs: Sequence[bool]
 ) -> Direct:
-    """What gives it from the field and the result's gradient."""
+    """What gives those that are needed, from an image, a field and the result's gradient.
+
+    The field's is for a dense one, without antialiasing.
+    """
+    (image, field, grad), cpu = inputs, _backends.cpu_launches()
     sums = new_image(image, image.shape[2:], sum_dtype(grad.dtype, image.dtype), interleaved)
-    task = Scatter(grad, field, sums)
-    launch = _backends.cpu_launches().scatter_launch(sampling._replace(fill=(0.0,)), task)
-    new, dtype = _allocator(sums), image.dtype
-
-    def run(field: Tensor, grad: Tensor) -> Tensor:
-        launch(grad, field, sums := new(grad))
-        return sums if sums.dtype == dtype else sums.to(dtype)
-
-    return run
-
-
-def field_gradient(sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor) -> Direct:
-    """What gives that of a dense field, without antialiasing, from these three tensors."""
-    if sampling.mode == "nearest":
-        return lambda image, field, grad: field.new_zeros(field.shape)
     task = FieldGradient(image, field, grad, field.new_empty(field.shape))
-    launch = _backends.cpu_launches().field_gradient_launch(sampling, task)
-    new = _allocator(task.out)
+    new_sums, new_slopes = _allocator(sums), _allocator(task.out)
+    has_slopes = needs[1] and sampling.mode != "nearest"
+    if needs[0] and has_slopes and (both := cpu.gradients_launch(sampling, task, sums)):
 
-    def run(image: Tensor, field: Tensor, grad: Tensor) -> Tensor:
-        launch(image, field, grad, out := new(grad))
-        return out
+        def at_once(image: Tensor, field: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
+            both(image, field, grad, slopes := new_slopes(grad), sums := new_sums(grad))
+            return sums, slopes
 
-    return run
+        return at_once
+
+    scatter = needs[0] and cpu.scatter_launch(sampling, Scatter(grad, field, sums))
+    slope = has_slopes and cpu.field_gradient_launch(sampling, task)
+
+    def in_turn(image: Tensor, field: Tensor, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        sums = slopes = None
+        if scatter:
+            scatter(grad, field, sums := new_sums(grad))
+            sums = sums.to(image.dtype)
+        if slope:
+            slope(image, field, grad, slopes := new_slopes(grad))
+        elif needs[1]:
+            slopes = new_slopes(grad).zero_()
+        return sums, slopes
+
+    return in_turn
 
 
 def resize(plan: ResizePlan, interleaved: bool) -> Direct | None:

@@ -7,7 +7,7 @@ field come from autograd over the reference backend.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -109,9 +109,8 @@ def _gradients(ctx: Any, grad: Tensor, packed: str, interleaved: bool, backend: 
     is_last = not (torch.is_grad_enabled() or torch._C._are_functorch_transforms_active())
     if is_last and backend == "cpu" and (layouts := direct.layouts(image, field, grad)):
         threads = torch.get_num_threads()
-        if calls := _direct_gradients(packed, interleaved, needs, threads, *layouts):
-            of_image, of_field = calls
-            return of_image and of_image(field, grad), of_field and of_field(image, field, grad)
+        if call := _direct_gradients(packed, interleaved, needs, threads, *layouts):
+            return cast(Gradients, call(image, field, grad))
     sampling = unpack(Sampling, packed)
     if is_last and all(needs) and dense_sampling(sampling) is sampling:
         return library.gradients(image, field, grad, packed, interleaved, backend)
@@ -126,14 +125,11 @@ def _gradients(ctx: Any, grad: Tensor, packed: str, interleaved: bool, backend: 
 @plan_cache(256)
 def _direct_gradients(
     packed: str, interleaved: bool, needs: tuple[bool, bool], threads: int, *layouts: direct.Layout
-) -> tuple[Any, Any] | None:
-    sampling, (image, field, grad) = unpack(Sampling, packed), map(direct.stand_in, layouts)
+) -> direct.Direct | None:
+    sampling = unpack(Sampling, packed)
     if needs[1] and (sampling.antialias or dense_sampling(sampling) is not sampling):
         return None
-    return (
-        direct.image_gradient(sampling, image, field, grad, interleaved) if needs[0] else None,
-        direct.field_gradient(sampling, image, field, grad) if needs[1] else None,
-    )
+    return direct.gradients(sampling, list(map(direct.stand_in, layouts)), interleaved, needs)
 
 
 def _field_gradient(

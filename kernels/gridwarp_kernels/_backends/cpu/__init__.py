@@ -11,6 +11,7 @@ from .warp.launch import (
     field_gradient_launch,
     gather,
     gather_launch,
+    gradients_launch,
     scatter,
     scatter_launch,
 )
@@ -23,6 +24,7 @@ __all__ = [
     "field_gradient_launch",
     "gather",
     "gather_launch",
+    "gradients_launch",
     "resize",
     "resize_launch",
     "scatter",

@@ -18,7 +18,7 @@ from gridwarp_kernels._progress import between_steps, is_observed
 from . import threads
 from .simd.control import Variable, if_else, loop, until
 from .simd.jit import LANES, Compiled, call, callback, kernel
-from .simd.memory import Array, fetch_and_add, pack_args
+from .simd.memory import CACHE_LINE, Array, fetch_and_add, pack_args, store
 from .simd.values import Value, constant, where
 
 # An int in the launcher, and a Value in a kernel.
@@ -62,7 +62,7 @@ class Job:
     ) -> None:
         self.pieces, self.cost, self.scratch, self._owner = pieces, cost, scratch, owner
         calls = list(chain(*pieces))
-        count, each = min(thread_count, len(pieces)), threads.aligned(scratch)
+        count, each = min(thread_count, len(pieces)), CACHE_LINE + threads.aligned(scratch)
         self._is_short = (
             sum(len(call.units) * call.unit_cost for call in calls) <= _SHORT_STEPS * _STEP
             and threads.is_kept(each)
@@ -138,40 +138,57 @@ def _record(call: Call) -> bytes:
 @kernel
 def _run_table(variant: None, address: Value, scratch: Value) -> None:
     """Its arguments are the table's address, 0, and the tensors' addresses."""
-    table, shared = _words(_words(address).scalar(0)), Array.on_stack(torch.int64, 1)
-    for k, word in enumerate([address, scratch, constant(0)]):
-        shared[k] = word
-    parallel_for, thread_count, *_ = _read_header(table)
+    header = _read_header(_words(_words(address).scalar(0)))
+    shared = Array.on_stack(torch.int64, 1)
+    shared[0], shared[1] = address, scratch
+    for thread in loop(0, header.threads):
+        store(scratch + thread * header.scratch, _first_piece(header, thread))
     take_pieces, zero, one = callback(_take_pieces), constant(0), constant(1)
-    with if_else(thread_count == 1) as (alone, together):
+    with if_else(header.threads == 1) as (alone, together):
         with alone:
             call(take_pieces, zero, one, shared.address)
         with together:
-            call(parallel_for, zero, thread_count, one, take_pieces, shared.address)
+            call(header.parallel_for, zero, header.threads, one, take_pieces, shared.address)
 
 
 def _take_pieces(thread: Value, end: Value, shared: Value) -> None:
-    """`shared` holds `_run_table`'s two addresses, and how many pieces have been taken."""
-    args, taken = _words(_words(shared).scalar(0)), shared + 16
+    """A thread does its own share, which torch's last op left in its cache, and helps the rest.
+
+    Each share's next piece is counted in the first line of its owner's scratch memory.
+    """
+    args, memory = _words(_words(shared).scalar(0)), _words(shared).scalar(1)
     table = _words(args.scalar(0))
-    header = _read_header(table)
-    scratch = _words(shared).scalar(1) + thread * header.scratch
-    starts, words = _words(table.at(len(header))), Array.on_stack(torch.int64, _MAX_WORDS // LANES)
-    piece, at = Variable(fetch_and_add(taken)), Variable(constant(0))
-    for _ in until(lambda: piece.value >= header.pieces):
-        at.value = starts.scalar(piece.value)
-        for _ in until(lambda: at.value == starts.scalar(piece.value + 1)):
-            record = _words(table.address + at.value)
-            code, places, length = (record.scalar(k) for k in range(3))
-            for k in loop(0, length):
-                words[k] = record.scalar(3 + places + k)
-            for k in loop(0, places):
-                base = record.scalar(3 + k)
-                start = where(base == SCRATCH, scratch, args.scalar(2 + base))
-                words[2 + k] = words.scalar(2 + k) + start
-            call(code, words.address, scratch)
-            at.value += 8 * (3 + places + length)
-        piece.value = fetch_and_add(taken)
+    header, piece = _read_header(table), Variable(constant(0))
+    starts, scratch = _words(table.at(len(header))), memory + thread * header.scratch + CACHE_LINE
+
+    def is_used_up(owner: Value) -> Value:
+        piece.value = fetch_and_add(memory + owner * header.scratch)
+        return piece.value >= _first_piece(header, owner + 1)
+
+    for turn in loop(thread, thread + header.threads):
+        for _ in until(partial(is_used_up, turn % header.threads)):
+            first, last = (table.address + starts.scalar(piece.value + k) for k in (0, 1))
+            _make_calls(first, last, args, scratch)
+
+
+def _first_piece(header: _Header[Value], thread: Value) -> Value:
+    return header.pieces * thread // header.threads
+
+
+def _make_calls(first: Value, end: Value, args: Array, scratch: Value) -> None:
+    """Those whose records lie between two addresses."""
+    at, words = Variable(first), Array.on_stack(torch.int64, _MAX_WORDS // LANES)
+    for _ in until(lambda: at.value == end):
+        record = _words(at.value)
+        code, places, length = (record.scalar(k) for k in range(3))
+        for k in loop(0, length):
+            words[k] = record.scalar(3 + places + k)
+        for k in loop(0, places):
+            base = record.scalar(3 + k)
+            start = where(base == SCRATCH, scratch, args.scalar(2 + base))
+            words[2 + k] = words.scalar(2 + k) + start
+        call(code, words.address, scratch)
+        at.value += 8 * (3 + places + length)
 
 
 def _read_header(table: Array) -> _Header[Value]:

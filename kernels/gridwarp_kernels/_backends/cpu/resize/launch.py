@@ -90,7 +90,7 @@ def _job(
     thread_count: int,
 ) -> Job:
     """A piece for each band."""
-    if one_pass.is_better(image, out, passes):
+    if one_pass.is_better(image, out, passes, sums is None):
         return one_pass.job(image, out, passes, sums, intermediate, thread_count)
     interleaved, cost = image.is_interleaved and out.is_interleaved, 2 * (image.size + out.size)
     (sizes, source), (out_sizes, target) = _view(image, interleaved), _view(out, interleaved)

@@ -73,12 +73,12 @@ class Axis(NamedTuple, Generic[T]):
     pitch: T
 
 
-def is_better(image: TensorLayout, out: TensorLayout, passes: Sequence[Pass]) -> bool:
+def is_better(image: TensorLayout, out: TensorLayout, passes: Sequence[Pass], copies: bool) -> bool:
     taps = [each.table.taps for each in passes]
     if len(image.shape) != 4 or len(passes) != 2 or max(taps) > _MAX_TAPS:
         return False
     reads, channels = taps[0] * taps[1], _channels(image, out)
-    copies_words = reads == channels == 1 and image.dtype.itemsize >= 4
+    copies_words = copies and channels == 1 and image.dtype.itemsize >= 4
     is_sparse = out.size * reads <= _MAX_DENSITY * image.size
     return is_sparse or copies_words or (channels == 0 and reads <= 4)
 

@@ -5,6 +5,7 @@ their results on in scratch memory that fits the first-level cache.
 
     gather          locate, sample_interior, sample_general, store_span
     field_gradient  locate, sample_interior, sample_general, load_span, chain_rule
+    both gradients  field_gradient's, and scatter_add
     scatter         locate, load_span, scatter_add; if threads share an image, find_rows first
     antialias       gather's, with find_footprints before sampling and filter_footprints after;
                     likewise its gradients, with scatter_footprints or footprint_slopes

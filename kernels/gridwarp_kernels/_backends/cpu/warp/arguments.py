@@ -43,6 +43,8 @@ class PieceArgs(NamedTuple, Generic[T]):
     out: T
     extra: T
     """The mask, or the field's gradient."""
+    sums: T
+    """What `scatter_add` adds to. It has the layout of `image`, and in a scatter is `image`."""
     row_ranges: T
     """The address of each span's `row_range`, or 0."""
     first_row: T

@@ -1,7 +1,7 @@
 """Makes a job of each task. A launch is a job with what must be done around it."""
 
-import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._caches import plan_cache
+from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
 from ... import neighbours
 from .. import pages, threads
@@ -25,6 +26,8 @@ Launch = Callable[..., None]
 
 # A band must be this many grains of work, to repay the search for the spans that reach it.
 _BAND_GRAINS = 4
+# Which of a scatter's tensors are the image, field, out, extra, sums and row_ranges of `PieceArgs`.
+_WHOLE, _BANDED = (0, 1, 2, NOWHERE, 0, NOWHERE), (0, 1, 2, NOWHERE, 0, 3)
 
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
@@ -66,6 +69,32 @@ def scatter_launch(sampling: Sampling, task: Scatter, share: float = 1) -> "_Sca
     return _scatterer(key, count, round(count * share))
 
 
+def gradients_launch(sampling: Sampling, task: FieldGradient, sums: Tensor) -> Launch | None:
+    """The task and the scatter into `sums`, which comes last, from one pass over the field.
+
+    None where they need layouts or threads of their own. Either way the bits are the same.
+    """
+    key, count = _key(sampling, *task), torch.get_num_threads()
+    is_alike = (
+        TensorLayout.of(sums) == key.image and sum_dtype(sums.dtype, key.field.dtype) == sums.dtype
+    )
+    if not is_alike or _interleaved(key):
+        return None
+    program = programs.for_field_gradient(key.in_one_row(), scatters=True)
+    parts = threads.piece_count(program.cost, count)
+    if len(sums) < min(parts, count):
+        return None
+    places = 0, 1, 2, 3, 4, NOWHERE
+    job = _by_images(program, key, count, [range(sums.shape[2])], places)
+
+    def launch(*tensors: Tensor) -> None:
+        pages.prefer_huge(tensors[3])
+        _zero(tensors[4])
+        job.run(*tensors)
+
+    return launch
+
+
 def _gatherer(sampling: Sampling, task: Gather) -> "_Sampler":
     plan = programs.for_antialias if sampling.antialias else programs.for_gather
     return _sampler(plan, _key(sampling, *_given(task)), 2, torch.get_num_threads())
@@ -77,7 +106,8 @@ class _Sampler:
     def __init__(self, plan: Planner, key: ProgramKey, result: int, thread_count: int) -> None:
         self._staged = None if key.sampling.antialias else _interleaved(key)
         program = plan(key._replace(image=self._staged or key.image).in_one_row())
-        self._job, self._result = _by_spans(program, key, thread_count), result
+        places = 0, 1, 2, 3 if key.extra else NOWHERE, NOWHERE, NOWHERE
+        self._job, self._result = _by_spans(program, key, thread_count, places), result
         layouts: list[Any] = [key.image, key.field, key.out, key.extra]
         self._is_bare = not (self._staged or pages.is_large(layouts[result]))
 
@@ -98,32 +128,20 @@ class _Scatterer:
         self._staged = _interleaved(key)
         key = key._replace(image=self._staged or key.image).in_one_row()
         program, (images, _, rows, *_) = programs.for_scatter(key), key.image.shape
-        parts = threads.split(images, threads.piece_count(program.cost, thread_count))
-
-        def job(bands: Sequence[range]) -> Job:
-            stretches = [
-                range(each.start * program.spans, each.stop * program.spans) for each in parts
-            ]
-            pieces = [
-                [_call(program, key, spans, band, len(bands) > 1)]
-                for spans, band in product(stretches, bands)
-            ]
-            return Job(pieces, program.cost, program.scratch, thread_count, program)
-
         # A span that reaches several bands is located for each, so bands are kept few.
         wanted = min(own_threads, program.cost // (_BAND_GRAINS * threads.GRAIN))
         bands = threads.split(rows, wanted if wanted > images else 1)
-        self._by_images, self._spans = job([range(rows)]), images * program.spans
-        self._by_bands = job(bands) if len(bands) > 1 else None
+        job = partial(_by_images, program, key, thread_count)
+        self._by_images, self._spans = job([range(rows)], _WHOLE), images * program.spans
+        self._by_bands = job(bands, _BANDED) if len(bands) > 1 else None
         self.search = None
         if self._by_bands and not key.sampling.antialias:  # Its stage passes over what misses.
-            self.search = _by_spans(programs.for_find_rows(key), key, thread_count, True)
+            self.search = _by_spans(programs.for_find_rows(key), key, thread_count, _BANDED)
 
     def begin(self, values: Tensor, field: Tensor, out: Tensor) -> tuple[Tensor, ...]:
         """The jobs' tensors: zeroed sums, the inputs and, for bands, each span's range of rows."""
         sums = self._staged.new() if self._staged else out
-        pages.prefer_huge(sums)
-        ctypes.memset(sums.data_ptr(), 0, sums.nbytes)
+        _zero(sums)
         if not self._by_bands:
             return sums, field, values
         ranges = np.full((self._spans, 2), (0, sums.shape[2]), np.int32)
@@ -164,20 +182,41 @@ def _interleaved(key: ProgramKey) -> TensorLayout | None:
     return image.interleaved() if is_planar and 2 * image.size <= key.out.size else None
 
 
+def _zero(sums: Tensor) -> None:
+    pages.prefer_huge(sums)
+    sums.zero_()
+
+
 def _finish(sums: Tensor, out: Tensor) -> None:
     if sums is not out:
         out.copy_(sums)
 
 
-def _by_spans(program: Program, key: ProgramKey, thread_count: int, ranges: bool = False) -> Job:
+def _by_spans(program: Program, key: ProgramKey, thread_count: int, places: Sequence[int]) -> Job:
     images, _, rows, *_ = key.image.shape
     parts = threads.split(images * program.spans, threads.piece_count(program.cost, thread_count))
-    pieces = [[_call(program, key, spans, range(rows), ranges)] for spans in parts]
+    return _job(program, thread_count, product(parts, [range(rows)]), places)
+
+
+def _by_images(
+    program: Program,
+    key: ProgramKey,
+    thread_count: int,
+    bands: Sequence[range],
+    places: Sequence[int],
+) -> Job:
+    parts = threads.split(key.image.shape[0], threads.piece_count(program.cost, thread_count))
+    spans = (range(part.start * program.spans, part.stop * program.spans) for part in parts)
+    return _job(program, thread_count, product(spans, bands), places)
+
+
+def _job(
+    program: Program, thread_count: int, parts: Iterable[tuple[range, range]], places: Sequence[int]
+) -> Job:
+    """A piece for each range of spans and band of rows."""
+    bases, cost = list(map(Place, places)), program.span_cost
+    pieces = [
+        [Call(program.code, spans, cost, bases, pack_args(band.start, band.stop) + program.args)]
+        for spans, band in parts
+    ]
     return Job(pieces, program.cost, program.scratch, thread_count, program)
-
-
-def _call(program: Program, key: ProgramKey, spans: range, band: range, ranges: bool) -> Call:
-    """A job's fourth tensor is the key's `extra`, or with `ranges` the spans' rows."""
-    bases = 0, 1, 2, 3 if key.extra else NOWHERE, 3 if ranges else NOWHERE
-    rest = pack_args(band.start, band.stop) + program.args
-    return Call(program.code, spans, program.span_cost, list(map(Place, bases)), rest)

@@ -88,13 +88,16 @@ def for_gather(key: ProgramKey) -> Program:
     return _program(key, stages, image.dtype if copies else sums, wide_loads=len(filters) > 1)
 
 
-def for_field_gradient(key: ProgramKey) -> Program:
+def for_field_gradient(key: ProgramKey, scatters: bool = False) -> Program:
+    """If it `scatters`, it gives the image's gradient too."""
     sampling, _, image, field, grad, gradient = key
     assert gradient is not None
     sums, axes, mode = sum_dtype(image.dtype, grad.dtype, field.dtype), key.axes, sampling.mode
     filters = _filters(FilterVariant(mode, axes, image.dtype, sums, derivatives=True), key)
     rule = ChainRuleVariant(sampling.source, axes, sums, gradient.dtype, mode == "bilinear")
     stages = [*filters, load_span(_span_variant(grad, sums)), chain_rule(rule)]
+    if scatters:
+        stages.append(_scatter_add(key))
     if sampling.antialias:
         boxes = _boxes(image, FilterVariant(mode, axes, image.dtype, sums))
         stages.append(footprint_slopes(SlopeVariant(boxes, sampling.source)))
@@ -110,12 +113,10 @@ def for_find_rows(key: ProgramKey) -> Program:
 
 def for_scatter(key: ProgramKey) -> Program:
     sums, channels = key.image.dtype, _group(key.channels)
-    filtering = FilterVariant(key.sampling.mode, key.axes, sums, sums)
-    interleaved = channels > 1 and key.image.strides[1] == 1
-    variant = ScatterVariant(filtering, channels if interleaved else 1)
-    stages = [load_span(_span_variant(key.out, sums)), scatter_add(variant)]
+    stages = [load_span(_span_variant(key.out, sums)), _scatter_add(key)]
     if key.sampling.antialias:
-        boxes = AntialiasVariant(filtering, channels, interleaved)
+        filtering = FilterVariant(key.sampling.mode, key.axes, sums, sums)
+        boxes = AntialiasVariant(filtering, channels, channels > 1 and key.image.strides[1] == 1)
         return _with_footprints(key, [*stages, scatter_footprints(boxes)], sums)
     return _program(key, [_locate(key, sums), *stages], sums)
 
@@ -126,6 +127,13 @@ def for_antialias(key: ProgramKey) -> Program:
     filters, store = _filters(filtering, key), store_span(_span_variant(key.out, sums))
     stages = [*filters, filter_footprints(_boxes(key.image, filtering)), store]
     return _with_footprints(key, stages, sums, len(filters) > 1)
+
+
+def _scatter_add(key: ProgramKey) -> Compiled:
+    sums, width = key.image.dtype, _group(key.channels) if key.image.strides[1] == 1 else 1
+    return scatter_add(
+        ScatterVariant(FilterVariant(key.sampling.mode, key.axes, sums, sums), width)
+    )
 
 
 def _boxes(image: TensorLayout, filtering: FilterVariant) -> AntialiasVariant:

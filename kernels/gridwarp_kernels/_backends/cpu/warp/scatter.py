@@ -80,7 +80,7 @@ def scatter_add(variant: ScatterVariant, address: Value, scratch: Value) -> None
             axis_taps.find(i, known, buffers.whole[k][i], buffers.fraction[k][i], axis, band)
 
     for plane in loop(0, args.channels, width):
-        start = span.image + plane * args.image_channel
+        start = piece.sums + (span.image - piece.image) + plane * args.image_channel
         below = start + (filtering.taps - 1 + PREFETCH_ROWS) * axes[1].image_step
         for i in span.vectors():
             for lane in range(0, LANES, 4 if width > 1 else 8):
