@@ -1,8 +1,8 @@
 """Scatter, without atomics and with the same bits on any number of threads.
 
-Each thread owns a band of the image's rows. It goes through the spans that reach the band, in
-order, and adds only the taps that land there. So a pixel gets its terms in one fixed order,
-wherever the bands are cut.
+Each thread owns whole images, or a band of an image's rows. It goes through the spans that reach
+the band, in order, and adds only the taps that land there. So a pixel gets its terms in one fixed
+order, wherever the bands are cut.
 """
 
 from collections.abc import Iterator
