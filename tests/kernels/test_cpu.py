@@ -127,6 +127,7 @@ def test_a_window_moved_inside_gives_the_bits_of_padding(padding, mode):
     assert_same_bits(found.nan_to_num(), general.nan_to_num())
 
 
+@pytest.mark.lengthy
 @dtypes
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("channels", [1, 3, 70])

@@ -1,11 +1,14 @@
 """kornia, torchvision and ONNX, with and without the patch. `make test-models` runs these."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._backends import _load
+from gridwarp_kernels._backends.cpu.jobs import Job
+from gridwarp_kernels._caches import clear_plan_caches
 from tests.kernels.cases import Draw
 from tests.kernels.test_drop_in import Model, inputs
 
@@ -65,10 +68,11 @@ def results_and_gradients(library, mode, dtype):
 @pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
 @pytest.mark.parametrize("library", [kornias, torchvisions])
 def test_the_patch_changes_no_result(library, mode, dtype):
-    expected, calls = list(results_and_gradients(library, mode, dtype)), _load.cache_info().hits
-    with gk.patch_torch():
+    expected = list(results_and_gradients(library, mode, dtype))
+    clear_plan_caches()  # They hold `Job.run` as it was.
+    with gk.patch_torch(), mock.patch.object(Job, "run", autospec=True, side_effect=Job.run) as run:
         found = list(results_and_gradients(library, mode, dtype))
-    assert _load.cache_info().hits >= calls + len(found)
+    assert run.call_count >= len(found)
     # A slope jumps at a pixel's centre, and in fp32 rounding may put a position on either side.
     count, share = (3, 1e-10) if dtype == torch.float64 else (2, 5e-5)
     for case, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
