@@ -1,6 +1,7 @@
 """Brings a transform's matrix into the one form that the kernels read."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
             numbers = numbers.reshape(-1, side)
         _check_shape(numbers.shape, side)
         _check_values(numbers, inverse)
-        matrix = torch.tensor(numbers.tolist(), dtype=torch.float64)
+        matrix = torch.tensor(numbers.tolist(), dtype=torch.float64, device="cpu")
     elif matrix.ndim == 1 and matrix.shape[0] % side == 0:
         matrix = matrix.reshape(-1, side)
     _check_shape(matrix.shape, side)
@@ -37,14 +38,14 @@ def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
         last_row = torch.eye(side, dtype=matrix.dtype, device=matrix.device)[-1:]
         matrix = torch.cat([matrix, last_row.expand(matrix.shape[0], 1, side)], dim=1)
     else:
-        matrix = _near_unit_scale(matrix)
+        # Any multiple of a perspective matrix means the same.
+        matrix = matrix * _unit_scale(matrix, dims=(1, 2))
     if inverse:
         return matrix
-    inverses, faults = torch.linalg.inv_ex(matrix.detach())
-    regular = (faults == 0)[:, None, None]
-    if is_tensor:  # The inner `where` keeps a singular matrix's gradient at zero.
-        inverses = torch.linalg.inv_ex(matrix.where(regular, 0)).inverse
-    return torch.where(regular, inverses, torch.nan)
+    if is_tensor:
+        return _invert(matrix)
+    inverses, faults = torch.linalg.inv_ex(matrix)  # Plain numbers are on the CPU.
+    return inverses.where((faults == 0)[:, None, None], torch.nan)
 
 
 def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
@@ -54,10 +55,40 @@ def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
     return matrices / corner.where(corner != 0, 1)
 
 
-def _near_unit_scale(matrix: Tensor) -> Tensor:
-    """Any multiple of a perspective matrix means the same, and a power of two rounds nothing."""
-    largest = matrix.detach().abs().amax(dim=(1, 2), keepdim=True)
-    return matrix * (-largest.log2().floor()).clamp(-_MAX_EXPONENT, _MAX_EXPONENT).exp2()
+def _invert(matrix: Tensor) -> Tensor:
+    """Invert N small matrices by their cofactors. A singular one gives NaN, and no gradient.
+
+    On a GPU, `torch.linalg` would load cuSOLVER, and fails if two threads are the first to call it.
+    """
+    side = matrix.shape[-1]
+    scale = _unit_scale(matrix, dims=(1,))  # Or the determinant could underflow.
+    matrix = matrix * scale
+    # An entry's minor is the block that starts below and right of it, wrapping around the edges.
+    tiled, shifts = matrix.repeat(1, 2, 2), range(1, side)
+    cofactors = _determinant(
+        [[tiled[:, i : i + side, j : j + side] for j in shifts] for i in shifts]
+    )
+    if side % 2 == 0:  # With an odd side, the wrapping has already given each its sign.
+        index = torch.arange(side, device=matrix.device)
+        cofactors = cofactors.where((index[:, None] + index) % 2 == 0, -cofactors)
+    determinant = (matrix[:, -1:] * cofactors[:, -1:]).sum(dim=2, keepdim=True)
+    regular = determinant != 0
+    return (cofactors / determinant.where(regular, 1) * scale).mT.where(regular, torch.nan)
+
+
+def _determinant(rows: list[list[Tensor]]) -> Tensor:
+    """Expand along the first row, elementwise over the tensors that are the entries."""
+    top, *rest = rows
+    if not rest:
+        return top[0]
+    terms = [x * _determinant([row[:j] + row[j + 1 :] for row in rest]) for j, x in enumerate(top)]
+    return reduce(lambda later, term: term - later, reversed(terms))
+
+
+def _unit_scale(matrix: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Find the power of two that brings the largest entry near 1, and so rounds nothing."""
+    largest = matrix.detach().abs().amax(dim=dims, keepdim=True)
+    return (-largest.log2().floor()).clamp(-_MAX_EXPONENT, _MAX_EXPONENT).exp2()
 
 
 def _check_shape(shape: Sequence[int], side: int) -> None:

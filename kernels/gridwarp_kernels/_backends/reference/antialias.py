@@ -91,7 +91,9 @@ def _find_shrinking(sampling: Sampling, positions: Positions) -> _Shrinking:
     where, inverse = _footprints(positions, MAX_RADIUS / radius)
     whole, fraction, _ = positions
     columns = where.nonzero()[:, 0], whole[where], fraction[where], inverse[where]
-    stretches = torch.linalg.inv(columns[-1].detach()).abs().sum(dim=-1)
+    # The larger absolute row sum of S, spelt out since `torch.linalg` would load cuSOLVER.
+    a, b, c, d = columns[-1].detach().flatten(1).unbind(1)
+    stretches = torch.maximum(d.abs() + b.abs(), c.abs() + a.abs()) / (a * d - b * c)
     return _Shrinking(
         where, math.ceil(radius * stretches.max().item()) if len(stretches) else 1, columns
     )
