@@ -1,10 +1,8 @@
-"""Read the files that a server replies with, and write the ones that a caller asks for."""
+"""Read the files that a server replies with, and encode the ones that a caller asks for."""
 
 import io
-import secrets
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -39,27 +37,6 @@ def as_named(path: Path, format: AnyFormat, content: bytes) -> bytes:
     if format != "nifti" or not format_named(path.name, [format]):
         return content
     return nifti.packed(content, is_gzipped=path.suffix.lower() == ".gz")
-
-
-def draft_of(path: Path) -> Path:
-    """Where a file is written until it is whole."""
-    return path.with_name(f".{secrets.token_hex(8)}.part")
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Write a file so that nobody ever finds half of it."""
-    draft = draft_of(path)
-    try:
-        if path.is_fifo() or path.is_char_device():  # Renaming would put a file in its place.
-            path.write_bytes(content)
-        else:
-            draft.write_bytes(content)
-            draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with suppress(OSError):  # A read-only disk refuses this too, which would hide the cause.
-            draft.unlink()
 
 
 def read_entries(content: bytes) -> dict[str, NDArray[Any]]:

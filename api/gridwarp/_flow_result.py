@@ -11,6 +11,7 @@ from gridwarp import _files
 from gridwarp._conversion import Pixels
 from gridwarp._inputs import Upload
 from gridwarp._result import Result
+from gridwarp._saving import write_whole
 from gridwarp.contract import flow_files
 from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import InvalidInputError
@@ -60,7 +61,7 @@ class FlowResult(Result):
             content = b"".join(flow_files.write(format, vectors))
         else:
             content = _files.encode_tensor(format, {"flow": self.numpy()})
-        _files.write_whole(path, content)
+        write_whole(path, content)
 
     def _as_upload(self) -> Upload:
         return Upload(self._file)

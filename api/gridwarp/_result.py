@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gridwarp import _files
 from gridwarp._conversion import Pixels, fitting_layout, guess_layout
 from gridwarp._inputs import Reusable, Upload, to_upload
+from gridwarp._saving import write_whole
 from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import InvalidInputError, RequestWarning
 from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
@@ -165,7 +166,8 @@ class Result(_Answer, Reusable):
         a picture's alpha or the entry `mask`; .jpg, .nii and .npy hold the image alone.
 
         Args:
-            path: The file to write, which appears whole or not at all.
+            path: The file to write, which appears whole or not at all. A symbolic link is
+                followed, and an older file's permissions are kept.
             range: The values that become black and white in a picture, as for `pil`.
         """
         path = Path(path)
@@ -181,7 +183,7 @@ class Result(_Answer, Reusable):
             content = self._pixels().for_format(format, mask, range).encode(format, self._options)
         else:
             content = _files.encode_tensor(format, self._entries())
-        _files.write_whole(path, _files.as_named(path, format, content))
+        write_whole(path, _files.as_named(path, format, content))
 
     def _entries(self) -> dict[str, NDArray[Any]]:
         entries = {"image": self.numpy(), "mask": self.mask, "matrix": self.matrix}

@@ -3,7 +3,7 @@
 import sys
 
 from gridwarp._cli.commands import app
-from gridwarp._cli.output import explain
+from gridwarp._cli.output import explain, spell_message
 from gridwarp._pipelining import FAULTS
 
 
@@ -12,4 +12,4 @@ def main() -> None:
     try:
         app()
     except FAULTS as fault:
-        sys.exit(f"gridwarp: {explain(fault)}")
+        sys.exit(spell_message(explain(fault)))

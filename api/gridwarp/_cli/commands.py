@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gridwarp._cli import inspection, jobs, services
-from gridwarp._cli.output import write_line
+from gridwarp._cli.output import escape, write_line
 from gridwarp._cli.services import Backend, Device, Threads
 from gridwarp.contract.ops import FLOW_OPS, FLOW_VIEW, OPS
 
@@ -70,7 +70,8 @@ def doctor(device: Device = None, as_json: inspection.AsJson = False) -> None:
         from gridwarp_service.server.doctor.examination import examine
     typer.echo("Examining this host. A first run compiles kernels, which takes a while.", err=True)
     report = examine(device)
-    write_line(report.model_dump_json() if as_json else report.as_text())
+    text = "\n".join(map(escape, report.as_text().split("\n")))
+    write_line(report.model_dump_json() if as_json else text)
     if not report.ok:
         raise typer.Exit(1)
 

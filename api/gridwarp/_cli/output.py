@@ -2,14 +2,18 @@
 
 import errno
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 
-from gridwarp._files import write_whole
+from gridwarp._saving import write_whole
 from gridwarp.contract.errors import GridwarpError, RequestWarning
 
 _OF_THE_DEVICE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EPIPE)
+# Control characters, line separators, marks that reorder text, and bytes that are not UTF-8.
+# `str.isprintable` would also rule out the spaces and joiners of Japanese or Persian names.
+_UNSAFE = re.compile(r"[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class OutputError(GridwarpError):
@@ -38,14 +42,24 @@ def write_line(text: str) -> None:
 
 
 def explain(fault: Exception) -> str:
-    """One line for the user."""
+    """Say what went wrong, without the number that an `OSError` would print."""
     if isinstance(fault, OSError) and fault.filename:
         return f"{fault.filename}: {fault.strerror}"
     return str(fault)
 
 
+def spell_message(text: str) -> str:
+    """Make a line for stderr of text that may quote file names, files or a server."""
+    return f"gridwarp: {escape(text)}"
+
+
 def spell_warning(warning: RequestWarning) -> str:
-    return f"gridwarp: warning: {warning.detail} [{warning.code}]"
+    return spell_message(f"warning: {warning.detail} [{warning.code}]")
+
+
+def escape(text: str) -> str:
+    """Spell, as Python does, each character that could steer a terminal or start a new line."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _takes_files(folder: Path) -> bool:

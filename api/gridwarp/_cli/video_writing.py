@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gridwarp._cli.output import OutputError, spell_warning
 from gridwarp._cli.video_reading import ACCURATE, Clip, Turn, rgb_format
-from gridwarp._files import draft_of
+from gridwarp._saving import draft_for
 from gridwarp.contract.errors import InvalidInputError, RequestWarning
 
 # The codecs that a result keeps, with their encoders. Any other gives way to the first that fits.
@@ -38,11 +38,8 @@ class Recording:
     """The file appears when the block ends well, and not otherwise."""
 
     def __init__(self, path: Path, clip: Clip, codec: str | None, crf: int | None) -> None:
-        self._path, self._draft, self._clip = path, draft_of(path), clip
+        self._path, self._clip, self._codec = path, clip, codec
         self._crf = _DEFAULT_CRF if crf is None else crf
-        kind = {".mkv": "matroska", ".m4v": "mp4"}.get(path.suffix.lower(), path.suffix.lower()[1:])
-        self._container = av.open(str(self._draft.absolute()), "w", format=kind)
-        self._encoder = self._choose_encoder(codec)
         self._video: av.VideoStream | None = None
         self._others: dict[int, Any] = {}
         self._converted: set[int] = set()
@@ -51,19 +48,19 @@ class Recording:
         self._last_pts: int | None = None
 
     def __enter__(self) -> Self:
-        with self._blaming_the_output():
-            self._draft.touch()
+        suffix = self._path.suffix.lower()
+        kind = {".mkv": "matroska", ".m4v": "mp4"}.get(suffix, suffix[1:])
+        with self._blaming_the_output(), ExitStack() as stack:
+            draft = stack.enter_context(draft_for(self._path))
+            self._container = av.open(str(draft.absolute()), "w", format=kind)
+            stack.push(self._close)
+            self._encoder = self._choose_encoder(self._codec)
+            self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        try:
-            if kind is None:
-                with self._blaming_the_output():
-                    self._finish()
-        finally:
-            with suppress(av.FFmpegError):
-                self._container.close()
-            self._draft.unlink(missing_ok=True)
+    def __exit__(self, *raised: Any) -> None:
+        with self._blaming_the_output():
+            self._cleanup.__exit__(*raised)
 
     def frame_of(self, pixels: NDArray[Any], like: av.VideoFrame) -> av.VideoFrame:
         """A result as the encoder takes it. Any thread may call this."""
@@ -187,6 +184,14 @@ class Recording:
                 packet.duration = self._durations.pop(packet.pts, 0) or packet.duration
             self._container.mux(packet)
 
+    def _close(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._finish()
+        finally:
+            with suppress(av.FFmpegError):
+                self._container.close()
+
     def _finish(self) -> None:
         if self._video is None:
             raise InvalidInputError(
@@ -196,7 +201,6 @@ class Recording:
         for index in self._converted:
             self._container.mux(self._others[index].encode(None))
         self._container.close()
-        self._draft.replace(self._path)
 
     def _choose_encoder(self, asked: str | None) -> av.Codec:
         fitting = self._container.supported_codecs
