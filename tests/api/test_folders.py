@@ -1,6 +1,8 @@
 """The op commands over folders, run in this process against the shared server."""
 
 import io
+import os
+import shlex
 import socket
 import sys
 from pathlib import Path
@@ -10,7 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from gridwarp._cli import main, services
+from gridwarp import RequestWarning
+from gridwarp._cli import app, main, services
+from gridwarp._cli.output import spell_warning
 
 
 @pytest.fixture
@@ -25,7 +29,7 @@ def gridwarp(server, pixels, flow, tmp_path, monkeypatch, capsys):
         np.save(f"flows/{number:03}.npy", step * flow)
 
     def run(line, url=server.url):
-        monkeypatch.setattr(sys, "argv", ["gridwarp", *line.split(), "--url", url])
+        monkeypatch.setattr(sys, "argv", ["gridwarp", *shlex.split(line), "--url", url])
         with pytest.raises(SystemExit) as ended:
             main()
         code = ended.value.code
@@ -94,6 +98,33 @@ def test_bad_files_are_reported_and_the_rest_written(gridwarp, pixels):
     assert summary == "gridwarp: 3 of 6 files failed."
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("a\x1b[2J\x7f\x9b", r"a\x1b[2J\x7f\x9b"),
+        ("a\r\ngridwarp:\u2028done", r"a\r\ngridwarp:\u2028done"),
+        ("a\u202egnp", r"a\u202egnp"),
+        (os.fsdecode(b"a\xff"), r"a\udcff"),
+        ("café 写真\u3000می\u200cروم", "café 写真\u3000می\u200cروم"),
+    ],
+)
+def test_a_name_cannot_steer_the_terminal(gridwarp, name, shown):
+    Path("odd").mkdir()
+    Path("odd", name).symlink_to("absent")
+    line = f"gridwarp: odd/{shown}: No such file or directory"
+    assert gridwarp("resize odd -o out --scale 2") == (1, [line, "gridwarp: 1 of 1 files failed."])
+    assert gridwarp(f"resize 'odd/{name}' -o out.png --scale 2") == (1, [line])
+
+
+def test_what_a_server_says_cannot_steer_the_terminal(serve, capsys, flow, tmp_path):
+    np.save(tmp_path / "flow.npy", flow)
+    server = serve((200, {"Content-Type": "application/json"}, rb'{"id": "a\u001b[2J"}'))
+    line = ["flow-invert", str(tmp_path / "flow.npy"), "--store", "--url", server.url]
+    app(line, standalone_mode=False)
+    assert capsys.readouterr().out == "a\\x1b[2J\n"
+    assert spell_warning(RequestWarning("b\a", "a\n")) == r"gridwarp: warning: a\n [b\x07]"
+
+
 def test_failure_of_every_file_is_plain_failure(gridwarp):
     code, lines = gridwarp("resize frames -o out --scale 2 --format npy --mask")
     assert (code, lines[-1], written()) == (1, "gridwarp: 3 of 3 files failed.", [])
@@ -102,7 +133,7 @@ def test_failure_of_every_file_is_plain_failure(gridwarp):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("resize frames -o flows/../frames --scale 2", "holds the inputs"),
+        ("resize frames -o flows/../frames --scale 2", "is the input frames"),
         ("resize frames/inner -o out --scale 2", "has no files"),
         ("resize frames -o out --scale big", "`scale`"),
         ("resize frames/frame2.png -o out.png --scale 2 --skip-frame last", "--skip-frame"),

@@ -164,7 +164,7 @@ def test_an_interrupted_run_leaves_no_video(server, tmp_path, stop):
         ("transform in.mp4 --matrix three.npy -o out.mp4", "has 3, and there are 8 frames"),
         ("warp in.mp4 seven.npy -o out.mp4", "--skip-frame"),
         (f"transform in.mp4 {SAME} -o out.png", "names no video"),
-        (f"transform in.mp4 {SAME} -o in.mp4", "is the input"),
+        (f"transform in.mp4 {SAME} -o in.mp4", "is the input in.mp4"),
         (f"transform in.mp4 {SAME} -o out.mp4 --std 2", "--std is not for a video"),
         (f"transform in.mp4 {SAME} -o out.webm --codec libx264", "no encoder for out.webm"),
         (f"transform in.mp4 {SAME} -o no/out.mp4", "Cannot write no/out.mp4"),

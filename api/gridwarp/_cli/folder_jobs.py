@@ -1,17 +1,19 @@
 """Run an op over whole folders."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, cast, get_args
 
 import typer
 
 from gridwarp._calls import PreparedCall
-from gridwarp._cli.output import OutputError, explain, spell_warning, write_file
-from gridwarp._inputs import StoredField, Upload
+from gridwarp._cli.output import OutputError, explain, spell_message, spell_warning, write_file
+from gridwarp._cli.overwrites import Inputs, identity
+from gridwarp._inputs import StoredField, Upload, to_upload
 from gridwarp._pipelining import FAULTS, pipeline
+from gridwarp._saving import target_of
 from gridwarp._sending import Sender, finish
 from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import (
@@ -20,8 +22,9 @@ from gridwarp.contract.errors import (
     InvalidInputError,
     TooLargeError,
 )
+from gridwarp.contract.formats import FILE_TYPES, Format, format_named
 from gridwarp.contract.ops import Op
-from gridwarp.contract.options import FieldOptions
+from gridwarp.contract.options import FieldOptions, FlowResultOptions, Options
 
 _ALL_FAILED, _SOME_FAILED = 1, 3
 
@@ -29,17 +32,24 @@ _ALL_FAILED, _SOME_FAILED = 1, 3
 def run_folders(
     op: Op,
     rows: Sequence[Mapping[str, Path]],
-    shared: Mapping[str, Upload],
+    shared: Mapping[str, Any],
     options: Mapping[str, Any],
     service: AbstractContextManager[Sender],
     output: Path,
+    inputs: Inputs,
     concurrency: int,
 ) -> None:
     """`rows` has each job's own files, and `shared` those that serve all of them."""
     columns = one_each(op, options, len(rows), "files")
+    namesakes = [next(iter(row.values())) for row in rows]
+    parsed = cast(Options | FlowResultOptions, op.options.parse(options))
+    for row, namesake in zip(rows, namesakes, strict=True):
+        suffix = _expected_suffix(parsed, {**shared, **row}[op.subject])
+        inputs.protect_from(_path_for(namesake, suffix, output))
+    uploads = {part: to_upload(path, part) for part, path in shared.items()}
     with service as sender:
-        sources = {**shared, **store_shared_field(sender, op, shared, options), **options}
-        output.mkdir(parents=True, exist_ok=True)
+        sources = {**uploads, **store_shared_field(sender, op, uploads, options), **options}
+        target_of(output).mkdir(parents=True, exist_ok=True)
         replies = pipeline(
             (
                 {**row, **{name: each[i] for name, each in columns.items()}}
@@ -49,7 +59,7 @@ def run_folders(
             lambda prepared: finish(sender.send(prepared)),
             concurrency,
         )
-        failures = _write_all([next(iter(row.values())) for row in rows], replies, output)
+        failures = _write_all(namesakes, replies, output, inputs)
     if failures:
         raise typer.Exit(_ALL_FAILED if failures == len(rows) else _SOME_FAILED)
 
@@ -83,36 +93,53 @@ def store_shared_field(
         return {}
 
 
-def _write_all(inputs: Sequence[Path], replies: Iterable[Reply | Exception], folder: Path) -> int:
-    """Write each reply under its input's name, report those that fail, and count them."""
+def _expected_suffix(options: Options | FlowResultOptions, subject: Path) -> str:
+    """Foretell a result's suffix, taking the name of its image as true to the content."""
+    if isinstance(options, Options):
+        own = format_named(subject.name, get_args(Format)) or "png"
+        format = options.format or options.tensor_format or own
+    else:
+        format = options.format or "npy"
+    is_gzipped = format == "nifti" and subject.suffix.lower() == ".gz"
+    return FILE_TYPES[format].suffix + ".gz" * is_gzipped
+
+
+def _write_all(
+    sources: Sequence[Path], replies: Iterable[Reply | Exception], folder: Path, inputs: Inputs
+) -> int:
+    """Write each reply under its source's name, report those that fail, and count them."""
     from tqdm import tqdm
 
-    written: dict[Path, Path] = {}
+    written: dict[Hashable, Path] = {}
     warned: set[str] = set()
-    with tqdm(total=len(inputs), unit="file", disable=None, leave=False) as progress:
-        for source, reply in zip(inputs, replies, strict=True):
+    with tqdm(total=len(sources), unit="file", disable=None, leave=False) as progress:
+        for source, reply in zip(sources, replies, strict=True):
             if _concerns_every_file(reply):
                 raise reply
             try:
-                _write_one(source, reply, folder, written)
+                _write_one(source, reply, folder, inputs, written)
             except OutputError as error:
-                done = f"{len(written)} of {len(inputs)} files"
+                done = f"{len(written)} of {len(sources)} files"
                 raise OutputError(f"{error} Stopped with {done} written.") from None
             except FAULTS as fault:
                 reason = explain(fault).removeprefix(f"{source}: ")
-                progress.write(f"gridwarp: {source}: {reason}", sys.stderr)
+                progress.write(spell_message(f"{source}: {reason}"), sys.stderr)
             for warning in reply.warnings if isinstance(reply, Reply) else ():
                 if warning.code not in warned:
                     warned.add(warning.code)
                     progress.write(spell_warning(warning), sys.stderr)
             progress.update()
-    if failures := len(inputs) - len(written):
-        print(f"gridwarp: {failures} of {len(inputs)} files failed.", file=sys.stderr)
+    if failures := len(sources) - len(written):
+        print(spell_message(f"{failures} of {len(sources)} files failed."), file=sys.stderr)
     return failures
 
 
 def _write_one(
-    source: Path, reply: Reply | Exception, folder: Path, written: dict[Path, Path]
+    source: Path,
+    reply: Reply | Exception,
+    folder: Path,
+    inputs: Inputs,
+    written: dict[Hashable, Path],
 ) -> None:
     if isinstance(reply, Exception):
         raise reply
@@ -121,11 +148,16 @@ def _write_one(
         raise InvalidInputError(
             "It is a batch, and a folder takes one file each. Use --format npy."
         )
-    target = folder / f"{Path(source.name.removesuffix('.gz')).stem}{file.suffix}"
-    if target in written:
-        raise InvalidInputError(f"{target} is the result of {written[target]}. Rename one of them.")
+    target = _path_for(source, file.suffix, folder)
+    inputs.protect_from(target)  # A file whose name belies its format gives an unexpected suffix.
+    if other := written.get(identity(target)):
+        raise InvalidInputError(f"{target} is the result of {other}. Rename one of them.")
     write_file(target, file.content)
-    written[target] = source
+    written[identity(target)] = source  # Writing gave it a new inode.
+
+
+def _path_for(source: Path, suffix: str, folder: Path) -> Path:
+    return folder / f"{Path(source.name.removesuffix('.gz')).stem}{suffix}"
 
 
 def _concerns_every_file(reply: object) -> TypeGuard[GridwarpError]:

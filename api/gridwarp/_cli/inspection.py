@@ -9,6 +9,7 @@ import typer
 
 from gridwarp._cli.flags import flags_from
 from gridwarp._cli.output import write_file, write_line
+from gridwarp._cli.overwrites import Inputs
 from gridwarp._cli.services import server_extra
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.options import FlowViewOptions, Options
@@ -56,6 +57,7 @@ def flow_view(flow: FlowPath, output: PngPath, **given: Any) -> None:
     if output.suffix.lower() != ".png":
         detail = f"flow-view draws a PNG. End {output.name!r} in .png."
         raise InvalidInputError(detail, code="unwritable_result")
+    Inputs([flow]).protect_from(output)
     with server_extra("flow-view"):
         from gridwarp_service.formats import probe_field
         from gridwarp_service.ops.flow_view import draw

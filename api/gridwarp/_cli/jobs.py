@@ -13,9 +13,10 @@ from gridwarp._calls import PreparedCall, split_arguments
 from gridwarp._cli import folders, services, videos
 from gridwarp._cli.flags import Command, flags_from
 from gridwarp._cli.folder_jobs import run_folders
-from gridwarp._cli.output import spell_warning, write_file, write_line
-from gridwarp._inputs import to_upload
+from gridwarp._cli.output import escape, spell_warning, write_file, write_line
+from gridwarp._cli.overwrites import Inputs, check_distinct
 from gridwarp._pipelining import DEFAULT_CONCURRENCY
+from gridwarp._saving import is_stream, target_of
 from gridwarp._sending import finish
 from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import InvalidInputError
@@ -96,7 +97,8 @@ def run(
         url, api_key, tls_files, timeout, device=device, backend=backend, threads=threads
     )
     # Whatever can be refused is refused first: starting a worker takes seconds.
-    options |= {name: _read_array_flag(options[name]) for name in RANKS if options.get(name)}
+    array_files = {name: Path(options[name]) for name in RANKS if _is_array_file(options.get(name))}
+    options |= {name: file.read_bytes() for name, file in array_files.items()}
     directories = {p: path for p, path in paths.items() if isinstance(path, Path) and path.is_dir()}
     is_video = (
         op.gives == "image" and "image" not in directories and videos.is_video(paths["image"])
@@ -110,22 +112,25 @@ def run(
             raise InvalidInputError("--store keeps one flow on a server. Give --url, and no -o.")
         prepared = PreparedCall.of(op, {**paths, **options})
         with service as sender:
-            return write_line(finish(sender.send(prepared)).field_id)
+            return write_line(escape(finish(sender.send(prepared)).field_id))
     if output is None:
         raise typer.BadParameter("It is missing.", param_hint="'--output' / '-o'")
+    named = map(Path, filter(None, [*paths.values(), *array_files.values(), *tls_files]))
+    listed = (file for folder in directories.values() for file in folders.files_in(folder))
+    inputs = Inputs([*named, *listed])
+    inputs.protect_from(output)
 
     if is_video:
         job = videos.VideoJob(op, paths, options, skip_frame, concurrency)
         return job.run(service, output, codec, crf)
     if directories:
         rows = folders.pair(directories, skip_frame)
-        shared = {part: to_upload(paths[part], part) for part in paths if part not in directories}
-        if output.exists() and any(output.samefile(folder) for folder in directories.values()):
-            raise InvalidInputError(f"{output} holds the inputs. Give -o another folder.")
-        return run_folders(op, rows, shared, options, service, output, concurrency)
+        shared = {part: path for part, path in paths.items() if part not in directories}
+        return run_folders(op, rows, shared, options, service, output, inputs, concurrency)
 
     prepared = PreparedCall.of(op, {**paths, **options})
-    is_folder = output.is_dir() or (not output.suffix and bool(prepared.options.batched()))
+    is_batch = bool(prepared.options.batched())
+    is_folder = output.is_dir() or (is_batch and not output.suffix and not is_stream(output))
     if not (options["format"] or is_folder):
         # The service writes the output's own format, so that the result is encoded once.
         prepared = prepared.with_options(
@@ -133,25 +138,38 @@ def run(
         )
     with service as sender:
         reply = finish(sender.send(prepared))
-    return _write(reply, output, is_folder and bool(prepared.options.batched()))
+    return _write(reply, output, is_folder and (is_batch or len(reply.files) > 1), inputs)
 
 
-def _read_array_flag(text: str) -> str | bytes:
-    return Path(text).read_bytes() if text.lower().endswith(_ARRAY_FILES) else text
+def _is_array_file(text: str | None) -> bool:
+    return text is not None and text.lower().endswith(_ARRAY_FILES)
 
 
-def _write(reply: Reply, output: Path, is_folder: bool) -> None:
-    """Several pictures fill a folder, or are numbered after the name that was given."""
+def _write(reply: Reply, output: Path, is_folder: bool, inputs: Inputs) -> None:
+    """Write all of a reply's files, or none if any of their names is refused."""
+    paths = _paths_for(reply, output, is_folder)
+    inputs.protect_from(*paths)
+    check_distinct(paths)
     if is_folder:
-        output.mkdir(parents=True, exist_ok=True)
-    for index, file in enumerate(reply.files):
-        if is_folder or (output.is_dir() and len(reply.files) > 1):
-            path = output / f"{index:04}{file.suffix}"
-        elif len(reply.files) > 1:
-            stem = Path(output.name.removesuffix(".gz")).stem
-            path = output.with_name(f"{stem}-{index:04}{output.name.removeprefix(stem)}")
-        else:
-            path = output
+        target_of(output).mkdir(parents=True, exist_ok=True)
+    for path, file in zip(paths, reply.files, strict=True):
         write_file(path, _files.as_named(path, file.format, file.content))
     for warning in reply.warnings:
         print(spell_warning(warning), file=sys.stderr)
+
+
+def _paths_for(reply: Reply, output: Path, is_folder: bool) -> list[Path]:
+    """Name a reply's files. Several fill a folder, or are numbered after the name given."""
+    count = len(reply.files)
+    if is_folder:
+        return [output / f"{index:04}{file.suffix}" for index, file in enumerate(reply.files)]
+    if count == 1:
+        return [output]
+    if is_stream(output):
+        raise InvalidInputError(
+            f"{output} takes one file, and there are {count}. Give a folder, or --format npy.",
+            code="unwritable_result",
+        )
+    stem = Path(output.name.removesuffix(".gz")).stem
+    suffix = output.name.removeprefix(stem)
+    return [output.with_name(f"{stem}-{index:04}{suffix}") for index in range(count)]

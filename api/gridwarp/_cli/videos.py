@@ -79,8 +79,6 @@ class VideoJob:
         if output.suffix.lower() not in _WRITTEN:
             detail = f"{output.name!r} names no video. End it in one of {', '.join(_WRITTEN)}."
             raise InvalidInputError(detail, code="unwritable_result")
-        if output.exists() and output.samefile(self._source):
-            raise InvalidInputError(f"{output} is the input. Give -o another name.")
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
             with closing(
