@@ -45,7 +45,7 @@ def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
     if is_tensor:
         return _invert(matrix)
     inverses, faults = torch.linalg.inv_ex(matrix)  # Plain numbers are on the CPU.
-    return inverses.where((faults == 0)[:, None, None], torch.nan)
+    return torch.where((faults == 0)[:, None, None], inverses, torch.nan)
 
 
 def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
