@@ -9,6 +9,8 @@ x-server: &server
     - ${PUBLISH_ON:-127.0.0.1}:50051:50051
   environment:
     GRIDWARP_API_KEY: ${GRIDWARP_API_KEY:-}
+    # Docker restarts a container that exits, and never one that is only unhealthy.
+    GRIDWARP_EXIT_ON_RECOVERY_TIMEOUT: "true"
   # The server sizes its budget for bytes in flight from this.
   mem_limit: ${MEMORY_LIMIT:-16g}
   # Longer than the server's `drain_seconds`. Docker's default would cut the drain short.
@@ -31,6 +33,7 @@ services:
       resources:
         reservations:
           devices:
+            # Naming a driver capability here, such as `compute`, would replace the image's list.
             - {driver: nvidia, count: all, capabilities: [gpu]}
 
   cpu:

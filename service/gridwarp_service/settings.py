@@ -49,6 +49,11 @@ def usable_cores(root: Path = _ROOT) -> int:
     return min(limits)
 
 
+def is_killed_as_a_group(root: Path = _ROOT) -> bool:
+    """Tell whether a lack of memory kills this process's whole control group, as in Kubernetes."""
+    return any(_numbers(*(group / "memory.oom.group" for group in _groups(root, "memory"))))
+
+
 def _groups(root: Path, controller: str) -> Iterator[Path]:
     """The folders of this process's control group and its ancestors, in versions 2 and 1."""
     with contextlib.suppress(OSError):
@@ -150,6 +155,8 @@ class Settings(BaseSettings):
     idle_timeout_seconds: _Seconds = 75
     batch_timeout_seconds: _Seconds = 120
     stall_timeout_seconds: _Seconds = 15
+    recovery_timeout_seconds: _Seconds = 120
+    exit_on_recovery_timeout: bool = False
     drain_seconds: float = Field(30, ge=0, le=1e6)
 
     @field_validator("log_format", "log_level", mode="before")

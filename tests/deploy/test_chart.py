@@ -101,6 +101,18 @@ def test_the_server_listens_where_the_pod_says_and_has_time_to_drain(values, mon
     assert pod["terminationGracePeriodSeconds"] >= int(delay) + settings.drain_seconds + 5
 
 
+@each_variant
+def test_a_pod_requests_its_memory_limit_and_budgets_well_under_it(values, monkeypatch):
+    """Kubernetes kills all of a container's processes together when it passes the limit."""
+    _, container = pod_of(render(values))
+    limit = container["resources"]["limits"]["memory"]
+    assert container["resources"]["requests"]["memory"] == limit
+    nbytes = int(limit.removesuffix("Gi")) * 2**30
+    monkeypatch.setattr("gridwarp_service.settings.usable_memory", lambda: nbytes)
+    settings = settings_of(container, monkeypatch)
+    assert nbytes - settings.memory_bytes - settings.max_field_store_bytes >= 7 * 2**30
+
+
 def test_settings_and_secrets_reach_the_server(monkeypatch):
     pod, container = pod_of(render(EVERYTHING))
     settings = settings_of(container, monkeypatch)

@@ -9,6 +9,7 @@ import os
 import sys
 import threading
 from collections import deque
+from pathlib import Path
 
 import torch
 
@@ -26,8 +27,11 @@ Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.
 
 
 def environment(*cards):
-    """The variables that give a server these cards, each "good" or "unusable"."""
-    return customised(STAND_IN_GPUS=",".join(cards), TRITON_INTERPRET="1")
+    """The variables that give a server these cards, each "good", "unusable" or a path.
+
+    A card that is given as a path is unusable while that file exists.
+    """
+    return customised(STAND_IN_GPUS=",".join(map(str, cards)), TRITON_INTERPRET="1")
 
 
 def install():
@@ -37,9 +41,19 @@ def install():
     driver.find_driver = lambda: "a stand-in"
     gpu.Gpu = StandInGpu
     if "gridwarp_service.worker" in sys.orig_argv:
+        from gridwarp_service.worker import jpegs
         from tests.kernels.interpreter import speed_up
 
+        jpegs.decode = decode_repeating_chroma
         speed_up()
+
+
+def decode_repeating_chroma(files, device):
+    """Decode as nvJPEG does under torchcodec, which does not ask it to interpolate chroma."""
+    import simplejpeg
+
+    images = (simplejpeg.decode_jpeg(file.numpy(), fastupsample=True) for file in files)
+    return [torch.from_numpy(image).movedim(-1, 0).contiguous()[None] for image in images]
 
 
 class Stream:
@@ -114,7 +128,7 @@ class StandInGpu:
         return {"name": "Stand-in", "memory_bytes": 2**30, "capability": "9.0"}
 
     def select(self):
-        if _cards()[self._index] == "unusable":
+        if (card := _cards()[self._index]) == "unusable" or Path(card).is_file():
             raise RuntimeError(UNUSABLE + ADVICE)
 
     def register(self, address, nbytes):

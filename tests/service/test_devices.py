@@ -8,7 +8,7 @@ from gridwarp_service.hub.devices import Card, Survey, find_devices
 from gridwarp_service.server.local import LocalService
 from tests.service import old_driver, stand_in_gpu
 from tests.service.forms import make_flow, make_image, post
-from tests.service.process import Server
+from tests.service.process import Server, wait_for
 from tests.service.test_startup import last_words
 
 WARP = {"image": make_image(), "flow": make_flow()}
@@ -48,13 +48,22 @@ def test_a_driver_that_is_too_old_is_reported(tmp_path):
 
 
 @pytest.mark.lengthy
-def test_an_unusable_gpu_is_reported_and_the_rest_serve(tmp_path):
-    with Server(tmp_path, stand_in_gpu.environment("unusable", "good"), device="auto") as server:
+def test_the_rest_serve_while_an_unusable_gpu_is_tried_again(tmp_path):
+    def workers():
+        assert server.http.get("/readyz").is_success
+        assert server.http.get("/healthz").is_success
+        return [(each["state"], each["failure_reason"]) for each in server.info()["workers"]]
+
+    (fault := tmp_path / "fault").touch()
+    env = stand_in_gpu.environment(fault, "good")
+    with Server(tmp_path, env, device="auto", recovery_timeout_seconds=0.1) as server:
         server.wait_until_ready()
         assert post(server, "warp", **WARP).headers["x-backend"] == "triton"
-        workers = [(each["state"], each["failure_reason"]) for each in server.info()["workers"]]
-    assert workers == [("failed", UNUSABLE), ("ready", None)]
-    assert f"{UNUSABLE} Serving without it." in server.log
+        assert workers() == [("failed", UNUSABLE), ("ready", None)]
+        wait_for(lambda: "The next worker on cuda:0 starts in 2 s." in server.log)
+        fault.unlink()
+        wait_for(lambda: workers() == [("ready", None)] * 2)
+    assert f"{UNUSABLE} Serving without it until it starts." in server.log
 
 
 @pytest.mark.lengthy

@@ -1,5 +1,6 @@
 """A small server whose workers go wrong on demand; see sabotage/sitecustomize.py."""
 
+import contextlib
 import os
 import resource
 import signal
@@ -122,6 +123,33 @@ def test_jobs_get_503_while_no_worker_can_start_and_then_service_resumes(sabotag
     no_start.unlink()
     sabotaged.wait_until_ready()
     assert post(sabotaged, "warp", **WARP).status_code == 200
+
+
+@contextlib.contextmanager
+def after_losing_its_device(directory, **settings):
+    """Yield a server whose worker has died and can have no successor, and the file to blame."""
+    env = sabotage(no_start := directory / "no-start") | {"SABOTAGE_ONLY_JOBS": "1"}
+    with Server(directory, env, recovery_timeout_seconds=0.5, **settings) as server:
+        server.wait_until_ready()
+        assert server.http.get("/healthz").is_success
+        no_start.touch()
+        os.kill(server.worker()["pid"], signal.SIGKILL)
+        yield server, no_start
+
+
+def test_liveness_fails_while_no_worker_has_started_for_too_long(tmp_path):
+    with after_losing_its_device(tmp_path) as (server, no_start):
+        wait_for(lambda: not server.http.get("/healthz").is_success)
+        assert_problem(server.http.get("/healthz"), 503, "not_alive", "recovery_timeout_seconds")
+        no_start.unlink()
+        server.wait_until_ready()
+        assert server.http.get("/healthz").is_success
+
+
+def test_a_server_can_exit_instead_for_a_manager_that_has_no_probes(tmp_path):
+    with after_losing_its_device(tmp_path, exit_on_recovery_timeout=True) as (server, _):
+        assert server.wait_for_exit() == 1
+    assert server.log.splitlines()[-1].startswith("gridwarp: No worker has been able to start")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

@@ -27,6 +27,21 @@ def test_an_unforeseen_error_at_the_first_start_is_reported(monkeypatch):
         asyncio.run(start())
 
 
+def test_a_device_on_which_every_backend_failed_is_tried_again_with_the_best(monkeypatch):
+    async def refuse(name, process, link, config):
+        await tried.put(config.backend)
+        raise StartupError("The device is out of memory.")
+
+    async def first_three():
+        async with LocalHub(Settings(backend="auto"), Devices(["cpu"])).running():
+            return [await tried.get() for _ in range(3)]
+
+    tried = asyncio.Queue()
+    monkeypatch.setattr(supervisor.children, "configure", refuse)
+    monkeypatch.setattr(supervisor, "_FIRST_BACKOFF_SECONDS", 0.01)
+    assert asyncio.run(first_three()) == ["auto", "reference", "auto"]
+
+
 @pytest.mark.lengthy
 def test_a_worker_whose_watchdog_fails_is_replaced(monkeypatch, caplog):
     async def serve():

@@ -16,6 +16,7 @@ runtimeClassName: ""
 
 # Codecs and copies, not kernels, set a GPU pod's speed, so it needs cores. It runs a thread for
 # each requested core, and sizes its budget for bytes in flight from the memory limit.
+# Kubernetes kills the whole container if it passes that limit, so keep one, and request all of it.
 resources:
   requests:
     cpu: 4

@@ -21,7 +21,9 @@ from gridwarp_service.settings import Settings
 
 logger = logging.getLogger("gridwarp")
 
-_LIMIT_NAME = r"^max_|^memory_|^drain_|_timeout_"
+NO_RECOVERY = "No worker has been able to start for `recovery_timeout_seconds`."
+
+_LIMIT_NAME = r"^max_|^memory_|^drain_|_timeout_seconds$"
 
 
 class HubStatus(NamedTuple):
@@ -29,6 +31,8 @@ class HubStatus(NamedTuple):
 
     is_ready: bool
     """Whether the devices have been checked, some worker serves, and the hub is staying."""
+    is_alive: bool
+    """False while every device has been without a worker for over `recovery_timeout_seconds`."""
     host_backend: str | None
     """The backend of the worker that computes in the host's memory, if one does."""
 
@@ -107,11 +111,11 @@ class LocalHub:
         starts = (supervisor.started() for supervisor in self.supervisors)
         outcomes = await asyncio.gather(*starts, return_exceptions=not self._devices.needs_all)
         failures = [outcome for outcome in outcomes if isinstance(outcome, StartupError)]
-        if failures and len(failures) == len(outcomes):
+        if failures and not any(supervisor.report for supervisor in self.supervisors):
             # Cards seldom all fail alike by chance, so the first one's cause speaks for them.
             raise failures[0]
         for failure in failures:
-            logger.error("%s Serving without it.", failure.detail)
+            logger.error("%s Serving without it until it starts.", failure.detail)
 
     def leave(self) -> None:
         """Stop being ready. The workers go on, for the requests that were accepted."""
@@ -122,10 +126,11 @@ class LocalHub:
     def status(self) -> HubStatus:
         workers = self.supervisors
         may_spare = not self._devices.needs_all
-        are_checked = all(w.report or (may_spare and w.has_given_up) for w in workers)
+        are_checked = all(w.report or (may_spare and w.state == "failed") for w in workers)
         serves = are_checked and any(w.state == "ready" for w in workers)
         host_backend = next((w.backend for w in workers if w.device == "cpu"), None)
-        return HubStatus(serves and not self._is_leaving, host_backend)
+        is_alive = not all(w.is_lost for w in workers)
+        return HubStatus(serves and not self._is_leaving, is_alive, host_backend)
 
     async def run(self, job: Job) -> JobReport:
         return await self.scheduler.run(job)

@@ -32,6 +32,8 @@ State = Literal["starting", "ready", "failed"]
 
 _WORKER = "gridwarp_service.worker"
 _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 1.0, 30.0
+# A device that has never worked may never do so, and each try costs the others a core for seconds.
+_LONGEST_UNPROVEN_BACKOFF_SECONDS = 300.0
 _LONGEST_START_SECONDS = 900
 
 
@@ -69,9 +71,11 @@ class Supervisor:
         self._on_change = on_change
         self._lanes: list[_Lane] = []
         self._task: asyncio.Task[None] | None = None
+        self._is_stopping = False
         self._first_outcome = asyncio.Event()
         self._fallback_reason: str | None = None
         self._failure: StartupError | None = None
+        self._down_since: float | None = None
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._supervise())
@@ -79,19 +83,21 @@ class Supervisor:
     async def started(self) -> None:
         """Return once the first worker is ready, or raise the `StartupError` that ended it."""
         await self._first_outcome.wait()
-        if self._failure and self.has_given_up:
+        if self._failure and not self.report:
             raise self._failure
 
     async def stop(self) -> None:
         if self._task:
+            self._is_stopping = True  # A failure at the same moment would hide the cancellation.
             self._task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await self._task
 
     @property
-    def has_given_up(self) -> bool:
-        """A device that never worked is not tried again, since waiting will not mend it."""
-        return self.state == "failed" and self.report is None
+    def is_lost(self) -> bool:
+        """Whether no worker has started within `recovery_timeout_seconds` of a death or failure."""
+        since, patience = self._down_since, self._limits.recovery_timeout_seconds
+        return since is not None and time.monotonic() - since > patience
 
     @property
     def backend(self) -> str:
@@ -123,8 +129,8 @@ class Supervisor:
         }
 
     async def _supervise(self) -> None:
-        backoff = 0.0
-        while True:
+        backoff, asked_for = 0.0, self._config
+        while not self._is_stopping:
             self._has_served = False
             try:
                 await self._run_one_worker()
@@ -137,19 +143,30 @@ class Supervisor:
             except Exception as error:
                 logger.exception("Supervising the worker on %s failed.", self.device)
                 self._fail(StartupError(f"No worker can run on {self.device}: {error!r}."))
-            if self.has_given_up:
-                return
+            if not self.report:  # If the reference failed too, the backend was not to blame.
+                self._config, self._fallback_reason = asked_for, None
             # Only workers that achieve nothing are replaced ever more slowly.
-            longer = min(max(2 * backoff, _FIRST_BACKOFF_SECONDS), _LONGEST_BACKOFF_SECONDS)
-            if backoff := 0 if self._has_served else longer:
-                logger.warning("The next worker on %s starts in %g s.", self.device, backoff)
-                await asyncio.sleep(backoff)
+            backoff = 0 if self._has_served or self._is_stopping else await self._back_off(backoff)
             self.restarts += 1
+
+    async def _back_off(self, last_seconds: float) -> float:
+        """Wait twice as long as last time, within limits, and return how long that was."""
+        longest = _LONGEST_BACKOFF_SECONDS if self.report else _LONGEST_UNPROVEN_BACKOFF_SECONDS
+        seconds = min(max(2 * last_seconds, _FIRST_BACKOFF_SECONDS), longest)
+        if self._is_past_first_start:
+            logger.warning("The next worker on %s starts in %g s.", self.device, seconds)
+        await asyncio.sleep(seconds)
+        return seconds
+
+    @property
+    def _is_past_first_start(self) -> bool:
+        """The first start's failure is not logged here, since `started` raises it."""
+        return bool(self.report or self.restarts)
 
     def _fail(self, error: StartupError) -> None:
         self._failure, self._has_served = error, False
         self._enter("failed")
-        if not self.has_given_up:
+        if self._is_past_first_start:
             logger.error("%s", error.detail)
 
     def _fall_back(self, reason: str) -> None:
@@ -242,5 +259,6 @@ class Supervisor:
 
     def _enter(self, state: State) -> None:
         self.state = state
+        self._down_since = None if state == "ready" else self._down_since or time.monotonic()
         self._first_outcome.set()
         self._on_change()

@@ -19,6 +19,7 @@ from gridwarp.contract.ops import ALL_OPS, Op
 from gridwarp_service.front.front import Front
 from gridwarp_service.front.preparation import Copies
 from gridwarp_service.front.records import Caller, choose_request_id
+from gridwarp_service.hub.hub import NO_RECOVERY
 from gridwarp_service.rest import openapi
 from gridwarp_service.rest.body import UnsupportedEncodingError
 from gridwarp_service.rest.connection import check_connection
@@ -79,9 +80,11 @@ def create_app(front: Front) -> ASGIApp:
     for op in ALL_OPS:
         _add_route(app, front, op)
 
-    @app.get("/healthz", tags=["status"])
+    @app.get("/healthz", tags=["status"], responses={503: openapi.problem("No worker can start.")})
     async def healthz() -> dict[str, str]:
-        """Answers for as long as the server's process does."""
+        """Answers 200 unless no worker has been able to start for `recovery_timeout_seconds`."""
+        if not front.hub.status.is_alive:
+            raise UnavailableError(f"{NO_RECOVERY} Restart the server.", code="not_alive")
         return {"status": "alive"}
 
     @app.get("/readyz", tags=["status"], responses={503: openapi.problem("No worker is ready.")})

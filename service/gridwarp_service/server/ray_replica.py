@@ -46,7 +46,8 @@ class Replica:
 
     async def check_health(self) -> None:
         # A worker that is being replaced is no reason to move: its jobs wait here for the next.
-        if all(worker.state == "failed" for worker in self._hub.supervisors):
+        # One that failed to start is, since Ray has no readiness check to send requests elsewhere.
+        if all(worker.state == "failed" or worker.is_lost for worker in self._hub.supervisors):
             raise RuntimeError("No worker can start on this replica's device.")
 
     async def __del__(self) -> None:

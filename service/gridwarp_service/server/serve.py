@@ -13,7 +13,7 @@ from gridwarp_service.front.front import Front
 from gridwarp_service.front.heap import reuse_pages
 from gridwarp_service.front.keys import Keys
 from gridwarp_service.hub.devices import find_devices
-from gridwarp_service.hub.hub import LocalHub
+from gridwarp_service.hub.hub import NO_RECOVERY, LocalHub
 from gridwarp_service.logs import start_logging
 from gridwarp_service.protocol import StartupError
 from gridwarp_service.server import listeners
@@ -29,7 +29,7 @@ def serve(**overrides: Any) -> None:
     """Serve until SIGINT or SIGTERM. Keyword arguments override the settings.
 
     Raises:
-        SystemExit: The server cannot start; the one-line message says why.
+        SystemExit: The server or its workers cannot start; the one-line message says why.
     """
     # uvicorn drains on either signal and then raises it again. Both mean a clean exit.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -78,15 +78,19 @@ async def _as_parent(hub: LocalHub, keys: Keys) -> None:
 
 @contextlib.asynccontextmanager
 async def _awaiting_workers(hub: LocalHub, stop: Callable[[], None]) -> AsyncIterator[None]:
-    """Say when the workers are ready. If they never will be, `stop` the block and raise why."""
+    """Say when the workers are ready. If they cannot start, `stop` the block and raise why."""
 
     async def watch() -> None:
         try:
             await hub.wait_until_started()
+            logger.info("Ready.")
+            while hub.settings.exit_on_recovery_timeout:
+                if not hub.status.is_alive:
+                    raise StartupError(NO_RECOVERY)
+                await asyncio.sleep(1)
         except StartupError:
             stop()
             raise
-        logger.info("Ready.")
 
     watcher = asyncio.create_task(watch())
     try:

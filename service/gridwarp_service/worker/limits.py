@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from gridwarp_service.settings import is_killed_as_a_group
+
 _COMPILER_BYTES = 384 * 2**20
 _BYTES_PER_THREAD = 48 * 2**20
 _STACK_BYTES = 8 * 2**20
@@ -21,9 +23,14 @@ def leave_signals_to_parent() -> None:
 
 
 def die_first() -> None:
-    """If memory runs out after all, have the system kill this process, which is replaceable."""
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    """If memory runs out after all, have the system kill this process, which is replaceable.
+
+    Where its whole container would die with it, that would only make the server the first victim of
+    a node that some other container has filled.
+    """
+    if not is_killed_as_a_group():
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
 
 
 def share_the_interpreter() -> None:

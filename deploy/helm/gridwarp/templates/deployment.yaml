@@ -59,6 +59,7 @@ spec:
             timeoutSeconds: 3
             failureThreshold: 2
           # Not /readyz: the server replaces a dead worker itself, and keeps its jobs meanwhile.
+          # /healthz fails once it has tried that in vain for `recovery_timeout_seconds`.
           livenessProbe:
             httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
             periodSeconds: 10
