@@ -8,8 +8,9 @@ import torch
 from PIL import Image, ImageCms
 
 from gridwarp_service.formats import jpeg
+from gridwarp_service.worker import jpegs
 from tests.service import stand_in_gpu
-from tests.service.forms import make_flow, make_image, post, post_as_one_batch
+from tests.service.forms import make_flow, make_image, post, post_as_one_batch, result_of
 from tests.service.process import Server
 
 pytestmark = pytest.mark.lengthy
@@ -17,12 +18,15 @@ pytestmark = pytest.mark.lengthy
 SIZE = 40, 56
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 PHOTO = Image.fromarray(make_image(5, 7)).resize(SIZE[::-1], Image.Resampling.BICUBIC)
+EDGES = Image.fromarray(make_image(13, 19) // 128 * 255).resize(
+    SIZE[::-1], Image.Resampling.NEAREST
+)
 
 
-def file(picture=PHOTO, orientation=None, **settings):
+def file(picture=PHOTO, orientation=None, subsampling="4:4:4", **settings):
     exif = Image.Exif()
     exif.update({0x0112: orientation} if orientation else {})
-    picture.save(written := io.BytesIO(), "JPEG", exif=exif, **settings)
+    picture.save(written := io.BytesIO(), "JPEG", exif=exif, subsampling=subsampling, **settings)
     return written.getvalue()
 
 
@@ -34,10 +38,13 @@ PLAIN = file(quality=95)
 TAKEN = {
     "plain": PLAIN,
     "progressive": file(progressive=True),
-    "4:4:4 with a profile": file(subsampling=0, icc_profile=PROFILE),
+    "4:4:4": file(EDGES),
+    "with a profile": file(icc_profile=PROFILE),
     **{f"orientation {number}": file(orientation=number) for number in range(2, 9)},
 }
 LEFT = {
+    "4:2:0": file(EDGES, subsampling="4:2:0"),
+    "4:2:2": file(EDGES, subsampling="4:2:2"),
     "grey": file(PHOTO.convert("L")),
     "CMYK": file(PHOTO.convert("CMYK")),
     "RGB": file(keep_rgb=True),
@@ -117,7 +124,27 @@ def test_a_server_without_the_library_says_so_and_does_not_start(tmp_path):
         assert "`codecs=device` does not work on cpu" in server.log.splitlines()[-1]
 
 
-@pytest.mark.parametrize("name", ["plain", "progressive", "4:4:4 with a profile", "orientation 7"])
+def test_a_decoder_that_smears_colour_edges_fails_the_start_up_check(monkeypatch):
+    def smearing(files, device):
+        return [
+            image[..., ::2].repeat_interleave(2, -1)[..., :-1] for image in decode(files, device)
+        ]
+
+    decode = jpegs.decode
+    monkeypatch.setattr(jpegs, "decode", smearing)
+    with pytest.raises(ArithmeticError, match="from libjpeg's"):
+        jpegs.check(torch.device("cpu"))
+
+
+@pytest.mark.parametrize("name", ["4:2:0", "4:2:2", "4:4:4"])
+def test_on_a_gpu_colour_edges_are_read_as_on_the_host(on_gpu, server, name):
+    form = {"image": (TAKEN | LEFT)[name], "scale": 1, "mode": "nearest", "format": "npy"}
+    ours, usual = (result_of(post(s, "resize", **form)).astype(int) for s in (on_gpu, server))
+    is_nvjpegs = torch.cuda.is_available() and name in TAKEN
+    assert np.abs(ours - usual).max() <= (8 if is_nvjpegs else 0)
+
+
+@pytest.mark.parametrize("name", ["plain", "progressive", "with a profile", "orientation 7"])
 def test_on_a_gpu_pixels_differ_as_two_codecs_do(on_gpu, server, name):
     ours, usual = (post(s, "resize", image=TAKEN[name], width=48) for s in (on_gpu, server))
     # nvJPEG writes colours at full size, and libjpeg at half.

@@ -87,6 +87,7 @@ def probe(data: memoryview, part: str) -> Encoded:
 def copy_if_plain(data: memoryview, buffer: memoryview) -> bool:
     """Copy a file that any decoder reads as this one does into a buffer for its RGB pixels.
 
+    Its chroma must be at full size: libjpeg interpolates thinned chroma, and nvJPEG repeats it.
     Other decoders paint over damage, so its codes are read here. They may also act on EXIF.
     """
     header = _header(data)
@@ -95,7 +96,8 @@ def copy_if_plain(data: memoryview, buffer: memoryview) -> bool:
     has_adobe = any(segment.marker == segments.ADOBE for segment in header)
     is_ycbcr = frame.content[_FRAME.size :: 3] == b"\1\2\3" and not has_adobe
     fits = len(data) <= len(buffer) == 3 * height * width
-    if not (frame.marker in _PLAIN_FRAMES and is_ycbcr and fits and _is_common(frame)):
+    has_full_chroma = _samplings(frame) == b"\x11" * 3
+    if not (frame.marker in _PLAIN_FRAMES and is_ycbcr and has_full_chroma and fits):
         return False
     try:
         simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1, strict=True)

@@ -1,13 +1,19 @@
 """JPEG on the worker's own device, for `codecs=device`: nvJPEG on a GPU, and else libjpeg."""
 
 import contextlib
+import io
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from gridwarp_service.protocol import FILE_LENGTH, JpegInput
 from gridwarp_service.worker.causes import is_out_of_memory
+
+# Decoders may round the inverse DCT differently, and the change to RGB magnifies that.
+_MOST_LEVELS = 8
 
 
 class CodecError(Exception):
@@ -44,12 +50,30 @@ def encode(image: Tensor, quality: int, place: Tensor) -> None:
 
 
 def check(device: torch.device) -> None:
-    """Raises unless a picture survives both ways. This also sets nvJPEG up, which is slow."""
-    image = torch.linspace(0, 255, 3 * 64 * 80, device=device).byte().view(1, 3, 64, 80)
-    encode(image, 95, place := torch.zeros(image.numel(), dtype=torch.uint8))
-    [decoded] = decode([place[FILE_LENGTH.size :]], device)
-    if (error := (decoded.float() - image).abs().mean().item()) > 2:
-        raise ArithmeticError(f"a picture came back {error:.3g} grey levels off")
+    """Raise unless the device codes as libjpeg does. This also sets nvJPEG up, which is slow."""
+    ramp = torch.linspace(0, 255, 3 * 64 * 80, device=device).byte().view(1, 3, 64, 80)
+    encode(ramp, 95, place := torch.zeros(ramp.numel(), dtype=torch.uint8))
+    written = _with_libjpeg(place[FILE_LENGTH.size :].numpy().tobytes())
+    if (error := (written - ramp.cpu()).abs().mean().item()) > 2:
+        raise ArithmeticError(f"an encoded picture is {error:.3g} grey levels off")
+    # nvJPEG reads a baseline file in hardware if it can, and a progressive one in software.
+    for file in (_colour_edges(progressive=False), _colour_edges(progressive=True)):
+        [decoded] = decode([torch.frombuffer(bytearray(file), dtype=torch.uint8)], device)
+        if (error := (decoded.cpu() - _with_libjpeg(file)).abs().max().item()) > _MOST_LEVELS:
+            raise ArithmeticError(f"a decoded picture is {error:.3g} grey levels from libjpeg's")
+
+
+def _colour_edges(*, progressive: bool) -> bytes:
+    """Write a file of small, saturated squares, with chroma at full size as workers get it."""
+    squares = 255 * np.random.default_rng(0).integers(0, 2, (13, 17, 3), np.uint8)
+    picture = Image.fromarray(squares.repeat(5, axis=0).repeat(5, axis=1))
+    picture.save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0, progressive=progressive)
+    return file.getvalue()
+
+
+def _with_libjpeg(file: bytes) -> Tensor:
+    """Decode a file on the host, to 3×H×W floats."""
+    return torch.from_numpy(np.array(Image.open(io.BytesIO(file)), np.float32)).movedim(-1, 0)
 
 
 @contextlib.contextmanager

@@ -69,7 +69,7 @@ def _check_codecs(config: WorkerConfig, device: torch.device) -> None:
     except Exception as error:
         raise UnusableDeviceError(
             f"`codecs=device` does not work on {config.device}: {cause_of(error)} "
-            "Install a torchcodec that suits this PyTorch, or set `codecs=host`."
+            "Install torchcodec from the index that PyTorch came from, or set `codecs=host`."
         ) from None
 
 
