@@ -10,11 +10,13 @@ ENV PATH=/opt/gridwarp/bin:$PATH \
     PIP_NO_CACHE_DIR=1 \
     PIP_DISABLE_PIP_VERSION_CHECK=1
 # PyTorch is most of the image, so it is installed before the source and survives changes to it.
-# TORCH_INDEX_URL selects another build of it, such as the CPU-only one.
+# TORCH_INDEX_URL selects another build of it, such as the CPU-only one. torchcodec links against
+# one such build, so it comes from the same index.
 ARG TORCH="torch>=2.11"
+ARG TORCHCODEC="torchcodec>=0.16"
 ARG TORCH_INDEX_URL
 RUN python -m venv /opt/gridwarp \
-    && pip install ${TORCH_INDEX_URL:+--index-url="$TORCH_INDEX_URL"} "$TORCH"
+    && pip install ${TORCH_INDEX_URL:+--index-url="$TORCH_INDEX_URL"} "$TORCH" "$TORCHCODEC"
 WORKDIR /src
 COPY . .
 RUN pip install ".[server]"
@@ -47,7 +49,8 @@ FROM runtime AS gpu
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
+# `video` mounts libnvcuvid, through which nvJPEG reaches the hardware decoder.
 # GKE mounts the driver at /usr/local/nvidia, and leaves it to the image to look there.
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 USER 10001

@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.deploy.programs import DEPLOY, find, output_of
 
 # Those that the caller sets go to the build.
-BUILD_ARGUMENTS = ("PYTHON_IMAGE", "TORCH", "TORCH_INDEX_URL")
+BUILD_ARGUMENTS = ("PYTHON_IMAGE", "TORCH", "TORCHCODEC", "TORCH_INDEX_URL")
 
 
 def choose(directory):

@@ -7,6 +7,7 @@ import shutil
 import ssl
 import subprocess
 import sys
+import tomllib
 
 import httpx
 import pytest
@@ -40,6 +41,28 @@ def test_compose_accepts_the_file_and_it_suits_the_server(name):
     published = {(port["host_ip"], port["target"]) for port in service["ports"]}
     assert published == {("127.0.0.1", DEFAULTS["port"]), ("127.0.0.1", DEFAULTS["grpc_port"])}
     assert int(service["stop_grace_period"].removesuffix("s")) >= DEFAULTS["drain_seconds"] + 5
+    assert {name.removeprefix("GRIDWARP_").lower() for name in service["environment"]} <= {
+        *DEFAULTS
+    }
+    assert service["environment"]["GRIDWARP_EXIT_ON_RECOVERY_TIMEOUT"] == "true"
+    assert service["restart"] == "unless-stopped"
+
+
+def test_the_driver_is_mounted_with_its_hardware_decoder():
+    (capabilities,) = re.findall(r"NVIDIA_DRIVER_CAPABILITIES=(\S+)", DOCKERFILE)
+    assert set(capabilities.split(",")) == {"compute", "utility", "video"}
+    # Docker would put any others in the place of the image's.
+    assert "capabilities: [gpu]" in (DEPLOY / "compose.yaml").read_text()
+
+
+@pytest.mark.parametrize(("argument", "extra"), [("TORCH", "kernels"), ("TORCHCODEC", "server")])
+def test_what_is_built_for_one_cuda_comes_from_one_index(argument, extra):
+    (install,) = re.findall(r"pip install .*--index-url.*", DOCKERFILE)
+    assert f'"${argument}"' in install
+    # If the project asked for more, installing it would replace this from pip's own index.
+    (requirement,) = re.findall(rf'ARG {argument}="(.+)"', DOCKERFILE)
+    project = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]
+    assert requirement in (each.split(";")[0] for each in project["optional-dependencies"][extra])
 
 
 def test_the_image_exposes_both_ports_and_sets_only_real_settings():

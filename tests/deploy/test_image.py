@@ -1,5 +1,6 @@
 """The Dockerfile's targets, built and put to the main job."""
 
+import contextlib
 import json
 import shutil
 from typing import NamedTuple
@@ -41,12 +42,16 @@ def container(request, engine):
 
 @pytest.fixture(scope="module")
 def served(container, tmp_path_factory):
-    """The image's own command, on free loopback ports."""
-    own = container.config["Entrypoint"] + container.config["Cmd"]
+    with serving(container, tmp_path_factory.mktemp("served")) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def serving(container, directory, *variables):
+    """Run the image's own command, on free loopback ports."""
+    own = ["env", *variables, *container.config["Entrypoint"], *container.config["Cmd"]]
     flags = ["--host=127.0.0.1", "--port=0", "--grpc-port=0", "--fronts=1", "--log-format=text"]
-    with Server(
-        tmp_path_factory.mktemp("served"), command=container.prefix + own + flags
-    ) as server:
+    with Server(directory, command=container.prefix + own + flags) as server:
         try:
             server.wait_until_ready()
             yield server
@@ -76,6 +81,17 @@ def test_it_warps_over_both_transports(served):
 
 def test_rubberwhale_gives_the_known_error(served):
     assert round(rubberwhale_error(served)[0], 3) == 1.402
+
+
+def test_rubberwhale_gives_the_known_error_on_interpreted_triton(container, tmp_path):
+    with serving(container, tmp_path, "TRITON_INTERPRET=1", "GRIDWARP_BACKEND=triton") as server:
+        error, backend = rubberwhale_error(server)
+    assert (round(error, 3), backend) == (1.402, "triton")
+
+
+def test_its_torchcodec_suits_its_torch(container, tmp_path):
+    with serving(container, tmp_path, "GRIDWARP_CODECS=device") as server:
+        assert server.info()["codecs"] == "device"
 
 
 def test_its_health_check_passes(container, served):

@@ -14,7 +14,7 @@ _CURES = {
     ),
     r"too old|driver version is insufficient|forward compatibility|unsupported toolchain": (
         "Upgrade NVIDIA's driver, or install a PyTorch that is built for a CUDA version which "
-        "this driver has. docs/server.md says how."
+        "this driver has, and torchcodec from the same index. docs/server.md says how."
     ),
     r"not compiled with CUDA": "This PyTorch is the CPU-only build. Install a CUDA build.",
     r"no kernel image": "This PyTorch has no code for the card. Install a build that has.",
