@@ -94,6 +94,10 @@ def _default_field_store() -> ByteSize:
     return ByteSize(min(_spare_memory() // 8, _GIB))
 
 
+def _default_map_cache() -> ByteSize:
+    return ByteSize(_default_field_store() // 2)
+
+
 def _as_browsers_send(given: str) -> str:
     """An origin is compared as text, so one that is spelt another way would never match."""
     origin = given.strip().lower().removesuffix("/")
@@ -147,6 +151,7 @@ class Settings(BaseSettings):
     memory_bytes: ByteSize = Field(default_factory=_default_budget, ge=_MIB)
     resident_bytes: ByteSize = ByteSize(512 * _MIB)
     max_field_store_bytes: ByteSize = Field(default_factory=_default_field_store)
+    max_map_cache_bytes: ByteSize = Field(default_factory=_default_map_cache)
     max_field_device_bytes: ByteSize = ByteSize(512 * _MIB)
 
     upload_timeout_seconds: _Seconds = 120

@@ -110,7 +110,8 @@ def test_a_pod_requests_its_memory_limit_and_budgets_well_under_it(values, monke
     nbytes = int(limit.removesuffix("Gi")) * 2**30
     monkeypatch.setattr("gridwarp_service.settings.usable_memory", lambda: nbytes)
     settings = settings_of(container, monkeypatch)
-    assert nbytes - settings.memory_bytes - settings.max_field_store_bytes >= 7 * 2**30
+    kept = settings.max_field_store_bytes + settings.max_map_cache_bytes
+    assert nbytes - settings.memory_bytes - kept >= 7 * 2**30
 
 
 def test_settings_and_secrets_reach_the_server(monkeypatch):

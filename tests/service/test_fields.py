@@ -19,8 +19,9 @@ IMAGE, FLOW = make_image(), make_flow()
 
 @pytest.fixture(scope="module")
 def cramped(tmp_path_factory):
-    """A server with room for three of `field(n)`."""
+    """A server with room for three of `field(n)`, and for two maps of that size."""
     settings = {"backend": "reference", "max_field_store_bytes": "192KiB"}
+    settings["max_map_cache_bytes"] = "128KiB"
     with Server(tmp_path_factory.mktemp("cramped"), **settings) as server:
         server.wait_until_ready()
         yield server
@@ -107,6 +108,15 @@ def test_a_field_in_use_is_never_dropped(cramped):
     assert_problem(whole_store, 429, "overloaded", "max_field_store_bytes")
     assert running.result().content == remap(cramped, busy).content == expected
     assert remap(cramped, store(cramped, field(10, rows=192))).is_success
+
+
+def test_a_pan_of_many_views_pushes_out_only_its_own_maps(cramped):
+    kept = [store(cramped, field(n)) for n in (1, 2, 3)]
+    for yaw, height in enumerate([64] * 7 + [129]):  # The last is too large to keep.
+        view = {"camera": "equirect", "yaw": yaw, "width": 128, "height": height}
+        post(cramped, "reproject", image=IMAGE, **view).raise_for_status()
+    assert all(remap(cramped, id).is_success for id in kept)
+    assert cramped.info()["cached_maps"] == {"count": 2, "bytes": 128 * 1024}
 
 
 def test_a_refused_field_takes_no_place(cramped):

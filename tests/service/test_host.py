@@ -54,3 +54,4 @@ def test_the_budget_follows_the_limit(monkeypatch, limit, budget, store):
     monkeypatch.setattr("gridwarp_service.settings.usable_memory", lambda: limit * MIB)
     settings = Settings()
     assert (settings.memory_bytes, settings.max_field_store_bytes) == (budget * MIB, store * MIB)
+    assert settings.max_map_cache_bytes == store * MIB // 2

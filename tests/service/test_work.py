@@ -1,5 +1,8 @@
 """The estimate of a request's work, and its limit."""
 
+import json
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -8,7 +11,8 @@ from gridwarp.contract.calls import Call
 from gridwarp.contract.ops import OPS
 from gridwarp_service import ops
 from gridwarp_service.settings import Settings
-from tests.service.forms import make_image, post, result_of
+from tests.calibrations import OWN
+from tests.service.forms import assert_problem, make_image, post, result_of
 
 SHRINK_AND_REPEAT = {"matrix": [0.05, 0, 0, 0, 0.05, 0], "antialias": True, "padding": "wrap"}
 
@@ -18,7 +22,7 @@ def items(op, shape, **options):
     if field := OPS[op].field:
         parts[field] = [np.empty((*shape, 2), np.float16)]
     call = Call.parse(OPS[op], parts, {name: str(value) for name, value in options.items()})
-    return ops.validate(call, Settings(), store=None)
+    return list(ops.validate(call, Settings(), store=None))
 
 
 @pytest.mark.parametrize("url", ["url", "grpc_url"])
@@ -27,6 +31,18 @@ def test_too_much_work_is_refused_before_any_is_done(server, url):
     with gridwarp.Client(getattr(server, url)) as client, server.worker_paused(), refused:
         client.transform(make_image(), width=15_000, height=15_000, **SHRINK_AND_REPEAT)
     assert server.info()["limits"]["max_work"] == 1e12
+
+
+def test_making_a_cameras_map_counts_once_for_all_images(server):
+    lens = json.dumps(OWN).encode()
+    form = {"image": make_image(), "camera": "equirect", "to_camera": lens}
+    reply = post(server, "reproject", **form, width=16_000, height=16_000)
+    assert_problem(reply, 413, "too_large", "`max_work`")
+
+    parts = {"image": [make_image()] * 3, "camera": [b"equirect"], "to_camera": [lens]}
+    call = Call.parse(OPS["reproject"], parts, {"width": "999"})
+    three = list(ops.validate(call, Settings(), SimpleNamespace(find=lambda id: None)))
+    assert ops.recipe_work(three) == ops.recipe_work(three[:1]) > 10 * ops.most_work(three)
 
 
 def test_the_largest_images_are_within_the_limit():

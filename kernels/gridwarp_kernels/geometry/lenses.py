@@ -32,6 +32,11 @@ class Camera(NamedTuple):
     projection: Numbers | None = None
     """The rectified view's matrix."""
 
+    @property
+    def distorts(self) -> bool:
+        """Whether it has a lens that bends rays, so that finding a pixel's ray takes iteration."""
+        return self.model == "fisheye" or any(self.distortion)
+
 
 def to_pixels(camera: Camera, rays: Floats) -> tuple[Floats, Floats]:
     """Where 3×… rays fall."""
@@ -60,7 +65,7 @@ def to_rays(camera: Camera, x: Floats, y: Floats) -> Floats:
     fx, skew, cx, _, fy, cy, *_ = camera.matrix
     y = (y - cy) / fy
     x = (x - cx - skew * y) / fx
-    if camera.model == "fisheye" or any(camera.distortion):
+    if camera.distorts:
         x, y = _undistort(camera, x, y)
     return np.stack([x, y, np.ones_like(x)])
 

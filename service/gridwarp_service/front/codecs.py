@@ -4,11 +4,14 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import repeat
 from typing import TypeVar
 
 from gridwarp_service.front.records import client_left
 
 _T = TypeVar("_T")
+_PATIENCE_SECONDS = 0.05
 
 
 class _Thread(threading.local):
@@ -48,3 +51,15 @@ def while_wanted(items: Iterable[_T]) -> Iterator[_T]:
         if _thread.is_abandoned and _thread.is_abandoned.is_set():
             raise client_left()
         yield item
+
+
+@contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    """Hold the lock for the block, unless this thread's request ends while it waits for it."""
+    for seconds in while_wanted(repeat(_PATIENCE_SECONDS)):
+        if lock.acquire(timeout=seconds):
+            break
+    try:
+        yield
+    finally:
+        lock.release()

@@ -12,12 +12,13 @@ import numpy as np
 
 from gridwarp import ServerError
 from gridwarp.contract.calls import Call, File, Part, Reply, bytes_in
+from gridwarp.contract.ops import CAMERA_PARTS
 from gridwarp.contract.options import FieldOptions, FlowViewOptions
 from gridwarp_service import ops
 from gridwarp_service.formats import is_quick, probe_field, safetensors
 from gridwarp_service.front import encoding
 from gridwarp_service.front.admission import Admission
-from gridwarp_service.front.codecs import Codecs
+from gridwarp_service.front.codecs import Codecs, while_wanted
 from gridwarp_service.front.preparation import Copies, Preparer, Work
 from gridwarp_service.hub.hub import Hub
 from gridwarp_service.logs import current_request_id
@@ -28,7 +29,9 @@ from gridwarp_service.settings import Settings
 
 logger = logging.getLogger("gridwarp")
 
-_SMALL_BYTES, _SMALL_PARTS = 2 * 2**20, 4
+_SMALL_BYTES, _SMALL_PARTS, _SMALL_TAPS = 2 * 2**20, 4, 10**8
+# A calibration is parsed, which takes as long as decoding a picture of so many times its bytes.
+_CALIBRATION_WEIGHT = 64
 _GEOMETRY = ("points", "boxes")
 _NO_COPIES = Copies()
 
@@ -109,7 +112,7 @@ class Pipeline:
         return self._for_small if is_small else self._for_large
 
     def _validate(self, call: Call) -> list[Item]:
-        items = ops.validate(call, self._settings, self._hub.fields)
+        items = list(while_wanted(ops.validate(call, self._settings, self._hub.fields)))
         ops.check_work(items, self._settings)
         return items
 
@@ -169,15 +172,20 @@ def _is_quick(call: Call) -> bool:
 
 
 def _is_small(call: Call) -> bool:
-    parts = [part for given in call.parts.values() for part in given]
-    return len(parts) <= _SMALL_PARTS and sum(len(bytes_in(part)) for part in parts) <= _SMALL_BYTES
+    sizes = [
+        len(bytes_in(part)) * (_CALIBRATION_WEIGHT if name in CAMERA_PARTS else 1)
+        for name, given in call.parts.items()
+        for part in given
+    ]
+    return len(sizes) <= _SMALL_PARTS and sum(sizes) <= _SMALL_BYTES
 
 
 def _are_small(items: Sequence[Item]) -> bool:
-    """A small file may hold a large image, or ask for one."""
+    """A small file may hold a large image, or ask for one, or for a costly map."""
     sources = (source for item in items for source in (*item.sources, item.grad) if source)
     inputs = sum(source.input.nbytes for source in sources)
-    return inputs + sum(item.result_bytes for item in items) <= 2 * _SMALL_BYTES
+    nbytes = inputs + sum(item.result_bytes for item in items)
+    return nbytes <= 2 * _SMALL_BYTES and ops.recipe_work(items) <= _SMALL_TAPS
 
 
 def _field_id(part: Part, options: FieldOptions) -> str:

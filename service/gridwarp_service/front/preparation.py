@@ -8,14 +8,13 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from gridwarp import OverloadedError, TooLargeError
+from gridwarp import OverloadedError
 from gridwarp.contract.calls import Arrays
 from gridwarp_service import ops
 from gridwarp_service.front import device_codecs
-from gridwarp_service.front.codecs import while_wanted
+from gridwarp_service.front.codecs import holding, while_wanted
 from gridwarp_service.hub.hub import Hub
 from gridwarp_service.hub.scheduler import Job
-from gridwarp_service.memory import fields
 from gridwarp_service.memory.budget import Claim
 from gridwarp_service.ops import Item, Recipe, Source
 from gridwarp_service.protocol import ArrayRef, JpegInput, Task
@@ -110,15 +109,15 @@ class Preparer:
         """A video's first frames come together, and wait for one of them to make their map."""
         with self._listing:
             lock = self._being_made.setdefault(recipe.id, threading.Lock())
-        with lock:
+        with holding(lock):
             if stored := self._hub.fields.find(recipe.id):
                 return stored.values.data
             buffer = self._arena.empty((source.input.nbytes,)).data
             for _ in while_wanted(recipe.make(buffer)):
                 pass
-            with suppress(TooLargeError, OverloadedError):  # It is only a cache.
-                fields.check_fits(len(buffer), self._arena)
-                self._hub.fields.put(recipe.id, buffer, source.input.detached())
+            if len(buffer) <= self._arena.regions.maps:
+                with suppress(OverloadedError):  # It is only a cache.
+                    self._hub.fields.put(recipe.id, buffer, source.input.detached())
             return buffer
 
     def _hand_over(self, item: Item, decoded: dict[str, memoryview]) -> JpegInput | None:

@@ -74,8 +74,9 @@ class LocalHub:
     def __init__(self, settings: Settings, devices: Devices, fronts: int = 1) -> None:
         self.settings = settings
         self._devices = devices
-        sizes = settings.memory_bytes, settings.resident_bytes, settings.max_field_store_bytes
-        self.arena = Arena(Regions.within(*sizes, fronts))
+        in_flight = settings.memory_bytes, settings.resident_bytes
+        kept = settings.max_field_store_bytes, settings.max_map_cache_bytes
+        self.arena = Arena(Regions.within(*in_flight, *kept, fronts))
         self.fields = LocalFieldStore(self.arena)
         self.scheduler = Scheduler(settings.max_batch_bytes)
         self.supervisors = [
@@ -155,7 +156,8 @@ class LocalHub:
             "requests": self.arena.requests.total,
             "queued_jobs": self.scheduler.queued,
             "bytes_in_flight": self.arena.in_use,
-            "stored_fields": {"count": len(self.fields), "bytes": self.arena.in_field_store},
+            "stored_fields": self.fields.uploaded.describe(),
+            "cached_maps": self.fields.derived.describe(),
             "limits": self.settings.model_dump(include=limits),
             "versions": self._versions,
         }

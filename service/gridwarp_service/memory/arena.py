@@ -29,7 +29,7 @@ _ADDRESSES_PER_BYTE = 3
 
 
 class Regions(NamedTuple):
-    """The file's parts, in order: resident pages, counters, each front's other pages, and fields.
+    """The file's parts, in order: resident pages, counters, each front's others, fields and maps.
 
     A front may need the whole budget, so each has addresses for it. Unused, they cost nothing.
     The counters' page keeps any array from being half pinned, which CUDA's copies do not accept.
@@ -38,14 +38,17 @@ class Regions(NamedTuple):
     budget: int
     resident: int
     fields: int
+    maps: int
     fronts: int
 
     @classmethod
-    def within(cls, budget: int, resident_each: int, fields: int = 0, fronts: int = 1) -> Self:
+    def within(
+        cls, budget: int, resident_each: int, fields: int = 0, maps: int = 0, fronts: int = 1
+    ) -> Self:
         """The largest regions of whole pages that keep within these sizes."""
-        sizes = budget, min(resident_each, budget // 4 // fronts), fields
-        budget, resident_each, fields = (size // _PAGE * _PAGE for size in sizes)
-        return cls(budget, resident_each * fronts, fields, fronts)
+        sizes = budget, min(resident_each, budget // 4 // fronts), fields, maps
+        budget, resident_each, fields, maps = (size // _PAGE * _PAGE for size in sizes)
+        return cls(budget, resident_each * fronts, fields, maps, fronts)
 
     def resident_span(self, front: int) -> Span:
         each = self.resident // self.fronts
@@ -64,6 +67,10 @@ class Regions(NamedTuple):
     def field_span(self) -> Span:
         start = self.request_span(self.fronts - 1).stop
         return Span(start, start + self.fields)
+
+    @property
+    def map_span(self) -> Span:
+        return Span(self.field_span.stop, self.field_span.stop + self.maps)
 
 
 @dataclass
@@ -85,19 +92,18 @@ class Arena:
     steady traffic takes no page faults, and GPU workers pin that range once. Pages above it go back
     to the system as soon as they are free.
 
-    Stored fields outlive requests, so they have a region of their own, where they can neither crowd
-    requests out nor break up their space. Only the hub allocates there.
+    Stored fields and cameras' maps outlive requests, so each has a region of its own, where it can
+    neither crowd the others out nor break up their space. Only the hub allocates there.
     """
 
     def __init__(self, regions: Regions, fd: int | None = None, front: int = 0) -> None:
         """Make a new arena, or join the one whose file is `fd` as one of its fronts."""
         self.regions = regions
-        self.fd = _anonymous_file(regions.field_span.stop) if fd is None else fd
+        self.fd = _anonymous_file(regions.map_span.stop) if fd is None else fd
         weakref.finalize(self, os.close, self.fd)
         self._memory = mmap.mmap(self.fd, 0)
         self._address = _address_of(np.frombuffer(self._memory, np.uint8))
         self._request_space = FreeList(regions.resident_span(front), regions.request_span(front))
-        self._field_space = FreeList(regions.field_span)
         counters = [self.at(regions.counter_span(which)).data.cast("q") for which in range(7)]
         self.requests = Quota(counters[0], counters[1], counters[2], front)
         self.claimed = Quota(counters[3], counters[4], counters[5], front)
@@ -143,11 +149,11 @@ class Arena:
             self._give_back(self._request_space, Span(cut, stop))
             allocation.claim.shrink(cut - start)
 
-    def empty_in_field_store(self, nbytes: int) -> NDArray[np.uint8] | None:
-        """Bytes for a stored field, if there is room. The array lives as long as any view of it."""
-        if (span := self._field_space.take(_whole_pages(nbytes))) is None:
+    def empty_in(self, space: FreeList, nbytes: int) -> NDArray[np.uint8] | None:
+        """As `empty`, but in a store's space and outside the budget. None if there is no room."""
+        if (span := space.take(_whole_pages(nbytes))) is None:
             return None
-        return self._root(span, nbytes, self._give_back, self._field_space, span)
+        return self._root(span, nbytes, self._give_back, space, span)
 
     def copy_of(self, array: NDArray[Any]) -> NDArray[Any]:
         """NumPy lets go of the GIL while it copies."""
@@ -193,11 +199,6 @@ class Arena:
     def in_use(self) -> int:
         """The bytes that requests hold, here and elsewhere."""
         return self.budget.in_use
-
-    @property
-    def in_field_store(self) -> int:
-        """The bytes that stored fields hold."""
-        return self.regions.fields - self._field_space.free_bytes
 
     def _root(
         self, span: Span, nbytes: int, when_gone: Callable[..., None], *arguments: object

@@ -1,4 +1,7 @@
-"""Stored fields: flows, maps and grids that are uploaded once and then named by their hash."""
+"""Stored fields: flows, maps and grids that are uploaded once and then named by their hash.
+
+The maps that the server works out from cameras are kept in the same way, but apart from those.
+"""
 
 import threading
 import weakref
@@ -10,6 +13,10 @@ from numpy.typing import NDArray
 
 from gridwarp import FieldNotStoredError, OverloadedError, TooLargeError
 from gridwarp_service.memory.arena import Arena
+from gridwarp_service.memory.free_list import FreeList, Span
+
+DERIVED = "derived-"
+"""Starts the id of a field that the server worked out. An upload's id is only hex digits."""
 
 
 class Field(NamedTuple):
@@ -46,18 +53,37 @@ def check_fits(nbytes: int, arena: Arena) -> None:
 
 
 class LocalFieldStore:
-    """Keeps fields in the arena's field region, and drops the least recently used to make room.
+    """Keeps uploads and derived maps in separate caches, so that neither pushes out the other."""
+
+    def __init__(self, arena: Arena) -> None:
+        self.uploaded = _Cache(arena, arena.regions.field_span)
+        self.derived = _Cache(arena, arena.regions.map_span)
+
+    def find(self, id: str) -> Field | None:
+        return self._cache_of(id).find(id)
+
+    def put(self, id: str, decoded: memoryview, header: Any) -> None:
+        self._cache_of(id).put(id, decoded, header)
+
+    def _cache_of(self, id: str) -> "_Cache":
+        return self.derived if id.startswith(DERIVED) else self.uploaded
+
+
+class _Cache:
+    """Keeps fields in one region of the arena, and drops the least recently used to make room.
 
     A field is in use for as long as any request or job holds a view of its values.
     """
 
-    def __init__(self, arena: Arena) -> None:
+    def __init__(self, arena: Arena, region: Span) -> None:
         self._arena = arena
+        self._capacity = region.stop - region.start
+        self._space = FreeList(region)
         self._fields: OrderedDict[str, Field] = OrderedDict()
         self._lock = threading.Lock()
 
-    def __len__(self) -> int:
-        return len(self._fields)
+    def describe(self) -> dict[str, int]:
+        return {"count": len(self._fields), "bytes": self._capacity - self._space.free_bytes}
 
     def find(self, id: str) -> Field | None:
         with self._lock:
@@ -74,7 +100,7 @@ class LocalFieldStore:
     def _make_room(self, nbytes: int) -> NDArray[np.uint8]:
         with self._lock:
             oldest_first = iter(list(self._fields))
-            while (values := self._arena.empty_in_field_store(nbytes)) is None:
+            while (values := self._arena.empty_in(self._space, nbytes)) is None:
                 if (id := next(oldest_first, None)) is None:
                     detail = "Fields in use fill `max_field_store_bytes`. Try again shortly."
                     raise OverloadedError(detail)

@@ -9,7 +9,7 @@ from gridwarp_service.ops._items import Item, Recipe, Source, are_stacked
 from gridwarp_service.ops._limits import check_input
 from gridwarp_service.ops._validation import validate
 from gridwarp_service.ops._warnings import find_warnings
-from gridwarp_service.ops._work import check_work, most_work
+from gridwarp_service.ops._work import check_work, most_work, recipe_work
 
 __all__ = [
     "Item",
@@ -20,6 +20,7 @@ __all__ = [
     "check_work",
     "find_warnings",
     "most_work",
+    "recipe_work",
     "scratch_bytes",
     "validate",
 ]

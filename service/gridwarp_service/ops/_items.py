@@ -18,6 +18,8 @@ class Recipe(NamedTuple):
     id: str
     make: Callable[[memoryview], Iterator[None]]
     """Writes the values, and yields wherever it may be stopped."""
+    work: float
+    """The most that making it takes, in taps."""
 
 
 class Source(NamedTuple):

@@ -1,6 +1,7 @@
 """Validation: everything that can be decided about a call from its options and headers."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 
@@ -32,8 +33,12 @@ _PLANNERS: dict[str, Planner] = {
 }
 
 
-def validate(call: Call, limits: Settings, store: FieldStore) -> list[Item]:
-    """Plan a kernel call for each image or flow, without decoding or allocating anything."""
+def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
+    """Plan a kernel call for each image or flow, without decoding or allocating anything.
+
+    Some headers are slow to read, so the caller can stop after any item. The last checks run only
+    once it has taken them all.
+    """
     op, options = call.op, call.options
     shared = None
     if call.field_id:
@@ -44,7 +49,9 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> list[Item]:
     if not isinstance(options, Options):
         if getattr(options, "store", False) and count > 1:
             raise InvalidInputError("`store` gives one id. Send one `flow`.", code="invalid_option")
-        return [plan_flow_item(call, _PLANNERS[op.name], shared, i, limits) for i in range(count)]
+        for index in range(count):
+            yield plan_flow_item(call, _PLANNERS[op.name], shared, index, limits)
+        return
 
     if call.wants_arrays:
         options = options.model_copy(update={"format": ARRAY_FORMAT})
@@ -63,11 +70,11 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> list[Item]:
             shared = sources[1]
         item = _plan_item(call, own, _scans.in_voxels(call, own, sources), index, limits)
         items.append(_shrunk_on_load(call, own, item, index, limits) or item)
+        yield items[-1]
     if are_stacked(items):
         outputs = [item.result.output for item in items]
         pixels = sum(output.shape[0] for output in outputs) * math.prod(items[0].plan.size)
         check_size("The stack of results", pixels, sum(each.nbytes for each in outputs), limits)
-    return items
 
 
 def _probe_inputs(

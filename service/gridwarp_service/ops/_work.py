@@ -30,8 +30,15 @@ def most_work(items: Sequence[Item]) -> float:
     return sum(_work(item, item.plan.cost.footprint_taps[1]) for item in items)
 
 
+def recipe_work(items: Sequence[Item]) -> float:
+    """What a front does to make the maps that are not cached. Images may share one."""
+    recipes = (source.recipe for item in items for source in item.sources if source.recipe)
+    return sum({recipe.id: recipe.work for recipe in recipes}.values())
+
+
 def check_work(items: Sequence[Item], limits: Settings) -> None:
     expected = sum(_work(item, item.plan.cost.footprint_taps[0]) for item in items)
+    expected += recipe_work(items)
     if expected > limits.max_work:
         raise TooLargeError(
             f"The request is about {expected:.2g} taps of work, and `max_work` is "

@@ -1,4 +1,4 @@
-"""`reproject`: a remap whose map follows from cameras, and is kept like a stored field."""
+"""`reproject`: a remap whose map follows from cameras, and is kept for the next frame."""
 
 import hashlib
 import math
@@ -11,7 +11,7 @@ from gridwarp.contract.calls import Call, bytes_in
 from gridwarp.contract.ops import CAMERA_PARTS
 from gridwarp.contract.options import ReprojectOptions, SamplingOptions
 from gridwarp_service.formats import Input, describe_map
-from gridwarp_service.memory.fields import FieldStore
+from gridwarp_service.memory.fields import DERIVED, FieldStore
 from gridwarp_service.ops._checks import wrong_axes
 from gridwarp_service.ops._items import Recipe, Source, select
 from gridwarp_service.ops._library import geometry, refusing_bad_geometry
@@ -20,6 +20,9 @@ from gridwarp_service.ops._plan import Plan, plan_sampling
 from gridwarp_service.settings import Settings
 
 _OF_THE_VIEW = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fields.keys()
+# Working out one pixel of a map takes as long as this many taps. A view that has a lens of its own
+# takes Newton's method, which uses all of its steps near the lens's fold.
+_TAPS_PER_PIXEL, _TAPS_THROUGH_A_LENS = 400, 4000
 
 
 def plan(options: ReprojectOptions, image: Input, map: Input) -> Plan:
@@ -41,8 +44,7 @@ def find_map(view: geometry.View, store: FieldStore, limits: Settings) -> Source
     """The stored one, or else how to make it."""
     shape, dtype = view.map_shape, view.map_dtype
     check_size("The result", math.prod(shape[:2]), math.prod(shape) * dtype.itemsize, limits)
-    # No upload has such an id, so none can take a map's place.
-    id = f"view-{hashlib.sha256(repr(view).encode()).hexdigest()}"
+    id = DERIVED + hashlib.sha256(repr(view).encode()).hexdigest()
     map = describe_map(f"map[{id}]", dtype, shape)
     if stored := store.find(id):
         return Source(stored.values.data, map.detached(), id)
@@ -50,7 +52,8 @@ def find_map(view: geometry.View, store: FieldStore, limits: Settings) -> Source
     def make(buffer: memoryview) -> Iterator[None]:
         return geometry.fill_map(view, np.ndarray(shape, dtype, buffer))
 
-    return Source(memoryview(b""), map, recipe=Recipe(id, make))
+    taps = _TAPS_THROUGH_A_LENS if view.target.distorts else _TAPS_PER_PIXEL
+    return Source(memoryview(b""), map, recipe=Recipe(id, make, taps * math.prod(map.size)))
 
 
 def _read_camera(call: Call, name: str, options: ReprojectOptions, index: int) -> geometry.Camera:

@@ -24,7 +24,7 @@ def test_undistorting_is_opencvs(client, tmp_path, kind):
 def test_the_map_is_made_once_and_stored(server):
     def fields_after(yaw):
         reply = post(server, "reproject", image=FRAME, camera=json.dumps(OWN), yaw=yaw, width=9)
-        return result_of(reply), server.info()["stored_fields"]["count"]
+        return result_of(reply), server.info()["cached_maps"]["count"]
 
     (first, count), (again, same), (_, more) = map(fields_after, [1.5, 1.5, 2.5])
     assert (same, more) == (count, count + 1)
