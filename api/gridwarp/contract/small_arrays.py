@@ -65,6 +65,8 @@ def _opened(value: Any) -> Any:
     except Exception:  # The header is a Python literal, and a bad one can raise almost anything.
         raise ValueError("it is a damaged npy file, or one of objects") from None
     _check_count(array.size)
+    if array.dtype.names:  # Fields may take no bytes, and so be any number.
+        raise ValueError("give only numbers, not records")
     return array
 
 

@@ -60,9 +60,15 @@ def filled_by(
     layout: str | None = None,
     picture: Picture | None = None,
 ) -> Encoded:
-    """Describe the array that `fill` writes when it is handed one of this dtype and shape."""
+    """Describe the array that `fill` writes when it is handed one of this dtype and shape.
+
+    That array is cleared first: its memory has held other callers' pixels, and on a damaged file
+    a library may leave some of it unwritten. For the same reason, `fill` should have its library
+    decode into that array or into `numpy.zeros`, and not into memory of the library's own.
+    """
 
     def decode(out: memoryview) -> None:
+        np.frombuffer(out, np.uint8).fill(0)
         fill(np.ndarray(shape, dtype, out))
 
     return Encoded(format, np.dtype(dtype), shape, decode, layout, picture=picture)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 START, END = b"\xff\xd8", b"\xff\xd9"
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-LOSSLESS = 0xC3
+SEQUENTIAL, LOSSLESS = (0xC0, 0xC1, 0xC9), 0xC3
 SCAN, JFIF, EXIF, PROFILE, ADOBE, COMMENT = 0xDA, 0xE0, 0xE1, 0xE2, 0xEE, 0xFE
 
-_SEQUENTIAL = (0xC0, 0xC1, 0xC9)
 _WHOLE_SPECTRUM = b"\x00\x3f\x00"
 _COEFFICIENTS = 64
+# Each scan passes over the whole picture, and may take only a few bytes. Writers use about ten.
+_MAX_SCANS = 100
 _LENGTH = struct.Struct(">H")
 # Any marker but a restart, which belongs to its scan; FF 00 is a data byte and FF FF is filler.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
@@ -33,14 +34,21 @@ def write(marker: int, content: bytes) -> bytes:
 
 
 def read(data: memoryview) -> Iterator[Segment]:
-    """The segments up to the picture's end or the file's, whatever lies between them."""
-    position = len(START)
+    """The segments up to the picture's end or the file's, whatever lies between them.
+
+    Raises:
+        ValueError: There are too many scans.
+    """
+    position, scans = len(START), 0
     while (found := _MARKER.search(data, position)) and found[0] != END:
         start = found.end() + _LENGTH.size
-        position = found.end() + int.from_bytes(data[found.end() : start])
-        if not start <= position <= len(data):
+        position = max(found.end() + int.from_bytes(data[found.end() : start]), start)
+        if position > len(data):
             return
-        yield Segment(data[found.end() - 1], bytes(data[start:position]), position)
+        marker = data[found.end() - 1]
+        if (scans := scans + (marker == SCAN)) > _MAX_SCANS:
+            raise ValueError(f"it has over {_MAX_SCANS} scans")
+        yield Segment(marker, bytes(data[start:position]), position)
 
 
 def tidy(data: memoryview) -> bytes:
@@ -58,7 +66,7 @@ def tidy(data: memoryview) -> bytes:
     pending: set[tuple[int, int]] = set()
     for marker, content, end in read(data):
         if marker in FRAMES:
-            sequential = marker in _SEQUENTIAL
+            sequential = marker in SEQUENTIAL
             count = 0 if marker == LOSSLESS else _COEFFICIENTS
             pending = {(part, index) for part in content[6::3] for index in range(count)}
         elif marker == JFIF and content.startswith(b"JFIF\0"):

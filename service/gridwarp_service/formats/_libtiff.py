@@ -15,6 +15,8 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
+from gridwarp_service.formats._tiff_segments import in_bit_order
+
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 # A line of the wrong length is only noise, as any fax may have.
 _RUNS_OUT = re.compile(r"Premature EOF|\(got 0,|without EOL at line [1-9]")
@@ -53,31 +55,34 @@ def decode(data: memoryview, stacks: Sequence[tifffile.TiffPageSeries], out: NDA
     places = out.reshape(len(pages), key.imagelength, key.imagewidth, -1)
     if is_ycbcr(key):
         for page, place in zip(pages, places, strict=True):
-            _check_length(data, page.aspage())
-            rgba = imagecodecs.tiff_decode(cast(bytes, data), page.index, asrgb=True)
+            _check_length(data, page)
+            rgba = np.zeros((*place.shape[:2], 4), np.uint8)
+            imagecodecs.tiff_decode(cast(bytes, data), page.index, asrgb=True, out=rgba)
             flips = _FLIPS.get(page.aspage().tags.valueof("Orientation", 1), ())
             place[...] = np.flip(rgba[..., :3], flips)
         return
     token = _losses.set(losses := list[str]())
     try:
         indices = [page.index for page in pages]
-        bits = imagecodecs.tiff_decode(cast(bytes, data), indices, verbose=1)
+        imagecodecs.tiff_decode(cast(bytes, data), indices, verbose=1, out=places)
     except imagecodecs.TiffError:
         raise ValueError("its fax codes are broken, or end before its last row") from None
     finally:
         _losses.reset(token)
     if losses:
         raise ValueError("its fax codes end before its last row")
-    places[...] = bits.reshape(places.shape)
 
 
-def _check_length(data: memoryview, page: tifffile.TiffPage) -> None:
+def _check_length(data: memoryview, page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
     """As it gives RGBA, libtiff passes over strips that it cannot inflate."""
-    if page.compression == COMPRESSION.JPEG:
+    key = page.keyframe
+    assert key
+    if key.compression == COMPRESSION.JPEG:
         return
-    inflate, room = tifffile.TIFF.DECOMPRESSORS[page.compression], 4 * int(np.prod(page.chunks))
+    inflate, room = tifffile.TIFF.DECOMPRESSORS[key.compression], 4 * int(np.prod(key.chunks))
     spans = zip(page.dataoffsets, page.databytecounts, strict=True)
-    found = sum(len(inflate(bytes(data[at : at + length]), out=room)) for at, length in spans)
-    across, down = page.subsampling or (2, 2)
-    if found < page.imagelength * page.imagewidth * (1 + 2 / (across * down)):
+    segments = (in_bit_order(data[at : at + length], key) for at, length in spans)
+    found = sum(len(inflate(segment, out=room)) for segment in segments)
+    across, down = key.subsampling or (2, 2)
+    if found < key.imagelength * key.imagewidth * (1 + 2 / (across * down)):
         raise ValueError("some of its pixels are missing")

@@ -1,10 +1,9 @@
-"""Whether a TIFF is whole.
+"""Whether all of a TIFF's pixels are there.
 
-tifffile makes the best of a damaged file: it drops tags and pages, and leaves strips blank.
+tifffile makes the best of a damaged file: it leaves strips and planes blank.
 """
 
 import math
-import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,11 +12,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from gridwarp_service.formats._encoded import DEFLATE_MAX_RATIO, damaged, unsupported
 
-_FIRST_PRIVATE_TAG = 32_768
 _ABSENT = (0, 0)  # The offset and length of a tile that a sparse file leaves out.
-_VALUE_BYTES = {
-    kind: struct.calcsize(f"<{code}") for kind, code in tifffile.TIFF.DATA_FORMATS.items()
-}
 # The compressions that are read, each with the most that it can shrink its data by.
 _MAX_RATIOS: dict[int, int] = {
     COMPRESSION.NONE: 1,
@@ -34,26 +29,6 @@ _MAX_RATIOS: dict[int, int] = {
 }
 
 
-def check_directories(file: tifffile.TiffFile, data: memoryview, part: str) -> None:
-    """Follow the chain of pages to its end, and each standard tag to its values."""
-    form = file.tiff
-    (position,) = struct.unpack_from(form.offsetformat, data, form.offsetsize)
-    room = len(data)  # Directories do not overlap, so a chain that loops runs out of this.
-    while position:
-        start = end = position + form.tagnosize
-        if start <= len(data):
-            end += struct.unpack_from(form.tagnoformat, data, position)[0] * form.tagsize
-        room -= end + form.offsetsize - position
-        if end + form.offsetsize > len(data) or room < 0:
-            raise damaged(part, "TIFF", "its chain of pages breaks off")
-        for tag, kind, count, value in struct.iter_unpack(form.tagheaderformat, data[start:end]):
-            length = count * _VALUE_BYTES.get(kind, 0)
-            (at,) = struct.unpack(form.offsetformat, value)
-            if tag < _FIRST_PRIVATE_TAG and length > max(form.offsetsize, len(data) - at):
-                raise damaged(part, "TIFF", f"the values of its tag {tag} are missing")
-        (position,) = struct.unpack_from(form.offsetformat, data, end)
-
-
 def check_pixels(stacks: Sequence[tifffile.TiffPageSeries], data: memoryview, part: str) -> None:
     """Refuse a file that lacks a strip or a tile, or is too short for what it promises."""
     promised = 0
@@ -66,6 +41,7 @@ def check_pixels(stacks: Sequence[tifffile.TiffPageSeries], data: memoryview, pa
                 f"a TIFF with the compression {name}",
                 "Send it uncompressed, or with Deflate or LZW",
             )
+        _check_planes(key, part)
         present = 0
         for page in stack:
             spans = list(zip(page.dataoffsets, page.databytecounts, strict=True)) if page else []
@@ -81,6 +57,14 @@ def check_pixels(stacks: Sequence[tifffile.TiffPageSeries], data: memoryview, pa
         promised += int(samples) * _bits(key) // (8 * _MAX_RATIOS[key.compression])
         if promised > len(data):
             raise damaged(part, "TIFF", f"it is too short to hold shape {stack.shape}")
+
+
+def _check_planes(page: tifffile.TiffPage, part: str) -> None:
+    """Refuse doubt as to whether samples are interleaved: tifffile would read only one plane."""
+    values = [tag.value for tag in page.tags.getall("PlanarConfiguration") or ()]
+    if page.samplesperpixel > 1 and set(values) not in (set(), {1}, {2}):
+        found = " and ".join(map(str, values))
+        raise damaged(part, "TIFF", f"its PlanarConfiguration must be 1 or 2, and is {found}")
 
 
 def _bits(page: tifffile.TiffPage) -> int:

@@ -19,6 +19,7 @@ from gridwarp_service.formats._encoded import (
     Encoded,
     damaged,
     filled_by,
+    not_read,
     unsupported,
 )
 from gridwarp_service.formats._record import Entries, FileFormat
@@ -53,11 +54,13 @@ def _probe(
 def _run_reader(data: memoryview, part: str, nbytes: int, *index: str) -> bytes:
     # -P keeps this folder, whose modules are named after formats, off the reader's path.
     command = [sys.executable, "-P", str(_READER), str(len(data) + nbytes), *index]
-    reader = subprocess.run(
-        command, input=data, capture_output=True, env=os.environ | _READER_ENVIRONMENT
-    )
+    # The server's settings include its keys, which a library that misreads must not find.
+    env = {name: value for name, value in os.environ.items() if "GRIDWARP_" not in name.upper()}
+    reader = subprocess.run(command, input=data, capture_output=True, env=env | _READER_ENVIRONMENT)
     if reader.returncode != 0:
         complaint = reader.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if (reason := complaint.removeprefix("NotImplementedError: ")) != complaint:
+            raise not_read(part, "HDF5", reason)
         raise damaged(part, "HDF5", complaint or "the HDF5 library gave up on it")
     return reader.stdout
 

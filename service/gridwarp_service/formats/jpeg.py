@@ -55,6 +55,9 @@ def probe(data: memoryview, part: str) -> Encoded:
         raise unsupported(part, what, "Send it as PNG, or as a baseline JPEG")
     if frame.marker < _FIRST_ARITHMETIC_FRAME and height * width > len(data) * _MAX_PIXELS_PER_BYTE:
         raise damaged(part, "JPEG", f"it is too short to hold {width}×{height} pixels")
+    if frame.marker not in segments.SEQUENTIAL:
+        with blaming_the_file(part, "JPEG"):
+            list(segments.read(data))  # That counts its scans.
 
     colourspace = _COLOURSPACES[components]
     pieces = sorted(_find(header, segments.PROFILE, PROFILE_PREFIX))
@@ -69,7 +72,7 @@ def probe(data: memoryview, part: str) -> Encoded:
         with blaming_the_file(part, "JPEG"):
             if colourspace == "CMYK":
                 # Adobe's files, and so everyone's, hold inks inverted.
-                inverted = decode(data, colourspace, np.empty((*out.shape[:2], 4), np.uint8), size)
+                inverted = decode(data, colourspace, np.zeros((*out.shape[:2], 4), np.uint8), size)
                 out[...] = _cmyk.to_rgb(~inverted, profile)
             else:
                 decode(data, colourspace, out, size)
@@ -180,7 +183,7 @@ def _decode_whole(
 ) -> NDArray[Any]:
     """For a decoder that does not say if the data runs out: only then does more of it matter."""
     extended = file.removesuffix(segments.END) + _MORE_DATA + segments.END
-    if (run(file, out) != run(extended, np.empty_like(out))).any():
+    if (run(file, out) != run(extended, np.zeros_like(out))).any():
         raise ValueError("it ends before its last pixels")
     return out
 

@@ -54,7 +54,7 @@ def probe(data: memoryview, part: str) -> Encoded:
     def fill(out: NDArray[Any]) -> None:
         # The file has a vector's components far apart, and RGB's side by side.
         is_direct = channels == 1 and out.dtype == sample
-        values = out if is_direct else np.empty(out.size, sample)
+        values = out if is_direct else np.zeros(out.size, sample)
         _read_values(data, part, start, bytes_in(values))
         if not is_direct:
             out.reshape(-1, channels)[...] = values.reshape(channels, -1).T

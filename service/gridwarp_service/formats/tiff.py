@@ -13,7 +13,15 @@ from tifffile import PHOTOMETRIC
 
 from gridwarp.contract.pictures import WRITERS, Picture
 from gridwarp.contract.pictures.tiff import GDAL_NODATA
-from gridwarp_service.formats import _exif, _libtiff, _tiff_checks, _tiff_colours
+from gridwarp_service.formats import (
+    _exif,
+    _libtiff,
+    _ome,
+    _tiff_checks,
+    _tiff_colours,
+    _tiff_directories,
+    _tiff_segments,
+)
 from gridwarp_service.formats._buffer_file import BufferFile
 from gridwarp_service.formats._encoded import (
     Encoded,
@@ -27,12 +35,20 @@ from gridwarp_service.formats._record import FileFormat
 _AXES = {"Y": "H", "X": "W", "S": "C", "C": "C", "T": "N"}
 _UNNAMED_AXES = ("I", "Q")
 _MAX_GUESSED_CHANNELS = 4
+# Some microscopes' files name other files, which must not be looked for on this host. Some slide
+# scanners' hold XML, which tifffile would expand without limit.
+_AS_PLAIN_TIFF: dict[str, Any] = dict.fromkeys(
+    ["_multifile", "is_mmstack", "is_ndtiff", "is_philips", "is_scn"], False
+)
 
 
 def probe(data: memoryview, part: str) -> Encoded:
     """Describe the file's stack of pages. Its `layout` is None where the axes leave doubt."""
+    with blaming_the_file(part, "TIFF"):
+        _tiff_directories.check(data)
     with _open(data, part) as file:
-        _tiff_checks.check_directories(file, data, part)
+        if file.ome_metadata:
+            _ome.check_description(file.ome_metadata, len(file.pages))
         stacks = _stacks(file, part)
         _tiff_checks.check_pixels(stacks, data, part)
         page = stacks[0].keyframe
@@ -55,11 +71,13 @@ def probe(data: memoryview, part: str) -> Encoded:
         def fill(out: NDArray[Any]) -> None:
             with _open(data, part) as file:
                 stacks = _stacks(file, part)
+                _tiff_segments.check(stacks, data)
                 if _libtiff.must_decode(stacks[0].keyframe):
                     _libtiff.decode(data, stacks, out)
                     return
                 for stack, place in zip(stacks, out if len(stacks) > 1 else [out], strict=True):
-                    place[...] = stack.asarray(maxworkers=1)
+                    # tifffile changes the shape of its `out`, so it gets a view of its own.
+                    place[...] = stack.asarray(out=place.view(), maxworkers=1)
 
         dtype = np.dtype(page.dtype.name)
         samples = filled_by(fill, "tiff", dtype, shape, _name_axes(axes, shape), picture)
@@ -73,10 +91,12 @@ def probe(data: memoryview, part: str) -> Encoded:
 
 @contextmanager
 def _open(data: memoryview, part: str) -> Iterator[tifffile.TiffFile]:
-    # Some microscopes' files name other files, which must not be looked for on this host.
-    alone: dict[str, Any] = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False}
     stream: Any = BufferFile(data)
-    with stream, blaming_the_file(part, "TIFF"), tifffile.TiffFile(stream, **alone) as file:
+    with (
+        stream,
+        blaming_the_file(part, "TIFF"),
+        tifffile.TiffFile(stream, **_AS_PLAIN_TIFF) as file,
+    ):
         yield file
 
 

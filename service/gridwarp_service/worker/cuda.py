@@ -64,7 +64,8 @@ class CudaExecutor(Executor):
                 staged[ref] = gpu.empty_like(inputs[ref])
                 gpu.copy(staged[ref], inputs[ref])
             for ref, host in outputs.items():
-                staged[ref] = gpu.empty_like(host)
+                # It has held other callers' pixels, which a kernel that skips one must not leak.
+                staged[ref] = gpu.empty_like(host).zero_()
         with self._launching:
             self._kernels.wait_stream(self._copies)
             with gpu.using(self._kernels):

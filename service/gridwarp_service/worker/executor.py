@@ -5,6 +5,7 @@ import mmap
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 
 from gridwarp_kernels.batch import KernelCall, gradients, run_batch
@@ -19,14 +20,21 @@ _HALVES = (torch.float16, torch.bfloat16)
 class Executor:
     """Turns tasks into calls of the kernel library."""
 
-    def __init__(self, memory: mmap.mmap, device: torch.device, backend: Backend) -> None:
+    def __init__(
+        self, memory: mmap.mmap, device: torch.device, backend: Backend, resident_bytes: int = 0
+    ) -> None:
         self._memory = memory
         self._device = device
         self._backend = backend
+        # Beyond the resident pages, free memory goes back to the system, which clears it.
+        self._reused_bytes = resident_bytes if hasattr(mmap, "MADV_REMOVE") else len(memory)
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Return once every task's outputs are in shared memory."""
         inputs, outputs = self._view(tasks)
+        for ref, out in outputs.items():
+            if ref.offset < self._reused_bytes:  # A kernel that skips a pixel must leak nothing.
+                np.frombuffer(self._memory, np.uint8, out.nbytes, ref.offset).fill(0)
         self._launch(tasks, inputs | outputs | self._decode(tasks))
         self._encode(tasks, outputs)
 

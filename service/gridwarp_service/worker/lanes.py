@@ -42,7 +42,7 @@ def serve_lanes(lanes: list[socket.socket]) -> None:
         kind = config.lanes[index]
         torch.set_num_threads(config.threads)  # OpenMP keeps this for each thread.
         if config.device == "cpu":
-            executor = Executor(memory, torch.device("cpu"), ready.backend)
+            executor = Executor(memory, torch.device("cpu"), ready.backend, config.resident_bytes)
         else:
             gpu = Gpu(config.device)
             executor = CudaExecutor(memory, gpu, ready.backend, fields, launching[kind])

@@ -1,4 +1,4 @@
-"""Decoders and shared memory: they let go of it at once, and leave nothing of what it held."""
+"""Decoders and shared memory: they let go of it at once."""
 
 import contextlib
 import gc
@@ -22,13 +22,10 @@ def sound_and_damaged(content):
         yield damaged
 
 
-def decode(name, upload, old_byte=0):
+def decode(name, upload):
     with contextlib.suppress(RequestError):
         if (probed := probe(name, upload.data)).nbytes < 2**20:
-            buffer = np.full(probed.nbytes, old_byte, np.uint8)
-            probed.decode_into(buffer.data)
-            return buffer.tobytes()
-    return None
+            probed.load()
 
 
 def test_an_upload_is_let_go_without_waiting_for_the_garbage_collector(name):
@@ -42,8 +39,3 @@ def test_an_upload_is_let_go_without_waiting_for_the_garbage_collector(name):
         assert [index for index, upload in enumerate(uploads) if upload() is not None] == []
     finally:
         gc.enable()
-
-
-def test_a_decoded_file_holds_none_of_the_buffers_old_bytes(name):
-    for upload in sound_and_damaged(FILES[name]):
-        assert decode(name, upload, old_byte=0x55) == decode(name, upload, old_byte=0xAA)

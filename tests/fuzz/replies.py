@@ -1,0 +1,81 @@
+"""The front's reply to a file, when the heap and shared memory hold a pattern from before."""
+
+import contextlib
+import ctypes
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+from gridwarp import RequestError
+from gridwarp.contract.calls import Call
+from gridwarp.contract.ops import OPS
+from gridwarp_service import ops
+from gridwarp_service.front import encoding
+from gridwarp_service.front.preparation import Copies, Preparer
+from gridwarp_service.memory.arena import Arena, Regions
+from gridwarp_service.memory.fields import LocalFieldStore
+from gridwarp_service.settings import Settings
+from tests.fuzz.samples import KINDS
+
+PATTERNS = 0x55, 0xAA
+LIMITS = Settings(max_pixels=2**20, max_array_bytes=2**24)
+ARENA = Arena(Regions.within(budget=2**30, resident_each=2**21))
+STATUS = SimpleNamespace(host_backend=None)
+HUB = SimpleNamespace(arena=ARENA, fields=LocalFieldStore(ARENA), status=STATUS)
+M_PERTURB = -6
+
+
+@contextlib.contextmanager
+def poisoned(pattern):
+    """Fill the arena, and whatever `malloc` and `numpy.empty` hand out, with this byte.
+
+    NumPy keeps small blocks for itself, where glibc's setting does not reach them.
+    """
+
+    def empty(*arguments, real=np.empty, **options):
+        if not (array := real(*arguments, **options)).dtype.hasobject:
+            ctypes.memset(array.ctypes.data, pattern, array.nbytes)
+        return array
+
+    ARENA.at(ARENA.regions.resident_span(0)).fill(pattern)
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    mallopt(M_PERTURB, pattern ^ 0xFF)  # It fills new blocks with the complement.
+    try:
+        with mock.patch.object(np, "empty", empty):
+            yield
+    finally:
+        mallopt(M_PERTURB, 0)
+
+
+def reply_to(kind, file):
+    """The reply under each pattern, which must be the same: a refusal, or a list of bytes."""
+    replies = []
+    for pattern in PATTERNS:
+        with poisoned(pattern):
+            try:
+                replies.append(_answer(kind, file))
+            except RequestError as refusal:
+                replies.append((refusal.status, refusal.detail))
+    assert replies[0] == replies[1], "the reply depends on what memory held before"
+    return replies[0]
+
+
+def _answer(kind, file):
+    """Do all that the front does. Gives what a worker would read, and that image as a file."""
+    op, part, _, others, options = KINDS[kind]
+    parts = {name: [each] for name, each in others.items()}
+    if part in OPS[op].parts:
+        parts[part] = [memoryview(file)]
+    else:
+        options = options | {part: file}
+    call = replace(Call.parse(OPS[op], parts, options), wants_notes=True)
+    [item] = ops.validate(call, LIMITS, HUB.fields)
+    list(ops.find_warnings([item]))
+    work = Preparer(HUB).prepare([item], Copies(), on_device=False)
+    inputs = work.job.memory[0][: len(item.sources)]
+    if part != "image":
+        return [values.tobytes() for values in inputs]
+    work.outputs[0]["out"][...] = item.image.view(inputs[0].data)
+    return [inputs[0].tobytes(), *(each.content for each in encoding.as_files(call, work))]

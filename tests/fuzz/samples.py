@@ -1,0 +1,96 @@
+"""A small sound file of each kind that is read, and the call that it is sent in."""
+
+import gzip
+
+import cv2
+import imagecodecs
+import nibabel
+import numpy as np
+from PIL import Image
+
+from tests import calibrations
+from tests.service.formats import awkward, files, test_damage
+
+PHOTO, FLOW = files.noise((24, 24, 3)), files.noise((5, 7, 2), np.float32)
+SCAN = awkward.nifti_file(files.noise((3, 4, 5), np.int16), scl_slope=2, qform_code=1)
+WARP = awkward.nifti_file(files.noise((3, 4, 2, 1, 3), np.float32), intent_code=1007)
+FIELDS = {name: test_damage.FILES[name] for name in ("flo", "kitti", "components", "pfm", "npy")}
+IMAGES = {name: file for name, file in test_damage.FILES.items() if name not in FIELDS} | {
+    "group 4": files.pil_file(PHOTO[..., 0] > 99, "TIFF", compression="group4"),
+    "group 3": files.pil_file(PHOTO[..., 0] > 99, "TIFF", compression="group3"),
+    "ycbcr": files.pil_file(
+        Image.fromarray(PHOTO[:6]).convert("YCbCr"), "TIFF", compression="packbits"
+    ),
+    "palette tiff": files.pil_file(Image.fromarray(PHOTO[:6, :6]).quantize(4), "TIFF"),
+    "sparse": files.tiff_file(
+        iter([PHOTO[:16, :16, 0] // 200, None]),
+        shape=(16, 32),
+        dtype="u1",
+        tile=(16, 16),
+        compression="zlib",
+    ),
+    "12 bits": files.tiff_file(PHOTO[:4, :4, 0] * np.uint16(9), bitspersample=12),
+    "time-lapse": files.tiff_file(
+        PHOTO[:3, :5, :1].repeat(6, 2), imagej=True, metadata={"axes": "TYX"}
+    ),
+    "planes": files.tiff_file(
+        PHOTO.transpose(2, 0, 1) // 200, photometric="rgb", planarconfig=2, compression="zlib"
+    ),
+    "strips": files.tiff_file(PHOTO // 200, compression="lzw", rowsperstrip=16),
+    "jpeg tiff": files.tiff_file(PHOTO, compression="jpeg", tile=(16, 16)),
+    "lossless jpeg tiff": files.tiff_file(
+        PHOTO[..., 0] // 99 * np.uint16(999),
+        compression="jpeg",
+        compressionargs={"lossless": True, "bitspersample": 16},
+        bitspersample=16,
+    ),
+    "zstandard": files.tiff_file(PHOTO // 200, compression="zstd", predictor=True),
+    "lzma": files.tiff_file(np.float32(PHOTO[..., 0] // 200), compression="lzma", predictor=True),
+    "ome": files.tiff_file(PHOTO[:5, :6, :1].repeat(7, 2), ome=True, metadata={"axes": "ZYX"}),
+    "cmyk": files.pil_file(Image.fromarray(PHOTO).convert("CMYK"), "JPEG"),
+    "lossless": imagecodecs.jpeg8_encode(PHOTO // 200, lossless=True),
+    "interlaced": files.png_file(PHOTO // 200, interlace=True),
+    "lossless webp": files.pil_file(PHOTO // 200, "WEBP", lossless=True),
+    "avif with alpha": files.pil_file(files.noise((24, 24, 4)) // 200, "AVIF"),
+    "rare sampling": awkward.resampled_jpeg(PHOTO, b"\x31\x11\x11"),
+    "cropped avif": awkward.cropped_avif(
+        PHOTO[:6, :6] * np.uint16(4), 2, 2, 3, 3, bitspersample=10
+    ),
+    "bit fields": awkward.bit_field_bmp(files.noise((4, 4), "u2"), (0xF00, 0xF0, 0xF, 0xF000)),
+    "png text": awkward.png_with_text(
+        PHOTO[:2, :2], "Raw profile type exif", awkward.raw_profile(6), kind=b"tEXt"
+    ),
+    "hdf5": files.hdf5_file(image=PHOTO),
+    "nifti": SCAN,
+    "nifti 2": awkward.nifti_file(files.noise((3, 4), np.uint32), kind=nibabel.Nifti2Image),
+    "gzipped nifti": gzip.compress(SCAN),
+}
+FIXED = dict(zip(("map1", "map2"), cv2.convertMaps(FLOW, None, cv2.CV_16SC2), strict=True))
+FRAME = np.zeros(calibrations.SIZE[::-1], np.uint8)
+# By name: the op, the part that is mutated and its file, the other parts, and the options.
+KINDS = {
+    **{name: ("resize", "image", file, {}, {"scale": 1}) for name, file in IMAGES.items()},
+    **{
+        name: (
+            "warp",
+            "flow",
+            file,
+            {"image": FRAME},
+            {"flow_resize": "keep"} | ({"disparity": "left"} if name == "pfm" else {}),
+        )
+        for name, file in FIELDS.items()
+    },
+    "fixed point": ("remap", "map", files.npz_file(**FIXED), {"image": FRAME}, {}),
+    "nifti field": ("warp", "flow", WARP, {"image": SCAN}, {}),
+    **{
+        f"{name} calibration": ("reproject", "camera", file, {"image": FRAME}, {"width": 8})
+        for name, file in calibrations.FILES.items()
+    },
+    **{
+        f"matrices as {name}": ("transform", "matrix", file, {"image": PHOTO}, {})
+        for name, file in {
+            "text": b"[[[1, 0, 2.5], [0, 1, 0]]]",
+            "npy": files.npy_file(np.eye(3)),
+        }.items()
+    },
+}
