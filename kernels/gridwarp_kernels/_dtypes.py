@@ -99,4 +99,4 @@ def matches(tensor: Tensor, value: float) -> Tensor:
     """Where the tensor holds this value, as its own dtype would round it. NaN matches NaN."""
     if math.isnan(value) or not rules.holds(name_of(tensor.dtype), value):
         return tensor.isnan()  # Nowhere, in integers.
-    return tensor == convert(torch.tensor(value, dtype=torch.float64), tensor.dtype)
+    return tensor == convert(torch.tensor(value, dtype=torch.float64, device="cpu"), tensor.dtype)

@@ -109,7 +109,8 @@ def _placed(piece: Tensor, region: Region, canvas: Sequence[int], fills: Sequenc
     if piece.shape[2:] == canvas:
         return piece
     placed = piece.new_empty((*piece.shape[:2], *canvas))
-    for channel, fill in enumerate(convert(torch.tensor(fills, dtype=torch.float64), piece.dtype)):
+    values = torch.tensor(fills, dtype=torch.float64, device="cpu")
+    for channel, fill in enumerate(convert(values, piece.dtype)):
         placed[:, channel] = fill
     placed[slice(None), slice(None), *_window(region)] = piece
     return placed

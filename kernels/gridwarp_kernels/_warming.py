@@ -32,7 +32,7 @@ def warm_up(image: Tensor, modes: Sequence[Mode] = ("bilinear", "nearest")) -> N
         _api.warp(small, field, mode=mode)
         _api.remap(small, field, mode=mode)
         _api.grid_sample(small, field, mode=mode)
-        _api.transform(small, torch.eye(axes + 1), mode=mode)
+        _api.transform(small, torch.eye(axes + 1, device=image.device), mode=mode)
         functional.grid_sample(small, field, mode)
         for height, width in _RESIZES:
             _api.resize(small, (*size[2:], height, width), mode=mode)

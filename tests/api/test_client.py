@@ -206,6 +206,7 @@ def test_absent_or_silent_server(pixels, listening, code):
     ("arguments", "error", "words"),
     [
         ({"url": "http://"}, gridwarp.InvalidInputError, "needs a host"),
+        ({"url": "http://local\x1bhost"}, gridwarp.InvalidInputError, "needs a host"),
         ({"url": "grpc://localhost:port"}, gridwarp.InvalidInputError, "needs a host"),
         ({"timeout": 0}, gridwarp.InvalidInputError, "`timeout`"),
         ({"retries": -1}, gridwarp.InvalidInputError, "`retries`"),

@@ -37,7 +37,7 @@ class Endpoint:
             host, _ = address.hostname, address.port
         except ValueError:
             host = None
-        if not host:
+        if not (host and self.url.isprintable()):
             detail = f"The URL {self.url!r} needs a host and perhaps a port, as in localhost:8000."
             raise InvalidInputError(detail, code="invalid_url")
         if self.timeout is not None and not self.timeout > 0:

@@ -44,6 +44,8 @@ class GridwarpError(Exception):
         status: int | None = None,
         retry_after: float | None = None,
     ) -> None:
+        # It may quote half of a surrogate pair, which JSON and YAML can spell and UTF-8 cannot.
+        detail = detail.encode(errors="backslashreplace").decode()
         super().__init__(detail)
         self.detail = detail
         self.code = code or self.code

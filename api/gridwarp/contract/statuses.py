@@ -42,7 +42,7 @@ def to_message(error: GridwarpError) -> pb.Error:
     retry_after = error.retry_after
     if retry_after is None and isinstance(error, UnavailableError):
         retry_after = _RETRY_AFTER_SECONDS
-    detail = error.detail.encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
+    detail = error.detail.encode()[:_MAX_DETAIL_BYTES].decode(errors="ignore")
     return pb.Error(
         code=error.code, detail=detail, http_status=error.status, retry_after_seconds=retry_after
     )

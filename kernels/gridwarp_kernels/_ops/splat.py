@@ -73,7 +73,8 @@ def _z_buffer(plan: SplatPlan) -> tuple[Tensor, Tensor]:
 
 
 def _fill(plan: SplatPlan, like: Tensor) -> Tensor:
-    fills = [like.new_full((), value) for value in plan.sampling.fill]
+    most = torch.finfo(like.dtype).max  # Beyond it, `new_full` raises where a cast gives infinity.
+    fills = [like.new_full((), v if abs(v) <= most else v * math.inf) for v in plan.sampling.fill]
     return torch.stack(fills).view(-1, *[1] * len(plan.size))
 
 

@@ -11,6 +11,8 @@ Floats = NDArray[np.float64]
 
 # Points that are this thin across, for their length, count as a line.
 _FLAT = 1e-6
+# Points that are closer than this count as one, since a matrix that parts them could overflow.
+_LEAST_RADIUS = 1e-100
 _REFINEMENTS = 10
 
 
@@ -57,14 +59,14 @@ def _read(name: str, given: ArrayLike, axes: int) -> Floats:
 def _normalised(name: str, points: Floats, spans: int, kind: str) -> tuple[Floats, Floats]:
     """Points about the origin at a distance near 1, and the matrices that put them there."""
     centre, axes = points.mean(axis=1, keepdims=True), points.shape[2]
-    rank = _rank(points - points[:, :1])
+    radius = np.abs(points - centre).max(axis=(1, 2), keepdims=True)
+    rank = np.where(radius.ravel() > _LEAST_RADIUS, _rank(points - points[:, :1]), 0)
     if (index := _first(rank < spans)) is not None:
         fault = ("all the same", "collinear", "in one plane")[rank[index]]
         raise GeometryError(
             f"{_label(name, index, points)} are {fault}, so they fix no {kind} matrix. "
             "Give points that spread out."
         )
-    radius = np.abs(points - centre).max(axis=(1, 2), keepdims=True).clip(min=1e-100)
     matrices = _with_linear_part(np.eye(axes) / radius)
     matrices[:, :axes, axes] = -(centre / radius)[:, 0]
     return (points - centre) / radius, matrices

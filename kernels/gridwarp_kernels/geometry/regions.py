@@ -73,7 +73,7 @@ def matrix_of(
     for axis, before, after, first, place in zip(
         reversed(range(len(old))), old, new, start, offset, strict=False
     ):
-        scale = (after - 1) / max(before - 1, 1) if align_corners else after / before
+        scale = max(after - 1, 1) / max(before - 1, 1) if align_corners else after / before
         shift = 0 if align_corners else (0.5 - first) * scale - 0.5
         matrix[axis, axis], matrix[axis, -1] = scale, shift + place
     return matrix
@@ -115,7 +115,13 @@ def _fitted(box: Box, size: Size, fit: str) -> Region:
         left, top, right, bottom = box
         x = (wide - tall * width / height) / 2 if is_wider else 0
         y = 0 if is_wider else (tall - wide * height / width) / 2
-        return Region((left + x, top + y, right - x, bottom - y), size)
+        middle = left + x, top + y, right - x, bottom - y
+        if min(_extent(middle)) <= _ROUNDING:
+            raise GeometryError(
+                f"`fit=cover` at {width}×{height} leaves nothing of a box of {wide:g}×{tall:g}. "
+                "Give a size that is nearer to its shape."
+            )
+        return Region(middle, size)
     if is_wider:
         inner = max(1, round(tall / wide * width)), width
     else:

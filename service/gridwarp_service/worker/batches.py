@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gridwarp import GridwarpError, InvalidInputError, ServerError, TooLargeError, UnavailableError
 from gridwarp_kernels.batch import ArgumentError, observed_by
+from gridwarp_kernels.geometry import GeometryError
 from gridwarp_service.protocol import DEVICE_CODEC_FAILED, Outcome, Task
 from gridwarp_service.worker.causes import cause_of, is_out_of_memory
 from gridwarp_service.worker.executor import Executor
@@ -98,7 +99,7 @@ def _attempt(executor: Executor, tasks: list[Task], jobs: int) -> Outcome:
 
 
 def _as_refusal(error: Exception, *, is_alone: bool) -> GridwarpError:
-    if isinstance(error, ArgumentError):
+    if isinstance(error, ArgumentError | GeometryError):
         return InvalidInputError(str(error))
     if isinstance(error, CodecError):
         return ServerError(str(error), code=DEVICE_CODEC_FAILED)

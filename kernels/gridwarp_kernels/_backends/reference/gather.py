@@ -73,7 +73,8 @@ def read(
 
 
 def fill_of(sampling: Sampling, image: Tensor) -> Tensor:
-    return convert(torch.tensor(sampling.fill, dtype=torch.float64), image.dtype).to(image.device)
+    fill = torch.tensor(sampling.fill, dtype=torch.float64, device="cpu")
+    return convert(fill, image.dtype).to(image.device)
 
 
 def _copy_nearest(sampling: Sampling, image: Tensor, positions: Positions) -> Tensor:
