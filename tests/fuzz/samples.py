@@ -14,10 +14,15 @@ from tests.service.formats import awkward, files, test_damage
 PHOTO, FLOW = files.noise((24, 24, 3)), files.noise((5, 7, 2), np.float32)
 SCAN = awkward.nifti_file(files.noise((3, 4, 5), np.int16), scl_slope=2, qform_code=1)
 WARP = awkward.nifti_file(files.noise((3, 4, 2, 1, 3), np.float32), intent_code=1007)
+FAX = files.pil_file(files.noise((32, 32), bool), "TIFF", compression="group4")
 FIELDS = {name: test_damage.FILES[name] for name in ("flo", "kitti", "components", "pfm", "npy")}
 IMAGES = {name: file for name, file in test_damage.FILES.items() if name not in FIELDS} | {
     "group 4": files.pil_file(PHOTO[..., 0] > 99, "TIFF", compression="group4"),
     "group 3": files.pil_file(PHOTO[..., 0] > 99, "TIFF", compression="group3"),
+    "tiled fax": awkward.one_tile(FAX[8 : int.from_bytes(FAX[4:8], "little")], 32),
+    "tiled ycbcr": files.tiff_file(
+        PHOTO // 200, photometric="ycbcr", subsampling=(1, 1), tile=(16, 16), compression="lzw"
+    ),
     "ycbcr": files.pil_file(
         Image.fromarray(PHOTO[:6]).convert("YCbCr"), "TIFF", compression="packbits"
     ),

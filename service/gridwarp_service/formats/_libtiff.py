@@ -18,8 +18,9 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 from gridwarp_service.formats._tiff_segments import in_bit_order
 
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
-# A line of the wrong length is only noise, as any fax may have.
-_RUNS_OUT = re.compile(r"Premature EOF|\(got 0,|without EOL at line [1-9]")
+# A line of the wrong length is only noise, as any fax may have. In a tile, though, it can end the
+# decoding, and leave the other rows with whatever the tile's memory held before.
+_RUNS_OUT = re.compile(r"Premature EOF|\(got 0,|without EOL at line [1-9]|line \d+ of tile")
 # The axes that libtiff reverses for each orientation as it gives RGBA. It never transposes.
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 

@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from tests.fuzz.mutations import retagged
 from tests.service.formats.files import exif_block, pil_file
 
 XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
@@ -31,6 +32,13 @@ def plain_tiff(strip, height, width, **tags):
 def fax(codes, height, width, compression=4):
     bits = np.array([bit == "1" for bit in codes if bit != " "])
     return plain_tiff(np.packbits(bits).tobytes(), height, width, t259=compression, t262=0)
+
+
+def one_tile(codes, side, compression=4):
+    """A square fax whose codes are stored as a tile."""
+    file = plain_tiff(codes, side, side, t259=compression, t262=0)
+    tags = {273: [], 278: [], 279: [], 322: [side], 323: [side], 324: [8], 325: [len(codes)]}
+    return retagged(file, *((tag, values, False) for tag, values in tags.items()))
 
 
 def bit_field_bmp(words, masks):

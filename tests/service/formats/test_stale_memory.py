@@ -102,6 +102,14 @@ def test_the_lzw_check_finds_every_clear_code(is_old_style):
             _lzw.check_codes(lzw([c for run in runs for c in run], is_old_style=is_old_style))
 
 
+def test_a_fax_tile_that_ends_inside_a_row_is_refused():
+    # A white row, then 2 white and 2 black pixels, then the end of the block.
+    codes = np.packbits([bit == "1" for bit in "1" + "001011111" + "000000000001" * 2 + "0" * 64])
+    status, detail = reply_to("tiff", awkward.one_tile(codes.tobytes(), 32))
+    assert status == 422
+    assert "end before its last row" in detail
+
+
 def test_a_jpeg_that_libjpeg_refuses_goes_to_no_other_decoder(monkeypatch):
     tried = []
     monkeypatch.setattr(imagecodecs, "ljpeg_decode", lambda *_, **__: tried.append(True))
