@@ -17,7 +17,8 @@ _FORMS = {
 }
 _VALUE_BYTES = {kind: struct.calcsize(f"<{code}") for kind, code in TIFF.DATA_FORMATS.items()}
 _SUB_DIRECTORIES, _FIRST_PRIVATE_TAG = 330, 32_768
-_SHARED_BYTES = 2**20
+# Every page of a stack may point to one palette and one description, however small the pages are.
+_SHARED_BYTES, _SHARED_BYTES_PER_PAGE = 2**20, 2**12
 
 
 class _Tag(NamedTuple):
@@ -63,17 +64,16 @@ def _read_directory(data: memoryview, form: TiffFormat, at: int) -> tuple[list[_
         return [], None
     tags = []
     for code, kind, count, inline in struct.iter_unpack(form.tagheaderformat, data[start:end]):
-        length, (offset,) = (
-            count * _VALUE_BYTES.get(kind, 0),
-            struct.unpack(form.offsetformat, inline),
-        )
+        length = count * _VALUE_BYTES.get(kind, 0)
+        (offset,) = struct.unpack(form.offsetformat, inline)
         values = (memoryview(inline) if length <= form.offsetsize else data[offset:])[:length]
         tags.append(_Tag(code, kind, values if len(values) == length else None))
     return tags, following
 
 
 def _length_of(tags: list[_Tag], form: TiffFormat) -> int:
-    return form.tagsize + sum(form.tagsize + len(tag.values or b"") for tag in tags)
+    values = sum(len(tag.values or b"") for tag in tags)
+    return form.tagsize * (1 + len(tags)) + max(values - _SHARED_BYTES_PER_PAGE, 0)
 
 
 def _number_at(data: memoryview, at: int, format: str) -> int | None:

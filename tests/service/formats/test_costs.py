@@ -86,6 +86,15 @@ def test_such_a_file_is_read_while_it_claims_what_it_has():
     assert read_image(ome()).shape == (1, 1, 2, 8, 8)
 
 
+def test_many_small_pages_may_share_a_palette():
+    entries = [each for each in ONE_STRIP if each[0] != 262] + [(262, 3, 1, 3), (320, 3, 768, 8)]
+    file = tiff_of(noise(768, np.uint16).tobytes(), entries)
+    directory = file[8 + 1536 :]
+    for _ in range(999):
+        file = file[:-4] + struct.pack("<I", len(file)) + directory
+    assert read_image(file).shape == (1, 3, 1000, 8, 8)
+
+
 def test_a_matrix_of_records_that_take_no_bytes():
     matrix = npy_file(np.zeros(100_000, [(f"f{index}", "V0") for index in range(99)]))
     assert_refused_cheaply(lambda: TransformOptions.parse({"matrix": matrix}), "only numbers")
