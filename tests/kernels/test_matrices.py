@@ -1,5 +1,6 @@
 """A matrix that comes as a tensor is inverted where it lies, without a solver library."""
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -53,3 +54,14 @@ def test_a_transform_and_its_gradient_call_no_solver():
     called = {event.name for event in profile.function_events}
     assert "aten::mul" in called
     assert not [name for name in called if "linalg" in name]
+
+
+def test_a_batch_does_not_change_the_gradient_of_a_turn_about_a_whole_pixel(target):
+    def gradient(matrices):
+        leaf = matrices.clone().requires_grad_()
+        return torch.autograd.grad(target(gk.transform, image, leaf).sum(), leaf)[0]
+
+    image = torch.rand(1, 1, 10, 12, generator=torch.Generator().manual_seed(0))
+    turns = [cv2.getRotationMatrix2D((9, 7), angle, 0.8) for angle in range(5, 90, 12)]
+    turns = torch.tensor(np.stack(turns))
+    assert_allclose(gradient(turns), torch.stack(list(map(gradient, turns))), rtol=1e-5, atol=1e-5)

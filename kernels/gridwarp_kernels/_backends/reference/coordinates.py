@@ -40,8 +40,12 @@ def densify(sampling: Sampling, field: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def _project(matrix: Tensor, size: Sequence[int]) -> Tensor:
-    points = torch.nn.functional.pad(pixels(size, matrix.device), (0, 1), value=1).double()
-    moved = torch.einsum("nij,...j->n...i", matrix, points)
+    # Axis by axis, since a matrix product rounds differently for each size of batch. On a whole
+    # pixel, that last bit decides which side's slope a gradient takes.
+    *steps, moved = matrix.reshape(matrix.shape[0], *[1] * len(size), *matrix.shape[1:]).unbind(-1)
+    for axis, (step, side) in enumerate(zip(steps, reversed(size), strict=True)):
+        index = torch.arange(side, dtype=torch.float64, device=matrix.device)
+        moved = moved + step * index.view(-1, *[1] * (axis + 1))
     # On the horizon itself the position is unknown, and must not send NaN into a gradient.
     horizon = moved[..., -1:] == 0
     return torch.where(horizon, torch.nan, moved[..., :-1] / moved[..., -1:].where(~horizon, 1))
