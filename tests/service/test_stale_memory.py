@@ -37,6 +37,7 @@ CALLS = [
     ("flow-compose", {"flow": FLOW, "then": FLOW}),
     ("flow-invert", {"flow": FLOW, "format": "kitti"}),
     ("flow-resize", {"flow": FLOW, "scale": 2, "format": "pfm"}),
+    ("flow-resize", {"flow": FLOW, "scale": 2, "format": "flo"}),
     ("flow-view", {"flow": FLOW}),
 ]
 

@@ -1,6 +1,6 @@
 """The pages that tifffile misreads or refuses, through libtiff: fax codes, and YCbCr.
 
-libtiff only warns of rows that are missing, and leaves them blank.
+libtiff only warns of rows that are missing, and leaves them unwritten.
 """
 
 import logging

@@ -34,9 +34,10 @@ def test_an_error_that_quotes_half_of_a_surrogate_pair(client):
         client.reproject(IMAGE, b'{"\\ud800": 1}')
 
 
-def test_a_splats_fill_beyond_fp32_is_infinite(server):
+def test_a_splats_fill_beyond_fp32_is_infinite(each_server):
     image, away = np.ones((5, 6), np.float32), np.full((5, 6, 2), 99, np.float32)
-    assert (result_of(post(server, "splat", image=image, flow=away, fill=-1e160)) == -np.inf).all()
+    result = result_of(post(each_server, "splat", image=image, flow=away, fill=-1e160))
+    assert (result == -np.inf).all()
 
 
 def test_a_scan_of_one_slice_keeps_its_place_with_corners_aligned(server):
