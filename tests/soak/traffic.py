@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import grpc
@@ -14,6 +15,9 @@ from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
 from tests.service.forms import picture
 from tests.service.grpc_api import messages
+
+# Streams that wait for a hung process must not fill the loop's threads, which the SDK needs.
+_STREAM_READERS = ThreadPoolExecutor()
 
 
 class Sample(NamedTuple):
@@ -125,10 +129,12 @@ async def half_upload(user, sample):
 
 
 async def _stream(port, frames):
+    """Not `grpc.aio`: when a write fails, it reports INTERNAL in place of the stream's status."""
     options = [("grpc.enable_http_proxy", 0)]
-    async with grpc.aio.insecure_channel(f"127.0.0.1:{port}", options) as channel:
+    with grpc.insecure_channel(f"127.0.0.1:{port}", options) as channel:
+        replies = GridwarpStub(channel).Stream(iter(frames))
         try:
-            return [frame async for frame in GridwarpStub(channel).Stream(frames)]
+            return await asyncio.get_running_loop().run_in_executor(_STREAM_READERS, list, replies)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAVAILABLE:
                 raise gridwarp.UnavailableError(error.details()) from None
