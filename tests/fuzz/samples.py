@@ -61,6 +61,12 @@ IMAGES = {name: file for name, file in test_damage.FILES.items() if name not in 
     "cropped avif": awkward.cropped_avif(
         PHOTO[:6, :6] * np.uint16(4), 2, 2, 3, 3, bitspersample=10
     ),
+    "avif grid": awkward.grid_avif(
+        *awkward.avif_parts(files.pil_file(np.full((64, 64, 3), 99, np.uint8), "AVIF")),
+        tile=(64, 64),
+        size=(100, 64),
+        across=2,
+    ),
     "bit fields": awkward.bit_field_bmp(files.noise((4, 4), "u2"), (0xF00, 0xF0, 0xF, 0xF000)),
     "png text": awkward.png_with_text(
         PHOTO[:2, :2], "Raw profile type exif", awkward.raw_profile(6), kind=b"tEXt"

@@ -1,7 +1,7 @@
 """AVIF, through libavif. No binding of it tells a picture's depth, colour tags or crop."""
 
+import math
 import struct
-from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, cast
@@ -12,22 +12,35 @@ from numpy.typing import NDArray
 from PIL.AvifImagePlugin import AvifImageFile
 
 from gridwarp.contract.pictures import png_stream
-from gridwarp_service.formats import _pillow
-from gridwarp_service.formats._encoded import Encoded, blaming_the_file, filled_by, picture_axes
+from gridwarp_service.formats import _av1, _heif, _pillow
+from gridwarp_service.formats._encoded import (
+    Encoded,
+    animated,
+    blaming_the_file,
+    filled_by,
+    picture_axes,
+)
 from gridwarp_service.formats._record import FileFormat
 
-_BOX = struct.Struct(">I4s")
-_VERSION_AND_FLAGS = 4
+# Colour and alpha may have four layers each, beside thumbnails, depth and a gain map.
+_CODED_PER_PIXEL, _SPARE_PIXELS = 16, 2**22
 _UNSPECIFIED, _SRGB = 2, (1, 13)
 
 
 def probe(data: memoryview, part: str) -> Encoded:
-    encoded = _pillow.probe("AVIF", AvifImageFile, data, part)
-    assert encoded.picture
+    if _heif.is_sequence(data):
+        raise animated(part, "AVIF")
     with blaming_the_file(part, "AVIF"):
-        properties = _properties(data)
-        bits, window = _bits(properties), _window(properties, *encoded.shape[:2])
-        is_grey = b"pixi" in properties and properties[b"pixi"][_VERSION_AND_FLAGS] == 1
+        main, items = _heif.read_items(data)
+        encoded = _pillow.probe("AVIF", AvifImageFile, data, part)
+        assert encoded.picture
+        coded = [item for item in items if item.kind == b"av01"]
+        _check_cost(coded, math.prod(encoded.shape[:2]))
+        # A grid's coding is given for its tiles.
+        bits = _bits(main if main.kind == b"av01" else coded[0])
+        properties = main.properties
+        window = _window(properties, *encoded.shape[:2])
+        is_grey = b"pixi" in properties and properties[b"pixi"][_heif.VERSION_AND_FLAGS] == 1
         colour = b"" if encoded.picture.profile else _colour_chunk(properties)
     picture = replace(encoded.picture, png_colour=colour, white=2**bits - 1 if bits > 8 else None)
     rows, columns = window or (range(side) for side in encoded.shape[:2])
@@ -48,42 +61,22 @@ def probe(data: memoryview, part: str) -> Encoded:
     return filled_by(fill, "avif", np.min_scalar_type(2**bits - 1), shape, layout, picture)
 
 
-def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
-    while len(data) >= _BOX.size:
-        (length, kind), start = _BOX.unpack_from(data), _BOX.size
-        if length == 1:
-            length, start = int.from_bytes(data[start : start + 8]), start + 8
-        length = length if length >= start else len(data)
-        yield kind, data[start:length]
-        data = data[length:]
+def _check_cost(coded: list[_heif.Item], pixels: int) -> None:
+    """Raise if the coded items hold far more than the picture's pixels, which set its budget.
+
+    libavif decodes a frame at whatever size it has, then scales it to the size that its item
+    states. Any number of items may share the same bytes.
+    """
+    most = _CODED_PER_PIXEL * pixels + _SPARE_PIXELS
+    sizes = (struct.unpack_from(">4xII", item.properties.get(b"ispe", bytes(12))) for item in coded)
+    nbytes = sum(len(extent) for item in coded for extent in item.extents)
+    streams = (memoryview(b"".join(item.extents)) for item in coded)
+    if nbytes > most or sum(map(math.prod, sizes)) > most or _av1.count_pixels(streams) > most:
+        raise ValueError("its frames or tiles are far larger than its picture")
 
 
-def _properties(file: memoryview) -> dict[bytes, memoryview]:
-    """Those of the main picture, and not of its alpha or its thumbnail."""
-    meta = dict(_boxes(dict(_boxes(file)).get(b"meta", file[:0])[_VERSION_AND_FLAGS:]))
-    if b"iprp" not in meta:  # A sequence of one frame.
-        return {}
-    main, tables = int.from_bytes(meta[b"pitm"][_VERSION_AND_FLAGS:]), dict(_boxes(meta[b"iprp"]))
-    listed = list(_boxes(tables[b"ipco"]))
-    own = [listed[index - 1] for index in _associations(tables[b"ipma"], main) if index]
-    # A grid's coding is given for its tiles. `colr` has two kinds, which may both be there.
-    coding = [each for each in listed if each[0] == b"av1C"][:1]
-    return {bytes(box[:4]) if kind == b"colr" else kind: box for kind, box in coding + own}
-
-
-def _associations(ipma: memoryview, item: int) -> list[int]:
-    id_bytes, width, rest = 4 if ipma[0] else 2, 1 + (ipma[3] & 1), ipma[8:]
-    while rest:
-        start, end = id_bytes + 1, id_bytes + 1 + rest[id_bytes] * width
-        if int.from_bytes(rest[:id_bytes]) == item:  # The top bit says whether it is essential.
-            numbers = (int.from_bytes(rest[at : at + width]) for at in range(start, end, width))
-            return [number % 2 ** (8 * width - 1) for number in numbers]
-        rest = rest[end:]
-    return []
-
-
-def _bits(properties: dict[bytes, memoryview]) -> int:
-    flags = properties[b"av1C"][2] if b"av1C" in properties else 0
+def _bits(item: _heif.Item) -> int:
+    flags = item.properties[b"av1C"][2]
     return 8 if not flags & 0x40 else 12 if flags & 0x20 else 10
 
 

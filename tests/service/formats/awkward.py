@@ -98,6 +98,43 @@ def cropped_avif(pixels, left, top, width, height, **options):
     return bytes(file[:ipma] + clap + file[ipma:])
 
 
+def avif_parts(file):
+    """The `av1C` box and the AV1 data of an AVIF that has one item."""
+    at = file.index(b"av1C") - 4
+    coding = file[at : at + int.from_bytes(file[at : at + 4])]
+    return coding, file[file.index(b"mdat") + 4 :]
+
+
+def grid_avif(coding, stream, tile, size, across=1, pieces=1):
+    """A row of `across` tiles that share one AV1 stream. Each lists it `pieces` times."""
+
+    def box(kind, layout="", *values, then=b""):
+        content = struct.pack(f">{layout}", *values) + then
+        return struct.pack(">I4s", 8 + len(content), kind) + content
+
+    tiles, grid = range(2, 2 + across), struct.pack(">3xBHH", across - 1, *size)
+    kinds = box(b"infe", "B3xH2x4sx", 2, 1, b"grid")
+    places, uses = struct.pack(">4H2I", 1, 1, 0, 1, 0, len(grid)), struct.pack(">H2B", 1, 1, 1)
+    for item in tiles:
+        kinds += box(b"infe", "B3xH2x4sx", 2, item, b"av01")
+        places += struct.pack(">4H", item, 1, 0, pieces)
+        places += struct.pack(">2I", len(grid), len(stream)) * pieces
+        uses += struct.pack(">H3B", item, 2, 2, 0x83)
+    properties = box(b"ispe", "4xII", *size) + box(b"ispe", "4xII", *tile) + coding
+    tables = [
+        box(b"hdlr", "8x4s13x", b"pict"),
+        box(b"pitm", "4xH", 1),
+        box(b"iloc", "B3xBxH", 1, 0x44, 1 + across, then=places),
+        box(b"iinf", "4xH", 1 + across, then=kinds),
+        box(b"iref", "4x", then=box(b"dimg", f"{2 + across}H", 1, across, *tiles)),
+        box(
+            b"iprp", then=box(b"ipco", then=properties) + box(b"ipma", "4xI", 1 + across, then=uses)
+        ),
+        box(b"idat", then=grid + stream),
+    ]
+    return box(b"ftyp", "4s4x8s", b"avif", b"avifmif1") + box(b"meta", "4x", then=b"".join(tables))
+
+
 def nifti_file(values, affine=None, kind=nibabel.Nifti1Image, **header):
     """`values` have x first."""
     image = kind(values, np.eye(4) if affine is None else affine, dtype=values.dtype)
