@@ -9,8 +9,9 @@ VERSION_AND_FLAGS = 4
 
 _BOX = struct.Struct(">I4s")
 _TABLES = b"iinf", b"iloc", b"ipma", b"iref"
-# libavif looks each entry up among all the earlier ones. This holds 2,048 tiles.
 _MAX_TABLE_BYTES = 2**17
+# libavif looks each entry up among all the items before it. A tile has an entry in each table.
+_MAX_ENTRIES = 2**13
 
 
 class Item(NamedTuple):
@@ -36,11 +37,15 @@ def read_items(file: memoryview) -> tuple[Item, list[Item]]:
     tables = [*meta.items(), *_boxes(meta[b"iprp"])]
     if sum(len(box) for kind, box in tables if kind in _TABLES) > _MAX_TABLE_BYTES:
         raise ValueError(f"its tables of items take over {_MAX_TABLE_BYTES // 1024} KiB")
-    properties = dict(_properties(meta[b"iprp"]))
-    extents = dict(_extents(meta[b"iloc"], file, meta.get(b"idat", file[:0])))
+    kinds, properties = list(_kinds(meta[b"iinf"])), list(_properties(meta[b"iprp"]))
+    extents = list(_extents(meta[b"iloc"], file, meta.get(b"idat", file[:0])))
+    references = len(meta.get(b"iref", b"")) // 2  # Each takes two bytes or more.
+    if len(kinds) + len(properties) + len(extents) + references > _MAX_ENTRIES:
+        raise ValueError(f"its tables of items have over {_MAX_ENTRIES:,} entries")
+    properties_of, extents_of = dict(properties), dict(extents)
     items = {
-        item: Item(kind, properties.get(item, {}), extents.get(item, []))
-        for item, kind in _kinds(meta[b"iinf"])
+        item: Item(kind, properties_of.get(item, {}), extents_of.get(item, []))
+        for item, kind in kinds
     }
     if (main := int.from_bytes(meta[b"pitm"][VERSION_AND_FLAGS:])) not in items:
         raise ValueError("its main picture is missing")

@@ -37,6 +37,18 @@ def with_empty_pieces(file):
     return file[:at] + b"\0" + file[at + 1 : at + 10] + b"\xff\xff" + file[at + 12 :]
 
 
+def with_references(file, count):
+    """To items that it lacks."""
+    more = struct.pack(
+        f">I4s{count + 2}H", 12 + 2 * count, b"dimg", 9, count, *range(10, 10 + count)
+    )
+    file = bytearray(file)
+    for at in (file.index(b"meta") - 4, file.index(b"iref") - 4):
+        struct.pack_into(">I", file, at, int.from_bytes(file[at : at + 4]) + len(more))
+    end = file.index(b"iprp") - 4
+    return bytes(file[:end] + more + file[end:])
+
+
 FILES = {
     "frame": (lambda: understated(flat(2100)), TOO_LARGE),
     "tile": (lambda: tiles(tile=(8192, 8192)), TOO_LARGE),
@@ -47,6 +59,7 @@ FILES = {
     "pieces": (lambda: tiles(pieces=1000), "pieces of one of its items overlap"),
     "empty pieces": (lambda: with_empty_pieces(tiles()), "more pieces than it describes"),
     "tables": (lambda: tiles(pieces=20_000), "over 128 KiB"),
+    "entries": (lambda: with_references(tiles(), 60_000), "over 8,192 entries"),
 }
 
 
