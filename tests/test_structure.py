@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 USED_UP = {
     "resize": "width height depth scale shrink_on_load return_matrix spacing",
     "transform": "points to_points estimate return_matrix",
-    "reproject": "model side fov width height yaw pitch roll rotation",
+    "reproject": "model side camera_resize fov width height yaw pitch roll rotation",
 }
 
 

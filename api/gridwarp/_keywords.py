@@ -123,6 +123,7 @@ class ReprojectKeywords(_Common, total=False):
     nodata: float | None
     model: options.CameraModel | None
     side: options.Disparity | None
+    camera_resize: options.CameraResize | None
     fov: float | None
     width: int | None
     height: int | None
@@ -185,6 +186,7 @@ class AnyOpKeywords(_Common, total=False):
     reduce: options.Reduce
     model: options.CameraModel | None
     side: options.Disparity | None
+    camera_resize: options.CameraResize | None
     fov: float | None
     yaw: float
     pitch: float

@@ -38,6 +38,7 @@ Subsampling = Literal["420", "422", "444"]
 Estimate = Literal["similarity", "affine", "perspective"]
 Fit = Literal["stretch", "contain", "cover", "pad"]
 CameraModel = Literal["pinhole", "fisheye"]
+CameraResize = Literal["scale"]
 StereoSide = Literal["left", "right"]
 
 MAX_SIDE = 2**29
@@ -255,6 +256,8 @@ class ReprojectOptions(SamplingOptions):
     """Whose four distortion coefficients a calibration has, if it does not say."""
     side: StereoSide | None = None
     """Which camera of a stereo calibration."""
+    camera_resize: CameraResize | None = None
+    """`scale` if the calibration was made at another resolution of the same view."""
     fov: Annotated[FiniteFloat, Field(gt=0, lt=180)] | None = None
     """Makes the view a pinhole's, of so many degrees across."""
     width: Side | None = None

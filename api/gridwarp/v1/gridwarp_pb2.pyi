@@ -151,6 +151,11 @@ class CameraModel(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CAMERA_MODEL_PINHOLE: _ClassVar[CameraModel]
     CAMERA_MODEL_FISHEYE: _ClassVar[CameraModel]
 
+class CameraResize(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CAMERA_RESIZE_UNSPECIFIED: _ClassVar[CameraResize]
+    CAMERA_RESIZE_SCALE: _ClassVar[CameraResize]
+
 class StereoSide(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     STEREO_SIDE_UNSPECIFIED: _ClassVar[StereoSide]
@@ -252,6 +257,8 @@ FIT_PAD: Fit
 CAMERA_MODEL_UNSPECIFIED: CameraModel
 CAMERA_MODEL_PINHOLE: CameraModel
 CAMERA_MODEL_FISHEYE: CameraModel
+CAMERA_RESIZE_UNSPECIFIED: CameraResize
+CAMERA_RESIZE_SCALE: CameraResize
 STEREO_SIDE_UNSPECIFIED: StereoSide
 STEREO_SIDE_LEFT: StereoSide
 STEREO_SIDE_RIGHT: StereoSide
@@ -437,7 +444,7 @@ class ResizeRequest(_message.Message):
     def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., align_corners: _Optional[bool] = ..., shrink_on_load: _Optional[bool] = ..., scales: _Optional[_Iterable[float]] = ..., boxes: _Optional[_Union[Array, _Mapping]] = ..., fit: _Optional[_Union[Fit, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ..., spacing: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class ReprojectRequest(_message.Message):
-    __slots__ = ("image", "camera", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "to_camera", "model", "side", "fov", "width", "height", "yaw", "pitch", "roll", "ties", "nodata", "rotation")
+    __slots__ = ("image", "camera", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "to_camera", "model", "side", "fov", "width", "height", "yaw", "pitch", "roll", "ties", "nodata", "rotation", "camera_resize")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     CAMERA_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
@@ -459,6 +466,7 @@ class ReprojectRequest(_message.Message):
     TIES_FIELD_NUMBER: _ClassVar[int]
     NODATA_FIELD_NUMBER: _ClassVar[int]
     ROTATION_FIELD_NUMBER: _ClassVar[int]
+    CAMERA_RESIZE_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     camera: _containers.RepeatedCompositeFieldContainer[Input]
     input: InputOptions
@@ -480,7 +488,8 @@ class ReprojectRequest(_message.Message):
     ties: Ties
     nodata: float
     rotation: Array
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., model: _Optional[_Union[CameraModel, str]] = ..., side: _Optional[_Union[StereoSide, str]] = ..., fov: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., yaw: _Optional[float] = ..., pitch: _Optional[float] = ..., roll: _Optional[float] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., rotation: _Optional[_Union[Array, _Mapping]] = ...) -> None: ...
+    camera_resize: CameraResize
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., model: _Optional[_Union[CameraModel, str]] = ..., side: _Optional[_Union[StereoSide, str]] = ..., fov: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., yaw: _Optional[float] = ..., pitch: _Optional[float] = ..., roll: _Optional[float] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., rotation: _Optional[_Union[Array, _Mapping]] = ..., camera_resize: _Optional[_Union[CameraResize, str]] = ...) -> None: ...
 
 class FlowComposeRequest(_message.Message):
     __slots__ = ("flow", "then", "field_id", "options")

@@ -35,7 +35,7 @@ def find_view(call: Call, options: ReprojectOptions, image: Input, index: int) -
     names = (name for name in CAMERA_PARTS if name in call.parts)
     cameras = [_read_camera(call, name, options, index) for name in names]
     code = "invalid_option" if cameras[0].size in (None, image.size) else "size_mismatch"
-    view = {name: getattr(options, name) for name in _OF_THE_VIEW - {"model", "side"}}
+    view = {name: getattr(options, name) for name in _OF_THE_VIEW - {"model", "side", "camera_resize"}}
     with refusing_bad_geometry(code):
         return geometry.plan_view((image.size[0], image.size[1]), *cameras, **view)
 
