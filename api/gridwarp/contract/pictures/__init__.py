@@ -3,7 +3,7 @@
 Each format's module has its `WRITER`, and loads its library only when it writes.
 """
 
-from gridwarp.contract.pictures.record import Picture, Scan, Writer
+from gridwarp.contract.pictures.record import Panorama, Picture, Writer
 from gridwarp.contract.pictures.rules import (
     WRITERS,
     arrange,
@@ -13,9 +13,11 @@ from gridwarp.contract.pictures.rules import (
     profile_for,
     white_of,
 )
+from gridwarp.contract.pictures.scan import Scan
 
 __all__ = [
     "WRITERS",
+    "Panorama",
     "Picture",
     "Scan",
     "Writer",

@@ -4,35 +4,22 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options
+from gridwarp.contract.pictures.scan import LPS_TO_RAS as LPS_TO_RAS
+from gridwarp.contract.pictures.scan import Scan as Scan
 
 EIGHT_BITS = ("uint8",)
-# NIfTI's x and y point right and forward, and ITK's left and back.
-LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
-class Scan(NamedTuple):
-    """Where an array lies in a body. By default, where ITK puts one that does not say."""
+class Panorama(NamedTuple):
+    """The part of the sphere that the upright picture shows, in fractions of the full panorama."""
 
-    affine: tuple[float, ...] = tuple(LPS_TO_RAS.ravel().tolist())
-    """4×4, row by row: from a voxel's (x, y, z) to millimetres right, forward and up."""
-    space: int = 1
-    """NIfTI's code for what those are measured from, such as the scanner."""
-    seconds: float = 1.0
-    """Between the volumes of a series."""
-    is_gzipped: bool = False
-
-    @property
-    def matrix(self) -> NDArray[np.float64]:
-        return np.reshape(self.affine, (4, 4))
-
-    @property
-    def spacing(self) -> NDArray[np.float64]:
-        """Millimetres between voxels, x first."""
-        return np.asarray(np.linalg.norm(self.matrix[:3, :3], axis=0))
+    left: float
+    top: float
+    width: float
+    height: float
 
 
 @dataclass(frozen=True)
@@ -54,6 +41,7 @@ class Picture:
     white: int | None = None
     """The value of white, where the dtype does not tell: 4095 for 12 bits, or 255 among floats."""
     scan: Scan | None = None
+    panorama: Panorama | None = None
     layout: str = "HWC"
     """The axes of a result."""
     is_series: bool = False
