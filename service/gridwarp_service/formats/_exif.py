@@ -1,6 +1,5 @@
 """EXIF orientation: how a camera says which way up its pixels are."""
 
-import re
 import struct
 from contextlib import suppress
 from typing import Any
@@ -8,20 +7,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp.contract.pictures import Picture
+from gridwarp_service.formats import _xmp
 from gridwarp_service.formats._encoded import Encoded, filled_by
 
 PREFIX = b"Exif\0\0"
 
 _ORIENTATION_TAG = 0x0112
-_XMP_ORIENTATION = re.compile(rb"""tiff:Orientation(?:\s?=\s?["']|>\s{0,99})([1-8])""")
 _ENTRY_BYTES = 12
 _INTEGER_TYPES = {3: "H", 4: "I"}
 # The axes to reverse, after rows and columns have changed places for 5 to 8.
 _FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
 
 
-def read_orientation(exif: bytes | memoryview, xmp: bytes | memoryview = b"") -> int:
-    """An EXIF block's, or else an XMP packet's. As in viewers, a missing or broken one is 1."""
+def describe(exif: bytes, xmp: bytes, width: int, height: int) -> Picture:
+    """Give what an EXIF block and an XMP packet say of a picture that is stored at this size."""
+    orientation = valid(_read_orientation(exif) or _xmp.read_orientation(xmp))
+    return described_by_xmp(orientation, xmp, width, height)
+
+
+def described_by_xmp(orientation: int, xmp: bytes, width: int, height: int) -> Picture:
+    sides = (height, width) if swaps_sides(orientation) else (width, height)
+    return Picture(orientation=orientation, panorama=_xmp.read_panorama(xmp, *sides))
+
+
+def _read_orientation(exif: bytes) -> int | None:
     tiff = bytes(exif).removeprefix(PREFIX)
     order = "<" if tiff.startswith(b"II") else ">"
     with suppress(struct.error):
@@ -31,7 +41,7 @@ def read_orientation(exif: bytes | memoryview, xmp: bytes | memoryview = b"") ->
             tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
             if tag == _ORIENTATION_TAG and kind in _INTEGER_TYPES:
                 return valid(struct.unpack_from(order + _INTEGER_TYPES[kind], tiff, entry + 8)[0])
-    return int(found[1]) if (found := _XMP_ORIENTATION.search(xmp)) else 1
+    return None
 
 
 def valid(orientation: object) -> int:

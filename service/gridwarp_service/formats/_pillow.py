@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from PIL import Image
 from PIL.ImageFile import ImageFile
 
 from gridwarp import TooLargeError
-from gridwarp.contract.pictures import Picture
 from gridwarp_service.formats import _exif
 from gridwarp_service.formats._encoded import (
     Encoded,
@@ -37,10 +37,10 @@ def probe(
             raise animated(part, name)
         (width, height), alpha = image.size, image.has_transparency_data
         mode = ("L" if image.mode in ("1", "L") else "RGB") + ("A" if alpha else "")
-        orientation = _exif.read_orientation(
-            image.info.get("exif", b""), image.info.get("xmp", b"")
+        tagged = _exif.describe(
+            image.info.get("exif", b""), image.info.get("xmp", b""), *image.size
         )
-        picture = Picture(alpha, orientation, image.info.get("icc_profile"))
+        picture = replace(tagged, alpha=alpha, profile=image.info.get("icc_profile"))
     if max_pixels_per_byte and width * height > len(data) * max_pixels_per_byte:
         raise damaged(part, name, f"it is too short to hold {width}×{height} pixels")
 

@@ -17,7 +17,7 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from gridwarp.contract.pictures import WRITERS, Picture
+from gridwarp.contract.pictures import WRITERS
 from gridwarp.contract.pictures.jpeg import PROFILE_PREFIX
 from gridwarp_service.formats import _cmyk, _exif
 from gridwarp_service.formats import _jpeg_segments as segments
@@ -63,7 +63,7 @@ def probe(data: memoryview, part: str) -> Encoded:
     pieces = sorted(_find(header, segments.PROFILE, PROFILE_PREFIX))
     profile = b"".join(piece[2:] for piece in pieces) or None
     exif, xmp = (_find(header, segments.EXIF, each) for each in (_exif.PREFIX, _XMP_PREFIX))
-    orientation = _exif.read_orientation(exif[0] if exif else b"", xmp[0] if xmp else b"")
+    picture = _exif.describe(exif[0] if exif else b"", xmp[0] if xmp else b"", width, height)
     is_common = _is_common(frame)
     decode = _decode if is_common else _decode_rare
 
@@ -77,7 +77,7 @@ def probe(data: memoryview, part: str) -> Encoded:
             else:
                 decode(data, colourspace, out, size)
 
-    picture = Picture(orientation=orientation, profile=None if colourspace == "CMYK" else profile)
+    picture = replace(picture, profile=None if colourspace == "CMYK" else profile)
     picture = picture if bits == 8 else replace(picture, white=2**bits - 1)
 
     def shrunk(factor: int) -> Encoded:

@@ -19,7 +19,7 @@ from isal import igzip_lib
 from numpy.typing import NDArray
 from PIL import PngImagePlugin
 
-from gridwarp.contract.pictures import WRITERS, Picture
+from gridwarp.contract.pictures import WRITERS
 from gridwarp.contract.pictures import png_stream as png
 from gridwarp.contract.pictures.png import MAX_SIDE, stored
 from gridwarp_service.formats import _exif, kitti
@@ -64,9 +64,9 @@ def probe(data: memoryview, part: str) -> Encoded:
     channels = 3 if colour == png.PALETTE else png.SAMPLES[colour]
     if b"tRNS" in chunks and colour not in (png.GREY_ALPHA, png.RGBA):
         channels += 1
-    picture = Picture(
+    picture = replace(
+        _exif.describe(*_read_tags(chunks), width, height),
         alpha=channels in (2, 4),
-        orientation=_read_orientation(chunks),
         profile=_read_profile(bytes(chunks.get(b"iCCP", b""))),
         png_colour=b"".join(
             piece for k in _COLOUR_CHUNKS if k in chunks for piece in png.chunk(k, chunks[k])
@@ -130,14 +130,15 @@ def _described_by(data: memoryview, part: str) -> Iterator[tuple[bytes, memoryvi
         raise damaged(part, "PNG", "it ends before its pixels")
 
 
-def _read_orientation(chunks: dict[bytes, memoryview]) -> int:
+def _read_tags(chunks: dict[bytes, memoryview]) -> tuple[bytes, bytes]:
+    """Give the EXIF block and the XMP packet."""
     exif = bytes(chunks.get(b"eXIf", b""))
     for keyword in _EXIF_AS_HEX:
         if keyword in chunks and not exif:
             digits = b"".join(_read_text(chunks[keyword]).split()[2:])  # After a name and a length.
             with suppress(ValueError):
                 exif = binascii.a2b_hex(digits[: len(digits) // 2 * 2])
-    return _exif.read_orientation(exif, _read_text(chunks[_XMP]) if _XMP in chunks else b"")
+    return exif, _read_text(chunks[_XMP]) if _XMP in chunks else b""
 
 
 def _read_text(chunk: memoryview) -> bytes:

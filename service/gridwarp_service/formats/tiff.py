@@ -21,6 +21,7 @@ from gridwarp_service.formats import (
     _tiff_colours,
     _tiff_directories,
     _tiff_segments,
+    _xmp,
 )
 from gridwarp_service.formats._buffer_file import BufferFile
 from gridwarp_service.formats._encoded import (
@@ -62,8 +63,8 @@ def probe(data: memoryview, part: str) -> Encoded:
             axes = f"T{axes[1:]}"
         if _libtiff.is_ycbcr(page) and "SYX" in axes:  # libtiff interleaves planes.
             shape, axes = (*shape[:-3], *shape[-2:], shape[-3]), axes.replace("SYX", "YXS")
-        picture = Picture(
-            orientation=_read_orientation(page),
+        picture = replace(
+            _read_tags(page),
             profile=profile if isinstance(profile := page.iccprofile, bytes) else None,
             has_plain_pages=axes.startswith(_UNNAMED_AXES),
         )
@@ -116,12 +117,11 @@ def _is_of_a_document(page: tifffile.TiffPage) -> bool:
     return is_tagged or _tiff_colours.is_bilevel(page)
 
 
-def _read_orientation(page: tifffile.TiffPage) -> int:
-    if "Orientation" in page.tags:
-        return _exif.valid(page.tags.valueof("Orientation"))
+def _read_tags(page: tifffile.TiffPage) -> Picture:
     xmp = page.tags.valueof("XMP")
-    xmp = xmp.encode() if isinstance(xmp, str) else xmp
-    return _exif.read_orientation(b"", xmp if isinstance(xmp, bytes) else b"")
+    xmp = xmp.encode() if isinstance(xmp, str) else xmp if isinstance(xmp, bytes) else b""
+    orientation = _exif.valid(page.tags.valueof("Orientation", _xmp.read_orientation(xmp)))
+    return _exif.described_by_xmp(orientation, xmp, page.imagewidth, page.imagelength)
 
 
 def _read_nodata(page: tifffile.TiffPage, dtype: np.dtype[Any]) -> float | None:
