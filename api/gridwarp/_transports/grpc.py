@@ -55,10 +55,10 @@ class GrpcTransport(_Transport):
         request = messages.write_call(call)
         with grpc_state.in_use(), _translated_errors(self._endpoint):
             channel = self._channel.get_or_open(lambda: self._open(grpc))
-            is_long = sum(map(len, request)) > _LONG_BYTES
-            reply = (is_long and channel.in_chunks(call, request)) or channel.start(
-                call, b"".join(request)
-            )
+            if sum(map(len, request)) > _LONG_BYTES:
+                reply = channel.in_chunks(call, request)
+            else:
+                reply = channel.start(call, b"".join(request))
         return _read_reply(call, reply, self._endpoint)
 
     def close(self) -> None:
@@ -116,18 +116,11 @@ class _Channel:
     def start(self, call: Call, request: bytes) -> Any:
         return self._methods[call.op.method](request, **self._settings(call))
 
-    def in_chunks(self, call: Call, request: Pieces) -> memoryview | None:
-        """The reply, or None from a server or proxy that does not know the method."""
-        if self._chunked is None:
-            return None
+    def in_chunks(self, call: Call, request: Pieces) -> memoryview:
+        """Send a long request in pieces, and join those of its reply."""
         replies = self._chunked(chunks.cut(request, call.op.method), **self._settings(call))
         try:
             return memoryview(chunks.join(replies))
-        except grpc.RpcError as failure:
-            if failure.code() != grpc.StatusCode.UNIMPLEMENTED:
-                raise
-            self._chunked = None
-            return None
         finally:
             replies.cancel()  # After an interrupt, gRPC's thread would go on sending.
 

@@ -1,7 +1,5 @@
 """A request in chunks is answered as it would be whole."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import grpc
 import numpy as np
 import pytest
@@ -65,21 +63,3 @@ def test_the_sdk_sends_a_large_request_in_chunks(server, monkeypatch):
         assert client.warp(LARGE, stored, padding="wrap").content == moved.content
         with pytest.raises(gridwarp.InvalidInputError, match="`flow` is 1201×1299"):
             client.warp(LARGE, SHIFT[1:])
-
-
-def test_a_server_without_the_method_gets_whole_messages():
-    def store(request, context):
-        return pb.StoreFieldReply(id=str(len(request) > SHIFT.nbytes)).SerializeToString()
-
-    methods = {"StoreField": grpc.unary_unary_rpc_method_handler(store)}
-    handler = grpc.method_handlers_generic_handler("gridwarp.v1.Gridwarp", methods)
-    old = grpc.server(
-        ThreadPoolExecutor(1), [handler], options=[("grpc.max_receive_message_length", -1)]
-    )
-    port = old.add_insecure_port("127.0.0.1:0")
-    old.start()
-    try:
-        with gridwarp.Client(f"grpc://127.0.0.1:{port}", retries=0) as client:
-            assert client.store_field(SHIFT).id == "True"
-    finally:
-        old.stop(None).wait()
