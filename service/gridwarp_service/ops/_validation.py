@@ -11,6 +11,7 @@ from gridwarp.contract.ops import FLOW_OPS, OPS
 from gridwarp.contract.options import Options, ReprojectOptions, ResizeOptions
 from gridwarp_service.formats import (
     ARRAY_FORMAT,
+    Input,
     Output,
     plan_output,
     probe_field,
@@ -60,9 +61,11 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
     items = []
     for index in range(count):
         own = options.for_images(range(index, index + 1), count) if count > 1 else options
-        sources = _probe_inputs(call, own, shared, index)
+        image = _probe_image(call, own, index)
+        own = _scans.with_defaults(own, image.input)
+        sources = (image, *_probe_others(call, own, image.input, shared, index))
         if isinstance(own, ReprojectOptions):
-            view = reproject.find_view(call, own, sources[0].input, index)
+            view = reproject.find_view(call, own, image.input, index)
             own = own.model_copy(update={"padding": view.padding}) if view.padding else own
             sources += (reproject.find_map(view, store, limits),)
         # A field that serves every image is opened once, which for some formats is slow.
@@ -77,13 +80,17 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
         check_size("The stack of results", pixels, sum(each.nbytes for each in outputs), limits)
 
 
-def _probe_inputs(
-    call: Call, options: Options, shared: Source | None, index: int
-) -> tuple[Source, ...]:
+def _probe_image(call: Call, options: Options, index: int) -> Source:
     # Gradients and plain sums are about the file's own numbers, whatever its alpha or palette.
     part, label = select(call, "image", index)
     image = probe_image(part, label, options, plain=call.op.is_backward or options.adds_pixels)
-    sources = [Source(bytes_in(part), image)]
+    return Source(bytes_in(part), image)
+
+
+def _probe_others(
+    call: Call, options: Options, image: Input, shared: Source | None, index: int
+) -> list[Source]:
+    sources = []
     if (name := call.op.field) and shared:
         field = probe_field(shared.input.encoded, name, options, image_size=image.size)
         sources.append(shared._replace(input=field))
@@ -95,7 +102,7 @@ def _probe_inputs(
     if "weight" in call.parts:
         part, label = select(call, "weight", index)
         sources.append(Source(bytes_in(part), probe_weight(part, label, image.size, options)))
-    return tuple(sources)
+    return sources
 
 
 def _plan_item(
