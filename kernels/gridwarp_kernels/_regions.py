@@ -22,7 +22,7 @@ from gridwarp_kernels._dtypes import convert
 from gridwarp_kernels._ops import resize as resize_op
 from gridwarp_kernels._options import Backend, Fit
 from gridwarp_kernels._plans import ResizePlan
-from gridwarp_kernels.geometry import Region, matrix_of, plan_regions
+from gridwarp_kernels.geometry.regions import CENTRED, Region, matrix_of, plan_regions
 
 
 def resize(
@@ -36,8 +36,11 @@ def resize(
     backend: Backend,
     **options: Any,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    whole = _plans.resize(image, size, scale=scale, **options)
-    if boxes is None and fit == "stretch":
+    if fit == CENTRED:
+        whole = _centred(_plans.resize(image, size, **options), scale or 1)
+    else:
+        whole = _plans.resize(image, size, scale=scale, **options)
+    if boxes is None and fit in ("stretch", CENTRED):
         result = resize_op.run(whole, backend)
         return (result, torch.ones_like(result[:, 0], dtype=torch.bool)) if mask else result
     regions, canvas = _plan(whole, scale, boxes, fit)
@@ -91,6 +94,14 @@ def _plan(
             "give one image, one box, or a box for each image"
         )
     return regions, check_size(canvas)
+
+
+def _centred(whole: ResizePlan, scale: float | Sequence[float]) -> ResizePlan:
+    factors = one_or_each("scale", scale, len(whole.size), "axis")
+    spans: list[float] = []
+    for old, new, factor in zip(whole.image.shape[2:], whole.size, factors, strict=True):
+        spans += (old - new / factor) / 2, (old + new / factor) / 2
+    return whole._replace(resampling=whole.resampling._replace(spans=(*spans,)))
 
 
 def _cropped(whole: ResizePlan, image: Tensor, region: Region) -> ResizePlan:

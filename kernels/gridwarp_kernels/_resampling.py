@@ -28,7 +28,7 @@ class Resampling(NamedTuple):
     adjoint: bool = False
     """Run backward: from the gradient of a result to that of its source."""
     spans: tuple[float, ...] | None = None
-    """The top, bottom, left and right edges of what is resized, if not the image's."""
+    """The two edges of what is resized on each axis, with x last, if not the image's."""
 
 
 class Pass(NamedTuple):
@@ -73,7 +73,7 @@ def _table(resampling: Resampling, dim: int, size_in: int, size_out: int) -> Tab
     if adjoint:
         return transposed(_table(resampling._replace(adjoint=False), dim, size_out, size_in))
     if spans is not None:
-        start, end = spans[2:] if dim == -1 else spans[:2]
+        start, end = spans[2 * dim], spans[2 * dim + 1]
         return span_table(cast(ResizeMode, mode), antialias, size_in, size_out, start, end)
     if torch_scales is None:
         return resize_table(cast(ResizeMode, mode), antialias, align_corners, size_in, size_out)

@@ -14,7 +14,7 @@ from gridwarp_kernels._options import ResizeMode, TorchMode
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
-# An overlap this small is a rounding error, through which a NaN must not spread.
+# A length this small is a rounding error: no NaN spreads through it, and it breaks no tie.
 _SLIVER = 1e-9
 
 
@@ -158,7 +158,7 @@ def span_table(
         return _tabulate(index, np.where(overlap > _SLIVER * step, overlap, 0), size_in)
     centres = start + (2 * i + 1) * (end - start) / (2 * size_out)
     if mode == "nearest":
-        return _copy_table(centres.astype(np.int64), size_in)
+        return _copy_table((centres + _SLIVER).astype(np.int64), size_in)
     return _filter_table(mode, antialias, centres - 0.5, step, size_in)
 
 

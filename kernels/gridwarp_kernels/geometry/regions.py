@@ -12,6 +12,10 @@ from .errors import GeometryError
 Box = tuple[float, float, float, float]
 Size = tuple[int, int]
 
+CENTRED = "centred"
+"""The service's `fit` for a scan's spacing. It takes both a size and a scale: the result's pixels
+lie exactly 1 / scale apart, and its middle is the image's."""
+
 # A box that was scaled in fp32 may pass the edge by this share of the side.
 _ROUNDING = 1e-6
 

@@ -1,6 +1,7 @@
 """NIfTI-1 and -2, gzipped or not. nibabel reads the header, which is taken as ITK takes it."""
 
 import math
+import struct
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from gridwarp.contract.calls import bytes_in
 from gridwarp.contract.formats import GZIP
 from gridwarp.contract.pictures import WRITERS, Picture, Scan
-from gridwarp.contract.pictures.record import LPS_TO_RAS
+from gridwarp.contract.pictures.nifti import LABEL_TABLE
+from gridwarp.contract.pictures.scan import Grid, Meaning, Slices, Time
 from gridwarp_service.formats._buffer_file import BufferFile
 from gridwarp_service.formats._encoded import (
     DEFLATE_MAX_RATIO,
@@ -26,8 +28,8 @@ from gridwarp_service.formats._record import FileFormat
 _HEADER_BYTES = {1: 348, 2: 540}
 _MAGIC_AT = {1: 344, 2: 4}
 _MAX_EXTENSION_BYTES, _PIECE_BYTES = 2**26, 2**20
-_MILLIMETRES, _SECONDS = {1: 1e3, 3: 1e-3}, {16: 1e-3, 24: 1e-6}
-_SCANNER, _SKEW = 1, 1e-4
+_MAX_LABEL_TABLE_BYTES = 2**19
+_UNIT_OF_SPACE, _UNIT_OF_TIME, _LAST_FORM_CODE = 0x07, 0x38, 5
 _DISPLACEMENT, _VECTOR, _FSL_INTENTS = 1006, 1007, range(2005, 2019)
 _ITK_CURE = "Send ITK's or ANTs' displacements: x×y×z×1×3 millimetres, with the intent `vector`"
 
@@ -37,6 +39,8 @@ def probe(data: memoryview, part: str) -> Encoded:
     with blaming_the_file(part, "NIfTI"):
         sides, stored = tuple(map(int, header.get_data_shape())), header.get_data_dtype()
         start, scan = int(header.get_data_offset()), _read_scan(header, _is_gzipped(data))
+        if not np.isfinite(header["scl_inter"]):
+            header["scl_inter"] = 0
         slope, inter = header.get_slope_inter()
     sample, colours = (np.dtype(np.uint8), len(stored.names)) if stored.names else (stored, 1)
     if sample.kind not in "iuf" or sample.itemsize > 8:
@@ -49,6 +53,8 @@ def probe(data: memoryview, part: str) -> Encoded:
         raise damaged(part, "NIfTI", f"it is too short to hold shape {sides}")
     if not header.sizeof_hdr <= start <= _MAX_EXTENSION_BYTES:
         raise damaged(part, "NIfTI", f"its voxels are said to start at byte {start:,}")
+    if scan.holds_labels:
+        scan = scan._replace(label_table=_read_label_table(data, part, header))
     is_scaled = (slope or 1, inter or 0) != (1, 0) and not stored.names
 
     def fill(out: NDArray[Any]) -> None:
@@ -132,28 +138,72 @@ def _inflating(file: Any, data: memoryview) -> Any:
 
 
 def _read_scan(header: Any, is_gzipped: bool) -> Scan:
-    """ITK takes the qform, unless the sform is the scanner's and has no skew."""
-    header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1
-    header["pixdim"][1:4] = [abs(each) or 1 for each in header["pixdim"][1:4]]
-    qform_code, sform_code = int(header["qform_code"]), int(header["sform_code"])
-    sform = header.get_sform()
-    if not (spacing := np.linalg.norm(sform[:3, :3], axis=0))[2] and header["dim"][0] < 3:
-        sform[2, 2] = spacing[2] = 1
+    meaning, slices = ([header[name].item() for name in each._fields] for each in (Meaning, Slices))
+    unit = int(header["xyzt_units"]) & _UNIT_OF_TIME
+    return Scan(
+        _read_grid(header),
+        # FSL's own intents mark coefficients and warps, which are valid only on their own grid.
+        None if int(header["intent_code"]) in _FSL_INTENTS else Meaning(*meaning),
+        is_colour=bool(header.get_data_dtype().names),
+        slices=Slices(*slices),
+        time=Time(float(header["pixdim"][4]), float(header["toffset"]), unit),
+        is_gzipped=is_gzipped,
+    )
+
+
+def _read_grid(header: Any) -> Grid:
+    """An affine that makes no sense counts as not set, as long as the other one is sound."""
+    sides = header["pixdim"][1:4].tolist()
+    pixdim = tuple(side if side and math.isfinite(side) else 1.0 for side in sides)
+    grid = Grid(pixdim, int(header["xyzt_units"]) & _UNIT_OF_SPACE, qform_code=0, sform_code=0)
+    codes = (int(header[name].clip(0, _LAST_FORM_CODE)) for name in ("qform_code", "sform_code"))
+    qform_code, sform_code = codes
     with np.errstate(all="ignore"):
-        directions = sform[:3, :3] / spacing
-        is_square = np.abs(directions.T @ directions - np.eye(3)).max() < _SKEW
-    if sform_code > 0 and (qform_code <= 0 or (sform_code == _SCANNER and is_square)):
-        affine, space = sform, sform_code
-    elif qform_code > 0:
-        affine, space = header.get_qform(), qform_code
-    else:
-        affine, space = LPS_TO_RAS * [*header["pixdim"][1:4], 1], _SCANNER
-    units = int(header["xyzt_units"])
-    affine[:3] *= _MILLIMETRES.get(units & 0x07, 1)
-    if not (np.abs(affine) < 1e12).all() or not abs(np.linalg.det(affine)) > 1e-30:
-        raise ValueError("its affine is singular, or not all finite numbers")
-    seconds = float(header["pixdim"][4]) * _SECONDS.get(units & 0x38, 1)
-    return Scan(tuple(affine.ravel().tolist()), min(space, 5), seconds, is_gzipped)
+        with_qform = grid._replace(
+            qform_code=qform_code,
+            quaternion=tuple(float(header[f"quatern_{name}"]) for name in "bcd"),
+            qfac=-1.0 if header["pixdim"][0] < 0 else 1.0,
+            qoffset=tuple(float(header[f"qoffset_{name}"]) for name in "xyz"),
+        )
+        if (qform_code or sform_code) and _is_sound(with_qform.qform):
+            grid = with_qform
+        sform = header.get_sform()
+        if header["dim"][0] < 3 and not sform[:3, 2].any():
+            normal = np.cross(sform[:3, 0], sform[:3, 1])
+            sform[:3, 2] = normal / np.linalg.norm(normal)
+        if _is_sound(sform):
+            grid = grid._replace(sform_code=sform_code, srows=tuple(sform[:3].ravel().tolist()))
+        has_lost_all = (qform_code or sform_code) and not (grid.qform_code or grid.sform_code)
+        if has_lost_all or not _is_sound(grid.qform):
+            raise ValueError("its affine is singular, or not all finite numbers")
+    if grid.sform_code and not grid.qform_code and grid.is_skewed:
+        # ITK refuses such a file, and other programs go by the sform alone.
+        return grid._replace(pixdim=tuple(np.linalg.norm(sform[:3, :3], axis=0).tolist()))
+    return grid
+
+
+def _is_sound(affine: NDArray[np.float64]) -> bool:
+    return bool((np.abs(affine) < 1e12).all() and abs(np.linalg.det(affine)) > 1e-30)
+
+
+def _read_label_table(data: memoryview, part: str, header: Any) -> bytes:
+    """Other extensions are left unread: many repeat the geometry, which an op changes."""
+    with (
+        blaming_the_file(part, "NIfTI"),
+        BufferFile(data) as file,
+        _inflating(file, data) as stream,
+    ):
+        start = stream.read(min(header.get_data_offset(), _MAX_LABEL_TABLE_BYTES))
+    # Four bytes say whether there are extensions. Each begins with its length and its code.
+    at, lead = header.sizeof_hdr + 4, struct.Struct(f"{header.endianness}2i")
+    while at + lead.size <= len(start) and start[header.sizeof_hdr]:
+        length, code = lead.unpack_from(start, at)
+        if not lead.size <= length <= len(start) - at:
+            break
+        if code == LABEL_TABLE:
+            return bytes(start[at + lead.size : at + length]).rstrip(b"\0")
+        at += length
+    return b""
 
 
 def _convention(header: Any, sides: tuple[int, ...]) -> str:

@@ -8,16 +8,39 @@ from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Call
-from gridwarp.contract.options import Options, SamplingOptions, WarpOptions
-from gridwarp.contract.pictures import Scan
-from gridwarp.contract.pictures.record import LPS_TO_RAS
-from gridwarp_service.formats import Input, Output, derive_map
+from gridwarp.contract.options import (
+    Options,
+    ResizeOptions,
+    SamplingOptions,
+    SplatOptions,
+    WarpOptions,
+)
+from gridwarp.contract.pictures.scan import LPS_TO_RAS, Grid, Slices
+from gridwarp_service.formats import Input, Output, derive_map, probe_weight
 from gridwarp_service.ops._items import Source
 from gridwarp_service.ops._library import rules
 from gridwarp_service.ops._plan import Plan
 
 _Floats = NDArray[np.float64]
 _STRIP_VOXELS = 2**15
+
+
+def with_defaults(options: Options, image: Input) -> Options:
+    """Choose options that never blend a label map, where the caller has named no others."""
+    if not (image.scan and image.scan.holds_labels):
+        return options
+    given = options.model_fields_set
+    if "mode" not in given:
+        if isinstance(options, ResizeOptions) and options.align_corners:
+            raise InvalidInputError(
+                f"`{image.part}` is a label map, which is sampled with `nearest`, and that has no "
+                "`align_corners`. Leave it out, or set `mode=bilinear` to blend the labels.",
+                code="invalid_option",
+            )
+        options = options.model_copy(update={"mode": "nearest"})
+    if isinstance(options, SplatOptions) and options.mode == "nearest" and "reduce" not in given:
+        return options.model_copy(update={"reduce": "max"})
+    return options
 
 
 def like_itk(plan: Plan, options: Options) -> Plan:
@@ -34,17 +57,22 @@ def like_itk(plan: Plan, options: Options) -> Plan:
 
 
 def placed(output: Output, plan: Plan, image: Input, field: Input | None) -> Output:
-    """With the affine of the result's grid: a resized one, a field's, or else the image's."""
+    """Give the result its grid, and what else of the image's header is still true."""
     assert image.scan
-    matrix, space = image.scan.matrix, image.scan.space
+    grid, slices = image.scan.grid, Slices()
     if field and field.scan:
-        matrix, space = field.scan.matrix, field.scan.space
+        grid = field.scan.grid
     elif plan.kernel == "resize" and plan.matrices is not None:
         if len(plan.matrices) > 1 and output.format == "nifti":
             detail = "Each of `boxes` lies in a place of its own. Send one, or use `format=npz`."
             raise InvalidInputError(detail, code="unwritable_result")
-        matrix = matrix @ np.linalg.inv(_in_space(plan.matrices[0]))
-    scan = image.scan._replace(affine=tuple(matrix.ravel().tolist()), space=space)
+        to_source, axis = np.linalg.inv(_in_space(plan.matrices[0])), image.scan.slices.axis
+        grid = grid.resized(to_source)
+        if axis is None or np.allclose(to_source[axis], np.eye(4)[axis], atol=1e-3):
+            slices = image.scan.slices
+    scan = image.scan._replace(grid=grid, slices=slices)
+    if not _keeps_meaning(output.options, image):
+        scan = scan.without_meaning()
     return replace(output, picture=replace(output.picture, scan=scan))
 
 
@@ -58,7 +86,7 @@ def refuse_physical(field: Input) -> None:
 
 
 def in_voxels(call: Call, options: Options, sources: tuple[Source, ...]) -> tuple[Source, ...]:
-    """The sources, with a map in place of a flow in millimetres."""
+    """The sources that a kernel takes: a map for a flow in millimetres, and labels' own weight."""
     image, *others = sources
     is_plain = len(others) == 1 and not call.op.is_backward
     if isinstance(options, WarpOptions) and is_plain and image.input.scan and others[0].input.scan:
@@ -66,7 +94,23 @@ def in_voxels(call: Call, options: Options, sources: tuple[Source, ...]) -> tupl
     for other in others:
         if not other.input.part.startswith("weight"):
             refuse_physical(other.input)
+    needs_weight = getattr(options, "reduce", None) == "max" and "weight" not in call.parts
+    if needs_weight and image.input.scan and image.input.scan.holds_labels:
+        # Of labels that land together the greatest wins, so that none is lost to the background.
+        weight = probe_weight(image.data, f"weight[for {image.input.part}]", image.input.size)
+        return *sources, Source(image.data, weight)
     return sources
+
+
+def _keeps_meaning(options: Options, image: Input) -> bool:
+    """Whether the result's values are still the kind that the image's header describes."""
+    assert image.scan
+    every_channel = tuple(range(image.channels))
+    has_other_channels = options.channels not in (None, every_channel)
+    if options.normalises or options.range or options.adds_pixels or has_other_channels:
+        return False
+    picks_voxels = options.copies_pixels or getattr(options, "reduce", None) == "max"
+    return picks_voxels or not image.scan.holds_labels
 
 
 def _as_map(flow: Source, image: Input, options: WarpOptions) -> Source:
@@ -80,7 +124,7 @@ def _as_map(flow: Source, image: Input, options: WarpOptions) -> Source:
             "mean. Leave out `disparity`, `flow_resize` and `vector_order`.",
             code="invalid_option",
         )
-    grid, per_millimetre = _to_voxels(image.scan, field.scan, axes := field.channels)
+    grid, per_millimetre = _to_voxels(image.scan.grid, field.scan.grid, axes := field.channels)
     matrix = np.hstack([grid, per_millimetre * options.flow_scale])
 
     def fill(map: NDArray[Any]) -> None:
@@ -97,14 +141,15 @@ def _as_map(flow: Source, image: Input, options: WarpOptions) -> Source:
     return Source(flow.data, derive_map(f"{field.part}[for {image.part}]", field, fill))
 
 
-def _to_voxels(image: Scan, field: Scan, axes: int) -> tuple[_Floats, _Floats]:
+def _to_voxels(image: Grid, field: Grid, axes: int) -> tuple[_Floats, _Floats]:
     """What takes the field's voxels to the image's, and what takes its vectors there."""
-    kept = np.ix_(*[[*range(axes), 3]] * 2)
-    if not abs(np.linalg.det(image.matrix[kept])) > 1e-30:
-        detail = "`image` is a slice that stands on edge, and a 2-D field has only x and y."
-        raise InvalidInputError(f"{detail} Send both as volumes.", code="invalid_field")
-    to_image = np.linalg.inv(image.matrix[kept])
-    return (to_image @ field.matrix[kept])[:-1], (to_image @ LPS_TO_RAS[kept])[:-1, :-1]
+    of_image, of_field = image.as_itk_reads(axes), field.as_itk_reads(axes)
+    for name, affine in {"image": of_image, "flow": of_field}.items():
+        if not (np.isfinite(affine).all() and abs(np.linalg.det(affine)) > 1e-30):
+            detail = f"`{name}` is a slice that stands on edge, and a 2-D field has only x and y."
+            raise InvalidInputError(f"{detail} Send both as volumes.", code="invalid_field")
+    to_image = np.linalg.inv(of_image)
+    return (to_image @ of_field)[:-1], to_image[:-1, :-1] @ LPS_TO_RAS[:axes, :axes]
 
 
 def _in_space(matrix: _Floats) -> _Floats:

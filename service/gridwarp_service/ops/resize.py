@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -21,15 +22,17 @@ _MAX_SIDE = 2**20
 _TABLE_TAPS_PER_PIXEL, _TAPS_PER_BOX = 500, 10**6
 # What a decoder leaves of the shrink.
 _LEFT_TO_THE_FILTER = 2
+# A header's spacing is rounded to fp32, and so off by up to this share.
+_ROUNDING = 1e-6
 _USED = *Sizes.model_fields, "shrink_on_load", "return_matrix", "spacing"
 
 
 def plan(options: ResizeOptions, image: Input) -> Plan:
     check_fill(options.fill, image)
-    if options.spacing:
-        options = options.model_copy(update={"scale": _scale_for(options.spacing, image)})
     needs_matrices = options.return_matrix or image.scan
     keywords = kernel_options(options, _USED) | {"boxes": None, "fit": None, "fill": None}
+    if options.spacing:
+        return _plan_spacing(options, image, keywords)
     if not options.boxes and options.fit == "stretch":
         size = new_size(options, image)
         whole = Plan(
@@ -113,6 +116,24 @@ def _regions(options: ResizeOptions, image: Input) -> tuple[list[geometry.Region
     return regions, _checked(image, size)
 
 
+def _plan_spacing(options: ResizeOptions, image: Input, keywords: dict[str, Any]) -> Plan:
+    """Voxels of exactly that size, as many as fill the image most nearly, about its middle."""
+    assert options.spacing
+    scale = _scale_for(options.spacing, image)
+    size = new_size(Sizes.model_construct(scale=scale), image)
+    old, new = np.array(image.size), np.array(size)
+    extents = new / scale[::-1]
+    matrix = geometry.matrix_of(extents.tolist(), size, ((old - extents) / 2).tolist())
+    keywords, each = keywords | {"size": size}, cost(options.mode, image.size, size)
+    # A single voxel takes in the whole axis, however much wider it is.
+    is_whole = (new == 1) | np.isclose(extents, old, rtol=_ROUNDING, atol=0)
+    if not is_whole.all():
+        factors = (new / np.where(is_whole, old, extents)).tolist()
+        keywords |= {"scale": factors, "fit": geometry.regions.CENTRED}
+        each = each._replace(result_arrays=1)
+    return Plan("resize", keywords, size, each, matrices=matrix[np.newaxis])
+
+
 def _scale_for(spacing: tuple[float, ...], image: Input) -> tuple[float, ...]:
     if image.scan is None:
         detail = f"`spacing` is for NIfTI, and `{image.part}` has no millimetres. Use `scale`."
@@ -121,7 +142,8 @@ def _scale_for(spacing: tuple[float, ...], image: Input) -> tuple[float, ...]:
         cure = "Give one value, or one for each axis"
         raise wrong_axes(f"`spacing` has {len(spacing)} values", image, cure)
     with np.errstate(over="ignore"):
-        return tuple((image.scan.spacing[: len(image.size)] / spacing).clip(max=MAX_SIDE).tolist())
+        scale = image.scan.grid.spacing[: len(image.size)] / spacing
+    return tuple(scale.clip(max=MAX_SIDE).tolist())
 
 
 def _scales(options: Sizes, image: Input) -> tuple[float, ...] | None:

@@ -128,19 +128,76 @@ def test_a_gradient_stops_at_itks_edge(client):
     assert_allclose(gradients["image"], [[0.75, 1, 0.25]])
 
 
-@pytest.mark.parametrize(("spacing", "size"), [(0.4, (28, 39, 56)), ((1.6, 1.3, 7.5), (7, 12, 3))])
-def test_spacing_keeps_the_extent(client, spacing, size):
-    image = oblique()
+def middle(image):
+    return image.TransformContinuousIndexToPhysicalPoint([(n - 1) / 2 for n in image.GetSize()])
+
+
+@pytest.mark.parametrize(
+    ("spacing", "size"),
+    [
+        (0.7, (16, 22, 32)),
+        (2, (6, 8, 11)),
+        ((1.7, 1.3, 7.5), (7, 12, 3)),
+        ((2, 2, 1e6), (6, 8, 1)),
+        (1.9, (6, 8)),
+    ],
+)
+def test_spacing_is_exact_about_the_middle(client, spacing, size):
+    image = oblique(shape=(9, 12, 14)[-len(size) :])
     client.resize("in.nii.gz", spacing=spacing, antialias=False).save("out.nii")
     found = Itk.ReadImage("out.nii")
     assert found.GetSize() == size
-    assert_allclose(found.GetSpacing(), spacing, rtol=0.01)
-    corners = (
-        each.TransformContinuousIndexToPhysicalPoint([side - 0.5 for side in each.GetSize()])
-        for each in (found, image)
-    )
-    assert_allclose(*corners, atol=1e-4)
+    assert_array_equal(found.GetSpacing(), np.float32(spacing))
+    assert_allclose(middle(found), middle(image), atol=1e-4)
     assert_same(found, Itk.Resample(image, found), atol=1e-5)
+
+
+def ramps(sides, spacing):
+    """A scan whose three channels are each voxel's own x, y and z."""
+    values = np.moveaxis(np.indices(sides, np.float32), 0, -1)[:, :, :, np.newaxis]
+    return nifti_file(values, np.diag([*spacing, 1]))
+
+
+def test_spacing_samples_where_its_matrix_says_on_every_backend(each_server):
+    with gridwarp.Client(each_server.url) as client:
+        image = ramps((7, 6, 5), (1, 1.5, 2.5))
+        result = client.resize(image, spacing=2.6, antialias=False, return_matrix=True)
+    places, matrix = result.numpy(), result.matrix[0]
+    assert_allclose(matrix.diagonal(), [1 / 2.6, 1.5 / 2.6, 2.5 / 2.6, 1])
+    voxels = np.moveaxis(np.indices(places.shape[:3])[::-1], 0, -1)
+    expected = (voxels - matrix[:3, 3]) / matrix.diagonal()[:3]
+    assert_allclose(places, expected.clip(0, (6, 5, 4)), atol=1e-5)
+
+
+def test_spacing_rounds_every_tie_up(client):
+    picked = client.resize(ramps((32, 1, 1), (0.5, 3, 3)), spacing=3, mode="nearest").numpy()
+    assert_array_equal(picked[0, 0, :, 0], [4, 10, 16, 22, 28])
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos", "area"])
+def test_spacing_is_antialiased_and_keeps_a_level(client, mode):
+    stripes = np.float32(np.indices((41, 7, 7))[0] % 2)
+    found = client.resize(nifti_file(stripes), spacing=3.9, mode=mode).numpy()
+    assert found.shape == (2, 2, 11)
+    assert_allclose(found[..., 1:-1], 0.5, atol=0.03)
+    level = client.resize(nifti_file(np.ones_like(stripes)), spacing=3.9, mode=mode).numpy()
+    assert_allclose(level, 1, atol=1e-6)
+
+
+def test_an_axis_that_has_the_spacing_is_copied(client):
+    values = noise((5, 6, 7), np.float32)
+    values[2] = np.nan
+    image = nifti_file(values, np.diag([0.8, 0.9999999, 1, 1]))
+    assert_array_equal(client.resize(image, spacing=(0.8, 1, 1)).numpy(), values.T)
+    holes = np.isnan(client.resize(image, spacing=(0.8, 1, 2)).numpy())
+    assert_array_equal(holes, np.broadcast_to(np.arange(5) == 2, (4, 6, 5)))
+
+
+def test_the_gradient_of_spacing_is_its_adjoint(client):
+    values, grad = noise((7, 6, 5), np.float64), noise((3, 3, 4), np.float64)
+    result = client.resize(nifti_file(values), spacing=1.9).numpy()
+    back = client.backward("resize", nifti_file(values), spacing=1.9, grad=grad)["image"]
+    assert_allclose(np.vdot(back, values.T), np.vdot(result, grad))
 
 
 def test_a_result_is_the_next_calls_scan(client):
@@ -190,7 +247,7 @@ def test_a_copy_is_what_simpleitk_reads(server, tmp_path, kind):
 def test_version_2_and_rgb():
     second = probe_image(nifti_file(VALUES, AFFINE, nibabel.Nifti2Image))
     assert_array_equal(second.load()[0, 0], VALUES.T)
-    assert_array_equal(second.scan.matrix, AFFINE)
+    assert_array_equal(second.scan.grid.sform, AFFINE)
     colours = noise((4, 5, 6, 3))
     rgb = nifti_file(colours.view([(name, "u1") for name in "RGB"])[..., 0])
     assert_array_equal(probe_image(rgb).load()[0], colours.T)
