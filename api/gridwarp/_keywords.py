@@ -33,7 +33,7 @@ class _Common(FieldKeywords, total=False):
 
 
 class WarpKeywords(_Common, total=False):
-    padding: options.Padding | Sequence[options.Padding]
+    padding: options.Padding | Sequence[options.Padding] | None
     fill: float | Sequence[float]
     deterministic: bool
     mode: options.Mode
@@ -46,7 +46,7 @@ class WarpKeywords(_Common, total=False):
 
 
 class RemapKeywords(_Common, total=False):
-    padding: options.Padding | Sequence[options.Padding]
+    padding: options.Padding | Sequence[options.Padding] | None
     fill: float | Sequence[float]
     deterministic: bool
     mode: options.Mode
@@ -56,7 +56,7 @@ class RemapKeywords(_Common, total=False):
 
 
 class GridSampleKeywords(_Common, total=False):
-    padding: options.Padding | Sequence[options.Padding]
+    padding: options.Padding | Sequence[options.Padding] | None
     fill: float | Sequence[float]
     deterministic: bool
     mode: options.Mode
@@ -67,7 +67,7 @@ class GridSampleKeywords(_Common, total=False):
 
 
 class TransformKeywords(_Common, total=False):
-    padding: options.Padding | Sequence[options.Padding]
+    padding: options.Padding | Sequence[options.Padding] | None
     fill: float | Sequence[float]
     deterministic: bool
     mode: options.Mode
@@ -76,7 +76,7 @@ class TransformKeywords(_Common, total=False):
     nodata: float | None
     points: ArrayLike | None
     to_points: ArrayLike | None
-    estimate: options.Estimate
+    estimate: options.Estimate | None
     inverse: bool
     width: int | None
     height: int | None
@@ -103,7 +103,7 @@ class ResizeKeywords(_Common, total=False):
 
 
 class SplatKeywords(_Common, total=False):
-    padding: options.Padding | Sequence[options.Padding]
+    padding: options.Padding | Sequence[options.Padding] | None
     fill: float | Sequence[float]
     deterministic: bool
     flow_scale: float
@@ -114,7 +114,7 @@ class SplatKeywords(_Common, total=False):
 
 
 class ReprojectKeywords(_Common, total=False):
-    padding: options.Padding | Sequence[options.Padding]
+    padding: options.Padding | Sequence[options.Padding] | None
     fill: float | Sequence[float]
     deterministic: bool
     mode: options.Mode
@@ -159,7 +159,7 @@ class FlowResizeKeywords(FieldKeywords, total=False):
 
 
 class AnyOpKeywords(_Common, total=False):
-    padding: options.Padding | Sequence[options.Padding]
+    padding: options.Padding | Sequence[options.Padding] | None
     fill: float | Sequence[float]
     deterministic: bool
     mode: options.Mode | options.ResizeMode | options.SplatMode
@@ -172,7 +172,7 @@ class AnyOpKeywords(_Common, total=False):
     align_corners: bool
     points: ArrayLike | None
     to_points: ArrayLike | None
-    estimate: options.Estimate
+    estimate: options.Estimate | None
     inverse: bool
     width: int | None
     height: int | None

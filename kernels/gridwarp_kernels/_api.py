@@ -49,7 +49,7 @@ def warp(
     backward_flow: Tensor | None = None,
     *,
     mode: Mode = "bilinear",
-    padding: Padding | Sequence[Padding] = "zeros",
+    padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     mask: bool = False,
     antialias: bool = False,
@@ -79,9 +79,10 @@ def warp(
         backward_flow: The flow the other way. Pixels from which it does not lead back are
             occluded, and count as unknown.
         mode: The filter.
-        padding: What lies beyond the edge: one value, or one per axis with x first.
-        fill: The value for unknown coordinates, and beyond the edge under "constant": one
-            value, or one per channel.
+        padding: What lies beyond the edge: one value, or one per axis with x first. Left out, it
+            is "constant", which is `fill`.
+        fill: The value for unknown coordinates, and beyond the edge unless `padding` says
+            otherwise: one value, or one per channel.
         mask: Return `(image, mask)`. The mask, a bool N×[D×]H×W, is true where the coordinate
             is known and inside the image on every axis that does not wrap.
         antialias: Where a 2-D warp shrinks the image, filter over each pixel's whole footprint.
@@ -123,7 +124,7 @@ def remap(
     map: Tensor,
     *,
     mode: Mode = "bilinear",
-    padding: Padding | Sequence[Padding] = "zeros",
+    padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     mask: bool = False,
     antialias: bool = False,
@@ -156,7 +157,7 @@ def grid_sample(
     grid: Tensor,
     *,
     mode: Mode = "bilinear",
-    padding: Padding | Sequence[Padding] = "zeros",
+    padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     mask: bool = False,
     antialias: bool = False,
@@ -193,13 +194,13 @@ def transform(
     *,
     points: ArrayLike | None = None,
     to_points: ArrayLike | None = None,
-    estimate: Estimate = "similarity",
+    estimate: Estimate | None = None,
     inverse: bool = False,
     width: int | None = None,
     height: int | None = None,
     depth: int | None = None,
     mode: Mode = "bilinear",
-    padding: Padding | Sequence[Padding] = "zeros",
+    padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     mask: bool = False,
     antialias: bool = False,
@@ -230,7 +231,8 @@ def transform(
     """
     arguments = _without(locals(), "points", "to_points", "estimate", "return_matrix")
     if matrix is None and points is not None and to_points is not None and not inverse:
-        kind, axes = one_of("estimate", estimate, Estimate), check_image(image)
+        kind = None if estimate is None else one_of("estimate", estimate, Estimate)
+        axes = check_image(image)
         arguments["matrix"] = estimate_matrices(as_array(points), as_array(to_points), kind, axes)
     elif matrix is None or points is not None or to_points is not None:
         raise ArgumentError(
@@ -294,7 +296,7 @@ def splat(
     *,
     reduce: Reduce = "average",
     mode: SplatMode = "bilinear",
-    padding: Padding | Sequence[Padding] = "zeros",
+    padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     mask: bool = False,
     deterministic: bool = False,

@@ -153,7 +153,8 @@ def without_occluded(size: Sequence[int], arguments: dict[str, Any]) -> dict[str
         flows.append(vectors)
     forward, backward = flows
     with torch.no_grad():
-        paddings = [rest["padding"]] if isinstance(rest["padding"], str) else rest["padding"]
+        padding = rest["padding"] or "constant"
+        paddings = [padding] if isinstance(padding, str) else padding
         edges: list[Padding] = ["wrap" if each == "wrap" else "border" for each in paddings]
         back = _sample(backward, forward, backend, edges)[0]
         motion = _square_length(forward) + _square_length(back)

@@ -219,7 +219,7 @@ def _gather(
     *,
     scale: tuple[float, ...] | None = None,
     mode: Mode = "bilinear",
-    padding: Padding | Sequence[Padding] = "zeros",
+    padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     align_corners: bool = False,
     antialias: bool = False,
@@ -232,11 +232,13 @@ def _gather(
     axes = len(size)
     if antialias and axes == 3:
         raise ArgumentError("antialias is for 2-D warps; resize a volume before warping it")
+    fills = tuple(map(float, one_or_each("fill", fill, image.shape[1], "channel")))
+    if padding is None:
+        padding = "constant" if any(fills) else "zeros"  # The same values, from quicker loops.
     paddings: tuple[Padding, ...] = one_or_each("padding", padding, axes, "axis")
     paddings = tuple(one_of("padding", each, Padding) for each in paddings)
     if source == "grid" and not align_corners:
         paddings = tuple("symmetric" if each == "reflection" else each for each in paddings)
-    fills = tuple(map(float, one_or_each("fill", fill, image.shape[1], "channel")))
     sampling = Sampling(
         source,
         one_of("mode", mode, Mode),

@@ -74,7 +74,7 @@ def _around_holes(
     fills = one_or_each("fill", fill, image.shape[1], "channel")
     is_blank = all(each == nodata or (math.isnan(each) and math.isnan(nodata)) for each in fills)
     # A default of 0 beyond the edge is no measurement, and must not blend in either.
-    fill_is_data = (any(fills) or "constant" in arguments.get("padding", ())) and not is_blank
+    fill_is_data = (any(fills) or "constant" in (arguments.get("padding") or ())) and not is_blank
     # The quotient of two fp32 sums would not give a level surface its own value back.
     wide = torch.float64 if dtype == torch.float32 else sum_dtype(image.dtype, dtype)
     arguments = arguments | {"out_dtype": wide, "mask": True}

@@ -154,10 +154,10 @@ class Options(FieldOptions):
 class PaddedOptions(Options):
     """What the ops whose coordinates may leave the image have in common."""
 
-    padding: Annotated[Paddings, Field(min_length=1, max_length=3)] = ("zeros",)
-    """What lies beyond the edge: one value, or one per axis with x first."""
+    padding: Annotated[Paddings, Field(min_length=1, max_length=3)] | None = None
+    """What lies beyond the edge: one value, or one per axis with x first. Left out, `fill` does."""
     fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
-    """The value at unknown coordinates and under `constant` padding: one, or one per channel."""
+    """The value at unknown coordinates and beyond the edge: one, or one per channel."""
     deterministic: bool = False
     """Makes splats and gradients repeat bit for bit, at some cost in speed."""
 
@@ -228,8 +228,8 @@ class TransformOptions(SamplingOptions):
     """In place of `matrix`: [N×]K×2 points in the image, such as landmarks or a page's corners."""
     to_points: SmallArray | None = None
     """[N×]K×2: where `points` go in the result."""
-    estimate: Estimate = "similarity"
-    """The kind of matrix that is fitted to `points`, by least squares."""
+    estimate: Estimate | None = None
+    """The kind of matrix that is fitted. Left out, 4 points mean perspective, others similarity."""
     inverse: bool = False
     """Whether the matrix leads from destination to source instead."""
     width: Side | None = None

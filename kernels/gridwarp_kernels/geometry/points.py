@@ -16,8 +16,14 @@ _LEAST_RADIUS = 1e-100
 _REFINEMENTS = 10
 
 
-def estimate_matrices(points: ArrayLike, to_points: ArrayLike, kind: str, axes: int) -> Floats:
-    """N square matrices from `points` to `to_points`, which are [N×]K×`axes`."""
+def estimate_matrices(
+    points: ArrayLike, to_points: ArrayLike, kind: str | None, axes: int
+) -> Floats:
+    """Fit N square matrices from `points` to `to_points`, which are [N×]K×`axes`.
+
+    With no `kind`, four points in a plane are the corners of something seen in perspective. Other
+    numbers of them are landmarks, and get a similarity.
+    """
     source, target = _read("points", points, axes), _read("to_points", to_points, axes)
     counts = {len(source), len(target)} - {1}
     if source.shape[1] != target.shape[1] or len(counts) > 1:
@@ -25,6 +31,7 @@ def estimate_matrices(points: ArrayLike, to_points: ArrayLike, kind: str, axes: 
             f"`points` has shape {np.shape(points)} and `to_points` {np.shape(to_points)}. "
             "Give as many of one as of the other."
         )
+    kind = kind or ("perspective" if source.shape[1:] == (4, 2) else "similarity")
     if kind == "perspective" and axes == 3:
         raise GeometryError("`estimate=perspective` is for 2-D images. Use similarity or affine.")
     fewest = {"similarity": axes, "affine": axes + 1, "perspective": 4}[kind]

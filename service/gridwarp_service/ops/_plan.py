@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gridwarp.contract.options import FlowResultOptions, Options, PaddedOptions, SamplingOptions
 from gridwarp_service.formats import Input
-from gridwarp_service.ops._checks import check_padding, wrong_axes
+from gridwarp_service.ops._checks import check_fill, check_padding, wrong_axes
 from gridwarp_service.ops._library import rules
 
 
@@ -77,7 +77,7 @@ def flow_options(options: FlowResultOptions, *flows: Input) -> dict[str, Any]:
 def padded_options(
     options: PaddedOptions, image: Input, used: Container[str] = ()
 ) -> dict[str, Any]:
-    check_padding(options, image)
+    check_padding(options, image) if options.padding else check_fill(options.fill, image)
     return kernel_options(options, used) | {"fill": image.fill(options.fill)}
 
 

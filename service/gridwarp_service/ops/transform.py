@@ -35,7 +35,7 @@ def plan(options: TransformOptions, image: Input) -> Plan:
     if most and not square[:, 2, :2].any():
         most = math.prod(size) * _footprint(square, options)
         # Footprints that read nothing but a constant are skipped.
-        expected = min(expected, most) if set(options.padding) <= {"zeros", "constant"} else most
+        expected = min(expected, most) if set(options.padding or ()) <= {"zeros", "constant"} else most
     return sampling._replace(
         keywords=sampling.keywords | {"matrix": given.tolist()},
         cost=cost._replace(footprint_taps=(expected, most)),
