@@ -13,15 +13,17 @@ from torch.nn.functional import grid_sample as torch_grid_sample
 from torch.nn.functional import interpolate as torch_interpolate
 from torch.overrides import handle_torch_function
 
-from gridwarp_kernels._dtypes import SUPPORTED
+from gridwarp_kernels._dtypes import SUPPORTED, wider
 
-__all__ = ["are_needed", "call", "torch_grid_sample", "torch_interpolate"]
+__all__ = ["are_needed", "call", "in_one_dtype", "torch_grid_sample", "torch_interpolate"]
 
 
 def are_needed(*tensors: Any) -> bool:
     """For a graph that must run without gridwarp, and for tensors that have no kernel here."""
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined]
+        return True
     onnx = sys.modules.get("torch.onnx")  # Importing it is slow, and an exporter has done so.
-    if torch.jit.is_tracing() or (onnx and onnx.is_in_onnx_export()):  # type: ignore[attr-defined]
+    if onnx and onnx.is_in_onnx_export():
         return True
     if any(isinstance(tensor, Proxy) for tensor in tensors):
         return True
@@ -33,6 +35,16 @@ def call(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     """Left to itself, `function` has fx record whatever holds its name, which may be a patch."""
     proxies = [each for each in arguments if isinstance(each, Proxy)]
     return handle_torch_function(function, proxies, *arguments) if proxies else function(*arguments)
+
+
+def in_one_dtype(input: Tensor, grid: Tensor) -> tuple[Tensor, Tensor]:
+    """Widen mixed dtypes, which torch would export without complaint and then fail to run."""
+    if isinstance(input, Proxy) or isinstance(grid, Proxy) or input.dtype not in SUPPORTED:
+        return input, grid
+    if input.dtype == grid.dtype:  # A trace would record the casts, and so fix the dtype.
+        return input, grid
+    dtype = wider(input.dtype, grid.dtype)
+    return input.to(dtype), grid.to(dtype)
 
 
 def scripted_grid_sample(

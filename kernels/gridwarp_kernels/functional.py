@@ -52,7 +52,8 @@ def grid_sample(
             return call(input, grid)  # type: ignore[no-any-return]
     options = mode, padding_mode, align_corners
     if _torch_ops.are_needed(input, grid):
-        return _torch_ops.call(_torch_ops.torch_grid_sample, input, grid, *options)
+        tensors = _torch_ops.in_one_dtype(input, grid)
+        return _torch_ops.call(_torch_ops.torch_grid_sample, *tensors, *options)
     plan = _plan_grid_sample(input, grid, *options)
     return _gather.sample(plan, interleaved=False, masked=False, backend="auto")[0]
 

@@ -1,6 +1,8 @@
 """The drop-ins in torch's place: its ties, its graphs, and the patch."""
 
+import itertools
 import multiprocessing
+import subprocess
 import sys
 from types import ModuleType
 
@@ -24,6 +26,15 @@ class Model(torch.nn.Module):
         small = functional.interpolate(large, size=(5, 6), mode="bicubic", antialias=True)
         again = functional.interpolate(small, size=image.shape[2:])
         return functional.grid_sample(again, grid, padding_mode="border", align_corners=True)
+
+
+class UneditedModel(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.upsample = torch.nn.Upsample(scale_factor=2, mode="bilinear")
+
+    def forward(self, image, grid):
+        return F.grid_sample(F.interpolate(self.upsample(image), (5, 6)), grid, align_corners=True)
 
 
 def inputs(*size):
@@ -63,6 +74,51 @@ def test_a_captured_model_has_torchs_ops_and_takes_any_size(capture):
     captured = capture(Model())
     assert "gridwarp::" not in str(getattr(captured, "inlined_graph", captured.graph))
     assert_close(captured(*inputs(11, 7)), Model()(*inputs(11, 7)))
+
+
+RUN_EXPORTED = """
+import pathlib, sys, torch
+for file in pathlib.Path().glob("*.pt2"):
+    *inputs, expected = torch.load(file.with_suffix(".pt"))
+    torch.testing.assert_close(torch.export.load(file).module()(*inputs), expected)
+    print(file.stem)
+assert not [name for name in sys.modules if name.split(".")[0] in ("gridwarp", "gridwarp_kernels")]
+"""
+
+
+def test_an_exported_model_runs_without_gridwarp_at_any_size(tmp_path):
+    free = torch.export.Dim.DYNAMIC
+    shapes = {2: free, 3: free}, {1: free, 2: free}
+    names = []
+    with gk.patch_torch():
+        for model, strict in itertools.product([Model(), UneditedModel()], [False, True]):
+            names.append(name := f"{type(model).__name__}-{strict}")
+            program = torch.export.export(model, inputs(8, 9), dynamic_shapes=shapes, strict=strict)
+            torch.export.save(program, tmp_path / f"{name}.pt2")
+            torch.save([*inputs(11, 7), model(*inputs(11, 7))], tmp_path / f"{name}.pt")
+    ran = subprocess.check_output([sys.executable, "-c", RUN_EXPORTED], cwd=tmp_path, text=True)
+    assert sorted(ran.split()) == sorted(names)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.uint8], ids=str)
+def test_an_exported_model_takes_mixed_dtypes(dtype):
+    class Sample(torch.nn.Module):
+        forward = staticmethod(functional.grid_sample)
+
+    image, grid = inputs(8, 9)
+    given = (4 * image).to(dtype), grid, "bilinear", "zeros", False
+    assert_close(torch.export.export(Sample(), given).module()(*given), Sample()(*given))
+
+
+def test_a_compiled_model_keeps_our_kernels_after_an_export():
+    model, given = UneditedModel(), inputs(8, 9)
+    with gk.patch_torch():
+        torch.export.export(model, given, strict=True)
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+        compiled(*given)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            compiled(*given)
+    assert {"gridwarp::resize", "gridwarp::gather"} <= {each.name for each in profile.events()}
 
 
 def test_the_patch_reaches_torchs_modules_and_is_undone():
