@@ -1,6 +1,7 @@
 """The op commands over folders, run in this process against the shared server."""
 
 import io
+import json
 import os
 import shlex
 import socket
@@ -84,6 +85,31 @@ def test_clip_with_one_flow_fewer_must_say_which_frame_has_none(gridwarp):
     assert "--skip-frame first" in message
     assert gridwarp("warp frames flows -o out --skip-frame first") == (0, [])
     assert written() == ["frame10.png", "frame9.png"]
+
+
+def test_names_that_disagree_are_refused_before_anything_is_written(gridwarp):
+    Path("flows/009.npy").rename("flows/011.npy")
+    code, [message] = gridwarp("warp frames flows -o out")
+    assert (code, Path("out").exists()) == (1, False)
+    assert "frames/frame9.png lines up with flows/010.npy" in message
+    assert gridwarp("warp frames flows -o out --by-position") == (0, [])
+    assert len(written()) == 3
+
+
+def test_each_frame_may_have_its_own_camera(gridwarp, pixels):
+    Path("cameras").mkdir()
+    for name, centre in {"view": 7, "cameras/2": 7, "cameras/9": 8, "cameras/10": 9}.items():
+        camera = {"model": "pinhole", "matrix": [[16, 0, centre], [0, 16, 6], [0, 0, 1]]}
+        Path(f"{name}.json").write_text(json.dumps(camera))
+    assert gridwarp("reproject frames --camera cameras --to-camera view.json -o out") == (0, [])
+    for step, number in enumerate([2, 9, 10]):
+        found = np.asarray(Image.open(f"out/frame{number}.png"))
+        assert_array_equal(found[:, : 16 - step], pixels[:, step:])
+
+
+def test_equirect_is_a_camera_even_beside_a_folder_of_that_name(gridwarp):
+    Path("frames").rename("equirect")
+    assert gridwarp("reproject equirect --camera equirect --fov 60 --width 8 -o out") == (0, [])
 
 
 def test_bad_files_are_reported_and_the_rest_written(gridwarp, pixels):

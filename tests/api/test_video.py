@@ -102,6 +102,16 @@ def test_a_flow_for_all_frames_or_for_each(run, flows):
     assert_alike(pixels_of("out.mkv"), np.stack([np.roll(a, by, axis=0) for a, by in frames]))
 
 
+def test_a_gap_among_the_flows_is_refused(run):
+    write_clip("in.mp4", EVEN)
+    Path("flows").mkdir()
+    for number in (1, 2, 3, 5, 6, 7, 8):
+        np.save(f"flows/{number}", np.zeros((HEIGHT, WIDTH, 2), np.float32))
+    with pytest.raises(gridwarp.InvalidInputError, match=r"gap between flows/3\.npy and 5\.npy"):
+        run("warp in.mp4 flows --skip-frame first -o out.mkv")
+    assert files() == ["flows", "in.mp4"]
+
+
 def test_undistorting_needs_no_server(tmp_path):
     write_clip(tmp_path / "in.mp4", EVEN)
     ideal = {"model": "pinhole", "matrix": [[50, 0, 32], [0, 50, 24], [0, 0, 1]]}

@@ -9,6 +9,7 @@ from typing import Any, TypeGuard, cast, get_args
 import typer
 
 from gridwarp._calls import PreparedCall
+from gridwarp._cli.names import stem_of
 from gridwarp._cli.output import OutputError, explain, spell_message, spell_warning, write_file
 from gridwarp._cli.overwrites import Inputs, identity
 from gridwarp._inputs import StoredField, Upload, to_upload
@@ -157,7 +158,7 @@ def _write_one(
 
 
 def _path_for(source: Path, suffix: str, folder: Path) -> Path:
-    return folder / f"{Path(source.name.removesuffix('.gz')).stem}{suffix}"
+    return folder / f"{stem_of(source)}{suffix}"
 
 
 def _concerns_every_file(reply: object) -> TypeGuard[GridwarpError]:

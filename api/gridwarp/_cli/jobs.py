@@ -1,6 +1,7 @@
 """An op's command, and its run on single files."""
 
 import inspect
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from gridwarp._calls import PreparedCall, split_arguments
 from gridwarp._cli import folders, services, videos
 from gridwarp._cli.flags import Command, flags_from
 from gridwarp._cli.folder_jobs import run_folders
+from gridwarp._cli.names import stem_of
 from gridwarp._cli.output import escape, spell_warning, write_file, write_line
 from gridwarp._cli.overwrites import Inputs, check_distinct
 from gridwarp._pipelining import DEFAULT_CONCURRENCY
@@ -40,6 +42,10 @@ SkipFrame = Annotated[
     folders.Frame | None,
     typer.Option(help="Which frame has no flow, when there is one flow fewer."),
 ]
+ByPosition = Annotated[
+    bool,
+    typer.Option("--by-position", help="Pair folders in natural order, whatever the files' names."),
+]
 Concurrency = Annotated[
     int, typer.Option(min=1, help="How many of a folder's files or a video's frames are in flight.")
 ]
@@ -56,7 +62,8 @@ def command_for(op: Op) -> Command:
         kind, is_required = inspect.Parameter.POSITIONAL_OR_KEYWORD, part in op.required_parts
         annotation: Any
         if part in CAMERA_PARTS:
-            annotation = Annotated[str | None, typer.Option(help=f"{op.parts[part]}.")]
+            flag = typer.Option(help=f"{op.parts[part]}. A folder has one for each image.")
+            annotation = Annotated[str | None, flag]
         elif is_required:
             annotation = (
                 FlowPath if op.gives == "flow" else ImagePath if part == "image" else FieldPath
@@ -77,6 +84,7 @@ def run(
     *,
     output: OutputPath = None,
     skip_frame: SkipFrame = None,
+    by_position: ByPosition = False,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
     codec: videos.Codec = None,
     crf: videos.Crf = None,
@@ -99,7 +107,7 @@ def run(
     # Whatever can be refused is refused first: starting a worker takes seconds.
     array_files = {name: Path(options[name]) for name in RANKS if _is_array_file(options.get(name))}
     options |= {name: file.read_bytes() for name, file in array_files.items()}
-    directories = {p: path for p, path in paths.items() if isinstance(path, Path) and path.is_dir()}
+    directories = {part: Path(path) for part, path in paths.items() if _is_folder(path)}
     is_video = (
         op.gives == "image" and "image" not in directories and videos.is_video(paths["image"])
     )
@@ -120,11 +128,13 @@ def run(
     inputs = Inputs([*named, *listed])
     inputs.protect_from(output)
 
+    pairing = folders.Pairing(skip_frame, by_position)
     if is_video:
-        job = videos.VideoJob(op, paths, options, skip_frame, concurrency)
+        listings = pairing.list_for_video(directories)
+        job = videos.VideoJob(op, paths, listings, options, skip_frame, concurrency)
         return job.run(service, output, codec, crf)
     if directories:
-        rows = folders.pair(directories, skip_frame)
+        rows = pairing.pair(directories)
         shared = {part: path for part, path in paths.items() if part not in directories}
         return run_folders(op, rows, shared, options, service, output, inputs, concurrency)
 
@@ -139,6 +149,12 @@ def run(
     with service as sender:
         reply = finish(sender.send(prepared))
     return _write(reply, output, is_folder and (is_batch or len(reply.files) > 1), inputs)
+
+
+def _is_folder(source: Path | str) -> bool:
+    """A camera comes as text, and the word equirect stays one beside a folder of that name."""
+    is_word = source in ("equirect", "equirectangular")
+    return not is_word and os.path.isdir(source)  # noqa: PTH112  # pathlib raises on long JSON.
 
 
 def _is_array_file(text: str | None) -> bool:
@@ -170,6 +186,6 @@ def _paths_for(reply: Reply, output: Path, is_folder: bool) -> list[Path]:
             f"{output} takes one file, and there are {count}. Give a folder, or --format npy.",
             code="unwritable_result",
         )
-    stem = Path(output.name.removesuffix(".gz")).stem
+    stem = stem_of(output)
     suffix = output.name.removeprefix(stem)
     return [output.with_name(f"{stem}-{index:04}{suffix}") for index in range(count)]

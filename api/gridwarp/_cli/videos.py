@@ -51,13 +51,16 @@ class VideoJob:
         self,
         op: Op,
         paths: Mapping[str, Any],
+        listings: Mapping[str, Sequence[Path]],
         options: Mapping[str, Any],
         skip_frame: folders.Frame | None,
         concurrency: int,
     ) -> None:
+        """`listings` has the files of those `paths` that are folders."""
         self._op, self._skip_frame, self._concurrency = op, skip_frame, concurrency
         self._source: Path = paths["image"]
         self._others = {part: path for part, path in paths.items() if part != "image"}
+        self._listings = listings
         self._options = {**options, "format": "npy", "layout": "HWC"}
         self._warned: set[str] = set()
         if name := next((name for name in _NOT_FOR_VIDEO if options.get(name)), None):
@@ -95,7 +98,7 @@ class VideoJob:
         count = frames - bool(self._skip_frame)
         columns = one_each(self._op, self._options, count, "frames")
         for part, path in self._others.items():
-            if (column := _column(path, part)) is None:
+            if (column := self._listings.get(part) or _rows_of(path)) is None:
                 continue
             if len(column) != count:
                 is_one_short = len(column) == frames - 1
@@ -168,12 +171,10 @@ class VideoJob:
             raise InvalidInputError(detail, code="batch_mismatch")
 
 
-def _column(path: Path | str, part: str) -> Sequence[Any] | None:
+def _rows_of(path: Path | str) -> Sequence[Any] | None:
     """An npy file is mapped, so that it may be larger than memory."""
     if not isinstance(path, Path):
         return None
-    if path.is_dir():
-        return folders.files_in(path)
     try:
         array = np.load(path, mmap_mode="r") if path.suffix.lower() == ".npy" else np.empty(0)
     except (ValueError, EOFError):  # The service will say what is wrong with it.

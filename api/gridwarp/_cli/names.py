@@ -1,0 +1,139 @@
+"""Tell from the names in two folders whether their files belong together.
+
+Names are compared by their labels: the words and numbers that differ within a folder. Among their
+like, `frame_0007.png`, `7.npy` and `OpticalFlowIntoFuture_0007_L.pfm` all have the label (7,).
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+_Label = tuple[int | str, ...]
+_Reading = list[tuple[_Label, _Label]]
+"""For each place in two folders, the labels there, which must be equal."""
+
+_CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_TOKEN = re.compile(r"(\d+)|([^\W\d_]+)")
+
+
+def stem_of(path: Path) -> str:
+    """Give a file's name without its suffix, which may be double, as `.nii.gz` is."""
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def order_like(frames: Sequence[Path], files: Sequence[Path]) -> list[Path] | None:
+    """Give each frame's namesake among `files`, if all have one and no file is left over.
+
+    Sorting cannot: `a` comes before `a_b`, but `a_flow` after `a_b_flow`.
+    """
+    by_label, wanted = dict(zip(_labels(files), files, strict=True)), _labels(frames)
+    is_whole = len(by_label) == len(files) == len(wanted) and by_label.keys() == set(wanted)
+    return [by_label[label] for label in wanted] if is_whole else None
+
+
+def find_conflict(frames: Sequence[Path], files: Sequence[Path], start: int = 0) -> str | None:
+    """Describe the first sign that `files` are not those of `frames[start:]`, place by place.
+
+    With a frame to spare, each file lies between two frames, and may be named after either.
+    """
+    served, neighbours = (frames[first:][: len(files)] for first in (start, 1 - start))
+    ours, theirs = _labels(served), _labels(files)
+    readings = [(served, _cut(ours, theirs, at_end)) for at_end in (False, True)]
+    if len(frames) == len(files) + 1:
+        readings.append((neighbours, list(zip(_labels(neighbours), theirs, strict=True))))
+    agreed, named = max(
+        ((_count_agreed(reading), named) for named, reading in readings), key=lambda each: each[0]
+    )
+    if agreed == len(files):
+        # Where frame 3 has gone with its flow, frame 4 would get the flow that is named after 2.
+        return find_gap(frames) if named is neighbours and _are_mostly_even(frames) else None
+
+    if (old := _numbers(frames)) and (new := _numbers(files)):
+        are_comparable = not _is_renumbered(old, new)
+    else:
+        shared = set(ours) & set(theirs) or set(map(_split, frames)) & set(map(_split, files))
+        are_comparable = bool(shared) or any(_overlaps(reading) for _, reading in readings)
+    if are_comparable:
+        return f"{named[agreed]} lines up with {files[agreed]}, but their names disagree."
+    return find_gap(frames) or find_gap(files)
+
+
+def find_gap(files: Sequence[Path]) -> str | None:
+    """Describe the first place where evenly numbered files leave a number out."""
+    steps = _steps(_numbers(files))
+    least = min(steps, default=1)
+    if any(step % least for step in steps):  # Timestamps, say, where nothing can be missed.
+        return None
+    for step, (before, after) in zip(steps, pairwise(files), strict=False):
+        if step > least:
+            return f"There is a gap between {before} and {after.name}."
+    return None
+
+
+def are_next(frames: Sequence[Path], files: Sequence[Path]) -> bool:
+    """Tell whether each file is named after the frame that follows its own, or `2_1` for `1_2`."""
+    ours, theirs = _labels(frames), _labels(files)
+    is_shifted = ours[1:] == theirs[:-1] and not find_gap(files)
+    return is_shifted or [label[::-1] for label in ours] == theirs
+
+
+def _split(path: Path) -> _Label:
+    tokens = _TOKEN.findall(_CAPITAL.sub(" ", stem_of(path)).casefold())
+    return tuple(word or int(number) for number, word in tokens)
+
+
+def _labels(files: Sequence[Path]) -> list[_Label]:
+    """Drop the words that all names have, and the numbers that all have in one place."""
+    names = list(map(_split, files))
+    words = {each for each in set(names[0]).intersection(*names) if isinstance(each, str)}
+    names = [tuple(each for each in name if each not in words) for name in names]
+    for _ in range(2):  # Places are counted from the start, and then from the end.
+        fixed = {i for i, place in enumerate(zip(*names, strict=False)) if len(set(place)) == 1}
+        names = [tuple(t for i, t in enumerate(name) if i not in fixed)[::-1] for name in names]
+    return names
+
+
+def _cut(ours: Sequence[_Label], theirs: Sequence[_Label], at_end: bool) -> _Reading:
+    """Keep one end of the longer of two labels, so that `7_8` stands for 7, or else for 8."""
+    reading: _Reading = []
+    for a, b in zip(ours, theirs, strict=True):
+        length = min(len(a), len(b)) or max(len(a), len(b))
+        kept = slice(-length, None) if at_end else slice(length)
+        reading.append((a[kept], b[kept]))
+    return reading
+
+
+def _count_agreed(reading: _Reading) -> int:
+    return next((index for index, (a, b) in enumerate(reading) if a != b), len(reading))
+
+
+def _overlaps(reading: _Reading) -> bool:
+    """Tell whether most labels occur on both sides. A few may by chance, as the ends of hashes."""
+    ours, theirs = map(set, zip(*reading, strict=True))
+    return 2 * len(ours & theirs) > len(reading)
+
+
+def _numbers(files: Sequence[Path]) -> list[int]:
+    """Give the rising numbers that the labels start with, or none if they do not."""
+    numbers = [label[0] for label in _labels(files) if label and isinstance(label[0], int)]
+    are_numbered = len(numbers) == len(files) and min(_steps(numbers), default=0) > 0
+    return numbers if are_numbered else []
+
+
+def _steps(numbers: Sequence[int]) -> list[int]:
+    return [after - before for before, after in pairwise(numbers)]
+
+
+def _are_mostly_even(files: Sequence[Path]) -> bool:
+    steps = _steps(_numbers(files))
+    return 2 * steps.count(min(steps, default=0)) > len(steps)
+
+
+def _is_renumbered(frames: Sequence[int], files: Sequence[int]) -> bool:
+    """Tell whether the files are just counted, from 0 or 1, whatever the frames' own numbers."""
+    is_count = files[0] <= 1 and min(_steps(files)) == 1
+    start_differently = {frames[0], files[0]} == {0, 1}
+    steps = _steps(frames)
+    are_sparse = len(steps) > 1 and min(steps) > 1 and max(steps) < 1.5 * min(steps)
+    return is_count and (start_differently or are_sparse or frames[0] > files[-1])
