@@ -67,7 +67,7 @@ def placed(output: Output, plan: Plan, image: Input, field: Input | None) -> Out
             detail = "Each of `boxes` lies in a place of its own. Send one, or use `format=npz`."
             raise InvalidInputError(detail, code="unwritable_result")
         to_source, axis = np.linalg.inv(_in_space(plan.matrices[0])), image.scan.slices.axis
-        grid = grid.resized(to_source)
+        grid = grid.resized(to_source.astype(np.float64))
         if axis is None or np.allclose(to_source[axis], np.eye(4)[axis], atol=1e-3):
             slices = image.scan.slices
     scan = image.scan._replace(grid=grid, slices=slices)

@@ -89,7 +89,11 @@ class Grid(NamedTuple):
     def _prefers_sform(self) -> bool:
         if not (self.sform_code and self.qform_code):
             return bool(self.sform_code)
-        are_alike = np.abs(self.sform - self.qform).max() < _TOLERANCE
+        sform, qform = self.sform, self.qform
+        if np.count_nonzero(np.abs(sform[:3, :3]) > _TOLERANCE) == 3:
+            # ITK compares singular vectors, and so overlooks a reversed axis of an upright scan.
+            sform[:3, :3], qform[:3, :3] = np.abs(sform[:3, :3]), np.abs(qform[:3, :3])
+        are_alike = np.abs(sform - qform).max() < _TOLERANCE
         return not self.is_skewed and (self.sform_code == SCANNER or are_alike)
 
 
