@@ -57,6 +57,8 @@ class PreparedCall:
     """Whether PNG is our own choice, so that nobody may ever read the file."""
     wants_notes: bool = False
     """Whether the files go into `Result`s, which take the notes off."""
+    has_arrays: bool = False
+    """Whether the caller's list has an image that may be an array, though a slice of it may not."""
 
     @classmethod
     def of(cls, op: Op, arguments: Mapping[str, Any], *, copy: bool = True) -> Self:
@@ -67,7 +69,9 @@ class PreparedCall:
         sources, keywords = split_arguments(op, arguments)
         options = cast(Options | FlowResultOptions, op.options.parse(keywords))
         uploads = {part: _to_uploads(source, part, copy) for part, source in sources.items()}
-        call = cls(op, uploads, options, isinstance(sources[op.subject], list | tuple))
+        many = isinstance(sources[op.subject], list | tuple)
+        has_arrays = not all(upload.picture_dtype for upload in uploads[op.subject])
+        call = cls(op, uploads, options, many, has_arrays=has_arrays)
         layout, *others = {upload.layout for upload in call.subjects}
         is_open = isinstance(options, Options) and not options.layout
         return call.with_options(layout=layout) if is_open and layout and not others else call
@@ -132,12 +136,13 @@ class PreparedCall:
         return Call(self.op, parts, self._all_options(), field_id, **wishes)
 
     def _all_options(self) -> Options | FlowResultOptions:
-        """With those that the field was stored with."""
+        """With those that the field was stored with, and no `layout` that is for other images."""
         remembered = self.stored._options.given() if self.stored else {}
         given = self.options.model_fields_set
-        return self.options.model_copy(
-            update={k: v for k, v in remembered.items() if k not in given}
-        )
+        changes = {k: v for k, v in remembered.items() if k not in given}
+        if "layout" in given and self.has_arrays and all(e.picture_dtype for e in self.subjects):
+            changes["layout"] = None
+        return self.options.model_copy(update=changes)
 
     def read(self, reply: Reply) -> Result | list[Result] | Gradients:
         """What the caller gets for one image: a list, if that gave a batch of pictures."""

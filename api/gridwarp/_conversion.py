@@ -44,6 +44,7 @@ class Pixels(NamedTuple):
         batch = len(values) if is_batch and not writer.holds_data else 1
         size, channels = values.shape[is_batch:-1], values.shape[-1]
         pictures.check_fits(format, batch, size, channels, "Use `.numpy()`, or save it as .npy")
+        pictures.check_meaning(format, picture, channels)
         if range is None:
             pictures.check_levels(format, values.dtype, picture.white, "The result")
         mask = mask if writer.holds_mask else None
@@ -59,6 +60,8 @@ class Pixels(NamedTuple):
         values, picture = self
         if picture.layout == "DHWC":
             values, picture = values[len(values) // 2], replace(picture, layout="HWC")
+        if picture.has_data_channels and values.shape[-1] in (2, 4):
+            values = values[..., :-1]
         has_white = picture.white in range(1, 2**16 - 1) or values.dtype in (np.uint8, np.bool_)
         return type(self)(values, picture).for_format(
             "png", None, None if has_white else _extent(values)

@@ -91,9 +91,9 @@ def open_picture(format: AnyFormat, content: bytes) -> "PIL.Image.Image":
     return PngImagePlugin.PngImageFile(io.BytesIO(content))
 
 
-def describe_picture(format: AnyFormat, content: bytes) -> Picture:
-    """What a PNG, JPEG or WebP says of its pixels."""
-    image, palette = open_picture(format, content), None
+def describe_picture(image: "PIL.Image.Image") -> Picture:
+    """Give the alpha, profile and palette of an image, which may be changed on the way."""
+    palette = None
     if image.mode == "P":
         image.apply_transparency()
         palette = bytes(image.getpalette("RGBA") or ())

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp._files import encode_tensor
+from gridwarp._files import describe_picture, encode_tensor
 from gridwarp.contract.calls import TENSOR_DTYPES, TENSOR_MAX_RANK
 from gridwarp.contract.errors import UnsupportedFormatError
 from gridwarp.contract.ops import CAMERA_PARTS
-from gridwarp.contract.options import FieldOptions, Layout
-from gridwarp.contract.pictures import white_of
+from gridwarp.contract.options import FieldOptions, Layout, Options
+from gridwarp.contract.pictures import Picture, Place, Resolution, tags, tiff, white_of
+from gridwarp.contract.pictures.colour import PNG_UNIT
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -34,7 +35,8 @@ _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _PNG_DEPTH = slice(24, 25)
 _JPEG_WEBP_GIF_OR_BMP = re.compile(rb"\xff\xd8\xff|RIFF....WEBP|GIF8|BM", re.DOTALL)
 _CAMERA_AS_TEXT = re.compile(r"\s*(\{|equirect(angular)?\s*$)", re.IGNORECASE)
-_EXIF_ORIENTATION = 0x0112
+_PLAIN = Picture()
+_TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
 _PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _PIL_ARRAY_MODES = ("F", "I", "I;16B", "I;16L")
 
@@ -56,8 +58,8 @@ class Upload:
     """The axes of a tensor that was a result, where its shape might leave doubt."""
     stored: "StoredField | None" = None
     """The handle that it came as."""
-    lost_orientation: int | None = None
-    """The EXIF orientation of a PIL image, whose pixels are sent as they are."""
+    unsent: Picture = _PLAIN
+    """The orientation and colour tags that the result gets, though the content lacks them."""
 
     @property
     def is_eight_bit_picture(self) -> bool:
@@ -165,19 +167,48 @@ def _from_tensor(tensor: Any, part: str, copy: bool) -> Upload:
 
 
 def _from_pil(image: Any, part: str) -> Upload:
-    upload = _pixels_of_pil(image, part)  # Loading a TIFF turns it upright, so ask only then.
-    orientation = image.getexif().get(_EXIF_ORIENTATION)
-    return replace(upload, lost_orientation=orientation) if orientation in range(2, 9) else upload
-
-
-def _pixels_of_pil(image: Any, part: str) -> Upload:
-    if image.mode in _PIL_ARRAY_MODES:
-        return _from_array(np.asarray(image), part, copy=False)
-    if image.mode not in _PIL_PICTURE_MODES:
+    """Send its pixels as they lie. Its orientation stays true of them, and goes on the result."""
+    if image.mode not in (*_PIL_ARRAY_MODES, *_PIL_PICTURE_MODES):
         raise UnsupportedFormatError(
             f"`{part}` is a PIL image in mode {image.mode}. Convert it to RGB or RGBA."
         )
-    # PNG, unlike npy, keeps palette and transparency. Compressing would take longer than sending.
-    file = io.BytesIO()
-    image.save(file, "PNG", compress_level=0)
-    return _from_file(file.getvalue())
+    image.load()  # That turns a TIFF upright, and takes its orientation away.
+    orientation = image.getexif().get(tags.ORIENTATION)
+    unsent = Picture(orientation=int(orientation) if orientation in range(2, 9) else 1)
+    measures = _measures_of_pil(image) if part == "image" else _PLAIN
+    if image.mode in _PIL_ARRAY_MODES and not measures.has_measures:
+        upload = _from_array(np.asarray(image), part, copy=False)
+    elif image.mode in _PIL_ARRAY_MODES or measures.place:
+        picture = describe_picture(image.copy())
+        picture = replace(picture, resolution=measures.resolution, place=measures.place)
+        upload = Upload(tiff.encode(np.atleast_3d(image), picture, Options()))
+    else:
+        upload = _from_file(_as_png(image, measures.resolution))
+    return replace(upload, unsent=unsent)
+
+
+def _measures_of_pil(image: Any) -> Picture:
+    x, y = map(float, image.info.get("dpi", (1, 1)))
+    stored = getattr(image, "tag_v2", {})
+    # `thumbnail` shrinks an image in place, and leaves its file's tags as they were.
+    is_as_stored = image.size == (stored.get(_TIFF_WIDTH), stored.get(_TIFF_HEIGHT))
+    return Picture(
+        resolution=None if x == y == 1 else Resolution.of(x, y, 1),  # Pillow's mark for none.
+        place=Place.read(stored.get) if is_as_stored else None,
+    )
+
+
+def _as_png(image: Any, resolution: Resolution | None) -> bytes:
+    """PNG, unlike npy, keeps palette and transparency. Compressing takes longer than sending."""
+    from PIL import Image, PngImagePlugin
+
+    info, chunks, exif = image.info, PngImagePlugin.PngInfo(), Image.Exif()
+    for kind, key in ((b"gAMA", "gamma"), (b"cHRM", "chromaticity")):
+        if key in info and "srgb" not in info:
+            chunks.add(kind, np.rint(np.ravel(info[key]) * PNG_UNIT).astype(">u4").tobytes())
+    if xmp := info.get("xmp"):
+        chunks.add_itxt(tags.XMP_KEYWORD, xmp)
+    exif.load(tags.exif_block(Picture(resolution=resolution), with_resolution=True))
+    exif[tags.ORIENTATION] = 1  # This overrules any in the XMP.
+    image.save(file := io.BytesIO(), "PNG", compress_level=0, pnginfo=chunks, exif=exif)
+    return file.getvalue()

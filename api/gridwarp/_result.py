@@ -14,10 +14,11 @@ from gridwarp._conversion import Pixels, fitting_layout, guess_layout
 from gridwarp._inputs import Reusable, Upload, to_upload
 from gridwarp._saving import write_whole
 from gridwarp.contract.calls import Reply
-from gridwarp.contract.errors import InvalidInputError, RequestWarning
+from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
 from gridwarp.contract.options import Layout, Options
-from gridwarp.contract.pictures import Picture, notes, png, white_of
+from gridwarp.contract.pictures import WRITERS, Picture, notes, png, white_of
+from gridwarp.contract.pictures.colour import check_colours, fits_a_profile, profile_for
 from gridwarp.contract.pictures.png_stream import Draft
 
 if TYPE_CHECKING:
@@ -28,11 +29,7 @@ _PIL_FORMATS = ("png", "jpeg", "webp")
 
 
 class _Answer:
-    def __init__(self, content: bytes, headers: Reply | Mapping[str, str]) -> None:
-        if not isinstance(reply := headers, Reply):  # As the released constructors take them.
-            from gridwarp._transports.http import read_headers
-
-            reply = read_headers(reply)
+    def __init__(self, content: bytes, reply: Reply) -> None:
         self._file = content
         self.timing = {stage: round(duration, 2) for stage, duration in reply.timing.items()}
         self.backend = reply.backend
@@ -48,8 +45,8 @@ class Gradients(_Answer, Mapping[str, NDArray[Any]]):
     The attributes are those of `Result`.
     """
 
-    def __init__(self, content: bytes, headers: Reply | Mapping[str, str]) -> None:
-        super().__init__(content, headers)
+    def __init__(self, content: bytes, reply: Reply) -> None:
+        super().__init__(content, reply)
         self.content = content
         entries = _files.read_entries(content)
         self._arrays = {name.removeprefix("grad_"): array for name, array in entries.items()}
@@ -76,31 +73,26 @@ class Result(_Answer, Reusable):
         backend: The kernels that ran: `triton`, `cpu` or `reference`.
         batch_size: How many jobs shared the launch that ran this one.
         request_id: The server's name for the request.
-        warnings: A `RequestWarning` for each option that probably did not do what was meant.
+        warnings: A `RequestWarning` for each option that had no effect.
     """
 
-    def __init__(
-        self, content: bytes, headers: Reply | Mapping[str, str], options: Options, source: Upload
-    ) -> None:
+    def __init__(self, content: bytes, reply: Reply, options: Options, source: Upload) -> None:
         content, self._note = notes.split(content)
-        super().__init__(content, headers)
+        super().__init__(content, reply)
         assert options.format, "clients always name one"
         self._options, self._source = options, source
         self._format: AnyFormat = options.format
         self._content: bytes | None = None
-        if source.lost_orientation and options.exif_orientation:
-            self.warnings.append(_orientation_ignored(source.lost_orientation))
+        self._orientation = source.unsent.orientation if options.exif_orientation else 1
 
     @property
     def content(self) -> bytes:
         """The result as a file. A PNG that came uncompressed is compressed at the first reading."""
         if self._content is None:
-            self._content = draft.finish() if (draft := self._draft()) else self._file
+            self._content = self._oriented(
+                draft.finish() if (draft := self._draft()) else self._file
+            )
         return self._content
-
-    @content.setter
-    def content(self, file: bytes) -> None:
-        self._content = self._file = file
 
     def __repr__(self) -> str:
         return f"<gridwarp.Result: {self._format}, {len(self.content):,} bytes>"
@@ -130,16 +122,26 @@ class Result(_Answer, Reusable):
             range: The values that become black and white, for a result that PIL cannot hold as it
                 is: floats or wide integers that came from an array, or colour of 16 bits.
         """
-        format, file = self._format, self._file
-        if range is not None or format not in _PIL_FORMATS:
-            format, file = "png", png.draft(*self._pixels().for_format("png", None, range))
+        format, picture = self._format, self._picture()
+        check_colours(picture, "a PIL image", "Use `.numpy()`, or save it as .png")
+        if range is None and format in _PIL_FORMATS:
+            file = self._oriented(self._file)
+        else:
+            pixels, picture = self._pixels().for_format("png", None, range)
+            format, file = "png", png.draft(pixels, picture)
         if format == "png" and _files.is_deep_colour(file):
             raise InvalidInputError(
                 "The result is colour of 16 bits, which a PIL image cannot hold. "
                 "Give `range=(lo, hi)`, the values that become black and white.",
                 code="range_required",
             )
-        return _files.open_picture(format, file).copy()
+        image = _files.open_picture(format, file).copy()
+        # Pillow would save none of a PNG's colour chunks.
+        if picture.png_colour and (
+            icc := profile_for(WRITERS["tiff"], picture, len(image.getbands()))
+        ):
+            image.info["icc_profile"] = icc
+        return image
 
     @property
     def mask(self) -> NDArray[np.bool_] | None:
@@ -190,21 +192,37 @@ class Result(_Answer, Reusable):
         return {name: array for name, array in entries.items() if array is not None}
 
     def _as_upload(self) -> Upload:
+        """Give its pixels as they lie, in a file where an array could not say what they mean."""
         if self._format in PICTURE_FORMATS:
-            return to_upload(self._file, "image")
-        array = self.numpy()
-        picture = self._picture()
-        has_alpha = picture.alpha and white_of(array.dtype)
-        has_more = picture.scan or picture.palette or picture.nodata is not None or has_alpha
-        if has_more and not self._options.out_layout:  # An array could not say it.
-            format = "nifti" if picture.scan else "tiff"
-            return Upload(self._pixels().for_format(format, None, None).encode(format, Options()))
-        return replace(
+            upload = to_upload(self._file, "image")
+            return replace(upload, unsent=Picture(orientation=self._orientation))
+        array, picture = self.numpy(), self._picture()
+        upload = replace(
             to_upload(array, "image", copy=False),
             white=picture.white,
             bfloat16=self._options.precision == "bf16",
             layout=cast(Layout | None, fitting_layout(picture.layout, array.ndim)),
+            unsent=Picture(orientation=self._orientation, png_colour=picture.png_colour),
         )
+        # `out_layout` asks for a bare array, but labels must never be blended.
+        is_bare = self._options.out_layout and not (picture.scan and picture.scan.holds_labels)
+        if is_bare or not (format := _format_that_says_all(array, picture)):
+            return upload
+        # A TIFF holds an odd depth as it is, so its values are not stretched.
+        white = None if format == "tiff" else picture.white
+        as_it_lies = replace(picture, orientation=1, white=white)
+        values, written = Pixels.of(array, as_it_lies).for_format(format, None, None)
+        written = replace(written, white=picture.white) if format == "tiff" else written
+        file = WRITERS[format].encode(values, written, Options())
+        return replace(upload, content=file, shape=None, layout=None)
+
+    def _oriented(self, file: bytes) -> bytes:
+        """Add the orientation of a PIL image, which the server never saw, to the reply's file."""
+        if self._orientation == 1 or self._format not in ("tiff", *_PIL_FORMATS):
+            return file
+        if orient := WRITERS[self._format].orient:
+            return orient(file, self._picture())
+        return self._pixels().encode(self._format, self._options)
 
     def _repr_png_(self) -> bytes | None:
         """What a notebook shows."""
@@ -222,11 +240,19 @@ class Result(_Answer, Reusable):
         return Pixels.of(self.numpy(), self._picture())
 
     def _picture(self) -> Picture:
+        """Give what is known of the result, with what the server could not know of its source."""
+        picture, source = replace(self._as_told(), orientation=self._orientation), self._source
+        if self._format in PICTURE_FORMATS or self._options.normalises:
+            return picture
+        colour = picture.png_colour or source.unsent.png_colour
+        return replace(picture, white=picture.white or source.white, png_colour=colour)
+
+    def _as_told(self) -> Picture:
         """The server's note, the file's own account, or what can be told from the call."""
         if self._note:
             return self._note
         if self._format in _PIL_FORMATS:
-            return _files.describe_picture(self._format, self._file)
+            return _files.describe_picture(_files.open_picture(self._format, self._file))
         options, source = self._options, self._source
         depth = white_of(np.dtype(source.picture_dtype)) if source.picture_dtype else None
         if self._format in PICTURE_FORMATS or depth:
@@ -238,9 +264,21 @@ class Result(_Answer, Reusable):
         return Picture(alpha=bool(depth), white=white, layout=options.out_layout or layout)
 
 
-def _orientation_ignored(orientation: int) -> RequestWarning:
-    return RequestWarning(
-        "orientation_ignored",
-        f"`image` is a PIL image with the EXIF orientation {orientation}, and was taken as its "
-        "pixels lie. To turn it, pass the file's path or `ImageOps.exif_transpose(image)`.",
-    )
+def _format_that_says_all(array: NDArray[Any], picture: Picture) -> str | None:
+    """Choose the format in which a result goes into another call. None where an array will do."""
+    if picture.scan:
+        return "nifti"
+    is_flat = not {"N", "D"} & set(picture.layout)
+    if picture.png_colour:
+        if is_flat and white_of(array.dtype):
+            return "png"
+        if not fits_a_profile(picture):
+            return None
+    has_alpha = picture.alpha and white_of(array.dtype)
+    if picture.palette or picture.nodata is not None or has_alpha or picture.has_plain_pages:
+        return "tiff"
+    may_seem_alpha = picture.layout.endswith("C") and array.shape[-1] in (2, 4)
+    is_odd_depth = white_of(array.dtype) not in (None, picture.white)
+    has_tags = picture.has_measures or picture.profile or picture.png_colour
+    has_more = has_tags or is_odd_depth or (picture.has_data_channels and may_seem_alpha)
+    return "tiff" if has_more and "N" not in picture.layout else None

@@ -7,7 +7,6 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageSequence
 
 import gridwarp
-from tests.service.forms import post
 
 INSIDE = np.broadcast_to(np.arange(16) < 15, (12, 16))
 
@@ -23,12 +22,6 @@ def test_result_says_how_it_was_made(client, pixels, flow):
     assert result.batch_size == 1
     assert result.request_id
     assert result.mask is None
-
-
-def test_gradients_can_be_built_from_a_rest_reply(server, pixels, flow):
-    reply = post(server, "warp/backward", image=pixels, flow=flow, grad=pixels)
-    gradients = gridwarp.Gradients(reply.content, dict(reply.headers))
-    assert (gradients["flow"].shape, gradients.backend) == (flow.shape, reply.headers["x-backend"])
 
 
 @pytest.mark.parametrize("mask", [False, True])

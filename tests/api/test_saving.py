@@ -4,12 +4,12 @@ import imagecodecs
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms
 
 import gridwarp
 from gridwarp.contract.formats import FILE_TYPES, PICTURE_FORMATS
-from tests.service.formats.awkward import nifti_file
-from tests.service.formats.files import exif_block, noise, pil_file, png_file, tiff_file
+from tests.service.formats.awkward import geotags, gpano, nifti_file, png_with_chunks
+from tests.service.formats.files import noise, pil_file, png_file, tiff_file
 
 SIZE = 8, 10
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -29,6 +29,11 @@ IMAGES = {
         noise((*SIZE, 3), np.uint16) >> 6, bitspersample=10, primaries=9, transfer=16
     ),
     "scan": nifti_file(noise((10, 8, 3), np.int16), np.diag([2, 3, 4, 1])),
+    "display p3": png_with_chunks(noise((*SIZE, 3)), cICP=bytes([12, 13, 0, 1])),
+    "grey with a gamma": png_with_chunks(noise(SIZE), gAMA=(55_556).to_bytes(4)),
+    "dots": pil_file(noise((*SIZE, 3)), "JPEG", dpi=(300, 200)),
+    "panorama": pil_file(noise((*SIZE, 3)), "JPEG", xmp=gpano(5, 2, 10, 8, 40, 20)),
+    "map": tiff_file(noise(SIZE), extratags=geotags()),
     "array": noise((*SIZE, 4)),
     "planes": noise((2, *SIZE), np.uint16),
     "six bands": noise((6, *SIZE), np.float32),
@@ -71,12 +76,3 @@ def test_a_time_lapse(any_client, tmp_path):
 def test_holes_stay_holes_in_the_next_call(client):
     heights = tiff_file(np.float32([[5, 5, 5, -9]] * 2), extratags=[(42113, "s", 0, "-9")])
     assert client.resize(client.resize(heights, scale=1), scale=0.5).numpy().tolist() == [[5, 5]]
-
-
-def test_a_pil_image_is_taken_as_it_lies_with_a_warning(client, tmp_path):
-    Image.fromarray(noise((*SIZE, 3))).save(path := tmp_path / "turned.jpg", exif=exif_block(6))
-    result = client.resize(Image.open(path), scale=1)
-    assert (result.numpy().shape[:2], result.warnings[0].code) == (SIZE, "orientation_ignored")
-    for upright in (path, ImageOps.exif_transpose(Image.open(path))):
-        result = client.resize(upright, scale=1)
-        assert (result.numpy().shape[:2], result.warnings) == (SIZE[::-1], [])

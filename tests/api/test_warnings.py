@@ -1,22 +1,19 @@
-"""A legal request that is probably not what was meant succeeds, and says so in every interface."""
+"""An option that has no effect does no harm. The call succeeds, and says so in every interface."""
 
 import json
-import re
 
 import grpc
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import gridwarp
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
-from tests.service.formats.files import tiff_file
-from tests.service.forms import make_flow, make_image, npy, picture, post
+from tests.service.forms import make_image, picture, post
 
-IMAGE, FLOW = make_image(), make_flow()
-PNG, CHW = picture(IMAGE), IMAGE.transpose(2, 0, 1)
-FILL, LAYOUT = "fill_without_constant", "layout_ignored"
+IMAGE = make_image()
+PNG = picture(IMAGE)
+FILL = "fill_without_pad"
 
 
 def codes(answer):
@@ -24,55 +21,43 @@ def codes(answer):
 
 
 @pytest.mark.parametrize(
-    ("op", "image", "options", "expected"),
+    ("options", "expected"),
     [
-        ("warp", IMAGE, {"fill": 255}, [FILL]),
-        ("remap", IMAGE, {"fill": (0, 255, 0), "padding": "border"}, [FILL]),
-        ("grid_sample", IMAGE, {"fill": np.nan}, [FILL]),
-        ("warp", IMAGE, {"fill": 255, "padding": "constant"}, []),
-        ("warp", IMAGE, {"fill": 255, "padding": ("wrap", "constant")}, []),
-        ("warp", IMAGE, {"fill": 0}, []),
-        ("splat", IMAGE, {"fill": 255}, []),
-        ("warp", PNG, {"layout": "CHW"}, [LAYOUT]),
-        ("splat", picture(IMAGE, "jpeg"), {"layout": "NHWC"}, [LAYOUT]),
-        ("warp", tiff_file(CHW, photometric="rgb"), {"layout": "CHW"}, [LAYOUT]),
-        ("warp", PNG, {"layout": "HWC"}, []),
-        ("warp", CHW, {"layout": "CHW"}, []),
-        ("warp", PNG, {"layout": "CHW", "fill": 9}, [FILL, LAYOUT]),
+        ({"fill": 255}, [FILL]),
+        ({"fill": (0, 255, 0), "fit": "cover"}, [FILL]),
+        ({"fill": 255, "fit": "pad"}, []),
+        ({"fill": 0}, []),
     ],
-    ids=lambda value: "file" if isinstance(value, bytes) else None,
 )
-def test_only_an_option_that_seems_to_do_nothing_is_warned_of(client, op, image, options, expected):
-    assert codes(getattr(client, op)(image, FLOW, **options)) == expected
+def test_only_an_option_that_does_nothing_is_warned_of(client, options, expected):
+    assert codes(client.resize(IMAGE, width=8, height=8, **options)) == expected
 
 
-def test_the_result_stands_and_the_warning_names_the_cure(any_client, pixels, flow, shifted):
-    result = any_client.warp(picture(pixels), flow, fill=255, layout="CHW", format="npy")
-    assert_array_equal(result.numpy(), shifted, strict=True)
-    fill, layout = result.warnings
-    assert isinstance(fill, gridwarp.RequestWarning)
-    assert "`padding=constant`" in fill.detail
-    assert "it is read as HWC" in layout.detail
+def test_the_result_stands_and_the_warning_names_the_cure(any_client):
+    result = any_client.resize(PNG, width=8, fill=255)
+    assert_array_equal(result.numpy(), any_client.resize(PNG, width=8).numpy(), strict=True)
+    [warning] = result.warnings
+    assert isinstance(warning, gridwarp.RequestWarning)
+    assert "`fit=pad`" in warning.detail
 
 
 def test_lists_maps_and_gradients_have_each_warning_once(any_client):
-    results = any_client.resize([CHW, PNG, PNG], width=4, layout="CHW")
-    assert [codes(result) for result in results] == [[LAYOUT]] * 3
-    assert [codes(each) for each in any_client.map("warp", [PNG], FLOW, fill=1)] == [[FILL]]
-    assert codes(any_client.backward("warp", IMAGE, FLOW, grad=IMAGE, fill=1)) == [FILL]
+    how = {"scale": 1, "fill": 1}
+    assert [codes(each) for each in any_client.resize([IMAGE, PNG], **how)] == [[FILL]] * 2
+    assert [codes(each) for each in any_client.map("resize", [PNG], **how)] == [[FILL]]
+    assert codes(any_client.backward("resize", IMAGE, grad=IMAGE, **how)) == [FILL]
 
 
-def test_rest_has_a_header_for_each(server):
-    reply = post(server, "warp", image=PNG, flow=FLOW, fill=9, layout="CHW")
-    headers = [re.fullmatch(r"(\w+); detail=(.*)", h) for h in reply.headers.get_list("x-warning")]
-    assert [header[1] for header in headers] == [FILL, LAYOUT]
-    assert json.loads(headers[1][2]).startswith("`layout=CHW`")
-    assert "x-warning" not in post(server, "warp", image=PNG, flow=FLOW).headers
+def test_rest_has_a_header(server):
+    header = post(server, "resize", image=PNG, width=8, fill=9).headers["x-warning"]
+    code, _, detail = header.partition("; detail=")
+    assert (code, json.loads(detail)) == (FILL, "A resize uses `fill` only with `fit=pad`.")
+    assert "x-warning" not in post(server, "resize", image=PNG, width=8).headers
 
 
 def test_each_frame_of_a_stream_has_its_own(server):
-    parts = {"image": [{"file": PNG}], "flow": [{"file": npy(FLOW)}]}
-    frames = [pb.Frame(warp=parts | {"fill": [fill]}) for fill in (9, 0)]
+    call = {"image": [{"file": PNG}], "width": 8}
+    frames = [pb.Frame(resize=call | {"fill": [fill]}) for fill in (9, 0)]
     with grpc.insecure_channel(server.grpc_url.removeprefix("grpc://")) as channel:
         answers = list(GridwarpStub(channel).Stream(iter(frames)))
     assert [codes(answer.reply) for answer in answers] == [[FILL], []]

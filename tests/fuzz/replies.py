@@ -72,7 +72,6 @@ def _answer(kind, file):
         options = options | {part: file}
     call = replace(Call.parse(OPS[op], parts, options), wants_notes=True)
     [item] = ops.validate(call, LIMITS, HUB.fields)
-    list(ops.find_warnings([item]))
     work = Preparer(HUB).prepare([item], Copies(), on_device=False)
     inputs = work.job.memory[0][: len(item.sources)]
     if part != "image":

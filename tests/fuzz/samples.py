@@ -71,6 +71,21 @@ IMAGES = {name: file for name, file in test_damage.FILES.items() if name not in 
     "png text": awkward.png_with_text(
         PHOTO[:2, :2], "Raw profile type exif", awkward.raw_profile(6), kind=b"tEXt"
     ),
+    "geotiff": files.tiff_file(
+        PHOTO[:2, :4, 0], resolution=(300, 200), extratags=awkward.geotags()
+    ),
+    "microscope": files.tiff_file(
+        PHOTO[:2, :2, 0], imagej=True, resolution=(2, 2), metadata={"unit": "um", "spacing": 3}
+    ),
+    "panorama": files.pil_file(
+        PHOTO[:4, :8], "JPEG", dpi=(72, 72), xmp=awkward.gpano(1, 2, 8, 4, 16, 8)
+    ),
+    "png colour": awkward.png_with_chunks(
+        PHOTO[:2, :2],
+        cICP=bytes([12, 13, 0, 1]),
+        gAMA=bytes([0, 0, 200, 0]),
+        pHYs=b"\0\0\1\0" * 2 + b"\1",
+    ),
     "hdf5": files.hdf5_file(image=PHOTO),
     "nifti": SCAN,
     "nifti 2": awkward.nifti_file(files.noise((3, 4), np.uint32), kind=nibabel.Nifti2Image),
@@ -92,6 +107,20 @@ KINDS = {
         for name, file in FIELDS.items()
     },
     "fixed point": ("remap", "map", files.npz_file(**FIXED), {"image": FRAME}, {}),
+    "valid vectors": (
+        "warp",
+        "flow",
+        files.npz_file(flow=FLOW, valid=FLOW[..., 0] > 0.5),
+        {"image": FRAME},
+        {"flow_resize": "keep"},
+    ),
+    "colour as a profile": (
+        "resize",
+        "image",
+        IMAGES["png colour"],
+        {},
+        {"scale": 1, "format": "webp"},
+    ),
     "nifti field": ("warp", "flow", WARP, {"image": SCAN}, {}),
     **{
         f"{name} calibration": ("reproject", "camera", file, {"image": FRAME}, {"width": 8})

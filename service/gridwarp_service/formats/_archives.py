@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _FRACTION_STEPS = 32
 _FIRST_OF_A_PAIR, _SECOND = re.compile(r"[1xX](?=[^1xX]*$)"), {"1": "2", "x": "y", "X": "Y"}
 _ROUTES = {"flow": "warp", "map": "remap"}
 _FIELD_ROLES = ("flow", "map", "grid")
+_VALID = ("valid", "valid_mask", "valid_flow_mask")
 _MAX_LISTED = 8
 
 
@@ -33,8 +35,9 @@ def choose(entries: Entries, part: str, key: str | None, option: str | None) -> 
         raise unsupported(part, "an archive with no arrays", "Send one that holds an array")
     listed = ", ".join(repr(name[:40]) for name in list(entries)[:_MAX_LISTED])
     role = part.partition("[")[0]  # One of several parts is labelled like `image[2]`.
+    valid = next((entries[name] for name in _VALID if name in entries and key is None), None)
     if role in ("map", "field") and (pair := _fixed_point(entries, key)):
-        return pair
+        return replace(pair, valid=valid)
     if key is not None:
         if key not in entries:
             detail = f"`{option}` names no array of `{part}`, which holds {listed}."
@@ -45,9 +48,9 @@ def choose(entries: Entries, part: str, key: str | None, option: str | None) -> 
 
     for name in (role, *_FIELD_ROLES) if role == "field" else (role,):
         if name in entries:
-            return entries[name]()
+            return replace(entries[name](), valid=valid)
         if keys := _components(entries, name):
-            return _stack({key: entries[key]() for key in keys}, part)
+            return replace(_stack({key: entries[key]() for key in keys}, part), valid=valid)
     for other, route in _ROUTES.items():
         if role in _FIELD_ROLES and _components(entries, other):
             what = f"an archive of {listed}, which is a {other} and not a {role}"
@@ -56,6 +59,25 @@ def choose(entries: Entries, part: str, key: str | None, option: str | None) -> 
     if option:
         cure += f", or set `{option}` to the one that is meant"
     raise unsupported(part, f"an archive with {len(entries)} arrays ({listed})", cure)
+
+
+def unknown_unless(valid: Encoded, field: Encoded, layout: str, part: str) -> Encoded:
+    """Describe a field in this layout as floats that are NaN wherever `valid` is below a half."""
+    shape = [1 if axis == "C" else side for axis, side in zip(layout, field.shape, strict=True)]
+    if [side for side in valid.shape if side > 1] != [side for side in shape if side > 1]:
+        raise InvalidInputError(
+            f"`{part}` has vectors in shape {field.shape}, and an array that says which are valid "
+            f"in shape {valid.shape}. Give one value for each vector, or set `field_key` to read "
+            "the vectors alone.",
+            code="invalid_field",
+        )
+
+    def fill(out: NDArray[Any]) -> None:
+        out[...] = field.load()
+        np.copyto(out, np.nan, where=~(valid.load() >= 0.5).reshape(shape), casting="unsafe")
+
+    dtype = np.promote_types(field.dtype, np.float32) if field.dtype.kind in "iu" else field.dtype
+    return filled_by(fill, field.format, dtype, field.shape, field.layout)
 
 
 def _components(entries: Entries, role: str) -> list[str]:

@@ -37,6 +37,8 @@ class Encoded:
     """The picture with its sides divided by 2, 4 or 8 and rounded up, where that decodes sooner."""
     nodata: float | None = None
     """The value that marks holes, or unknown vectors."""
+    valid: "Callable[[], Encoded] | None" = None
+    """Probes the array beside it in an archive that says which of its vectors are known."""
     vector_order: str = "xy"
     convention: str = ""
     """Whose kind of field it is, in a format that several tools fill in different ways."""

@@ -1,20 +1,23 @@
-"""EXIF orientation: how a camera says which way up its pixels are."""
+"""EXIF: how a camera says which way up its pixels are, and a scanner how large they are."""
 
 import struct
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp.contract.pictures import Picture
+from gridwarp.contract.pictures import Picture, Resolution, tags
 from gridwarp_service.formats import _xmp
 from gridwarp_service.formats._encoded import Encoded, filled_by
 
-PREFIX = b"Exif\0\0"
+CENTIMETRES_PER_INCH = 2.54
 
-_ORIENTATION_TAG = 0x0112
-_ENTRY_BYTES = 12
+_READ_TAGS = tags.ORIENTATION, tags.X_RESOLUTION, tags.Y_RESOLUTION, tags.RESOLUTION_UNIT
+_UNITS_PER_INCH = {tags.INCH: 1, tags.CENTIMETRE: CENTIMETRES_PER_INCH}
+_ENTRY_BYTES, _FRACTION = 12, 5
 _INTEGER_TYPES = {3: "H", 4: "I"}
 # The axes to reverse, after rows and columns have changed places for 5 to 8.
 _FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
@@ -22,26 +25,50 @@ _FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
 
 def describe(exif: bytes, xmp: bytes, width: int, height: int) -> Picture:
     """Give what an EXIF block and an XMP packet say of a picture that is stored at this size."""
-    orientation = valid(_read_orientation(exif) or _xmp.read_orientation(xmp))
-    return described_by_xmp(orientation, xmp, width, height)
+    return describe_tags(_read_tags(exif).get, xmp, width, height)
 
 
-def described_by_xmp(orientation: int, xmp: bytes, width: int, height: int) -> Picture:
+def describe_tags(tag: Callable[[int], Any], xmp: bytes, width: int, height: int) -> Picture:
+    """As `describe`, from tags by their codes. As in viewers, broken ones are passed over."""
+    orientation = tag(tags.ORIENTATION)
+    orientation = valid(_xmp.read_orientation(xmp) if orientation is None else orientation)
     sides = (height, width) if swaps_sides(orientation) else (width, height)
-    return Picture(orientation=orientation, panorama=_xmp.read_panorama(xmp, *sides))
+    unit = tag(tags.RESOLUTION_UNIT)
+    per_inch = _UNITS_PER_INCH.get(unit if isinstance(unit, int) else tags.INCH)
+    return Picture(
+        orientation=orientation,
+        resolution=Resolution.of(*dots_per_unit(tag), per_inch),
+        panorama=_xmp.read_panorama(xmp, *sides),
+    )
 
 
-def _read_orientation(exif: bytes) -> int | None:
-    tiff = bytes(exif).removeprefix(PREFIX)
+def dots_per_unit(tag: Callable[[int], Any]) -> tuple[float, float]:
+    """Give the resolution across and down, or 0 where the tag holds no fraction."""
+
+    def fraction(code: int) -> float:
+        match tag(code):
+            case (int(top), int(bottom)) if bottom:
+                return top / bottom
+        return 0
+
+    return fraction(tags.X_RESOLUTION), fraction(tags.Y_RESOLUTION)
+
+
+def _read_tags(exif: bytes) -> dict[int, Any]:
+    tiff, found = bytes(exif).removeprefix(tags.EXIF_PREFIX), dict[int, Any]()
     order = "<" if tiff.startswith(b"II") else ">"
     with suppress(struct.error):
         (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
         (count,) = struct.unpack_from(f"{order}H", tiff, directory)
         for entry in range(directory + 2, directory + 2 + count * _ENTRY_BYTES, _ENTRY_BYTES):
-            tag, kind = struct.unpack_from(f"{order}HH", tiff, entry)
-            if tag == _ORIENTATION_TAG and kind in _INTEGER_TYPES:
-                return valid(struct.unpack_from(order + _INTEGER_TYPES[kind], tiff, entry + 8)[0])
-    return None
+            code, kind, _, offset = struct.unpack_from(f"{order}HHII", tiff, entry)
+            if code not in _READ_TAGS or code in found:
+                continue
+            if kind in _INTEGER_TYPES:
+                (found[code],) = struct.unpack_from(order + _INTEGER_TYPES[kind], tiff, entry + 8)
+            elif kind == _FRACTION and offset + 8 <= len(tiff):
+                found[code] = struct.unpack_from(f"{order}II", tiff, offset)
+    return found
 
 
 def valid(orientation: object) -> int:
@@ -71,4 +98,19 @@ def upright(encoded: Encoded, orientation: int) -> Encoded:
         out[...] = np.flip(encoded.load().transpose(axes), flips)
 
     shape = tuple(encoded.shape[axis] for axis in axes)
-    return filled_by(fill, encoded.format, encoded.dtype, shape, layout, encoded.picture)
+    picture = encoded.picture
+    if picture and orientation != 1:
+        turn = _matrix_of(orientation, shape[layout.index("W")], shape[layout.index("H")])
+        resolution = picture.resolution and picture.resolution.moved(turn)
+        place = picture.place and picture.place.moved(turn)
+        picture = replace(picture, resolution=resolution, place=place)
+    return filled_by(fill, encoded.format, encoded.dtype, shape, layout, picture)
+
+
+def _matrix_of(orientation: int, width: int, height: int) -> NDArray[np.float64]:
+    """Give the matrix from stored pixel centres to upright ones, whose size this is."""
+    matrix = np.eye(3)[[1, 0, 2]] if swaps_sides(orientation) else np.eye(3)
+    for row, (axis, side) in enumerate({"W": width, "H": height}.items()):
+        if axis in _FLIPS[orientation]:
+            matrix[row] = (0, 0, side - 1) - matrix[row]
+    return matrix

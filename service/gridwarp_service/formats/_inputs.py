@@ -13,7 +13,7 @@ from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Scan, Writer
-from gridwarp_service.formats import _alpha, _exif, _layouts
+from gridwarp_service.formats import _alpha, _archives, _exif, _layouts
 from gridwarp_service.formats._encoded import Encoded, filled_by, unsupported
 from gridwarp_service.formats._registry import ARRAY_FORMAT, FIELD_CURE, FORMATS, IMAGE_CURE, probe
 from gridwarp_service.protocol import name_of
@@ -45,6 +45,8 @@ class Input(_layouts.Strided):
     """The EXIF orientation that was applied."""
     nodata: float | None = None
     """The value that an image's file says its holes have."""
+    contradicts_layout: bool = False
+    """Whether the option `layout` names other axes than its file does, which it is read with."""
 
     @property
     def format(self) -> str:
@@ -141,7 +143,8 @@ def probe_image(
     if not (format := FORMATS[encoded.format]).holds_images:
         raise unsupported(part, f"a {format.title} file, which holds a flow", IMAGE_CURE)
 
-    encoded = _with_layout(encoded, layout or options.layout, part)
+    encoded = _with_layout(encoded, layout := layout or options.layout, part)
+    contradicts_layout = bool(layout and not _agrees(layout, encoded.layout or layout))
     if encoded.picture and encoded.dtype == np.bool_ and not plain:
         encoded = _bilevel(encoded, options)
     file_dtype, turned_by, nodata = encoded.dtype, 1, encoded.nodata
@@ -156,7 +159,13 @@ def probe_image(
             encoded = _alpha.premultiplied(encoded, wide=options.precision == "fp64")
     assert encoded.layout
     image = _arrange(encoded, part, encoded.layout, _layouts.image_axes(encoded.layout))
-    return replace(image, file_dtype=file_dtype, turned_by=turned_by, nodata=nodata)
+    return replace(
+        image,
+        file_dtype=file_dtype,
+        turned_by=turned_by,
+        nodata=nodata,
+        contradicts_layout=contradicts_layout,
+    )
 
 
 def probe_field(
@@ -174,14 +183,17 @@ def probe_field(
     """
     is_flat = image_size is None or len(image_size) == 2
     if isinstance(data, Encoded):
-        encoded = data
+        encoded, valid = data, None
     else:
         key = options.field_key
         encoded = probe(data, part, FIELD_CURE, key=key, key_option="field_key")
+        valid = encoded.valid
         encoded = _settled_by_values(_widened(_as_vectors(encoded, part, is_flat), part))
     layout = encoded.layout or _layouts.resolve_field_layout(
         encoded.shape, image_size, options.vector_axis, part, allow_tie=image_size is None
     )
+    if valid:
+        encoded = _archives.unknown_unless(valid(), encoded, layout, part)
     if options.vector_axis:
         encoded = replace(encoded, layout=layout)
     if options.vector_order:
@@ -284,15 +296,30 @@ def _can_return_indices(options: Options) -> bool:
     return not options.range
 
 
+def _agrees(named: str, own: str) -> bool:
+    """Tell whether two layouts differ only by a batch, a lone channel or a file's planes."""
+    named, own = named.replace("N", ""), own.replace("N", "")
+    space = own.replace("C", "")
+    return named in (own, f"{space}C") or (own == space == named.replace("C", ""))
+
+
+def _may_rename(encoded: Encoded, named: str) -> bool:
+    """Tell whether a file's pages or planes may be the axes of an array that `named` describes."""
+    own = encoded.layout or named
+    if len(own) != len(named):
+        return False
+    # tifffile writes any array as plain pages, whose rows and columns are its last two axes.
+    is_any_array = "C" not in own and bool(encoded.picture and encoded.picture.has_plain_pages)
+    return is_any_array or own.find("HW") == named.index("HW")
+
+
 def _with_layout(encoded: Encoded, named: str | None, part: str) -> Encoded:
     """Settle the axes. A format that fixes them overrules `named`; others only suggest them."""
     format = FORMATS[encoded.format]
-    if format.suggests_layout and named not in (None, encoded.layout):
+    if format.suggests_layout and named and named != encoded.layout:
         if encoded.layout and named.replace("N", "D") == encoded.layout.replace("N", "D"):
             return replace(encoded, layout=named)  # Its pages are still pictures.
-        is_one_page = encoded.layout in ("HW", "HWC", "CHW")
-        is_a_page_in_colour = (encoded.layout, named) == ("HWC", "NHW")
-        if not is_one_page or (len(named) == len(encoded.shape) and not is_a_page_in_colour):
+        if not encoded.layout or _may_rename(encoded, named):
             encoded = replace(encoded, layout=None)
     if encoded.layout:
         return encoded

@@ -1,6 +1,6 @@
 """The pages that tifffile misreads or refuses, through libtiff: fax codes, and YCbCr.
 
-libtiff only warns of rows that are missing, and leaves them unwritten.
+libtiff only warns of rows that are garbled or missing, and leaves the missing ones unwritten.
 """
 
 import logging
@@ -18,20 +18,23 @@ from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 from gridwarp_service.formats._tiff_segments import in_bit_order
 
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
-# A line of the wrong length is only noise, as any fax may have. In a tile, though, it can end the
-# decoding, and leave the other rows with whatever the tile's memory held before.
+_WRONG_LENGTH = re.compile(r"Premature EOL|Line length mismatch|Bad code word")
+# In a tile, a line of the wrong length can end the decoding, and leave the other rows with whatever
+# the tile's memory held before.
 _RUNS_OUT = re.compile(r"Premature EOF|\(got 0,|without EOL at line [1-9]|line \d+ of tile")
+_BAD_LINES, _CLEANNESS, _UNCLEAN = 326, 327, 2
 # The axes that libtiff reverses for each orientation as it gives RGBA. It never transposes.
 _FLIPS = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}
 
-_losses: ContextVar[list[str] | None] = ContextVar("losses", default=None)
+_losses: ContextVar[set[re.Pattern[str]] | None] = ContextVar("losses", default=None)
 
 
 def _note_losses(record: logging.LogRecord) -> bool:
     """What codecs say of callers' files stays out of the server's log."""
-    losses = _losses.get()
-    if losses == [] and _RUNS_OUT.search(message := record.getMessage()):
-        losses.append(message)
+    if (losses := _losses.get()) is not None:
+        losses.update(
+            each for each in (_RUNS_OUT, _WRONG_LENGTH) if each.search(record.getMessage())
+        )
     return False
 
 
@@ -62,7 +65,7 @@ def decode(data: memoryview, stacks: Sequence[tifffile.TiffPageSeries], out: NDA
             flips = _FLIPS.get(page.aspage().tags.valueof("Orientation", 1), ())
             place[...] = np.flip(rgba[..., :3], flips)
         return
-    token = _losses.set(losses := list[str]())
+    token = _losses.set(losses := set[re.Pattern[str]]())
     try:
         indices = [page.index for page in pages]
         imagecodecs.tiff_decode(cast(bytes, data), indices, verbose=1, out=places)
@@ -70,8 +73,16 @@ def decode(data: memoryview, stacks: Sequence[tifffile.TiffPageSeries], out: NDA
         raise ValueError("its fax codes are broken, or end before its last row") from None
     finally:
         _losses.reset(token)
-    if losses:
+    if _RUNS_OUT in losses:
         raise ValueError("its fax codes end before its last row")
+    if losses and not any(map(_admits_noise, pages)):
+        raise ValueError("its fax codes are garbled, so that some rows have the wrong length")
+
+
+def _admits_noise(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
+    """Tell whether a fax was saved as it was received, with lines that were known to be bad."""
+    tag = page.aspage().tags.valueof
+    return bool(np.any(tag(_BAD_LINES, 0)) or np.any(tag(_CLEANNESS) == _UNCLEAN))
 
 
 def _check_length(data: memoryview, page: tifffile.TiffPage | tifffile.TiffFrame) -> None:

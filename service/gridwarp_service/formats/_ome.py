@@ -1,4 +1,4 @@
-"""A bound on the work that an OME-TIFF's XML asks of tifffile, which believes every number."""
+"""An OME-TIFF's XML: a bound on the work that it asks of tifffile, which believes every number."""
 
 import math
 from contextlib import suppress
@@ -9,12 +9,18 @@ _MAX_PLANES = 2**20
 _MAX_NAMESPACE_LENGTH = 256
 
 
-def check_description(xml: str, pages: int) -> None:
-    """Raise `ValueError` for XML that is far larger once expanded, or claims too many planes."""
-    planes = 0.0
+def read_description(xml: str, pages: int) -> dict[str, str]:
+    """Give the attributes of the first image's pixels, such as `PhysicalSizeX`.
+
+    Raises:
+        ValueError: The XML is far larger once expanded, or claims too many planes.
+    """
+    planes, pixels = 0.0, dict[str, str]()
 
     def count_planes(name: str, attributes: dict[str, str]) -> None:
         nonlocal planes
+        if name.endswith("Pixels") and not pixels:
+            pixels.update(attributes)
         namespaces = (value for key, value in attributes.items() if key.startswith("xmlns"))
         if max(map(len, namespaces), default=0) > _MAX_NAMESPACE_LENGTH:
             raise ValueError(f"its OME-XML has a namespace of over {_MAX_NAMESPACE_LENGTH} letters")
@@ -29,6 +35,7 @@ def check_description(xml: str, pages: int) -> None:
     parser.StartElementHandler, parser.StartDoctypeDeclHandler = count_planes, refuse_doctype
     with suppress(expat.ExpatError):  # tifffile passes over such XML too.
         parser.Parse(xml, True)
+    return pixels
 
 
 def _planes_in(element: str, attributes: dict[str, str], pages: int) -> float:

@@ -12,7 +12,7 @@ from gridwarp import InvalidInputError
 from gridwarp.contract import pictures
 from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.formats import AnyFormat, Format
-from gridwarp.contract.options import Options
+from gridwarp.contract.options import Options, ResizeOptions
 from gridwarp.contract.pictures import Picture, Writer, notes, white_of
 from gridwarp_service.formats import _alpha, _layouts, _raw
 from gridwarp_service.formats._inputs import WIDENED, Input
@@ -27,7 +27,7 @@ PRECISIONS: dict[str, np.dtype[Any]] = {
     "fp64": np.dtype(np.float64),
 }
 _FP16_MAX = 65_504
-# Pillow tells the SDK all that these say of their pixels.
+# Pillow tells the SDK of these files' alpha, palette and profile.
 _NEED_NO_NOTE = ("png", "jpeg", "webp")
 
 
@@ -51,6 +51,7 @@ class Output(_layouts.Strided):
     nodata: float | None = None
     is_of_a_picture: bool = False
     """Whether the image's file said more of it than an array can."""
+    image_size: tuple[int, ...] = ()
 
     @property
     def channels(self) -> int:
@@ -80,10 +81,15 @@ class Output(_layouts.Strided):
         return per_pixel * self.shape[0] * math.prod(self.shape[2:])
 
     @property
-    def profile(self) -> bytes | None:
-        """The ICC profile that its file gets, if that is a picture with no mask."""
+    def written_picture(self) -> Picture:
+        """What its file says, if that is one picture with no mask."""
         assert isinstance(self.writer, Writer)
-        return pictures.profile_for(self.writer, self.picture, self.shape[1])
+        profile = pictures.profile_for(self.writer, self.picture, self.shape[1])
+        return replace(self.picture, profile=profile)
+
+    @property
+    def profile(self) -> bytes | None:
+        return self.written_picture.profile
 
     def check_values(self, image: NDArray[Any]) -> None:
         """Refuse a decoded image whose integers the result's dtype would turn into infinities."""
@@ -117,7 +123,7 @@ class Output(_layouts.Strided):
         return ({name: each[n] for name, each in arrays.items()} for n in range(self.shape[0]))
 
     def encode(self, arrays: Arrays, *, as_draft: bool = False, with_note: bool = False) -> File:
-        """Write a finished result, or gradients."""
+        """Write a finished result, or gradients. One of several boxes comes with its `matrix`."""
         picture = replace(self.picture, layout=self.layout, nodata=self._mark())
         if isinstance(self.writer, ArrayWriter):
             pieces = self.writer.encode(arrays)
@@ -125,12 +131,15 @@ class Output(_layouts.Strided):
         else:
             if not picture.is_series:
                 picture = replace(picture, layout=self.layout.removeprefix("N"))
+            if "matrix" in arrays:
+                picture = picture.resized(arrays["matrix"], self.image_size, self.shape[2:])
             pixels, picture = pictures.arrange(arrays["image"], picture)
             how = arrays.get("mask"), self.options.range
             pixels, picture = pictures.as_pixels(self.writer, pixels, picture, *how)
             write = (as_draft and self.writer.draft) or self.writer.encode
             pieces = [write(pixels, picture, self.options)]
-            with_note &= self.format not in _NEED_NO_NOTE
+            has_tags = picture.has_measures or bool(picture.png_colour)
+            with_note &= has_tags or self.format not in _NEED_NO_NOTE
         return File(self.format, [*pieces, notes.write(picture)] if with_note else pieces)
 
     def _mark(self) -> float | None:
@@ -182,6 +191,7 @@ def plan_output(
         picture = replace(picture, is_series=is_series)
         files = 1 if may_split or is_series else batch
         pictures.check_fits(format, files, size, channels, f"Use {_tensor_format(options)}")
+        pictures.check_meaning(format, picture, channels)
         if not options.range:
             pictures.check_levels(format, image.file_dtype, picture.white, f"`{image.part}`")
 
@@ -222,21 +232,38 @@ def plan_output(
         final_dtype=final,
         is_premultiplied=image.is_premultiplied,
         picture=picture if final == np.uint8 else replace(picture, palette=None),
-        is_of_a_picture=image.encoded.picture is not None,
+        is_of_a_picture=image.encoded.picture is not None or picture.has_data_channels,
+        image_size=image.size,
     )
 
 
 def _picture_of_result(image: Input, options: Options) -> Picture:
     """The image's own, less what new channels or values make untrue."""
-    picture = image.encoded.picture or Picture()
-    white = picture.white or white_of(image.file_dtype)
-    is_series = FORMATS[image.format].holds_series and "N" in image.layout
-    picture = replace(picture, white=None if options.normalises else white, is_series=is_series)
+    picture, format = image.encoded.picture or Picture(), FORMATS[image.format]
+    # A format that is written as a picture marks its alpha, and one of arrays cannot.
+    marks_alpha = isinstance(format.writer, Writer)
+    picture = replace(
+        picture,
+        white=None if options.normalises else picture.white or white_of(image.file_dtype),
+        orientation=1,
+        panorama=picture.panorama if image.turned_by == picture.orientation else None,
+        is_series=format.holds_series and "N" in image.layout,
+        has_plain_pages=picture.has_plain_pages and _leaves_pages_open(options),
+        has_data_channels=marks_alpha and not (picture.alpha or options.channels),
+    )
+    colours = tuple(range(min(image.channels - picture.alpha, 3)))
+    if options.normalises or (options.channels or colours)[: len(colours)] != colours:
+        picture = replace(picture, profile=None, png_colour=b"")
     if options.channels and options.channels[-1] != image.channels - 1:
         picture = replace(picture, alpha=False)
-    if options.normalises or (options.channels or (0, 1, 2))[:3] != (0, 1, 2):
-        picture = replace(picture, profile=None, png_colour=b"")
     return picture
+
+
+def _leaves_pages_open(options: Options) -> bool:
+    """Tell whether a call fits a batch of pages as well as a volume. Only a resize can."""
+    if not isinstance(options, ResizeOptions):
+        return False
+    return not (options.layout or options.depth or len(options.scale or ()) == 3)
 
 
 def _count_channels(image: Input, options: Options) -> int:

@@ -6,16 +6,9 @@ Tags are found by pattern. An XML parser would expand entities, and refuse a pac
 import re
 
 from gridwarp.contract.pictures import Panorama
+from gridwarp.contract.pictures.tags import SPHERE_TAGS
 
 _MAX_SIDE = 2**31
-_SPHERE_TAGS = (
-    b"CroppedAreaLeftPixels",
-    b"CroppedAreaTopPixels",
-    b"CroppedAreaImageWidthPixels",
-    b"CroppedAreaImageHeightPixels",
-    b"FullPanoWidthPixels",
-    b"FullPanoHeightPixels",
-)
 
 
 def read_orientation(xmp: bytes) -> int | None:
@@ -33,7 +26,7 @@ def read_panorama(xmp: bytes, width: int, height: int) -> Panorama | None:
         return None
     try:
         left, top, across, down, full_width, full_height = (
-            float(_find(xmp, b"GPano:" + name)) for name in _SPHERE_TAGS
+            float(_find(xmp, f"GPano:{name}".encode())) for name in SPHERE_TAGS
         )
     except ValueError:
         return None

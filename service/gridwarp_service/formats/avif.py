@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, cast
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from PIL.AvifImagePlugin import AvifImageFile
 
 from gridwarp.contract.pictures import png_stream
+from gridwarp.contract.pictures.colour import PNG_CHUNKS
 from gridwarp_service.formats import _av1, _heif, _pillow
 from gridwarp_service.formats._encoded import (
     Encoded,
@@ -25,6 +27,7 @@ from gridwarp_service.formats._record import FileFormat
 # Colour and alpha may have four layers each, beside thumbnails, depth and a gain map.
 _CODED_PER_PIXEL, _SPARE_PIXELS = 16, 2**22
 _UNSPECIFIED, _SRGB = 2, (1, 13)
+_STEPS_PER_NIT = 10_000
 
 
 def probe(data: memoryview, part: str) -> Encoded:
@@ -42,6 +45,7 @@ def probe(data: memoryview, part: str) -> Encoded:
         window = _window(properties, *encoded.shape[:2])
         is_grey = b"pixi" in properties and properties[b"pixi"][_heif.VERSION_AND_FLAGS] == 1
         colour = b"" if encoded.picture.profile else _colour_chunk(properties)
+        colour += b"".join(_light_chunks(properties)) if colour else b""
     picture = replace(encoded.picture, png_colour=colour, white=2**bits - 1 if bits > 8 else None)
     rows, columns = window or (range(side) for side in encoded.shape[:2])
     # Older versions of Pillow give grey as colour, and all do if it has alpha.
@@ -89,6 +93,16 @@ def _colour_chunk(properties: dict[bytes, memoryview]) -> bytes:
     ]
     is_srgb = tuple(codes) == _SRGB
     return b"" if is_srgb else b"".join(png_stream.chunk(b"cICP", bytes([*codes, 0, 1])))
+
+
+def _light_chunks(properties: dict[bytes, memoryview]) -> Iterator[bytes | memoryview]:
+    """Write PNG's chunks for an HDR picture's mastering display and its light levels."""
+    if len(display := bytes(properties.get(b"mdcv", b""))) == PNG_CHUNKS[b"mDCV"]:
+        # Red goes from third place to first.
+        yield from png_stream.chunk(b"mDCV", display[8:12] + display[:8] + display[12:])
+    if len(levels := properties.get(b"clli", b"")) == 4:
+        steps = (nits * _STEPS_PER_NIT for nits in struct.unpack(">HH", levels))
+        yield from png_stream.chunk(b"cLLI", struct.pack(">II", *steps))
 
 
 def _window(properties: dict[bytes, memoryview], height: int, width: int) -> list[range] | None:

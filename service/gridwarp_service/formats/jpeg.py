@@ -5,6 +5,7 @@ is the binding that turns those warnings into errors; a warning stands only if p
 It takes only 8 bits and the common samplings, so imagecodecs decodes the rest.
 """
 
+import re
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,8 +18,10 @@ import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
 
-from gridwarp.contract.pictures import WRITERS
-from gridwarp.contract.pictures.jpeg import PROFILE_PREFIX
+from gridwarp.contract.pictures import WRITERS, Resolution
+from gridwarp.contract.pictures.colour import ADOBE_RGB
+from gridwarp.contract.pictures.jpeg import JFIF_DENSITY, JFIF_PREFIX, PROFILE_PREFIX, XMP_PREFIX
+from gridwarp.contract.pictures.tags import EXIF_PREFIX
 from gridwarp_service.formats import _cmyk, _exif
 from gridwarp_service.formats import _jpeg_segments as segments
 from gridwarp_service.formats._encoded import (
@@ -40,7 +43,9 @@ _PLAIN_FRAMES = (0xC0, 0xC2)  # Baseline and progressive.
 _MAX_PIXELS_PER_BYTE = 8 * 64  # Huffman coding spends at least a bit on each block.
 # Whether the decoder stopped inside a restart interval or between two, this lets it go on.
 _MORE_DATA = b"".join(b"Z" * 64 + bytes((0xFF, 0xD0 + index % 8)) for index in range(9))
-_XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
+_UNITS_PER_INCH = {1: 1, 2: _exif.CENTIMETRES_PER_INCH}
+# Cameras embed no profile for Adobe RGB. They set the EXIF tag InteroperabilityIndex to R03.
+_ADOBE_RGB_IN_EXIF = re.compile(rb"(\x01\0\x02\0\x04\0\0\0|\0\x01\0\x02\0\0\0\x04)R03\0")
 _COMMON_SAMPLINGS = (0x11, 0x21, 0x12, 0x22, 0x41, 0x14)
 _NOT_IN_LIBJPEG = (0xC5, 0xC6, 0xC7, 0xCB, 0xCD, 0xCE, 0xCF)
 
@@ -62,14 +67,17 @@ def probe(data: memoryview, part: str) -> Encoded:
     colourspace = _COLOURSPACES[components]
     pieces = sorted(_find(header, segments.PROFILE, PROFILE_PREFIX))
     profile = b"".join(piece[2:] for piece in pieces) or None
-    exif, xmp = (_find(header, segments.EXIF, each) for each in (_exif.PREFIX, _XMP_PREFIX))
+    exif, xmp = (_find(header, segments.EXIF, each) for each in (EXIF_PREFIX, XMP_PREFIX))
     picture = _exif.describe(exif[0] if exif else b"", xmp[0] if xmp else b"", width, height)
+    picture = replace(picture, resolution=_choose_resolution(header, picture.resolution))
     is_common = _is_common(frame)
     decode = _decode if is_common else _decode_rare
 
     def fill(out: NDArray[Any]) -> None:
         size = (0, 0) if out.shape[:2] == (height, width) else out.shape
         with blaming_the_file(part, "JPEG"):
+            if bits == 12 and frame.marker != segments.LOSSLESS and _has_usual_sampling(frame):
+                _check_codes(data, frame)
             if colourspace == "CMYK":
                 # Adobe's files, and so everyone's, hold inks inverted.
                 inverted = decode(data, colourspace, np.zeros((*out.shape[:2], 4), np.uint8), size)
@@ -78,6 +86,8 @@ def probe(data: memoryview, part: str) -> Encoded:
                 decode(data, colourspace, out, size)
 
     picture = replace(picture, profile=None if colourspace == "CMYK" else profile)
+    if exif and not profile and _ADOBE_RGB_IN_EXIF.search(exif[0]):
+        picture = replace(picture, png_colour=ADOBE_RGB)
     picture = picture if bits == 8 else replace(picture, white=2**bits - 1)
 
     def shrunk(factor: int) -> Encoded:
@@ -117,6 +127,18 @@ def _header(data: memoryview) -> list[Segment]:
     return list(takewhile(lambda segment: segment.marker != segments.SCAN, segments.read(data)))
 
 
+def _choose_resolution(header: Sequence[Segment], exifs: Resolution | None) -> Resolution | None:
+    """Take JFIF's if that has a unit, as most readers do, unless it is only EXIF's rounded."""
+    found = _find(header, segments.JFIF, JFIF_PREFIX)
+    if not found or len(found[0]) < JFIF_DENSITY.size:
+        return exifs
+    unit, x, y = JFIF_DENSITY.unpack_from(found[0])
+    own = Resolution.of(x, y, _UNITS_PER_INCH.get(unit))
+    if own and own.is_absolute and not (exifs and exifs.rounded(1, 2**16) == (x, y)):
+        return own
+    return exifs or own
+
+
 def _what_is_unsupported(frame: Segment) -> str | None:
     bits, height, _, components = _FRAME.unpack_from(frame.content)
     factors = [divmod(each, 16) for each in _samplings(frame)]
@@ -138,10 +160,22 @@ def _samplings(frame: Segment) -> bytes:
 
 
 def _is_common(frame: Segment) -> bool:
-    """Whether chroma alone is thinned, and by a usual amount."""
+    is_plain = frame.content[0] == 8 and frame.marker != segments.LOSSLESS
+    return is_plain and _has_usual_sampling(frame)
+
+
+def _has_usual_sampling(frame: Segment) -> bool:
+    """Tell whether chroma alone is thinned, and by a usual amount."""
     luma, *others = _samplings(frame) or [0]
-    is_usual = others in ([], [0x11] * 2, [0x11, 0x11, luma]) and luma in _COMMON_SAMPLINGS
-    return is_usual and frame.content[0] == 8 and frame.marker != segments.LOSSLESS
+    return others in ([], [0x11] * 2, [0x11, 0x11, luma]) and luma in _COMMON_SAMPLINGS
+
+
+def _check_codes(data: memoryview, frame: Segment) -> None:
+    """Raise if a 12-bit file's codes are garbled. Called 8-bit, the strict decoder reads them."""
+    _, height, width, _ = _FRAME.unpack_from(frame.content)
+    relabelled, size = bytearray(data), (-(-height // 8), -(-width // 8))
+    relabelled[frame.end - len(frame.content)] = 8
+    _decode(memoryview(relabelled), "GRAY", np.zeros((*size, 1), np.uint8), (1, 1))
 
 
 def _decode(data: memoryview, colourspace: str, out: NDArray[Any], size: _Size) -> NDArray[Any]:

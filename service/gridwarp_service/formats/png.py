@@ -19,9 +19,11 @@ from isal import igzip_lib
 from numpy.typing import NDArray
 from PIL import PngImagePlugin
 
-from gridwarp.contract.pictures import WRITERS
+from gridwarp.contract.pictures import WRITERS, Resolution
 from gridwarp.contract.pictures import png_stream as png
-from gridwarp.contract.pictures.png import MAX_SIDE, stored
+from gridwarp.contract.pictures.colour import PNG_CHUNKS
+from gridwarp.contract.pictures.png import DENSITY, MAX_SIDE, stored
+from gridwarp.contract.pictures.tags import XMP_KEYWORD
 from gridwarp_service.formats import _exif, kitti
 from gridwarp_service.formats._encoded import (
     DEFLATE_MAX_RATIO,
@@ -35,12 +37,10 @@ from gridwarp_service.formats._encoded import (
 )
 from gridwarp_service.formats._record import FileFormat
 
-_COLOUR_CHUNKS = (b"cICP", b"sRGB", b"gAMA", b"cHRM")
-_READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"iCCP", *_COLOUR_CHUNKS)
+_READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"iCCP", b"pHYs", *PNG_CHUNKS)
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 # ImageMagick's and exiv2's places for EXIF, from before PNG had one.
 _EXIF_AS_HEX = (b"Raw profile type exif", b"Raw profile type APP1")
-_XMP = b"XML:com.adobe.xmp"
 _MAX_PROFILE_BYTES, _MAX_TEXT_BYTES = 1 << 23, 1 << 20
 # Larger pictures are left to libpng, which needs no copy of their rows.
 _MAX_STORED_BYTES = 2**26
@@ -64,13 +64,16 @@ def probe(data: memoryview, part: str) -> Encoded:
     channels = 3 if colour == png.PALETTE else png.SAMPLES[colour]
     if b"tRNS" in chunks and colour not in (png.GREY_ALPHA, png.RGBA):
         channels += 1
+    tagged = _exif.describe(*_read_tags(chunks), width, height)
+    colour_chunks = (
+        kind for kind, length in PNG_CHUNKS.items() if len(chunks.get(kind, b"")) == length
+    )
     picture = replace(
-        _exif.describe(*_read_tags(chunks), width, height),
+        tagged,
+        resolution=_read_resolution(chunks.get(b"pHYs", b"")) or tagged.resolution,
         alpha=channels in (2, 4),
         profile=_read_profile(bytes(chunks.get(b"iCCP", b""))),
-        png_colour=b"".join(
-            piece for k in _COLOUR_CHUNKS if k in chunks for piece in png.chunk(k, chunks[k])
-        ),
+        png_colour=b"".join(piece for k in colour_chunks for piece in png.chunk(k, chunks[k])),
     )
 
     def fill_colours(out: NDArray[Any]) -> None:
@@ -124,7 +127,7 @@ def _described_by(data: memoryview, part: str) -> Iterator[tuple[bytes, memoryvi
             yield kind, content
         elif kind in _TEXT_CHUNKS:
             keyword = bytes(content[:80]).partition(b"\0")[0]
-            if keyword in (*_EXIF_AS_HEX, _XMP):
+            if keyword in (*_EXIF_AS_HEX, XMP_KEYWORD):
                 yield keyword, memoryview(kind + content[len(keyword) + 1 :][:_MAX_TEXT_BYTES])
     if not has_pixels:
         raise damaged(part, "PNG", "it ends before its pixels")
@@ -138,7 +141,14 @@ def _read_tags(chunks: dict[bytes, memoryview]) -> tuple[bytes, bytes]:
             digits = b"".join(_read_text(chunks[keyword]).split()[2:])  # After a name and a length.
             with suppress(ValueError):
                 exif = binascii.a2b_hex(digits[: len(digits) // 2 * 2])
-    return exif, _read_text(chunks[_XMP]) if _XMP in chunks else b""
+    return exif, _read_text(chunks[XMP_KEYWORD]) if XMP_KEYWORD in chunks else b""
+
+
+def _read_resolution(chunk: bytes | memoryview) -> Resolution | None:
+    if len(chunk) != DENSITY.size:
+        return None
+    x, y, is_per_metre = DENSITY.unpack(chunk)
+    return Resolution.per_metre(x, y) if is_per_metre else Resolution.of(x, y, None)
 
 
 def _read_text(chunk: memoryview) -> bytes:

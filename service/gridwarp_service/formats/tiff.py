@@ -1,8 +1,8 @@
 """TIFF, through tifffile: pictures, float arrays, and pages as a volume or a batch."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,8 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC
 
-from gridwarp.contract.pictures import WRITERS, Picture
-from gridwarp.contract.pictures.tiff import GDAL_NODATA
+from gridwarp.contract.pictures import WRITERS, Picture, Place, Resolution
+from gridwarp.contract.pictures.tiff import GDAL_NODATA, MICRONS_PER_INCH, XMP
 from gridwarp_service.formats import (
     _exif,
     _libtiff,
@@ -21,7 +21,6 @@ from gridwarp_service.formats import (
     _tiff_colours,
     _tiff_directories,
     _tiff_segments,
-    _xmp,
 )
 from gridwarp_service.formats._buffer_file import BufferFile
 from gridwarp_service.formats._encoded import (
@@ -36,6 +35,10 @@ from gridwarp_service.formats._record import FileFormat
 _AXES = {"Y": "H", "X": "W", "S": "C", "C": "C", "T": "N"}
 _UNNAMED_AXES = ("I", "Q")
 _MAX_GUESSED_CHANNELS = 4
+_UNITS_PER_INCH = {
+    **dict.fromkeys(["micron", "microns", "um", "µm", r"\u00B5m"], MICRONS_PER_INCH),
+    **{"nm": 25.4e6, "mm": 25.4, "cm": 2.54, "inch": 1},
+}
 # Some microscopes' files name other files, which must not be looked for on this host. Some slide
 # scanners' hold XML, which tifffile would expand without limit.
 _AS_PLAIN_TIFF: dict[str, Any] = dict.fromkeys(
@@ -48,8 +51,7 @@ def probe(data: memoryview, part: str) -> Encoded:
     with blaming_the_file(part, "TIFF"):
         _tiff_directories.check(data)
     with _open(data, part) as file:
-        if file.ome_metadata:
-            _ome.check_description(file.ome_metadata, len(file.pages))
+        ome = _ome.read_description(xml, len(file.pages)) if (xml := file.ome_metadata) else {}
         stacks = _stacks(file, part)
         _tiff_checks.check_pixels(stacks, data, part)
         page = stacks[0].keyframe
@@ -64,7 +66,7 @@ def probe(data: memoryview, part: str) -> Encoded:
         if _libtiff.is_ycbcr(page) and "SYX" in axes:  # libtiff interleaves planes.
             shape, axes = (*shape[:-3], *shape[-2:], shape[-3]), axes.replace("SYX", "YXS")
         picture = replace(
-            _read_tags(page),
+            _read_tags(page, ome),
             profile=profile if isinstance(profile := page.iccprofile, bytes) else None,
             has_plain_pages=axes.startswith(_UNNAMED_AXES),
         )
@@ -117,11 +119,32 @@ def _is_of_a_document(page: tifffile.TiffPage) -> bool:
     return is_tagged or _tiff_colours.is_bilevel(page)
 
 
-def _read_tags(page: tifffile.TiffPage) -> Picture:
-    xmp = page.tags.valueof("XMP")
-    xmp = xmp.encode() if isinstance(xmp, str) else xmp if isinstance(xmp, bytes) else b""
-    orientation = _exif.valid(page.tags.valueof("Orientation", _xmp.read_orientation(xmp)))
-    return _exif.described_by_xmp(orientation, xmp, page.imagewidth, page.imagelength)
+def _read_tags(page: tifffile.TiffPage, ome: Mapping[str, str]) -> Picture:
+    tag = page.tags.valueof
+    xmp = xmp.encode() if isinstance(xmp := tag(XMP), str) else xmp
+    xmp = xmp if isinstance(xmp, bytes) else b""
+    picture = _exif.describe_tags(tag, xmp, page.imagewidth, page.imagelength)
+    resolution = _read_calibration(page, ome) or picture.resolution
+    return replace(picture, resolution=resolution, place=Place.read(tag))
+
+
+def _read_calibration(page: tifffile.TiffPage, ome: Mapping[str, str]) -> Resolution | None:
+    """Read the size of a microscope's voxels, which OME and ImageJ keep in a description."""
+    with suppress(KeyError, ValueError, TypeError, ZeroDivisionError):
+        if ome:
+            sizes = {"PhysicalSizeZ": "nan"} | dict(ome)
+            x, y, z = (
+                _UNITS_PER_INCH[ome.get(f"{name}Unit", "µm")] / float(sizes[name])
+                for name in ("PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeZ")
+            )
+            return Resolution.of(x, y, 1, None if math.isnan(z) else z)
+        imagej = page.parent.imagej_metadata or {}
+        unit = imagej["unit"]
+        if imagej.get("yunit", unit) == unit:
+            depth = float(imagej.get("spacing", 1)) / _UNITS_PER_INCH[imagej.get("zunit", unit)]
+            z = 1 / abs(depth) / _UNITS_PER_INCH[unit]
+            return Resolution.of(*_exif.dots_per_unit(page.tags.valueof), _UNITS_PER_INCH[unit], z)
+    return None
 
 
 def _read_nodata(page: tifffile.TiffPage, dtype: np.dtype[Any]) -> float | None:

@@ -104,7 +104,7 @@ class Pipeline:
             backend=report.backend,
             batch_size=report.batch_size,
             exif_orientations=[item.image.turned_by for item in work.items],
-            warnings=list(ops.find_warnings(work.items)),
+            warnings=list(ops.find_warnings(call.options)),
             memory=work.scratch if copies.reply else None,
         )
 

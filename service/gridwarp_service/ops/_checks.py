@@ -1,8 +1,33 @@
 """Checks that several ops make on how their parts and options fit together."""
 
+from collections.abc import Sequence
+
 from gridwarp import InvalidInputError
-from gridwarp.contract.options import FlowOptions, PaddedOptions, Sizes, TransformOptions
-from gridwarp_service.formats import Input, check_orientation
+from gridwarp.contract.options import FlowOptions, Options, PaddedOptions, Sizes, TransformOptions
+from gridwarp_service.formats import Input, Output, check_orientation
+
+
+def check_layout(options: Options, images: Sequence[Input]) -> None:
+    """Refuse a `layout` that contradicts a file, unless the call has arrays that it is for."""
+    image = next((each for each in images if each.contradicts_layout), None)
+    if image and all(each.encoded.picture or each.contradicts_layout for each in images):
+        raise InvalidInputError(
+            f"`layout={options.layout}` contradicts `{image.part}`, whose file says that it is "
+            f"{image.layout}. Leave `layout` out. `out_layout` sets the result's axes.",
+            code="invalid_layout",
+        )
+
+
+def check_pages(image: Input, output: Output) -> None:
+    """Refuse to change the number of pages that neither the file nor the call says are slices."""
+    if output.picture.has_plain_pages and output.shape[2] != image.size[0]:
+        channels = "C" * ("C" in image.layout)
+        raise InvalidInputError(
+            f"`{image.part}` does not say whether its {image.size[0]} pages are pictures or a "
+            f"volume, which would become {output.shape[2]}. Set `layout=NHW{channels}` to resize "
+            f"each page, or `layout=DHW{channels}` to resize the volume.",
+            code="ambiguous_layout",
+        )
 
 
 def check_flow(options: FlowOptions, image: Input, flow: Input) -> None:
@@ -28,7 +53,7 @@ def check_disparity(disparity: str | None, flow: Input) -> None:
 
 
 def check_padding(options: PaddedOptions, image: Input) -> None:
-    if len(options.padding) not in (1, len(image.size)):
+    if options.padding and len(options.padding) not in (1, len(image.size)):
         cure = "Give one value, or one for each axis"
         raise wrong_axes(f"`padding` has {len(options.padding)} values", image, cure)
     check_fill(options.fill, image)
@@ -68,6 +93,8 @@ def given_sides(options: TransformOptions | Sizes, image: Input) -> tuple[int | 
 def wrong_axes(fault: str, image: Input, cure: str) -> InvalidInputError:
     """The refusal of an option that suits another number of axes than the image has."""
     kind = "a volume" if len(image.size) == 3 else "2-D (a volume names its `layout`)"
+    if len(image.size) == 3 and image.encoded.picture and image.encoded.picture.has_plain_pages:
+        cure += f", or set `layout={image.layout.replace('D', 'N')}` if its pages are pictures"
     detail = f"{fault}, but `{image.part}` is {kind}. {cure}."
     return InvalidInputError(detail, code="invalid_option")
 

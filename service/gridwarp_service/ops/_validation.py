@@ -19,13 +19,13 @@ from gridwarp_service.formats import (
     probe_weight,
 )
 from gridwarp_service.memory.fields import FieldStore, not_stored
-from gridwarp_service.ops import _scans, reproject, resize
-from gridwarp_service.ops._checks import spell_size
+from gridwarp_service.ops import _measures, _scans, reproject, resize
+from gridwarp_service.ops._checks import check_layout, check_pages, spell_size
 from gridwarp_service.ops._flow_items import plan_flow_item
 from gridwarp_service.ops._items import Item, Source, are_stacked, common_batch, select
 from gridwarp_service.ops._limits import check_input, check_size
 from gridwarp_service.ops._plan import Planner
-from gridwarp_service.ops._results import GradientArrays, ImageArrays, for_gradients
+from gridwarp_service.ops._results import GradientArrays, for_gradients
 from gridwarp_service.ops._values import find_nodata, with_values
 from gridwarp_service.settings import Settings
 
@@ -62,6 +62,8 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
     for index in range(count):
         own = options.for_images(range(index, index + 1), count) if count > 1 else options
         image = _probe_image(call, own, index)
+        if count == 1:  # Before other refusals, of which this would be the cause.
+            check_layout(options, [image.input])
         own = _scans.with_defaults(own, image.input)
         sources = (image, *_probe_others(call, own, image.input, shared, index))
         if isinstance(own, ReprojectOptions):
@@ -74,6 +76,7 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
         item = _plan_item(call, own, _scans.in_voxels(call, own, sources), index, limits)
         items.append(_shrunk_on_load(call, own, item, index, limits) or item)
         yield items[-1]
+    check_layout(options, [item.image for item in items])
     if are_stacked(items):
         outputs = [item.result.output for item in items]
         pixels = sum(output.shape[0] for output in outputs) * math.prod(items[0].plan.size)
@@ -113,7 +116,7 @@ def _plan_item(
         check_input(input, limits)
     arrays = {name: len(array) for name, array in options.batched().items()}
     image, batch = inputs[0], common_batch({each.part: each.batch for each in inputs} | arrays)
-    plan = _PLANNERS[call.op.name](options, *inputs)
+    plan = _PLANNERS[call.op.name](_measures.with_matrices(options, image), *inputs)
     output = plan_output(
         image,
         options,
@@ -123,6 +126,7 @@ def _plan_item(
         is_batch=bool(arrays),
         may_split=len(call.parts["image"]) == 1,
     )
+    check_pages(image, output)
     check_size("The result", batch * math.prod(plan.size), output.nbytes, limits)
     if (
         hasattr(options, "nodata")
@@ -133,8 +137,7 @@ def _plan_item(
         output = _scans.placed(output, plan, image, inputs[1] if call.op.field else None)
         plan = _scans.like_itk(plan, options)
     plan = with_values(plan, output)
-    matrices = plan.matrices if getattr(options, "return_matrix", False) else None
-    item = Item(sources, None, plan, ImageArrays(output, matrices))
+    item = Item(sources, None, plan, _measures.measured(output, plan))
     if plan.cost.scatters or call.op.is_backward:
         # A gradient has a sum for each value of the image, and a splat one more for each pixel.
         pixels = batch * math.prod(image.size)

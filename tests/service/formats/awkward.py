@@ -9,6 +9,7 @@ import nibabel
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from gridwarp.contract.pictures.png_stream import chunk
 from tests.fuzz.mutations import retagged
 from tests.service.formats.files import exif_block, pil_file
 
@@ -143,3 +144,29 @@ def nifti_file(values, affine=None, kind=nibabel.Nifti1Image, **header):
     for name, value in header.items():
         written[name] = value
     return written.binaryblock + bytes(file[len(written.binaryblock) :])
+
+
+def png_with_chunks(pixels, **chunks):
+    file = pil_file(pixels, "PNG")
+    added = (piece for kind, each in chunks.items() for piece in chunk(kind.encode(), each))
+    return b"".join((file[:33], *added, file[33:]))
+
+
+def gpano(left, top, width, height, full_width, full_height, form=' GPano:{0}="{1}"'):
+    numbers = {
+        "CroppedAreaLeftPixels": left,
+        "CroppedAreaTopPixels": top,
+        "CroppedAreaImageWidthPixels": width,
+        "CroppedAreaImageHeightPixels": height,
+        "FullPanoWidthPixels": full_width,
+        "FullPanoHeightPixels": full_height,
+    }
+    return "".join(form.format(*each) for each in numbers.items()).encode()
+
+
+def geotags(raster_type=1, **geometry):
+    """In UTM zone 33, by default with 10 m a pixel from the corner (500000, 4000000)."""
+    geometry = geometry or {"t33550": (10, 10, 0), "t33922": (0, 0, 0, 500_000, 4_000_000, 0)}
+    keys = (1, 1, 0, 3, 1025, 0, 1, raster_type, 1026, 34737, 4, 0, 3072, 0, 1, 32633)
+    tags = [(int(name[1:]), "d", len(values), values) for name, values in geometry.items()]
+    return [*tags, (34735, "H", len(keys), keys), (34737, "s", 0, "UTM|")]

@@ -24,7 +24,7 @@ from tests.service.formats.files import (
     read_pixels,
     tiff_file,
 )
-from tests.service.forms import assert_problem, post
+from tests.service.forms import assert_problem, post, store
 
 PHOTO = cv2.resize(noise((6, 8, 3)), (64, 48), interpolation=cv2.INTER_CUBIC)
 PAGES = noise((3, 8, 12))
@@ -36,10 +36,6 @@ def resized(server, image, **form):
     )
     assert reply.status_code == 200, reply.text
     return reply
-
-
-def warnings_of(reply):
-    return [each.partition(";")[0] for each in reply.headers.get_list("x-warning")]
 
 
 def series_of(reply):
@@ -69,6 +65,27 @@ def test_a_fax_that_codes_too_few_rows_is_damaged(compression):
         read_pixels(awkward.plain_tiff(strip, 8, 16, t259=page.compression, t262=0))
 
 
+@pytest.mark.parametrize("compression", ["group4", "group3", "tiff_ccitt"])
+def test_a_fax_whose_rows_are_too_long_is_damaged_unless_it_admits_to_noise(compression):
+    whole = pil_file(np.arange(24) % 6 < np.full((4, 1), 3), "TIFF", compression=compression)
+    with tifffile.TiffFile(io.BytesIO(whole)) as file:
+        page = file.pages.first
+        strip = whole[page.dataoffsets[0] :][: page.databytecounts[0]]
+    with pytest.raises(gridwarp.InvalidInputError, match="garbled"):
+        read_pixels(awkward.plain_tiff(strip, 1, 19, t259=page.compression, t262=0))
+    noisy = awkward.plain_tiff(strip, 1, 19, t259=page.compression, t262=0, t327=2)
+    assert read_pixels(noisy).shape == (1, 19, 1)
+
+
+def test_a_12_bit_jpeg_that_lost_a_restart_interval_is_damaged():
+    file = bytearray(pil_file(PHOTO, "JPEG", restart_marker_rows=1))
+    start = file.index(b"\xff\xc0")
+    file[start + 1], file[start + 4] = 0xC1, 12  # The same codes are a pale picture of 12 bits.
+    assert read_pixels(bytes(file)).dtype == np.uint16
+    with pytest.raises(gridwarp.InvalidInputError, match="damaged"):
+        read_pixels(bytes(file).replace(b"\xff\xd0", b"\xff\xd4"))
+
+
 @pytest.mark.parametrize("channels", [2, 4])
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 def test_data_channels_stay_data(server, channels, dtype):
@@ -79,15 +96,6 @@ def test_data_channels_stay_data(server, channels, dtype):
     assert halved.ravel()[[0, -1]].tolist() == [50, 50]
     _, masked = series_of(resized(server, file, mask=True))
     assert_array_equal(masked[..., :-1], np.moveaxis(dyes, 0, -1))
-    assert warnings_of(resized(server, file, format="png")) == ["channel_as_alpha"]
-
-
-def test_pages_are_a_volume_with_a_warning_unless_they_are_named(server):
-    blended = resized(server, pages_file(PAGES), width=4)
-    assert (series_of(blended)[1].shape, warnings_of(blended)) == ((1, 3, 4), ["pages_as_volume"])
-    assert not warnings_of(resized(server, pages_file(PAGES), width=4, layout="DHW"))
-    kept = resized(server, pages_file(PAGES), width=4, layout="NHW")
-    assert (series_of(kept)[1].shape, warnings_of(kept)) == ((3, 3, 4), [])
 
 
 @pytest.mark.parametrize(
@@ -103,7 +111,7 @@ def test_pages_are_a_volume_with_a_warning_unless_they_are_named(server):
 def test_a_document_or_a_time_lapse_stays_one(server, file):
     reply = resized(server, file, scale=0.5)
     axes, frames = series_of(reply)
-    assert (axes[:3], frames.shape[:3], warnings_of(reply)) == ("TYX", (3, 4, 6), [])
+    assert (axes[:3], frames.shape[:3]) == ("TYX", (3, 4, 6))
     assert len(read_image(reply.content)) == 3
 
 
@@ -223,7 +231,6 @@ def test_an_avif_keeps_its_depth_and_its_colour_tags(server, bits, channels):
     assert b"cICP\x09\x10\0\1" in png
     found = png_pixels(png)[..., [0, -1]] / (255 if bits == 8 else 65535)
     assert_allclose(found, pixels[..., [0, -1]] / (2**bits - 1), atol=1e-5)
-    assert warnings_of(resized(server, file, format="webp")) == ["colour_tags_dropped"]
 
 
 def test_a_grey_avif_is_read_as_grey():
@@ -298,6 +305,34 @@ def test_opencvs_fixed_point_maps_are_read_whole(names, key):
     pair = cv2.convertMaps(exact, None, cv2.CV_16SC2)
     file = npz_file(**dict(zip(names, pair * 2, strict=False)))
     assert_allclose(read_field(file, (48, 64), "map", field_key=key)[0], exact, atol=1 / 64)
+
+
+SPARSE, VALID = noise((5, 6, 2), np.float32), noise((5, 6), bool)
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"flow": SPARSE, "valid": VALID},
+        {"flow": np.moveaxis(SPARSE, -1, 0), "valid_flow_mask": np.float32(VALID)[None]},
+        {"flow": np.asfortranarray(SPARSE), "valid_mask": VALID[..., None] * np.uint8(255)},
+        {"u": SPARSE[..., 0], "v": SPARSE[..., 1], "valid": VALID},
+    ],
+    ids=range(4),
+)
+def test_vectors_that_an_archive_calls_invalid_are_unknown(server, arrays):
+    expected = np.where(VALID[..., None], SPARSE, np.nan)
+    assert_array_equal(read_field(npz_file(**arrays), (5, 6))[0], expected, strict=True)
+    image = PHOTO[:5, :6]
+    stored = post(server, "warp", image=image, field_id=store(server, npz_file(**arrays)))
+    assert stored.content == post(server, "warp", image=image, flow=expected).content
+
+
+def test_a_valid_array_of_another_shape_is_refused_unless_the_flow_is_named():
+    file = npz_file(flow=SPARSE, valid=VALID.T)
+    with pytest.raises(gridwarp.InvalidInputError, match="`field_key`"):
+        read_field(file, (5, 6))
+    assert_array_equal(read_field(file, (5, 6), field_key="flow")[0], SPARSE)
 
 
 @pytest.mark.parametrize("image_size", [(9, 9), (4, 2)])

@@ -3,14 +3,16 @@
 Each format's module has its `WRITER`, and loads its library only when it writes.
 """
 
-from gridwarp.contract.pictures.record import Panorama, Picture, Writer
+from gridwarp.contract.pictures.colour import profile_for
+from gridwarp.contract.pictures.measures import Panorama, Place, Resolution
+from gridwarp.contract.pictures.record import Picture, Writer
 from gridwarp.contract.pictures.rules import (
     WRITERS,
     arrange,
     as_pixels,
     check_fits,
     check_levels,
-    profile_for,
+    check_meaning,
     white_of,
 )
 from gridwarp.contract.pictures.scan import Scan
@@ -19,12 +21,15 @@ __all__ = [
     "WRITERS",
     "Panorama",
     "Picture",
+    "Place",
+    "Resolution",
     "Scan",
     "Writer",
     "arrange",
     "as_pixels",
     "check_fits",
     "check_levels",
+    "check_meaning",
     "profile_for",
     "white_of",
 ]

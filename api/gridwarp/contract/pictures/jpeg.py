@@ -7,11 +7,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import tags
 from gridwarp.contract.pictures.record import Picture, Writer
 
 PROFILE_PREFIX = b"ICC_PROFILE\0"
+XMP_PREFIX = b"http://ns.adobe.com/xap/1.0/\0"
+JFIF_PREFIX = b"JFIF\0"
+JFIF_DENSITY = struct.Struct(">2xBHH")
+"""After the version: a unit (none, inch or centimetre), and dots across and down."""
 
-_PROFILE_HEAD = struct.Struct(f">2sH{len(PROFILE_PREFIX)}sBB")
+_START, _JFIF, _TAGS, _PROFILE = b"\xff\xd8", b"\xff\xe0", b"\xff\xe1", b"\xff\xe2"
 _PIECE_BYTES, _MAX_PIECES = 65_519, 255
 
 
@@ -21,19 +26,55 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
     chroma = options.subsampling if pixels.shape[2] == 3 else None
     dense = pixels.ravel().reshape(pixels.shape)  # It minds even the stride of a lone channel.
     file = imagecodecs.jpeg8_encode(dense, options.quality, subsampling=chroma)
-    return with_profile(memoryview(file), picture.profile)
+    return with_tags(memoryview(file), picture, pixels.shape[:2])
+
+
+def with_tags(file: memoryview, picture: Picture, size: tuple[int, ...]) -> bytes:
+    """Add what is known of a picture of this (height, width) to a file that has only its pixels."""
+    _, rest = _split_off(file[len(_START) :], _JFIF, JFIF_PREFIX)
+    xmp = tags.xmp_packet(picture, size)
+    segments = _jfif(picture), _exif(picture), xmp and _segment(_TAGS, XMP_PREFIX + xmp)
+    return b"".join((_START, *segments, *_profile_segments(picture.profile or b""), rest))
 
 
 def with_profile(file: memoryview, profile: bytes | None) -> bytes:
-    after_jfif = 4 + int.from_bytes(file[4:6])  # The first segment's length follows two markers.
-    return b"".join((file[:after_jfif], *_profile_segments(profile or b""), file[after_jfif:]))
+    return with_tags(file, Picture(profile=profile), ())
+
+
+def orient(file: bytes, picture: Picture) -> bytes:
+    jfif, rest = _split_off(memoryview(file)[len(_START) :], _JFIF, JFIF_PREFIX)
+    _, rest = _split_off(rest, _TAGS, tags.EXIF_PREFIX)
+    return b"".join((_START, jfif, _exif(picture), rest))
+
+
+def _jfif(picture: Picture) -> bytes:
+    dots = picture.resolution
+    whole = dots and dots.rounded(1, 2**16 - 1)
+    density = (dots.is_absolute, *whole) if dots and whole else (0, 1, 1)
+    return _segment(_JFIF, JFIF_PREFIX + struct.pack(">2BBHH2x", 1, 1, *density))
+
+
+def _exif(picture: Picture) -> bytes:
+    """JFIF has only whole dots per inch, and EXIF has their fractions too."""
+    block = tags.exif_block(picture, with_resolution=True)
+    return block and _segment(_TAGS, tags.EXIF_PREFIX + block)
 
 
 def _profile_segments(profile: bytes) -> Iterator[bytes]:
     pieces = [profile[at : at + _PIECE_BYTES] for at in range(0, len(profile), _PIECE_BYTES)]
     for number, piece in enumerate(pieces if len(pieces) <= _MAX_PIECES else (), 1):
-        length = _PROFILE_HEAD.size - 2 + len(piece)
-        yield _PROFILE_HEAD.pack(b"\xff\xe2", length, PROFILE_PREFIX, number, len(pieces)) + piece
+        yield _segment(_PROFILE, PROFILE_PREFIX + bytes((number, len(pieces))) + piece)
 
 
-WRITER = Writer(encode, (1, 3), max_side=65_500, holds_mask=False)
+def _segment(marker: bytes, content: bytes) -> bytes:
+    return marker + (2 + len(content)).to_bytes(2) + content
+
+
+def _split_off(data: memoryview, marker: bytes, prefix: bytes) -> tuple[memoryview, memoryview]:
+    """Give the first segment if it is of this kind, and all that follows."""
+    is_there = data[:2] == marker and data[4:][: len(prefix)] == prefix
+    end = 2 + int.from_bytes(data[2:4]) if is_there else 0
+    return data[:end], data[end:]
+
+
+WRITER = Writer(encode, (1, 3), max_side=65_500, holds_mask=False, orient=orient)

@@ -1,25 +1,16 @@
 """What is known of a picture beside its values, and what a format can hold of that."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options
-from gridwarp.contract.pictures.scan import LPS_TO_RAS as LPS_TO_RAS
-from gridwarp.contract.pictures.scan import Scan as Scan
+from gridwarp.contract.pictures.measures import Matrix, Panorama, Place, Resolution
+from gridwarp.contract.pictures.scan import Scan
 
 EIGHT_BITS = ("uint8",)
-
-
-class Panorama(NamedTuple):
-    """The part of the sphere that the upright picture shows, in fractions of the full panorama."""
-
-    left: float
-    top: float
-    width: float
-    height: float
 
 
 @dataclass(frozen=True)
@@ -33,7 +24,7 @@ class Picture:
     profile: bytes | None = None
     """The ICC profile."""
     png_colour: bytes = b""
-    """The whole chunks in which a PNG names its gamma and primaries."""
+    """The whole chunks in which a PNG names its gamma, primaries and light levels."""
     palette: bytes | None = None
     """RGBA entries, where the values are indices and not colours."""
     nodata: float | None = None
@@ -41,6 +32,8 @@ class Picture:
     white: int | None = None
     """The value of white, where the dtype does not tell: 4095 for 12 bits, or 255 among floats."""
     scan: Scan | None = None
+    resolution: Resolution | None = None
+    place: Place | None = None
     panorama: Panorama | None = None
     layout: str = "HWC"
     """The axes of a result."""
@@ -48,6 +41,26 @@ class Picture:
     """Whether its batch belongs in one file, as a time-lapse or a document's pages do."""
     has_plain_pages: bool = False
     """Whether its depth is only a run of pages, which may not be slices at all."""
+    has_data_channels: bool = False
+    """Whether a result's last channel is known to be no opacity, which an array never says."""
+
+    @property
+    def has_measures(self) -> bool:
+        return bool(self.resolution or self.place or self.panorama)
+
+    def unmeasured(self) -> Self:
+        return replace(self, resolution=None, place=None, panorama=None)
+
+    def resized(self, matrix: Matrix, old: tuple[int, ...], new: tuple[int, ...]) -> Self:
+        """Give what is true after a resize, whose matrix leads from the size `old` to `new`."""
+        kept = [0, 1, -1]
+        flat = matrix[kept][:, kept]
+        return replace(
+            self,
+            resolution=self.resolution and self.resolution.moved(matrix),
+            place=self.place and self.place.moved(flat),
+            panorama=self.panorama and self.panorama.moved(flat, old[-2:], new[-2:]),
+        )
 
 
 Encoder = Callable[[NDArray[Any], Picture, Options], bytes]
@@ -63,12 +76,15 @@ class Writer(NamedTuple):
     holds_mask: bool = True
     holds_palette: bool = False
     holds_grey: bool = True
+    holds_png_colour: bool = False
     is_for_viewing: bool = True
     """Whether an integer's greatest value is taken for white."""
     heap_per_pixel: int = 0
     """The bytes that its library takes, beyond a few copies of the result."""
     draft: Encoder | None = None
     """Writes the same picture without compressing it."""
+    orient: Callable[[bytes, Picture], bytes] | None = None
+    """Adds the picture's orientation to a file that `encode` wrote, without decoding that."""
 
     @property
     def holds_data(self) -> bool:

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.pictures import jpeg, nifti, png, tiff, webp
+from gridwarp.contract.pictures.colour import check_colours, profile_for
 from gridwarp.contract.pictures.record import Picture, Writer
 
 WRITERS: Mapping[str, Writer] = {
     module.__name__.rpartition(".")[2]: module.WRITER for module in (jpeg, nifti, png, tiff, webp)
 }
 
-_PROFILE_SPACE = slice(16, 20)
 _EIGHT, _SIXTEEN = 2**8 - 1, 2**16 - 1
 
 
@@ -45,6 +45,21 @@ def check_levels(format: str, dtype: np.dtype[Any], white: int | None, whose: st
         "`range=lo,hi`, the values that become black and white, or use `format=npy`.",
         code="range_required",
     )
+
+
+def check_meaning(format: str, picture: Picture, channels: int) -> None:
+    """Refuse a format in which the values would be shown as something that they are not."""
+    writer = WRITERS[format]
+    if picture.has_data_channels and channels in (2, 4) and not writer.holds_data:
+        colours, whole = ("0", "0,1") if channels == 2 else ("0,1,2", "0,1,2,3")
+        raise InvalidInputError(
+            f"The last of the image's {channels} channels is data, and {format} would show it as "
+            f"alpha. Use `format=tiff` or `format=npy` to keep it, `channels={colours}` to leave "
+            f"it out, or `channels={whole}` if it is alpha.",
+            code="unwritable_result",
+        )
+    if writer.is_for_viewing and not writer.holds_png_colour:
+        check_colours(picture, format, "Use `format=png`, or `format=npy` for the values alone")
 
 
 def arrange(array: NDArray[Any], picture: Picture) -> tuple[NDArray[Any], Picture]:
@@ -80,13 +95,6 @@ def as_pixels(
     return pixels, replace(picture, profile=profile_for(writer, picture, pixels.shape[-1]))
 
 
-def profile_for(writer: Writer, picture: Picture, channels: int) -> bytes | None:
-    """The ICC profile, if it describes the kind of colours that are being written."""
-    is_colour = picture.palette is not None or not writer.holds_grey
-    space = {1: b"GRAY", 3: b"RGB "}.get(3 if is_colour else channels - picture.alpha)
-    return picture.profile if picture.profile and picture.profile[_PROFILE_SPACE] == space else None
-
-
 def white_of(dtype: np.dtype[Any]) -> int | None:
     return {"B": _EIGHT, "H": _SIXTEEN}.get(dtype.char)
 
@@ -101,7 +109,9 @@ def _levelled(
     """The values in a dtype that the format holds, with white at its top if that is an integer."""
     own = white_of(pixels.dtype)
     if range:
-        return _stretch(pixels, *range, top=_EIGHT), replace(picture, white=_EIGHT, nodata=None)
+        scan = picture.scan and picture.scan.without_meaning()
+        stretched = replace(picture, white=_EIGHT, nodata=None, scan=scan)
+        return _stretch(pixels, *range, top=_EIGHT), stretched
     if pixels.dtype == np.bool_ and (has_mask or not writer.holds_data):
         return pixels * np.uint8(_EIGHT), replace(picture, white=_EIGHT)
     white = picture.white or own

@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import tags
 from gridwarp.contract.pictures.png import palette_entries
 from gridwarp.contract.pictures.record import Picture, Writer
 
-GDAL_NODATA = 42113
+GDAL_NODATA, XMP = 42113, 700
+MICRONS_PER_INCH = 25_400
 
 _AXES = str.maketrans("NDHWC", "TZYXS")
 _IMAGEJ_DTYPES, _IMAGEJ_BYTES = "BHf", 2**31
@@ -21,6 +23,8 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
 
     pixels = pixels.astype(np.float32) if pixels.dtype.name == "bfloat16" else pixels
     channels, axes = pixels.shape[-1], picture.layout.translate(_AXES)
+    axes = axes.replace("Z", "I") if picture.has_plain_pages else axes
+    extras = _extra_tags(picture, pixels.shape[-3:-1])
     plain = channels - picture.alpha
     # A fourth band of integers is mostly infrared, and viewers can show the other three.
     colours = 3 if plain == 3 or (plain == 4 and pixels.dtype.kind == "u") else 1
@@ -30,19 +34,41 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
         settings = {"photometric": "palette", "colormap": colormap}
     if channels == 1:
         pixels, axes = pixels[..., 0], axes[:-1]
-        # ImageJ knows a time-lapse only by its own description.
+        # ImageJ knows a time-lapse, or the distance between slices, only by its own description.
+        is_for_imagej = "T" in axes or bool(picture.resolution and picture.resolution.z)
         fits = pixels.dtype.char in _IMAGEJ_DTYPES and pixels.nbytes < _IMAGEJ_BYTES
-        settings["imagej"] = "T" in axes and fits and 1 not in pixels.shape and not picture.palette
+        fits &= 1 not in pixels.shape and not picture.palette and "I" not in axes
+        settings["imagej"] = is_for_imagej and fits
     else:
-        extras = ["unspecified"] * (plain - colours) + ["unassalpha"] * picture.alpha
-        settings |= {"planarconfig": "contig", "extrasamples": extras}
+        samples = ["unspecified"] * (plain - colours) + ["unassalpha"] * picture.alpha
+        settings |= {"planarconfig": "contig", "extrasamples": samples}
         # TIFF packs bits only for a single channel.
         pixels = pixels * np.uint8(255) if pixels.dtype == np.bool_ else pixels
-    if picture.nodata is not None:
-        settings["extratags"] = [(GDAL_NODATA, "s", 0, f"{picture.nodata:.17g}", False)]
+    if pixels.dtype.kind == "u" and picture.white and picture.white < np.iinfo(pixels.dtype).max:
+        pixels = pixels.clip(max=picture.white)
+        settings |= {"bitspersample": picture.white.bit_length(), "imagej": False}
+    settings["metadata"] = {"axes": axes}
+    if (dots := picture.resolution) and dots.z and settings.get("imagej"):
+        per_micron = dots.x / MICRONS_PER_INCH, dots.y / MICRONS_PER_INCH
+        settings |= {"resolution": per_micron, "resolutionunit": tags.NO_UNIT}
+        settings["metadata"] |= {"unit": "micron", "spacing": MICRONS_PER_INCH / dots.z}
+    elif dots:
+        unit = tags.INCH if dots.is_absolute else tags.NO_UNIT
+        settings |= {"resolution": dots[:2], "resolutionunit": unit}
     file = io.BytesIO()
-    tifffile.imwrite(file, pixels, iccprofile=picture.profile, metadata={"axes": axes}, **settings)
+    tifffile.imwrite(file, pixels, iccprofile=picture.profile, extratags=extras, **settings)
     return file.getvalue()
+
+
+def _extra_tags(picture: Picture, size: tuple[int, ...]) -> list[tuple[int, str, int, Any, bool]]:
+    extras = picture.place.tags() if picture.place else []
+    if picture.nodata is not None:
+        extras.append((GDAL_NODATA, "s", 0, f"{picture.nodata:.17g}", False))
+    if picture.orientation != 1:
+        extras.append((tags.ORIENTATION, "H", 1, picture.orientation, False))
+    if xmp := tags.xmp_packet(picture, size):
+        extras.append((XMP, "B", len(xmp), xmp, True))
+    return extras
 
 
 WRITER = Writer(encode, range(1, 65_535), 2**32 - 1, None, holds_palette=True)

@@ -1,12 +1,18 @@
 """Writes WebP, losslessly unless `quality` was given. Grey becomes RGB."""
 
 import io
+import struct
+from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import tags
 from gridwarp.contract.pictures.record import Picture, Writer
+
+_CHUNK_START = struct.Struct("<4sI")
+_HAS_EXIF, _HAS_ALPHA = 0x08, 0x10
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
@@ -17,9 +23,36 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
     settings: dict[str, Any] = {"lossless": True, "quality": 0, "method": 1}
     if "quality" in options.model_fields_set:
         settings = {"quality": options.quality}
+    settings["exif"] = tags.exif_block(picture, with_resolution=True)
+    settings["xmp"] = tags.xmp_packet(picture, pixels.shape[:2])
     file = io.BytesIO()
     image.save(file, "WEBP", exact=True, icc_profile=picture.profile, **settings)
     return file.getvalue()
 
 
-WRITER = Writer(encode, range(1, 5), max_side=16_383, holds_grey=False, heap_per_pixel=40)
+def orient(file: bytes, picture: Picture) -> bytes:
+    """Only a file that starts with the chunk VP8X may have EXIF, which a flag there announces."""
+    from PIL.WebPImagePlugin import WebPImageFile
+
+    chunks, image = dict(_read_chunks(file)), WebPImageFile(io.BytesIO(file))
+    flags = chunks.pop(b"VP8X", b"\0")[0] | _HAS_EXIF | _HAS_ALPHA * (image.mode == "RGBA")
+    sides = b"".join((side - 1).to_bytes(3, "little") for side in image.size)
+    chunks = {b"VP8X": flags.to_bytes(4, "little") + sides} | chunks
+    chunks[b"EXIF"] = tags.exif_block(picture, with_resolution=True)
+    return _chunk(b"RIFF", b"".join((b"WEBP", *map(_chunk, chunks, chunks.values()))))
+
+
+def _read_chunks(file: bytes) -> Iterator[tuple[bytes, bytes]]:
+    at = _CHUNK_START.size + len(b"WEBP")
+    while at < len(file):
+        kind, length = _CHUNK_START.unpack_from(file, at)
+        at += _CHUNK_START.size
+        yield kind, file[at : at + length]
+        at += length + length % 2
+
+
+def _chunk(kind: bytes, content: bytes) -> bytes:
+    return _CHUNK_START.pack(kind, len(content)) + content + bytes(len(content) % 2)
+
+
+WRITER = Writer(encode, range(1, 5), 16_383, holds_grey=False, heap_per_pixel=40, orient=orient)

@@ -1,0 +1,59 @@
+"""What an op leaves of a picture's dots per inch, its place on a map and its part of a sphere."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp.contract.options import Options, ResizeOptions
+from gridwarp.contract.pictures import Picture, Writer
+from gridwarp_service.formats import Input, Output
+from gridwarp_service.ops._plan import Plan
+from gridwarp_service.ops._results import ImageArrays
+
+
+def with_matrices(options: Options, image: Input) -> Options:
+    """Give the options to plan with, so that a resize's plan has the matrices that are needed."""
+    picture = image.encoded.picture
+    if isinstance(options, ResizeOptions) and picture and picture.has_measures:
+        return options.model_copy(update={"return_matrix": True})
+    return options
+
+
+def measured(output: Output, plan: Plan) -> ImageArrays:
+    """Describe the result, with only such measures as are true of it."""
+    picture = output.picture
+    matrices = plan.matrices if getattr(output.options, "return_matrix", False) else None
+    if not picture.has_measures:
+        return ImageArrays(output, matrices)
+    if plan.kernel == "resize" and plan.matrices is not None:
+        if len(plan.matrices) == 1:
+            picture = picture.resized(plan.matrices[0], output.image_size, plan.size)
+        elif isinstance(output.writer, Writer):  # Each box's file gets its own as it is written.
+            matrices = plan.matrices
+        else:
+            picture = picture.unmeasured()
+    elif plan.kernel == "transform":
+        is_same_size = plan.size == output.image_size
+        picture = _transformed(picture, np.array(plan.keywords["matrix"], np.float64), is_same_size)
+    else:  # A field may move any pixel anywhere.
+        picture = picture.unmeasured()
+    return ImageArrays(replace(output, picture=picture), matrices)
+
+
+@np.errstate(all="ignore")
+def _transformed(picture: Picture, given: NDArray[np.float64], is_same_size: bool) -> Picture:
+    """Keep what [N×]rows×columns matrices leave true. A matrix's inverse leaves the same."""
+    side = given.shape[-1]
+    matrices = np.tile(np.eye(side), (*given.shape[:-2], 1, 1))
+    matrices[..., : given.shape[-2], :] = given
+    matrices /= matrices[..., -1:, -1:].copy()
+    if (matrices == np.eye(side)).all():
+        return replace(picture, panorama=picture.panorama if is_same_size else None)
+    if not (dots := picture.resolution) or matrices[..., -1, :-1].any():
+        return picture.unmeasured()
+    # Shifts and flips leave a pixel as large as it was, and so do turns if it is square.
+    linear, lengths = matrices[..., :-1, :-1], [dots.x, dots.y, dots.z or dots.x][: side - 1]
+    metric = np.diag(np.square(np.divide(lengths, dots.x)))
+    is_rigid = np.allclose(linear @ metric @ linear.mT, metric, atol=1e-3)
+    return replace(picture.unmeasured(), resolution=dots if is_rigid else None)
