@@ -20,6 +20,34 @@ def opencvs(matrix, lens, turn=None, new=None, size=SIZE, module=cv2):
     return np.dstack(module.initUndistortRectifyMap(matrix, lens, turn, new, size, cv2.CV_32FC1))
 
 
+def fit_rational_model(seed):
+    """Calibrate an ordinary lens from 12 noisy views of a board. Give the matrix and the lens."""
+    random = np.random.default_rng(seed)
+    focal, k1, noise = random.uniform([400, -0.35, 0.05], [750, 0.1, 0.4])
+    x, y = random.normal(np.divide(SIZE, 2), 8)
+    matrix = np.array([[focal, 0, x], [0, focal, y], [0, 0, 1]])
+    lens = np.array([k1, k1 * k1, *random.normal(0, 1e-3, 2)])
+    board = np.float32([(column - 4, row - 2.5, 0) for row in range(6) for column in range(9)])
+    views = []
+    while len(views) < 12:
+        *shift, square_pixels = random.uniform([-300, -220, 22], [300, 220, 45])
+        pose = random.normal(0, 0.3, 3), np.array([*shift, focal]) / square_pixels
+        corners = cv2.projectPoints(board, *pose, matrix, lens)[0][:, 0]
+        if ((corners > 0) & (corners < SIZE)).all():
+            views.append(np.float32(random.normal(corners, noise)))
+    flags = cv2.CALIB_RATIONAL_MODEL
+    fitted = cv2.calibrateCamera([board] * 12, views, SIZE, None, None, flags=flags)
+    return fitted[1], fitted[2].ravel()[:8]
+
+
+def gpano(left, top, width, height, full=(64, 32)):
+    """The tags of a panorama that was cropped from a full one."""
+    names = "Left", "Top", "ImageWidth", "ImageHeight"
+    crop = zip(names, (left, top, width, height), strict=True)
+    tags = {f"CroppedArea{name}Pixels": value for name, value in crop}
+    return tags | {"FullPanoWidthPixels": full[0], "FullPanoHeightPixels": full[1]}
+
+
 def stored(suffix, **entries):
     storage = cv2.FileStorage(suffix, cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
     for name, value in entries.items():

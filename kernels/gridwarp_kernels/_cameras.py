@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gridwarp_kernels._api import Sampled, remap
 from gridwarp_kernels._checks import ArgumentError, as_array, check_image, check_size, one_of
-from gridwarp_kernels._options import CameraModel, Padding, Side
+from gridwarp_kernels._options import CameraModel, CameraResize, Padding, Side
 from gridwarp_kernels.geometry import Camera, View, fill_map, plan_view, read_camera
 
 Calibration: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | bytes
@@ -26,6 +26,7 @@ def reproject(
     *,
     model: CameraModel | None = None,
     side: Side | None = None,
+    camera_resize: CameraResize | None = None,
     fov: float | None = None,
     width: int | None = None,
     height: int | None = None,
@@ -33,7 +34,8 @@ def reproject(
     pitch: float = 0.0,
     roll: float = 0.0,
     rotation: ArrayLike | None = None,
-    padding: Padding | Sequence[Padding] = "zeros",
+    padding: Padding | Sequence[Padding] | None = None,
+    antialias: bool = True,
     **options: Any,
 ) -> Sampled:
     """What another camera at the same place sees: by default, the same one without distortion.
@@ -43,12 +45,15 @@ def reproject(
     Args:
         image: N×C×H×W.
         camera: A calibration file's path or bytes, a dict of its entries, or "equirect".
+            A cropped panorama's is a dict of "model": "equirect" and its six GPano tags.
         to_camera: The camera to see with, likewise.
         model: Whether four distortion coefficients are a "pinhole"'s or a "fisheye"'s.
         side: Which camera of a stereo file.
+        camera_resize: "scale" if `camera` was calibrated at another resolution of the same view.
         fov: With `width` and `height`, makes a pinhole to see with: degrees across.
         yaw: Degrees by which the view turns right; `pitch` turns it up, and `roll` clockwise.
         rotation: In place of those, 3×3 as OpenCV's `R`.
+        antialias: Filters where the view shrinks the image. Turn it off for OpenCV's pixels.
 
     Example:
         >>> panorama = torch.arange(8.0).expand(1, 1, 4, 8)
@@ -63,6 +68,7 @@ def reproject(
         (image.shape[2], image.shape[3]),
         _read(camera, "camera", *how),
         None if to_camera is None else _read(to_camera, "to_camera", *how),
+        camera_resize=camera_resize and one_of("camera_resize", camera_resize, CameraResize),
         fov=fov,
         width=width,
         height=height,
@@ -71,7 +77,8 @@ def reproject(
         roll=roll,
         rotation=as_array(rotation),
     )
-    return remap(image, _map(view, image.device), padding=view.padding or padding, **options)
+    map = _map(view, image.device)
+    return remap(image, map, padding=view.padding or padding, antialias=antialias, **options)
 
 
 def _read(given: Calibration, name: str, side: str | None, model: str | None) -> Camera:

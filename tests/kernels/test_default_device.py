@@ -21,7 +21,7 @@ CALLS = {
     "occlusion": (gk.warp, [FLOW], {"backward_flow": -FLOW, "fill": 0.33}),
     "splat": (gk.splat, [FLOW], {"fill": 0.34}),
     "ranked": (gk.splat, [FLOW], {"weight": FLOW[..., :1], "reduce": "max"}),
-    "camera": (gk.reproject, [OWN], {"yaw": 1.23}),
+    "camera": (gk.reproject, [OWN | {"width": 11, "height": 7}], {"yaw": 1.23}),
 }
 
 

@@ -20,6 +20,7 @@ from tests.service.process import Server
 
 IMAGE, FLOW = make_image(33, 41), make_flow(33, 41) * 5
 FLOW[::4, ::3] = np.nan
+CAMERA = OWN | {"width": 41, "height": 33}
 SAMPLED = {"image": IMAGE, "flow": FLOW}
 # Each leaves some pixels with nothing to show.
 CALLS = [
@@ -29,7 +30,7 @@ CALLS = [
     ("remap", {"image": IMAGE, "map": FLOW}),
     ("grid-sample", {"image": IMAGE, "grid": FLOW / 9}),
     ("transform", {"image": IMAGE, "matrix": "1,0,9,0,1,0,0.05,0,-1"}),
-    ("reproject", {"image": IMAGE, "camera": json.dumps(OWN), "yaw": 70}),
+    ("reproject", {"image": IMAGE, "camera": json.dumps(CAMERA), "yaw": 70}),
     ("resize", {"image": IMAGE, "width": 50, "height": 9, "fit": "pad"}),
     ("splat", SAMPLED),
     ("splat", SAMPLED | {"weight": FLOW[..., 0], "reduce": "max"}),

@@ -10,13 +10,13 @@ import numpy as np
 
 from .documents import read_entries
 from .errors import GeometryError
-from .lenses import IDENTITY, Camera, Numbers
+from .lenses import IDENTITY, Camera, Numbers, SpherePart
 from .views import is_rotation
 
 MAX_CALIBRATION_BYTES = 2**20
 
 # What files call each thing, without case or underscores. A stereo file adds a side to each.
-_KEYS = {
+_KEYS: dict[str, tuple[str, ...]] = {
     "matrix": ("matrix", "cameramatrix", "k", "m", "mtx", "camera", "intrinsicmatrix"),
     "distortion": (
         *("distortion", "distortioncoefficients", "distortioncoeffs", "distcoeffs"),
@@ -29,7 +29,16 @@ _KEYS = {
     "width": ("width", "imagewidth"),
     "height": ("height", "imageheight"),
     "size": ("size", "imagesize", "imgsize", "resolution", "dim"),
+    "xi": ("xi",),
 }
+# How Google's Photo Sphere metadata says which part of the sphere a panorama shows.
+_GPANO_TAGS = (
+    *("CroppedAreaLeftPixels", "CroppedAreaTopPixels"),
+    *("CroppedAreaImageWidthPixels", "CroppedAreaImageHeightPixels"),
+    *("FullPanoWidthPixels", "FullPanoHeightPixels"),
+)
+_KEYS |= {tag: (tag.lower(), "gpano" + tag.lower()) for tag in _GPANO_TAGS}
+_OF_ONE_SIDE = ("matrix", "distortion", "rectification", "projection")
 _SIDES = {"left": ("1", "l", "left"), "right": ("2", "r", "right")}
 _MODELS = {
     **dict.fromkeys(("pinhole", "plumbbob", "rationalpolynomial", "radtan"), "pinhole"),
@@ -83,7 +92,9 @@ class _Calibration:
 
     def camera(self, asked: str | None) -> Camera:
         if (model := self._model(asked)) == "equirect":
-            return Camera(model, self._size())
+            return self._panorama()
+        if any(self._numbers("xi", (1,)) or ()):
+            raise self._error("has an omnidirectional model's `xi`. Calibrate it as a fisheye")
         matrix = self._numbers("matrix", (9,))
         if matrix is None:
             raise self._lacks("camera matrix", "`camera_matrix`, `K`, `M1` or `matrix`")
@@ -100,6 +111,21 @@ class _Calibration:
             model or "pinhole", self._size(), self._intrinsic("matrix", matrix), distortion or ()
         )
         return self._rectified(camera)
+
+    def _panorama(self) -> Camera:
+        tags = {tag: self._numbers(tag, (1,)) for tag in _GPANO_TAGS}
+        if not any(tags.values()):
+            return Camera("equirect", self._size())
+        if lacking := [f"`{tag}`" for tag, numbers in tags.items() if not numbers]:
+            raise self._lacks("place on the sphere", ", ".join(lacking))
+        left, top, width, height, across, down = (each[0] for each in tags.values() if each)
+        # Stitchers round each number on its own, which can leave the part a pixel too large.
+        if min(width, height, across, down) < 1 or top < 0 or top + height > down + 1:
+            raise self._error("has a cropped area that is not within its full panorama. Correct it")
+        if width > across + 1:
+            raise self._error("has a cropped area that is wider than its full panorama. Correct it")
+        part = SpherePart(left / across, top / down, min(width / across, 1), height / down)
+        return Camera("equirect", self._size() or (round(height), round(width)), part=part)
 
     def _rectified(self, camera: Camera) -> Camera:
         # ROS leaves zeros where it has nothing.
@@ -162,7 +188,7 @@ class _Calibration:
         """The key as it is written, and its value."""
         keys = _KEYS[meaning]
         sided = [name for key in keys for side in self._sides for name in (key + side, side + key)]
-        is_shared = not self._sides or meaning in ("model", "fisheye", "width", "height", "size")
+        is_shared = not self._sides or meaning not in _OF_ONE_SIDE
         names = (*sided, *(keys if is_shared else ()))
         return next((self._entries[name] for name in names if name in self._entries), None)
 

@@ -1,14 +1,14 @@
 """The view that is taken from a camera's image, and its map."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .errors import GeometryError
-from .lenses import Camera, Floats, Numbers, to_pixels, to_rays
+from .lenses import Camera, Floats, Numbers, SpherePart, to_pixels, to_rays
 
 _PANORAMA_FOV = 90
 _STRIP_PIXELS = 2**14
@@ -16,6 +16,13 @@ _STRIP_PIXELS = 2**14
 _FP32_SIDE = 2**14
 # Files give a rotation to six digits, and people to two or three.
 _ROTATION_ERROR = 0.02
+# A camera's centre is near the middle of its image. One that is this many times further along the
+# diagonal, or nearer, is the middle of an image of another resolution.
+_OTHER_RESOLUTION, _ON_THE_DIAGONAL = 1.2, 1.1
+
+
+class SizeError(GeometryError):
+    """A calibration was not made for the size of its image."""
 
 
 class View(NamedTuple):
@@ -37,9 +44,11 @@ class View(NamedTuple):
         return np.dtype(np.float32 if max(self.source.size) <= _FP32_SIDE else np.float64)
 
     @property
-    def padding(self) -> tuple[Literal["wrap"], Literal["border"]] | None:
-        """A panorama has no edge, so it leaves no choice."""
-        return ("wrap", "border") if self.source.model == "equirect" else None
+    def padding(self) -> tuple[Literal["wrap", "border"], Literal["border"]] | None:
+        """A panorama leaves no choice: a whole circle has no edge, and past a crop is unknown."""
+        if self.source.model != "equirect":
+            return None
+        return "wrap" if self.source.shown.width == 1 else "border", "border"
 
 
 def plan_view(
@@ -47,6 +56,8 @@ def plan_view(
     camera: Camera,
     to_camera: Camera | None = None,
     *,
+    part: Sequence[float] | None = None,
+    camera_resize: str | None = None,
     fov: float | None = None,
     width: int | None = None,
     height: int | None = None,
@@ -55,35 +66,105 @@ def plan_view(
     roll: float = 0,
     rotation: ArrayLike | None = None,
 ) -> View:
-    if camera.size not in (None, image):
-        raise GeometryError(
-            f"`camera` is calibrated for {_spell(camera.size)}, but the image is {_spell(image)}. "
-            "Use the calibration for this size, or resize the image first."
-        )
-    source = camera._replace(size=image)
+    """Plan the view of an image of this size, whose file may say which `part` of a sphere it is."""
+    turn = _turn(yaw, pitch, roll, rotation)
+    if fov is not None and not 0 < fov < 180:
+        raise GeometryError(f"`fov` is {fov:g}. A pinhole sees between 0 and 180 degrees.")
+    source = _fit_to_image(camera, image, may_scale=camera_resize == "scale")
+    if part and source.model == "equirect" and not source.part:
+        source = source._replace(part=SpherePart(*part))
     if to_camera is None:
         target = _own_target(source, fov, width, height)
     elif fov is not None or (to_camera.size and (width or height)):
         raise GeometryError("`to_camera` says what the view is. Leave out `fov` and the size.")
     else:
-        own = (image[0], 2 * image[0]) if to_camera.model == "equirect" else image
-        target = to_camera._replace(size=to_camera.size or _size(own, width, height))
-    to_source = np.linalg.inv(_square(source.rectification))
-    turn = to_source @ _turn(yaw, pitch, roll, rotation) @ _square(target.rectification)
-    return View(source, target, tuple(turn.ravel().tolist()))
+        target = to_camera if to_camera.size else _sized_target(source, to_camera, width, height)
+    turn = np.linalg.inv(_square(source.rectification)) @ turn @ _square(target.rectification)
+    return View(source, target, _flat(turn))
 
 
 def fill_map(view: View, map: NDArray[Any]) -> Iterator[None]:
     """Write each of the target's pixels' (x, y) in the source. It yields after each strip."""
-    pixels, turn = map.reshape(-1, 2), _square(view.turn)
+    pixels = map.reshape(-1, 2)
     for start in range(0, len(pixels), _STRIP_PIXELS):
         strip = pixels[start : start + _STRIP_PIXELS]
         y, x = np.divmod(np.arange(start, start + len(strip)), map.shape[1])
-        with np.errstate(all="ignore"):
-            rays = to_rays(view.target, x.astype(np.float64), y.astype(np.float64))
-            turned = np.einsum("ij,jp->ip", turn, rays)  # BLAS would start threads for this.
-            strip[:, 0], strip[:, 1] = to_pixels(view.source, turned)
+        found = source_positions(view, x.astype(np.float64), y.astype(np.float64))
+        with np.errstate(over="ignore"):  # What is too far out for fp32 becomes unknown.
+            strip[:, 0], strip[:, 1] = found
         yield
+
+
+def source_positions(view: View, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Find where a flat list of the target's pixels lie in the source. Either is NaN if unknown."""
+    with np.errstate(all="ignore"):
+        rays = to_rays(view.target, x, y)
+        turned = np.einsum("ij,jp->ip", _square(view.turn), rays)  # BLAS would start threads.
+        return to_pixels(view.source, turned)
+
+
+def _fit_to_image(camera: Camera, image: tuple[int, int], *, may_scale: bool) -> Camera:
+    """Give the camera at the image's size, or refuse one that was calibrated for another."""
+    if camera.size is None:
+        cure = "Add the `width` and `height` that it was calibrated for"
+        if may_scale and camera.model != "equirect":
+            raise SizeError(f"`camera` states no size, so it cannot be scaled. {cure}.")
+        cure += ", and set `camera_resize=scale` if the image is that view at another resolution"
+        _check_centre(camera, "camera", image, "image", cure)
+    if camera.size is None or camera.size == image:
+        return camera._replace(size=image)
+    fault = f"`camera` is calibrated for {_spell(camera.size)}, but the image is {_spell(image)}"
+    (own_height, own_width), (height, width) = camera.size, image
+    # Each side of the smaller size may have been rounded by up to a pixel.
+    if abs(width * own_height - height * own_width) >= max(sum(image), sum(camera.size)):
+        raise SizeError(
+            f"{fault}. Use the calibration for this size: `camera_resize` is only for another "
+            "resolution of the same aspect."
+        )
+    if not may_scale:
+        raise SizeError(
+            f"{fault}. Set `camera_resize=scale` if that is the same view at another resolution, "
+            "or use the calibration for this size."
+        )
+    # The images' outer edges meet, and those lie half a pixel before the first pixels' centres.
+    x, y = width / own_width, height / own_height
+    scaling = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
+    projection = camera.projection and _flat(scaling @ _square(camera.projection))
+    matrix = _flat(scaling @ _square(camera.matrix))
+    return camera._replace(size=image, matrix=matrix, projection=projection)
+
+
+def _check_centre(camera: Camera, name: str, size: tuple[int, int], of: str, cure: str) -> None:
+    """Refuse a size for a camera that states none, if its centre shows that it had another."""
+    if camera.model == "equirect":
+        return
+    x, y = camera.matrix[2], camera.matrix[5]
+    low, high = sorted([(2 * x + 1) / size[1], (2 * y + 1) / size[0]])  # The middle is 1.
+    if low < 0 or high > 2:
+        where = "outside"
+    elif high < low * _ON_THE_DIAGONAL and (
+        low > _OTHER_RESOLUTION or high < 1 / _OTHER_RESOLUTION
+    ):
+        where = "far from the middle of"
+    else:
+        return
+    raise SizeError(
+        f"`{name}` states no size, and its centre ({x:g}, {y:g}) is {where} the "
+        f"{_spell(size)} {of}. {cure}."
+    )
+
+
+def _sized_target(source: Camera, target: Camera, width: int | None, height: int | None) -> Camera:
+    """Size a target that states no size: as the options say, or else like the source."""
+    assert source.size
+    own = source.size
+    if target.model == "equirect":
+        rows = round(own[0] / source.shown.height)
+        own = rows, 2 * rows
+    size = _size(own, width, height)
+    if not (width or height):
+        _check_centre(target, "to_camera", size, "result", "Give its `width` and `height`")
+    return target._replace(size=size)
 
 
 def _own_target(source: Camera, fov: float | None, width: int | None, height: int | None) -> Camera:
@@ -92,9 +173,9 @@ def _own_target(source: Camera, fov: float | None, width: int | None, height: in
     own = source.size
     if source.model == "equirect":
         if fov is None and not (width or height):
-            return Camera("equirect", own)
+            return source
         fov = _PANORAMA_FOV if fov is None else fov
-        own = (max(1, round(own[1] * fov / 360)),) * 2
+        own = (max(1, round(own[1] / source.shown.width * fov / 360)),) * 2
     size = _size(own, width, height)
     x, y = (size[1] - 1) / 2, (size[0] - 1) / 2
     if fov is None:
@@ -103,9 +184,7 @@ def _own_target(source: Camera, fov: float | None, width: int | None, height: in
         shift = x - scale * (own[1] - 1) / 2, y - scale * (own[0] - 1) / 2
         resizing = np.array([[scale, 0, shift[0]], [0, scale, shift[1]], [0, 0, 1]])
         matrix = resizing @ _square(source.projection or source.matrix)
-        return Camera("pinhole", size, tuple(matrix.ravel().tolist()))
-    if not 0 < fov < 180:
-        raise GeometryError(f"`fov` is {fov:g}. A pinhole sees between 0 and 180 degrees.")
+        return Camera("pinhole", size, _flat(matrix))
     focal = size[1] / 2 / max(math.tan(math.radians(fov) / 2), 1e-100)
     return Camera("pinhole", size, (focal, 0, x, 0, focal, y, 0, 0, 1))
 
@@ -141,6 +220,10 @@ def is_rotation(matrix: Floats) -> bool:
 
 def _square(numbers: ArrayLike) -> Floats:
     return np.asarray(numbers, np.float64).reshape(3, 3)
+
+
+def _flat(matrix: Floats) -> Numbers:
+    return tuple(matrix.ravel().tolist())
 
 
 def _spell(size: tuple[int, ...] | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridwarp import TooLargeError
+from gridwarp import InvalidInputError, TooLargeError
 from gridwarp.contract.calls import Call, bytes_in
 from gridwarp.contract.ops import CAMERA_PARTS
 from gridwarp.contract.options import ReprojectOptions, SamplingOptions
@@ -20,9 +20,9 @@ from gridwarp_service.ops._plan import Plan, plan_sampling
 from gridwarp_service.settings import Settings
 
 _OF_THE_VIEW = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fields.keys()
-# Working out one pixel of a map takes as long as this many taps. A view that has a lens of its own
+# Working out one pixel of a map takes as long as this many taps. A distorting pinhole's view
 # takes Newton's method, which uses all of its steps near the lens's fold.
-_TAPS_PER_PIXEL, _TAPS_THROUGH_A_LENS = 400, 4000
+_TAPS_PER_PIXEL, _TAPS_THROUGH_A_LENS = 600, 6500
 
 
 def plan(options: ReprojectOptions, image: Input, map: Input) -> Plan:
@@ -34,10 +34,13 @@ def find_view(call: Call, options: ReprojectOptions, image: Input, index: int) -
         raise wrong_axes("`reproject` is for 2-D images", image, "Send each slice as an image")
     names = (name for name in CAMERA_PARTS if name in call.parts)
     cameras = [_read_camera(call, name, options, index) for name in names]
-    code = "invalid_option" if cameras[0].size in (None, image.size) else "size_mismatch"
-    view = {name: getattr(options, name) for name in _OF_THE_VIEW - {"model", "side", "camera_resize"}}
-    with refusing_bad_geometry(code):
-        return geometry.plan_view((image.size[0], image.size[1]), *cameras, **view)
+    view = {name: getattr(options, name) for name in _OF_THE_VIEW - {"model", "side"}}
+    part = image.encoded.picture.panorama if image.encoded.picture else None
+    with refusing_bad_geometry():
+        try:
+            return geometry.plan_view((image.size[0], image.size[1]), *cameras, part=part, **view)
+        except geometry.views.SizeError as error:
+            raise InvalidInputError(str(error), code="size_mismatch") from None
 
 
 def find_map(view: geometry.View, store: FieldStore, limits: Settings) -> Source:

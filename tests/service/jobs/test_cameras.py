@@ -1,13 +1,16 @@
 """`/v1/reproject`. The maps themselves are checked in tests/kernels/test_cameras.py."""
 
+import io
 import json
 
 import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
-from tests.calibrations import FILES, FISHEYE, LENS, MATRIX, OWN, opencvs, stored
+from tests.calibrations import FILES, FISHEYE, LENS, MATRIX, OWN, gpano, opencvs, stored
 from tests.service.forms import assert_problem, make_image, post, result_of
 
 FRAME = cv2.GaussianBlur(make_image(480, 640), (9, 9), 2)
@@ -18,7 +21,17 @@ def test_undistorting_is_opencvs(client, tmp_path, kind):
     (tmp_path / "left.yml").write_bytes(FILES["ros"])
     camera = {**FILES, "path": tmp_path / "left.yml", "dict": OWN | {"matrix": MATRIX}}[kind]
     expected = cv2.remap(FRAME, opencvs(MATRIX, LENS[:5]), None, cv2.INTER_LINEAR)
-    assert cv2.absdiff(client.reproject(FRAME, camera).numpy(), expected).max() <= 1
+    found = client.reproject(FRAME, camera, antialias=False).numpy()
+    assert cv2.absdiff(found, expected).max() <= 1
+
+
+def test_a_calibration_is_scaled_to_a_smaller_frame(client):
+    frame = FRAME[::2, ::2].copy()
+    halved = np.array([[270, 0, 165.5], [0, 266.5, 117.875], [0, 0, 1]])
+    expected = client.reproject(frame, OWN | {"matrix": halved}).numpy()
+    assert_array_equal(
+        client.reproject(frame, FILES["ros"], camera_resize="scale").numpy(), expected
+    )
 
 
 def test_the_map_is_made_once_and_stored(server):
@@ -48,6 +61,37 @@ def test_a_fisheye_unwraps_into_a_panorama(client):
     fisheye = {"model": "fisheye", "matrix": [[20, 0, 32], [0, 20, 32], [0, 0, 1]]}
     result = client.reproject(make_image(65, 65), fisheye, "equirect", width=72, mask=True)
     assert result.mask[18].tolist() == [False] * 18 + [True] * 36 + [False] * 18
+    wider = fisheye | {"matrix": [[18, 0, 32], [0, 18, 32], [0, 0, 1]]}
+    result = client.reproject(make_image(65, 65), wider, "equirect", width=72, mask=True)
+    assert result.mask[18].tolist() == [False] * 16 + [True] * 40 + [False] * 16
+
+
+def tagged_png(pixels, tags):
+    attributes = " ".join(f'GPano:{name}="{value}"' for name, value in tags.items())
+    (info := PngInfo()).add_itxt("XML:com.adobe.xmp", f"<rdf:Description {attributes}/>")
+    Image.fromarray(pixels).save(file := io.BytesIO(), "png", pnginfo=info)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("scale", [1, 10], ids=["as cropped", "resized since"])
+def test_a_panoramas_tags_say_which_part_it_shows(client, scale):
+    full = make_image(32, 64)
+    crop = np.roll(full, -50, axis=1)[4:24, :30]
+    file = tagged_png(crop, {name: scale * value for name, value in gpano(50, 4, 30, 20).items()})
+    view = {"fov": 60, "yaw": 180, "format": "npy"}
+    expected = client.reproject(full, "equirect", **view).numpy()
+    assert cv2.absdiff(client.reproject(file, "equirect", **view).numpy(), expected).max() <= 1
+    assert_array_equal(client.reproject(file, "equirect").numpy(), crop)
+    ahead = client.reproject(file, "equirect", fov=60, fill=9, format="npz", mask=True)
+    assert (ahead.numpy() == 9).all()
+    assert not ahead.mask.any()
+
+
+def test_a_camera_that_states_its_part_overrules_the_tags(client):
+    pixels = make_image(16, 32)
+    camera = {"model": "equirect"} | gpano(0, 0, 32, 16, full=(32, 16))
+    turned = client.reproject(tagged_png(pixels, gpano(0, 8, 32, 16)), camera, yaw=90)
+    assert_array_equal(turned.numpy(), np.roll(pixels, -8, axis=1))
 
 
 def test_the_images_gradient(client):
@@ -64,6 +108,7 @@ def test_the_images_gradient(client):
         ({"camera": stored(".xml", K=MATRIX, D=FISHEYE)}, 422, "invalid_camera", "Set `model`"),
         ({"camera": "left.yml"}, 422, "invalid_camera", "the content of"),
         ({"camera": FILES["yaml"]}, 422, "size_mismatch", "640×480, but the image is 17×12"),
+        ({"camera": json.dumps(OWN)}, 422, "size_mismatch", "`camera_resize=scale`"),
         ({"camera": "equirect", "to_camera": "{"}, 422, "invalid_camera", "`to_camera`"),
         ({"camera": "equirect", "fov": 180}, 422, "invalid_option", "fov"),
         ({"camera": "equirect", "width": 10**6}, 413, "too_large", "max_pixels"),
