@@ -1,4 +1,4 @@
-"""Record the public surface of a release in COMMIT.txt: `python -m tests.released COMMIT`."""
+"""Record what a release's docs show of it in COMMIT.txt: `python -m tests.released COMMIT`."""
 
 import os
 import sys
@@ -6,21 +6,23 @@ import tempfile
 from pathlib import Path
 
 from tests.released.history import FOLDER, extract
+from tests.released.manual import Manual
 from tests.service.process import Server
 
 PACKAGES = "api", "kernels", "service"
 
 
 def record(commit, tree):
-    extract(commit, tree, *PACKAGES)
+    extract(commit, tree, *PACKAGES, "README.md", "docs")
     sys.path[:0] = paths = [str(tree / package) for package in PACKAGES]
     from tests.released import surface  # Only now does it import the release's packages.
 
     command = sys.executable, "-m", "gridwarp", "serve"
     with Server(tree, {"PYTHONPATH": os.pathsep.join(paths)}, command=command) as server:
         server.wait_until_ready()
-        sections = [surface.to_lines(surface.survey(each, server)) for each in surface.SECTIONS]
-    text = "\n\n".join(map("\n".join, sections))
+        sections = [surface.survey(each, server) for each in surface.SECTIONS]
+    shown = map(Manual(tree).narrow, sections)
+    text = "\n\n".join("\n".join(surface.to_lines(each)) for each in shown)
     (FOLDER / f"{commit}.txt").write_text(f"{text}\n")
 
 

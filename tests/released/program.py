@@ -1,10 +1,9 @@
-"""A user's program, written for the first release: `python program.py URL...` in an empty folder.
+"""A user's program, written from a release's docs: `python program.py URL...` in an empty folder.
 
 It moves pixels by whole steps, so its results are known without an oracle.
 """
 
 import asyncio
-import hashlib
 import runpy
 import sys
 from pathlib import Path
@@ -54,7 +53,6 @@ def run_backward(client):
 
 def run_stored_field(client):
     field = client.store_field("flow.npy")
-    assert field.id == hashlib.sha256(Path("flow.npy").read_bytes()).hexdigest()
     first, second = client.map("warp", [IMAGE, IMAGE // 2], field)
     expect(first, LEFT)
     expect(second, LEFT // 2)

@@ -31,8 +31,7 @@ IMAGE, FLOW = make_image(), make_flow()
 WARP = {"image": IMAGE, "flow": FLOW}
 REQUIRED = "required"
 
-PROTOCOLS = "__enter__", "__exit__", "__aenter__", "__aexit__", "_repr_png_"
-MADE_BY_CLIENTS = "Result", "Gradients", "StoredField"
+PROTOCOLS = {"__exit__": "with", "__aexit__": "async with", "_repr_png_": "shown in notebooks"}
 # The words that docs/formats.md accepts, but the OpenAPI schema does not list.
 SPELLINGS = {
     "padding": "zeros border reflection symmetric wrap constant "
@@ -80,6 +79,7 @@ def python(server):
             client.backward("warp", IMAGE, FLOW, grad=IMAGE),
             client.store_field(FLOW),
             gridwarp.GridwarpError(""),
+            gridwarp.RequestWarning("", ""),
         ]
     for instance in instances:
         for name in dir(instance):
@@ -88,9 +88,7 @@ def python(server):
                 yield f"gridwarp.{type(instance).__name__}.{name}", not is_method and "attribute"
     for module in map(import_module, ["gridwarp", "gridwarp_kernels"]):
         yield from _exported(module.__name__, module)
-    for name in ("GridwarpStub", "GridwarpServicer", "add_GridwarpServicer_to_server"):
-        if hasattr(gridwarp_pb2_grpc, name):
-            yield (f"gridwarp.v1.gridwarp_pb2_grpc.{name}",)
+    yield (f"{gridwarp_pb2_grpc.__name__}.{gridwarp_pb2_grpc.GridwarpStub.__name__}",)
     yield from _unimported("gridwarp_service.ray_serve", "build_app")
 
 
@@ -106,7 +104,7 @@ def rest(server):
                         f"{owner} {field}",
                         *(["file"] if schema.get("format") == "binary" else _types(schema)),
                         field in body["schema"].get("required", ()) and REQUIRED,
-                        "default" in schema and _default(schema["default"]),
+                        *(f"default {each}" for each in _told_defaults(schema)),
                         *map(repr, schema.get("enum", ())),
                     )
     for path in ("/", "/docs", "/healthz", "/readyz"):
@@ -260,17 +258,15 @@ def _exported(name, value):
 
 def _class(name, cls):
     known = {*(getattr(gridwarp, each) for each in gridwarp.__all__), Exception, Mapping}
-    yield name, *(f"extends {base.__name__}" for base in cls.__mro__[1:] if base in known)
-    if cls.__name__ not in MADE_BY_CLIENTS:
-        yield from _signature(name, cls.__init__)
+    bases = [base for base in cls.__mro__[1:] if base in known]
+    yield name, *(f"extends {base.__name__}" for base in bases)
+    yield name, *(use for member, use in PROTOCOLS.items() if hasattr(cls, member))
+    yield from _signature(f"{name}()", cls.__init__)
     for member, value in inspect.getmembers(cls):
-        if member in PROTOCOLS or (issubclass(cls, Mapping) and hasattr(Mapping, member)):
-            if member in PROTOCOLS or not member.startswith("_"):
-                yield f"{name}.{member}", "callable"
-        elif not member.startswith("_") and not hasattr(Exception, member):
+        if not member.startswith("_") and not any(hasattr(base, member) for base in bases):
             yield from _exported(f"{name}.{member}", value)
-    if issubclass(cls, Exception):
-        yield name, f"status {cls.status}", f"code {cls.code}"
+    if issubclass(cls, Exception) and not cls.__subclasses__():  # The others span several.
+        yield name, f"status {cls.status}"
 
 
 def _signature(name, function):
@@ -316,6 +312,10 @@ def _types(schema):
     if "anyOf" in schema:
         return [kind for choice in schema["anyOf"] for kind in _types(choice)]
     return [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
+
+
+def _told_defaults(schema):
+    return re.findall(r" Default: (\S+)\.$", schema.get("description", ""))
 
 
 def _default(value):

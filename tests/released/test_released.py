@@ -1,6 +1,7 @@
 """Programs written for a release keep working.
 
-Each COMMIT.txt here lists the public surface of a release. Do not edit one to make a test pass.
+Each COMMIT.txt here lists what a release's docs show of it. Do not edit one to make a test pass:
+give a deliberate change an upgrade step in CHANGELOG.md, and a line in changes.py.
 To record a later release beside it: `python -m tests.released COMMIT`.
 """
 
@@ -12,7 +13,9 @@ from pathlib import Path
 import pytest
 
 import gridwarp
-from tests.released.history import FOLDER, RELEASES, extract
+from tests.released.changes import unannounced
+from tests.released.history import FOLDER, RELEASES, ROOT, extract
+from tests.released.manual import Manual
 from tests.released.surface import SECTIONS, breaks, from_lines, survey
 from tests.service.process import PATIENCE_SECONDS
 
@@ -23,7 +26,8 @@ def test_the_released_surface_holds(server, release, section):
     lines = (FOLDER / f"{release}.txt").read_text().splitlines()
     released = from_lines(line for line in lines if line.startswith(f"{section} "))
     assert released
-    if broken := list(breaks(released, survey(section, server))):
+    complaints = breaks(released, survey(section, server))
+    if broken := list(unannounced(complaints, release, (ROOT / "CHANGELOG.md").read_text())):
         pytest.fail("\n".join([f"Since {release}:", *broken]), pytrace=False)
 
 
@@ -40,6 +44,34 @@ def test_the_released_surface_holds(server, release, section):
 def test_only_what_would_stop_a_program_is_a_break(now, complaints):
     released = from_lines(["f", "f a: required | 'x'", "f b: default 1"])
     assert list(breaks(released, from_lines(now))) == complaints
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_changelog_has_each_release(release):
+    assert f"\n## {release}" in (ROOT / "CHANGELOG.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changelog", "is_accepted"),
+    [
+        ("| A fill pads. | Give `padding=zeros`. |\n## bde7ee4", True),
+        ("| A fill pads. | Nothing. |\n## bde7ee4", False),
+        ("| `padding=zeros` is not the default. | Nothing. |\n## bde7ee4", False),
+        ("\n## bde7ee4\n| A fill pads. | Give `padding=zeros`. |", False),
+    ],
+)
+def test_a_deliberate_change_needs_its_upgrade_step(changelog, is_accepted):
+    complaints = ["warp padding is gone", "warp padding has lost [default 'zeros'] and is now []"]
+    gone, *others = unannounced(complaints, "bde7ee4", changelog)
+    assert (gone, not others) == (complaints[0], is_accepted)
+
+
+def test_only_what_the_docs_show_is_recorded(tmp_path):
+    (tmp_path / "README.md").write_text("`gridwarp.Client(url)` gives a `Result` with a `.mask`.")
+    shown = ["Client", "Client()", "Client() url", "Result", "Result.mask"]
+    hidden = ["Client() pool", "Client.gives", "Result()", "Result() url"]
+    surface = {f"python gridwarp.{name}": [] for name in shown + hidden}
+    assert list(Manual(tmp_path).narrow(surface)) == [f"python gridwarp.{name}" for name in shown]
 
 
 @pytest.mark.parametrize("release", RELEASES)
