@@ -111,9 +111,8 @@ class AsyncHttpTransport(_Transport):
         return http
 
 
-def read_headers(headers: Mapping[str, str]) -> Reply:
+def _read_headers(headers: httpx.Headers) -> Reply:
     """All that a reply says beside its files."""
-    headers = httpx.Headers(headers)
     stages = _SERVER_TIMING.findall(headers.get("server-timing", ""))
     orientations = re.findall(r"\d", headers.get("x-exif-orientation", ""))
     warnings = _WARNING.findall(headers.get("x-warning", ""))
@@ -146,7 +145,7 @@ def _read_reply(call: Call, response: httpx.Response) -> Reply:
         ):
             return Reply(field_id=str(response.json()["id"]))
         if response.is_success:
-            return replace(read_headers(response.headers), files=_files(media_type, response))
+            return replace(_read_headers(response.headers), files=_files(media_type, response))
     raise _unexpected(response)
 
 
