@@ -37,11 +37,11 @@ def test_a_warning_is_one_line_however_many_files_earn_it(gridwarp, server, tmp_
     (tmp_path / "frames").mkdir()
     for name in ("a.png", "b.png"):
         (tmp_path / "frames" / name).write_bytes((tmp_path / "image.png").read_bytes())
-    done = gridwarp(f"warp {image} flow.npy -o out.png --fill 255 --url {server.url}")
+    done = gridwarp(f"resize {image} --scale 2 -o out.png --fill 255 --url {server.url}")
     [line] = done.stderr.splitlines()
     assert (done.returncode, (tmp_path / "out.png").exists()) == (0, True)
     assert line.startswith("gridwarp: warning: ")
-    assert line.endswith("beyond the edge too. [fill_without_constant]")
+    assert line.endswith("[fill_without_pad]")
 
 
 @pytest.mark.lengthy

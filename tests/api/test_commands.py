@@ -1,6 +1,7 @@
 """Crops, cameras and flows from the command line."""
 
 import json
+import re
 from pathlib import Path
 
 import cv2
@@ -10,6 +11,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from gridwarp._cli.commands import app
+from tests.api.scripted import RESULT
 from tests.service.forms import make_image, post, result_of
 
 IMAGE = make_image()
@@ -23,6 +25,27 @@ def run(server, tmp_path, monkeypatch):
     Image.fromarray(IMAGE).save("image.png")
     cv2.writeOpticalFlow("right.flo", RIGHT)
     return lambda line: app([*line.split(), "--url", server.url], standalone_mode=False)
+
+
+@pytest.mark.parametrize("image", ["image.png", "frames"])
+def test_only_the_options_that_were_given_are_sent(run, serve, image):
+    """The server chooses `mode`, `padding` and `estimate` by whether they were left out."""
+    Path("frames").mkdir()
+    Path("frames/a.png").write_bytes(Path("image.png").read_bytes())
+    stand_in = serve(RESULT)
+    line = f"transform {image} --matrix 1,0,0,0,1,0 --no-antialias --format npy -o out"
+    app([*line.split(), "--url", stand_in.url], standalone_mode=False)
+    assert [each.parts for each in stand_in.seen] == [["antialias", "format", "image", "matrix"]]
+
+
+@pytest.mark.parametrize(
+    ("command", "default"),
+    [("warp", "false"), ("transform", "true"), ("reproject", "true"), ("resize", "true")],
+)
+def test_help_shows_each_ops_own_default(capsys, command, default):
+    app([command, "--help"], standalone_mode=False)
+    shown = re.search(r"--no-antialias.*?Default:\s+(\w+)", capsys.readouterr().out, re.DOTALL)
+    assert shown[1] == default
 
 
 @pytest.mark.parametrize("name", ["boxes.npy", "boxes.json", "boxes.csv", "boxes.txt"])
