@@ -122,6 +122,19 @@ def test_undistorting_needs_no_server(tmp_path):
     assert_alike(pixels_of(tmp_path / "out.mp4"), pixels_of(tmp_path / "in.mp4"))
 
 
+def test_a_calibration_of_another_resolution_is_scaled_to_the_video(run):
+    write_clip("in.mp4", EVEN)
+    lens = {"matrix": [[50, 0, 32], [0, 50, 24], [0, 0, 1]], "distortion": [-0.3, 0, 0, 0, 0]}
+    doubled = {"matrix": [[100, 0, 64.5], [0, 100, 48.5], [0, 0, 1]]}
+    Path("own.json").write_text(json.dumps(lens))
+    Path("large.json").write_text(json.dumps(lens | doubled | {"size": [2 * WIDTH, 2 * HEIGHT]}))
+    with pytest.raises(gridwarp.InvalidInputError, match="camera_resize"):
+        run("reproject in.mp4 --camera large.json -o out.mkv")
+    run("reproject in.mp4 --camera large.json --camera-resize scale -o out.mkv --codec ffv1")
+    run("reproject in.mp4 --camera own.json -o own.mkv --codec ffv1")
+    assert np.array_equal(pixels_of("out.mkv"), pixels_of("own.mkv"))
+
+
 def test_odd_sides_an_old_codec_and_sound_that_must_be_converted(run):
     how = {"tags": (5, 2, 2, 2), "sound": "pcm_u8", "time_base": Fraction(1, 25)}
     write_clip("in.avi", EVEN, "mjpeg", "yuvj420p", **how)
