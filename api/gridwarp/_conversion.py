@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from gridwarp.contract import pictures
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.options import Options
-from gridwarp.contract.pictures import WRITERS, Picture
+from gridwarp.contract.pictures import WRITERS, Picture, white_of
+from gridwarp.contract.pictures.colour import fits_a_profile
 
 _MAX_CHANNELS = 4
 
@@ -60,12 +61,23 @@ class Pixels(NamedTuple):
         values, picture = self
         if picture.layout == "DHWC":
             values, picture = values[len(values) // 2], replace(picture, layout="HWC")
-        if picture.has_data_channels and values.shape[-1] in (2, 4):
+        if picture.has_data_channels and not picture.alpha and values.shape[-1] in (2, 4):
             values = values[..., :-1]
         has_white = picture.white in range(1, 2**16 - 1) or values.dtype in (np.uint8, np.bool_)
         return type(self)(values, picture).for_format(
             "png", None, None if has_white else _extent(values)
         )
+
+
+def as_input_file(array: NDArray[Any], picture: Picture) -> bytes | None:
+    """Write a result for another call, in a file that says what it means. None if an array can."""
+    if not (format := _format_that_says_all(array, picture)):
+        return None
+    if format != "tiff":
+        return Pixels.of(array, picture).for_format(format, None, None).encode(format, Options())
+    # A TIFF holds an odd depth as it is, so its values are not stretched.
+    values, written = Pixels.of(array, replace(picture, white=None)).for_format(format, None, None)
+    return Pixels(values, replace(written, white=picture.white)).encode(format, Options())
 
 
 def guess_layout(shape: tuple[int, ...]) -> str:
@@ -80,6 +92,25 @@ def fitting_layout(named: str, rank: int) -> str | None:
     lacks_c, lacks_n = "C" * ("C" not in named), "N" * ("N" not in named)
     layouts = named, named.removesuffix("C"), lacks_n + named, lacks_n + named + lacks_c
     return next((each for each in layouts if named and len(each) == rank), None)
+
+
+def _format_that_says_all(array: NDArray[Any], picture: Picture) -> str | None:
+    if picture.scan:
+        return "nifti"
+    white, channels = white_of(array.dtype), array.shape[-1] if picture.layout[-1:] == "C" else 1
+    is_one_picture = picture.layout in ("HW", "HWC") and channels - picture.alpha in (1, 3)
+    if picture.png_colour and white and is_one_picture:
+        return "png"
+    if not fits_a_profile(picture):
+        return None
+    has_alpha = picture.alpha and white
+    if picture.palette or picture.nodata is not None or has_alpha or picture.has_plain_pages:
+        return "tiff"
+    has_tags = picture.has_measures or picture.profile or picture.png_colour
+    is_odd_depth = white and picture.white not in (None, white)
+    may_seem_alpha = picture.has_data_channels and channels in (2, 4)
+    keeps_its_axes = "N" not in picture.layout and 1 not in array.shape
+    return "tiff" if (has_tags or is_odd_depth or may_seem_alpha) and keeps_its_axes else None
 
 
 def _extent(values: NDArray[Any]) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -91,14 +92,14 @@ def open_picture(format: AnyFormat, content: bytes) -> "PIL.Image.Image":
     return PngImagePlugin.PngImageFile(io.BytesIO(content))
 
 
-def describe_picture(image: "PIL.Image.Image") -> Picture:
-    """Give the alpha, profile and palette of an image, which may be changed on the way."""
+def describe_picture(image: "PIL.Image.Image", known: Picture) -> Picture:
+    """Add an image's alpha, profile and palette to what is known. The image may be changed."""
     palette = None
     if image.mode == "P":
         image.apply_transparency()
         palette = bytes(image.getpalette("RGBA") or ())
     has_alpha = "A" in image.getbands()
-    return Picture(has_alpha, profile=image.info.get("icc_profile"), palette=palette)
+    return replace(known, alpha=has_alpha, profile=image.info.get("icc_profile"), palette=palette)
 
 
 def encode_tensor(format: AnyFormat, entries: Mapping[str, NDArray[Any]]) -> bytes:

@@ -175,26 +175,27 @@ def _from_pil(image: Any, part: str) -> Upload:
     image.load()  # That turns a TIFF upright, and takes its orientation away.
     orientation = image.getexif().get(tags.ORIENTATION)
     unsent = Picture(orientation=int(orientation) if orientation in range(2, 9) else 1)
-    measures = _measures_of_pil(image) if part == "image" else _PLAIN
-    if image.mode in _PIL_ARRAY_MODES and not measures.has_measures:
-        upload = _from_array(np.asarray(image), part, copy=False)
-    elif image.mode in _PIL_ARRAY_MODES or measures.place:
-        picture = describe_picture(image.copy())
-        picture = replace(picture, resolution=measures.resolution, place=measures.place)
+    tagged = _read_tags_of_pil(image) if part == "image" else _PLAIN
+    needs_tiff = tagged.place or tagged.nodata is not None
+    if needs_tiff or (image.mode in _PIL_ARRAY_MODES and tagged.resolution):
+        picture = describe_picture(image.copy(), tagged)
         upload = Upload(tiff.encode(np.atleast_3d(image), picture, Options()))
+    elif image.mode in _PIL_ARRAY_MODES:
+        upload = _from_array(np.asarray(image), part, copy=False)
     else:
-        upload = _from_file(_as_png(image, measures.resolution))
+        upload = _from_file(_as_png(image, tagged.resolution))
     return replace(upload, unsent=unsent)
 
 
-def _measures_of_pil(image: Any) -> Picture:
-    x, y = map(float, image.info.get("dpi", (1, 1)))
+def _read_tags_of_pil(image: Any) -> Picture:
+    x, y = map(float, np.broadcast_to(image.info.get("dpi", 1), 2))
     stored = getattr(image, "tag_v2", {})
     # `thumbnail` shrinks an image in place, and leaves its file's tags as they were.
     is_as_stored = image.size == (stored.get(_TIFF_WIDTH), stored.get(_TIFF_HEIGHT))
     return Picture(
         resolution=None if x == y == 1 else Resolution.of(x, y, 1),  # Pillow's mark for none.
         place=Place.read(stored.get) if is_as_stored else None,
+        nodata=tiff.read_nodata(stored.get(tiff.GDAL_NODATA), is_fp32=image.mode == "F"),
     )
 
 

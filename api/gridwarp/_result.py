@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import _files
-from gridwarp._conversion import Pixels, fitting_layout, guess_layout
+from gridwarp._conversion import Pixels, as_input_file, fitting_layout, guess_layout
 from gridwarp._inputs import Reusable, Upload, to_upload
 from gridwarp._saving import write_whole
 from gridwarp.contract.calls import Reply
@@ -18,7 +18,7 @@ from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
 from gridwarp.contract.options import Layout, Options
 from gridwarp.contract.pictures import WRITERS, Picture, notes, png, white_of
-from gridwarp.contract.pictures.colour import check_colours, fits_a_profile, profile_for
+from gridwarp.contract.pictures.colour import check_colours, profile_for
 from gridwarp.contract.pictures.png_stream import Draft
 
 if TYPE_CHECKING:
@@ -89,9 +89,8 @@ class Result(_Answer, Reusable):
     def content(self) -> bytes:
         """The result as a file. A PNG that came uncompressed is compressed at the first reading."""
         if self._content is None:
-            self._content = self._oriented(
-                draft.finish() if (draft := self._draft()) else self._file
-            )
+            draft = self._draft()
+            self._content = self._oriented(draft.finish() if draft else self._file)
         return self._content
 
     def __repr__(self) -> str:
@@ -206,14 +205,8 @@ class Result(_Answer, Reusable):
         )
         # `out_layout` asks for a bare array, but labels must never be blended.
         is_bare = self._options.out_layout and not (picture.scan and picture.scan.holds_labels)
-        if is_bare or not (format := _format_that_says_all(array, picture)):
+        if is_bare or not (file := as_input_file(array, replace(picture, orientation=1))):
             return upload
-        # A TIFF holds an odd depth as it is, so its values are not stretched.
-        white = None if format == "tiff" else picture.white
-        as_it_lies = replace(picture, orientation=1, white=white)
-        values, written = Pixels.of(array, as_it_lies).for_format(format, None, None)
-        written = replace(written, white=picture.white) if format == "tiff" else written
-        file = WRITERS[format].encode(values, written, Options())
         return replace(upload, content=file, shape=None, layout=None)
 
     def _oriented(self, file: bytes) -> bytes:
@@ -252,7 +245,7 @@ class Result(_Answer, Reusable):
         if self._note:
             return self._note
         if self._format in _PIL_FORMATS:
-            return _files.describe_picture(_files.open_picture(self._format, self._file))
+            return _files.describe_picture(_files.open_picture(self._format, self._file), Picture())
         options, source = self._options, self._source
         depth = white_of(np.dtype(source.picture_dtype)) if source.picture_dtype else None
         if self._format in PICTURE_FORMATS or depth:
@@ -262,23 +255,3 @@ class Result(_Answer, Reusable):
             layout += "C" * ("C" not in layout and len(options.channels or ()) > 1)
         white = None if options.normalises else depth or source.white
         return Picture(alpha=bool(depth), white=white, layout=options.out_layout or layout)
-
-
-def _format_that_says_all(array: NDArray[Any], picture: Picture) -> str | None:
-    """Choose the format in which a result goes into another call. None where an array will do."""
-    if picture.scan:
-        return "nifti"
-    is_flat = not {"N", "D"} & set(picture.layout)
-    if picture.png_colour:
-        if is_flat and white_of(array.dtype):
-            return "png"
-        if not fits_a_profile(picture):
-            return None
-    has_alpha = picture.alpha and white_of(array.dtype)
-    if picture.palette or picture.nodata is not None or has_alpha or picture.has_plain_pages:
-        return "tiff"
-    may_seem_alpha = picture.layout.endswith("C") and array.shape[-1] in (2, 4)
-    is_odd_depth = white_of(array.dtype) not in (None, picture.white)
-    has_tags = picture.has_measures or picture.profile or picture.png_colour
-    has_more = has_tags or is_odd_depth or (picture.has_data_channels and may_seem_alpha)
-    return "tiff" if has_more and "N" not in picture.layout else None

@@ -62,9 +62,25 @@ def test_pages_stay_unmarked_until_a_call_says_what_they_are(client, format):
     assert client.resize(volume, scale=0.5).numpy().shape == (3, 4, 6)
 
 
-def test_a_flat_matrix_for_pages_names_the_layout(client):
+@pytest.mark.parametrize(
+    ("op", "operand"),
+    [
+        ("transform", np.eye(3)),
+        ("warp", noise((8, 12, 2), "f")),
+        ("remap", noise((3, 8, 12, 2), "f")),
+        ("grid_sample", noise((3, 2, 8, 12), "f")),
+    ],
+    ids=range(4),
+)
+def test_what_may_be_meant_for_each_page_does_not_blend_them(client, op, operand):
     with refused("`layout=NHW`"):
-        client.transform(pages_file(PAGES), np.eye(3))
+        getattr(client, op)(pages_file(PAGES[:3]), operand)
+    assert len(getattr(client, op)(pages_file(PAGES[:3]), operand, layout="NHW").numpy()) == 3
+
+
+def test_vectors_of_three_components_say_that_pages_are_a_volume(client):
+    flow = np.broadcast_to(np.float32([0, 0, 1]), (*PAGES.shape, 3))
+    assert_array_equal(client.warp(pages_file(PAGES), flow).numpy()[:-1], PAGES[1:])
 
 
 FILES = {
@@ -135,6 +151,18 @@ def test_a_data_channel_never_becomes_alpha(any_client, tmp_path, channels, as_p
     assert "A" not in opened(result._repr_png_()).mode
     picked = any_client.resize(file, format="png", channels=list(range(channels)), **how)
     assert_array_equal(picked.numpy(), np.moveaxis(bands, 0, -1))
+
+
+@pytest.mark.parametrize("format", ["png", "tiff"])
+def test_a_mask_is_no_data_channel(client, tmp_path, format):
+    scan = pil_file(PHOTO, "TIFF", dpi=(300, 300))
+    client.resize(scan, scale=1, mask=True, format=format).save(tmp_path / "out.webp")
+    assert_array_equal(Image.open(tmp_path / "out.webp").convert("RGB"), PHOTO)
+
+
+def test_a_pil_images_holes_stay_holes(client):
+    heights = tiff_file(np.float32([[5, 5, 5, -9]] * 2), extratags=[(42113, "s", 0, "-9")])
+    assert client.resize(opened(heights), scale=0.5).numpy().tolist() == [[5, 5]]
 
 
 def test_an_arrays_fourth_channel_may_be_alpha(client):

@@ -25,6 +25,7 @@ takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.
 """
 
+from gridwarp_service.formats._encoded import Encoded
 from gridwarp_service.formats._exif import turn_of
 from gridwarp_service.formats._flow_outputs import plan_flow_output
 from gridwarp_service.formats._inputs import (
@@ -43,6 +44,7 @@ from gridwarp_service.formats._registry import ARRAY_FORMAT, is_quick
 
 __all__ = [
     "ARRAY_FORMAT",
+    "Encoded",
     "Input",
     "Output",
     "Strided",

@@ -67,9 +67,17 @@ def probe(data: memoryview, part: str) -> Encoded:
     colourspace = _COLOURSPACES[components]
     pieces = sorted(_find(header, segments.PROFILE, PROFILE_PREFIX))
     profile = b"".join(piece[2:] for piece in pieces) or None
-    exif, xmp = (_find(header, segments.EXIF, each) for each in (EXIF_PREFIX, XMP_PREFIX))
-    picture = _exif.describe(exif[0] if exif else b"", xmp[0] if xmp else b"", width, height)
-    picture = replace(picture, resolution=_choose_resolution(header, picture.resolution))
+    exif, xmp = (
+        [*_find(header, segments.EXIF, each), b""][0] for each in (EXIF_PREFIX, XMP_PREFIX)
+    )
+    tagged = _exif.describe(exif, xmp, width, height)
+    picture = replace(
+        tagged,
+        resolution=_choose_resolution(header, tagged.resolution),
+        profile=None if colourspace == "CMYK" else profile,
+        png_colour=ADOBE_RGB if not profile and _ADOBE_RGB_IN_EXIF.search(exif) else b"",
+        white=None if bits == 8 else 2**bits - 1,
+    )
     is_common = _is_common(frame)
     decode = _decode if is_common else _decode_rare
 
@@ -84,11 +92,6 @@ def probe(data: memoryview, part: str) -> Encoded:
                 out[...] = _cmyk.to_rgb(~inverted, profile)
             else:
                 decode(data, colourspace, out, size)
-
-    picture = replace(picture, profile=None if colourspace == "CMYK" else profile)
-    if exif and not profile and _ADOBE_RGB_IN_EXIF.search(exif[0]):
-        picture = replace(picture, png_colour=ADOBE_RGB)
-    picture = picture if bits == 8 else replace(picture, white=2**bits - 1)
 
     def shrunk(factor: int) -> Encoded:
         axes = picture_axes(-(-height // factor), -(-width // factor), min(components, 3))

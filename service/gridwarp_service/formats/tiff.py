@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC
 
 from gridwarp.contract.pictures import WRITERS, Picture, Place, Resolution
-from gridwarp.contract.pictures.tiff import GDAL_NODATA, MICRONS_PER_INCH, XMP
+from gridwarp.contract.pictures.tiff import GDAL_NODATA, MICRONS_PER_INCH, XMP, read_nodata
 from gridwarp_service.formats import (
     _exif,
     _libtiff,
@@ -84,7 +84,8 @@ def probe(data: memoryview, part: str) -> Encoded:
 
         dtype = np.dtype(page.dtype.name)
         samples = filled_by(fill, "tiff", dtype, shape, _name_axes(axes, shape), picture)
-        encoded, nodata = _tiff_colours.interpret(samples, page, part), _read_nodata(page, dtype)
+        encoded = _tiff_colours.interpret(samples, page, part)
+        nodata = read_nodata(page.tags.valueof(GDAL_NODATA), is_fp32=dtype == np.float32)
         if encoded.indices:
             return replace(encoded, indices=replace(encoded.indices, nodata=nodata))
         # Other samples are converted, and so would not match it.
@@ -145,17 +146,6 @@ def _read_calibration(page: tifffile.TiffPage, ome: Mapping[str, str]) -> Resolu
             z = 1 / abs(depth) / _UNITS_PER_INCH[unit]
             return Resolution.of(*_exif.dots_per_unit(page.tags.valueof), _UNITS_PER_INCH[unit], z)
     return None
-
-
-def _read_nodata(page: tifffile.TiffPage, dtype: np.dtype[Any]) -> float | None:
-    try:
-        nodata = float(page.tags.valueof(GDAL_NODATA, "").replace(",", "."))
-    except (ValueError, AttributeError, TypeError):
-        return None
-    # Writers give fp32's extremes, the commonest marks, to too few digits.
-    extreme = math.copysign(float(np.finfo(np.float32).max), nodata)
-    is_extreme = dtype == np.float32 and math.isclose(nodata, extreme, rel_tol=1e-5)
-    return extreme if is_extreme else nodata
 
 
 def _name_axes(axes: str, shape: tuple[int, ...]) -> str | None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from gridwarp import InvalidInputError
+from gridwarp import InvalidInputError, RequestError
+from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FlowOptions, Options, PaddedOptions, Sizes, TransformOptions
-from gridwarp_service.formats import Input, Output, check_orientation
+from gridwarp_service.formats import Encoded, Input, Output, check_orientation, probe_field
 
 
 def check_layout(options: Options, images: Sequence[Input]) -> None:
@@ -21,13 +22,20 @@ def check_layout(options: Options, images: Sequence[Input]) -> None:
 def check_pages(image: Input, output: Output) -> None:
     """Refuse to change the number of pages that neither the file nor the call says are slices."""
     if output.picture.has_plain_pages and output.shape[2] != image.size[0]:
-        channels = "C" * ("C" in image.layout)
-        raise InvalidInputError(
-            f"`{image.part}` does not say whether its {image.size[0]} pages are pictures or a "
-            f"volume, which would become {output.shape[2]}. Set `layout=NHW{channels}` to resize "
-            f"each page, or `layout=DHW{channels}` to resize the volume.",
-            code="ambiguous_layout",
-        )
+        raise _pages_in_doubt(image, f"whose depth would become {output.shape[2]}")
+
+
+def check_field_for_pages(options: Options, image: Input, field: Part | Encoded, part: str) -> None:
+    """Refuse 2-D vectors for unmarked pages. Three of their fields may pass for one of a volume."""
+    picture = image.encoded.picture
+    if options.layout or not (picture and picture.has_plain_pages):
+        return
+    try:
+        flat = probe_field(field, part, options, image_size=image.size[1:])
+    except RequestError:
+        return
+    if flat.channels == 2 and flat.batch in (1, image.size[0]):
+        raise _pages_in_doubt(image, f"and `{part}` may hold 2-D vectors")
 
 
 def check_flow(options: FlowOptions, image: Input, flow: Input) -> None:
@@ -104,6 +112,15 @@ def size_mismatch(field: Input, image: Input, cure: str) -> InvalidInputError:
         f"`{field.part}` is {spell_size(field.size)} but `{image.part}` is "
         f"{spell_size(image.size)}. {cure}.",
         code="size_mismatch",
+    )
+
+
+def _pages_in_doubt(image: Input, why: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"`{image.part}` does not say whether its {image.size[0]} pages are pictures or a volume, "
+        f"{why}. Set `layout={image.layout.replace('D', 'N')}` to keep each page by itself, or "
+        f"`layout={image.layout}` for a volume.",
+        code="ambiguous_layout",
     )
 
 

@@ -20,7 +20,12 @@ from gridwarp_service.formats import (
 )
 from gridwarp_service.memory.fields import FieldStore, not_stored
 from gridwarp_service.ops import _measures, _scans, reproject, resize
-from gridwarp_service.ops._checks import check_layout, check_pages, spell_size
+from gridwarp_service.ops._checks import (
+    check_field_for_pages,
+    check_layout,
+    check_pages,
+    spell_size,
+)
 from gridwarp_service.ops._flow_items import plan_flow_item
 from gridwarp_service.ops._items import Item, Source, are_stacked, common_batch, select
 from gridwarp_service.ops._limits import check_input, check_size
@@ -95,11 +100,13 @@ def _probe_others(
 ) -> list[Source]:
     sources = []
     if (name := call.op.field) and shared:
+        check_field_for_pages(options, image, shared.input.encoded, name)
         field = probe_field(shared.input.encoded, name, options, image_size=image.size)
         sources.append(shared._replace(input=field))
     for name in filter(None, (call.op.field, "backward_flow")):
         if name in call.parts and not (shared and name == call.op.field):
             part, label = select(call, name, index)
+            check_field_for_pages(options, image, part, label)
             field = probe_field(part, label, options, image_size=image.size)
             sources.append(Source(bytes_in(part), field))
     if "weight" in call.parts:

@@ -33,12 +33,12 @@ def _light(levels: NDArray[Any], power: float, offset: float = 0, slope: float =
     """Undo a transfer curve: a power, which with an `offset` starts as a straight line."""
     curved = ((levels + offset) / (1 + offset)) ** power
     # The line touches the curve at this level.
-    return np.where(levels * (power - 1) < offset, levels / slope, curved)
+    return np.asarray(np.where(levels * (power - 1) < offset, levels / slope, curved))
 
 
 # By their numbers in ITU-T H.273: the x and y of white, red, green and blue, and then the curves.
 _D65, _ILLUMINANT_C = (0.3127, 0.329), (0.31, 0.316)
-_PRIMARIES = {
+_PRIMARIES: dict[int, tuple[float, ...]] = {
     1: (*_D65, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06),
     4: (*_ILLUMINANT_C, 0.67, 0.33, 0.21, 0.71, 0.14, 0.08),
     5: (*_D65, 0.64, 0.33, 0.29, 0.6, 0.15, 0.06),

@@ -49,7 +49,7 @@ def check_levels(format: str, dtype: np.dtype[Any], white: int | None, whose: st
 
 def check_meaning(format: str, picture: Picture, channels: int) -> None:
     """Refuse a format in which the values would be shown as something that they are not."""
-    writer = WRITERS[format]
+    writer, channels = WRITERS[format], channels - picture.alpha  # That alpha is a mask.
     if picture.has_data_channels and channels in (2, 4) and not writer.holds_data:
         colours, whole = ("0", "0,1") if channels == 2 else ("0,1,2", "0,1,2,3")
         raise InvalidInputError(

@@ -1,6 +1,7 @@
 """Writes uncompressed TIFF, with a page for each slice and each frame."""
 
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,17 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
     file = io.BytesIO()
     tifffile.imwrite(file, pixels, iccprofile=picture.profile, extratags=extras, **settings)
     return file.getvalue()
+
+
+def read_nodata(text: Any, *, is_fp32: bool) -> float | None:
+    """Read the value of a `GDAL_NODATA` tag, if there is a number in it."""
+    try:
+        nodata = float(text.replace(",", "."))
+    except (ValueError, AttributeError, TypeError):
+        return None
+    # Writers give fp32's extremes, the commonest marks, to too few digits.
+    extreme = math.copysign(float(np.finfo(np.float32).max), nodata)
+    return extreme if is_fp32 and math.isclose(nodata, extreme, rel_tol=1e-5) else nodata
 
 
 def _extra_tags(picture: Picture, size: tuple[int, ...]) -> list[tuple[int, str, int, Any, bool]]:
