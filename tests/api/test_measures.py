@@ -260,3 +260,12 @@ def test_sphere_tags_follow_a_resize(client, options, expected):
         result = client.resize(image, format=format, **options).content
         xmp = Image.open(io.BytesIO(result)).info.get("xmp", b"")
         assert list(map(int, re.findall(rb'Pixels="(\d+)"', xmp))) == expected
+
+
+def test_a_turned_panorama_is_still_known_to_be_cropped(client):
+    band = pil_file(noise((32, 128, 3)), "JPEG", xmp=gpano(0, 16, 128, 32, 128, 64))
+    turned = client.reproject(band, "equirect", yaw=90)
+    view = {"fov": 60, "width": 16, "height": 16}
+    expected = client.reproject(band, "equirect", yaw=90, **view)
+    assert_allclose(client.reproject(turned, "equirect", **view).numpy(), expected.numpy(), atol=1)
+    assert "xmp" not in expected.pil().info

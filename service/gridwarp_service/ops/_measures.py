@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options, ResizeOptions
-from gridwarp.contract.pictures import Picture, Writer
+from gridwarp.contract.pictures import Panorama, Picture, Writer
 from gridwarp_service.formats import Input, Output
+from gridwarp_service.ops._items import Item
+from gridwarp_service.ops._library import geometry
 from gridwarp_service.ops._plan import Plan
 from gridwarp_service.ops._results import ImageArrays
 
@@ -39,6 +41,17 @@ def measured(output: Output, plan: Plan) -> ImageArrays:
     else:  # A field may move any pixel anywhere.
         picture = picture.unmeasured()
     return ImageArrays(replace(output, picture=picture), matrices)
+
+
+def on_the_sphere(item: Item, target: geometry.Camera) -> Item:
+    """Tag a reprojected panorama, if it is cropped or its image was tagged."""
+    was_tagged = (picture := item.image.encoded.picture) and picture.panorama
+    if target.model != "equirect" or not (target.part or was_tagged):
+        return item
+    output = item.result.output
+    picture = replace(output.picture, panorama=Panorama(*target.shown))
+    output = replace(output, picture=picture, is_of_a_picture=True)
+    return item._replace(result=item.result._replace(output=output))
 
 
 @np.errstate(all="ignore")

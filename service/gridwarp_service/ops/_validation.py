@@ -71,6 +71,7 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
             check_layout(options, [image.input])
         own = _scans.with_defaults(own, image.input)
         sources = (image, *_probe_others(call, own, image.input, shared, index))
+        view = None
         if isinstance(own, ReprojectOptions):
             view = reproject.find_view(call, own, image.input, index)
             own = own.model_copy(update={"padding": view.padding}) if view.padding else own
@@ -79,6 +80,7 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
         if len(call.parts.get(op.field or "", ())) == 1:
             shared = sources[1]
         item = _plan_item(call, own, _scans.in_voxels(call, own, sources), index, limits)
+        item = _measures.on_the_sphere(item, view.target) if view else item
         items.append(_shrunk_on_load(call, own, item, index, limits) or item)
         yield items[-1]
     check_layout(options, [item.image for item in items])
