@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -13,6 +14,7 @@ from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._checks import ArgumentError, as_array, check_image, one_of
 from gridwarp_kernels._flows import without_occluded
 from gridwarp_kernels._matrices import Matrix, source_to_destination
+from gridwarp_kernels._ops import antialias as _antialias
 from gridwarp_kernels._ops import direct
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import splat as _splat
@@ -196,6 +198,7 @@ def transform(
     to_points: ArrayLike | None = None,
     estimate: Estimate | None = None,
     inverse: bool = False,
+    in_front: ArrayLike | None = None,
     width: int | None = None,
     height: int | None = None,
     depth: int | None = None,
@@ -203,7 +206,7 @@ def transform(
     padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     mask: bool = False,
-    antialias: bool = False,
+    antialias: bool = True,
     deterministic: bool = False,
     ties: Ties = "even",
     nodata: float | None = None,
@@ -218,11 +221,18 @@ def transform(
 
     `matrix` is 2×3 or 3×3, N of those, or their 6 or 9 numbers row by row; for a volume, 3×4 or
     4×4. With `inverse` it takes destination to source instead. The result has the image's size
-    unless `width`, `height` or `depth` says otherwise.
+    unless `width`, `height` or `depth` says otherwise. It is antialiased where it shrinks, in a
+    volume too; `antialias=False` gives OpenCV's pixels.
 
     In place of `matrix`, [N×]K×2|3 `points` and `to_points` give the least-squares `estimate` that
-    takes the one to the other. They have no gradient. `return_matrix` adds the N square matrices
-    from source to destination as a last result. The other options are those of `warp`.
+    takes the one to the other: by default "perspective" for four points in 2-D, and otherwise
+    "similarity". They have no gradient.
+
+    What lies beyond a perspective's horizon is unknown. The side that is kept holds the points, or
+    else `in_front`, which is [N×]2|3 in the result, or else is the one that is not mirrored.
+
+    `return_matrix` adds the N square matrices from source to destination as a last result. The
+    other options are those of `warp`.
 
     Example:
         >>> image = torch.tensor([[[[5.0, 10.0, 20.0]]]])
@@ -233,7 +243,9 @@ def transform(
     if matrix is None and points is not None and to_points is not None and not inverse:
         kind = None if estimate is None else one_of("estimate", estimate, Estimate)
         axes = check_image(image)
-        arguments["matrix"] = estimate_matrices(as_array(points), as_array(to_points), kind, axes)
+        targets = as_array(to_points)
+        arguments["matrix"] = estimate_matrices(as_array(points), targets, kind, axes)
+        arguments["in_front"] = np.mean(targets, axis=-2) if in_front is None else in_front
     elif matrix is None or points is not None or to_points is not None:
         raise ArgumentError(
             "transform takes a matrix, or else points and to_points without inverse"
@@ -355,20 +367,20 @@ def _direct(
     if extras != {None} or not is_plain or backend not in ("auto", "cpu"):
         return None
     plan = planner(image, field, **rest)
-    is_broadcast = len(image) != len(field)
-    return None if is_broadcast else _gather.make_direct(plan, is_interleaved(image), mask)
+    is_one_launch = len(image) == len(field) and not plan.sampling.may_be_wide
+    return _gather.make_direct(plan, is_interleaved(image), mask) if is_one_launch else None
 
 
 def _sample(planner: Planner, mask: bool, backend: Backend, **arguments: Any) -> Sampled:
     if arguments["padding"] != rules.VOXEL_EDGES:
-        return _gather.run(planner(**arguments), mask, backend)
+        return _antialias.run(planner(**arguments), mask, backend)
     # A position is inside where its nearest pixel is.
     plan = planner(**arguments | {"padding": "border"})
     everywhere = plan.image.new_ones((), dtype=torch.bool).expand_as(plan.image[:, :1])
     asked = {"mode": "nearest", "ties": "up", "padding": "zeros", "fill": 0.0, "antialias": False}
     nearest = planner(**arguments | asked | {"image": everywhere, "out_dtype": torch.bool})
     inside = cast(Tensor, _gather.run(nearest, False, backend))
-    sampled = cast(Tensor, _gather.run(plan, False, backend))
+    sampled = cast(Tensor, _antialias.run(plan, False, backend))
     result = _values.filled(sampled, inside, plan.sampling.fill)
     return (result, inside[:, 0]) if mask else result
 

@@ -11,10 +11,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from gridwarp_kernels import rules
 from gridwarp_kernels._api import Sampled, remap
 from gridwarp_kernels._checks import ArgumentError, as_array, check_image, check_size, one_of
-from gridwarp_kernels._options import CameraModel, CameraResize, Padding, Side
-from gridwarp_kernels.geometry import Camera, View, fill_map, plan_view, read_camera
+from gridwarp_kernels._options import CameraModel, CameraResize, Mode, Padding, Side
+from gridwarp_kernels.geometry import Camera, View, fill_map, plan_view, read_camera, shrink_of_view
 
 Calibration: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | bytes
 
@@ -34,6 +35,7 @@ def reproject(
     pitch: float = 0.0,
     roll: float = 0.0,
     rotation: ArrayLike | None = None,
+    mode: Mode = "bilinear",
     padding: Padding | Sequence[Padding] | None = None,
     antialias: bool = True,
     **options: Any,
@@ -77,8 +79,11 @@ def reproject(
         roll=roll,
         rotation=as_array(rotation),
     )
+    if antialias:
+        shrink, mode = shrink_of_view(view), one_of("mode", mode, Mode)
+        options["antialias"] = rules.antialias_for(shrink, mode, is_panorama=bool(view.padding))
     map = _map(view, image.device)
-    return remap(image, map, padding=view.padding or padding, antialias=antialias, **options)
+    return remap(image, map, mode=mode, padding=view.padding or padding, **options)
 
 
 def _read(given: Calibration, name: str, side: str | None, model: str | None) -> Camera:

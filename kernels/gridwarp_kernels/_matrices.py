@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from gridwarp_kernels._checks import ArgumentError
+from gridwarp_kernels._checks import ArgumentError, as_array
 
 Matrix = Tensor | NDArray[Any] | Sequence[float] | Sequence[Sequence[float]]
 
@@ -53,6 +53,41 @@ def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
     matrices = destination_to_source(matrix, axes, not inverse)
     corner = matrices[:, -1:, -1:]
     return matrices / corner.where(corner != 0, 1)
+
+
+def has_perspective(matrix: Matrix, axes: int) -> bool:
+    """Whether a matrix may have a horizon, or a negative depth. A tensor's values are not read."""
+    numbers = matrix if isinstance(matrix, Tensor) else np.asarray(matrix, np.float64)
+    numbers = numbers.reshape(-1, axes + 1) if numbers.ndim == 1 else numbers
+    if numbers.shape[-2] == axes or isinstance(numbers, Tensor):
+        return bool(numbers.shape[-2] > axes)
+    return bool(numbers[..., -1, :-1].any() or (numbers[..., -1, -1] < 0).any())
+
+
+def facing_forward(matrices: Tensor, size: Sequence[int], in_front: ArrayLike | None) -> Tensor:
+    """Negate those of `destination_to_source`'s matrices whose picture has a negative depth.
+
+    The kernels take a pixel to be behind the camera, and unknown, unless its depth is positive.
+    What is in front is the side of the horizon that holds the point `in_front`. Without one it is
+    the whole result, or where the horizon crosses that, the side that is not mirrored.
+    """
+    *tilts, depth = matrices.detach()[:, -1].unbind(1)
+    if in_front is not None:
+        numbers = np.asarray(as_array(in_front), np.float64).tolist()
+        point = torch.tensor(numbers, dtype=torch.float64, device="cpu")
+        if point.shape not in ((len(size),), (1, len(size)), (len(matrices), len(size))):
+            raise ArgumentError(
+                f"in_front must be one point, or one for each matrix; got {tuple(point.shape)}"
+            )
+        side = depth + (matrices.detach()[:, -1, :-1] * point.to(matrices.device)).sum(dim=1)
+    else:
+        halves = [tilt * ((side - 1) / 2) for tilt, side in zip(tilts, size[::-1], strict=True)]
+        side = sum(halves, depth)  # At the centre. In a volume both sides are mirrored alike.
+        if len(size) == 2:
+            is_crossed = halves[0].abs() + halves[1].abs() > side.abs()
+            x, y, z = (matrices.detach() * _unit_scale(matrices, dims=(1,))).unbind(1)
+            side = torch.where(is_crossed, (torch.linalg.cross(x, y) * z).sum(dim=1), side)
+    return torch.where(side[:, None, None] < 0, -matrices, matrices)
 
 
 def _invert(matrix: Tensor) -> Tensor:

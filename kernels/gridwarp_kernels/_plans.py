@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gridwarp_kernels import rules
@@ -24,7 +25,12 @@ from gridwarp_kernels._checks import (
     shape_text,
 )
 from gridwarp_kernels._dtypes import default_result_dtype, gradient_dtype, matches, splat_dtype
-from gridwarp_kernels._matrices import Matrix, destination_to_source
+from gridwarp_kernels._matrices import (
+    Matrix,
+    destination_to_source,
+    facing_forward,
+    has_perspective,
+)
 from gridwarp_kernels._options import (
     Disparity,
     FlowResize,
@@ -43,9 +49,24 @@ from gridwarp_kernels._sampling import MAX_SIDE, Sampling, Source
 class GatherPlan(NamedTuple):
     image: Tensor
     field: Tensor
+    """Matrices may still be on the host, where reading them does not wait for a GPU."""
     size: tuple[int, ...]
     sampling: Sampling
     dtype: torch.dtype
+
+    def on_device(self) -> "GatherPlan":
+        if self.field.device == self.image.device:
+            return self
+        return self._replace(
+            field=self.field.to(self.image.device, non_blocking=self.image.is_cuda)
+        )
+
+    def with_antialias(self, antialias: bool | str) -> "GatherPlan":
+        """Set `antialias` to true, false or `rules.NARROW_FOOTPRINTS`."""
+        is_on = bool(antialias) and self.sampling.mode != "nearest"
+        may_be_wide = is_on and antialias != rules.NARROW_FOOTPRINTS
+        sampling = self.sampling._replace(antialias=is_on, may_be_wide=may_be_wide)
+        return self._replace(sampling=sampling)
 
 
 class ResizePlan(NamedTuple):
@@ -168,6 +189,8 @@ def transform(
     matrix: Matrix,
     *,
     inverse: bool = False,
+    in_front: ArrayLike | None = None,
+    antialias: bool = True,
     width: int | None = None,
     height: int | None = None,
     depth: int | None = None,
@@ -176,11 +199,11 @@ def transform(
     axes = check_image(image)
     if depth is not None and axes == 2:
         raise ArgumentError(f"depth is for volumes, but image is {shape_text(image.shape)}")
-    size = rules.size_or_own((depth, height, width)[-axes:], image.shape[2:])
-    field = destination_to_source(matrix, axes, inverse).to(
-        image.device, non_blocking=image.is_cuda
-    )
-    return _gather("matrix", image, field, check_size(size), **options)
+    size = check_size(rules.size_or_own((depth, height, width)[-axes:], image.shape[2:]))
+    field = destination_to_source(matrix, axes, inverse)
+    if has_perspective(matrix, axes):
+        field = facing_forward(field, size, in_front)
+    return _gather("matrix", image, field, size, antialias=antialias, **options)
 
 
 def resize(
@@ -222,7 +245,7 @@ def _gather(
     padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
     align_corners: bool = False,
-    antialias: bool = False,
+    antialias: bool | str = False,
     deterministic: bool = False,
     ties: Ties = "even",
     vector_order: VectorOrder = "xy",
@@ -230,8 +253,8 @@ def _gather(
     out_dtype: torch.dtype | None = None,
 ) -> GatherPlan:
     axes = len(size)
-    if antialias and axes == 3:
-        raise ArgumentError("antialias is for 2-D warps; resize a volume before warping it")
+    if antialias and axes == 3 and source != "matrix":
+        raise ArgumentError("antialias by a field is for 2-D warps; resize the volume first")
     fills = tuple(map(float, one_or_each("fill", fill, image.shape[1], "channel")))
     if padding is None:
         padding = "constant" if any(fills) else "zeros"  # The same values, from quicker loops.
@@ -246,13 +269,13 @@ def _gather(
         fills if len(set(fills)) > 1 else fills[:1],
         scale or (1.0,) * axes,
         bool(align_corners),
-        bool(antialias) and mode != "nearest",
-        bool(deterministic),
-        one_of("ties", ties, Ties) == "up" and mode == "nearest",
+        deterministic=bool(deterministic),
+        ties_up=one_of("ties", ties, Ties) == "up" and mode == "nearest",
     )
     field = read_vectors(field, vector_order, field_nodata)
     image, field = broadcast_batch(image, field, source)
-    return GatherPlan(image, field, tuple(size), sampling, _result_dtype(image, mode, out_dtype))
+    plan = GatherPlan(image, field, tuple(size), sampling, _result_dtype(image, mode, out_dtype))
+    return plan.with_antialias(antialias) if antialias else plan
 
 
 def _result_dtype(image: Tensor, mode: str, out_dtype: torch.dtype | None) -> torch.dtype:

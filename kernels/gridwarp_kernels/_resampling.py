@@ -29,6 +29,8 @@ class Resampling(NamedTuple):
     """Run backward: from the gradient of a result to that of its source."""
     spans: tuple[float, ...] | None = None
     """The two edges of what is resized on each axis, with x last, if not the image's."""
+    stretches: tuple[float, ...] | None = None
+    """With `spans`, how far each axis' filter is stretched, if not by its shrink."""
 
 
 class Pass(NamedTuple):
@@ -52,7 +54,7 @@ class Resize(NamedTuple):
 
 def plan_passes(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
     """Choose the passes that take `image` to `out`."""
-    mode, antialias, _, torch_scales, adjoint, _ = resampling
+    mode, antialias, _, torch_scales, adjoint, *_ = resampling
     bytes_only = image.dtype == out.dtype == torch.uint8 and mode != "area"
     as_torch = bytes_only and torch_scales is not None
     old, new = image.shape[2:], out.shape[2:]
@@ -68,13 +70,13 @@ def plan_passes(resampling: Resampling, image: Tensor, out: Tensor) -> Resize:
 
 
 def _table(resampling: Resampling, dim: int, size_in: int, size_out: int) -> Table:
-    mode, antialias, align_corners, torch_scales, adjoint, spans = resampling
+    mode, antialias, align_corners, torch_scales, adjoint, spans, stretches = resampling
     between_steps()
     if adjoint:
         return transposed(_table(resampling._replace(adjoint=False), dim, size_out, size_in))
     if spans is not None:
-        start, end = spans[2 * dim], spans[2 * dim + 1]
-        return span_table(cast(ResizeMode, mode), antialias, size_in, size_out, start, end)
+        span = spans[2 * dim], spans[2 * dim + 1], stretches[dim] if stretches else None
+        return span_table(cast(ResizeMode, mode), antialias, size_in, size_out, *span)
     if torch_scales is None:
         return resize_table(cast(ResizeMode, mode), antialias, align_corners, size_in, size_out)
     return torch_table(mode, antialias, align_corners, size_in, size_out, torch_scales[dim])

@@ -28,8 +28,8 @@ MAX_SIDE = 2**29
 # Grids and matrices count as inside the image up to this share of its size beyond the edge.
 MARGIN = 2.0**-22
 
-# Antialiasing leaves a shrink below this alone, so that a rotation's rounding errors blur nothing.
-MIN_SHRINK = 1 + 2.0**-8
+# Added to a mask's byte where a footprint is too wide for the kernels.
+WIDE = 2
 
 
 class Sampling(NamedTuple):
@@ -49,6 +49,9 @@ class Sampling(NamedTuple):
     """Whether `nearest` rounds a half up, and not to even."""
     rounds_as_torch: bool = False
     """Whether `nearest` places a grid in the grid's own precision, and so breaks the same ties."""
+    may_be_wide: bool = False
+    """Whether the kernels mark as `WIDE` the pixels whose footprint is beyond them. Those are
+    filtered again, so their values do not matter. Otherwise the footprint is cut down."""
 
     @property
     def is_relative(self) -> bool:

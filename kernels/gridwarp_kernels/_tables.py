@@ -146,7 +146,13 @@ def resize_table(
 
 @plan_cache(256)
 def span_table(
-    mode: ResizeMode, antialias: bool, size_in: int, size_out: int, start: float, end: float
+    mode: ResizeMode,
+    antialias: bool,
+    size_in: int,
+    size_out: int,
+    start: float,
+    end: float,
+    stretch: float | None = None,
 ) -> Table:
     """The table that resizes what lies between two edges of an axis. Filters read beyond them."""
     i = np.arange(size_out)
@@ -159,7 +165,7 @@ def span_table(
     centres = start + (2 * i + 1) * (end - start) / (2 * size_out)
     if mode == "nearest":
         return _copy_table((centres + _SLIVER).astype(np.int64), size_in)
-    return _filter_table(mode, antialias, centres - 0.5, step, size_in)
+    return _filter_table(mode, antialias, centres - 0.5, stretch or step, size_in)
 
 
 @plan_cache(256)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,7 +33,8 @@ def warm_up(image: Tensor, modes: Sequence[Mode] = ("bilinear", "nearest")) -> N
         _api.warp(small, field, mode=mode)
         _api.remap(small, field, mode=mode)
         _api.grid_sample(small, field, mode=mode)
-        _api.transform(small, torch.eye(axes + 1, device=image.device), mode=mode)
+        for scale in (1, 0.7):  # A shrink is antialiased.
+            _api.transform(small, np.diag([*[scale] * axes, 1]), mode=mode)
         functional.grid_sample(small, field, mode)
         for height, width in _RESIZES:
             _api.resize(small, (*size[2:], height, width), mode=mode)

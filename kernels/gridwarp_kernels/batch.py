@@ -10,7 +10,7 @@ from torch import Tensor
 from gridwarp_kernels import _api, _backends, _flows, _plans, _values, rules
 from gridwarp_kernels._checks import ArgumentError, shape_text
 from gridwarp_kernels._dtypes import gradient_dtype, sum_dtype
-from gridwarp_kernels._ops import splat
+from gridwarp_kernels._ops import antialias, splat
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan, ResizePlan, SplatPlan
 from gridwarp_kernels._progress import Observer, observed_by, op_by_op
@@ -62,7 +62,11 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
         plan = _PLANNERS[call.op](*call.inputs, **options)
         _check_buffers(call, plan)
         if isinstance(plan, GatherPlan):
-            gathers[plan.sampling].append(Gather(plan.image, plan.field, call.out, call.mask))
+            image, field, _, sampling, _ = antialias.simplified(plan).on_device()
+            if sampling.may_be_wide:  # Its steps depend on its values.
+                _run_alone(call, options, backend)
+            else:
+                gathers[sampling].append(Gather(image, field, call.out, call.mask))
         elif isinstance(plan, ResizePlan):
             resizes[plan.resampling].append((plan.image, call.out))
             if call.mask is not None:

@@ -14,10 +14,16 @@ UNKNOWN_FLOW = 1e9
 
 TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4, "lanczos": 6}
 """How many pixels each filter reads along an axis."""
+MIN_SHRINK = 1 + 2.0**-8
+"""Antialiasing leaves a smaller shrink alone, so that a rotation's rounding errors blur nothing."""
 MAX_RADIUS = 16
-"""Antialiasing stretches a filter's radius to at most this, which caps the cost of a pixel."""
+"""The kernels stretch a filter's radius to at most this. Wider footprints read a reduced copy."""
 MAX_TAPS = math.ceil(2 * math.sqrt(2) * MAX_RADIUS)
 """So no footprint, however it is tilted, covers more pixels than this along an axis."""
+VOLUME_SHRINK = 8
+"""A volume is reduced until it shrinks by no more than this, which bounds the blur's length."""
+NARROW_FOOTPRINTS = "narrow footprints"
+"""A value of `antialias`, for a warp that is known to need no reduced copy."""
 
 _BEYOND_FP32 = ("int32", "uint32", "int64", "uint64", "float64")
 _INTEGER_RANGES = {
@@ -29,6 +35,20 @@ _INTEGER_RANGES = {
     "int32": (-(2**31), 2**31 - 1),
     "int64": (-(2**63), 2**63 - 1),
 }
+
+
+def most_shrink(mode: str) -> float:
+    """The shrink at which a filter's radius reaches `MAX_RADIUS`."""
+    return 2 * MAX_RADIUS / TAPS[mode]
+
+
+def antialias_for(shrink: float, mode: str, is_panorama: bool = False) -> bool | str:
+    """The cheapest value of `antialias` that serves a warp which shrinks by at most so much.
+
+    A panorama has wide footprints at its poles and seems to at its seam, whatever it has elsewhere.
+    """
+    shrink *= 1 + 2.0**-16  # The kernels measure it a little differently.
+    return shrink > MIN_SHRINK and (shrink > most_shrink(mode) or is_panorama or NARROW_FOOTPRINTS)
 
 
 def scaled_side(side: int, scale: float) -> int:

@@ -1,6 +1,7 @@
 """Seeded inputs of awkward shapes, and the one table of tolerances."""
 
 import random
+from functools import partial
 
 import torch
 
@@ -11,7 +12,8 @@ PADDINGS = ["zeros", "border", "reflection", "symmetric", "wrap", "constant"]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.uint16, torch.int16, torch.int32]
 SIDES = [1, 1, 2, 3, 5, 8, 17, 31, 67]
-OPS = {"flow": gk.warp, "map": gk.remap, "grid": gk.grid_sample, "matrix": gk.transform}
+OPS = {"flow": gk.warp, "map": gk.remap, "grid": gk.grid_sample}
+OPS["matrix"] = partial(gk.transform, antialias=False)  # Plain unless asked, like the others.
 
 # Absolute, for values in 0..1.
 FP32_ERROR = {"nearest": 0, "area": 1e-6, "bilinear": 1e-6, "bicubic": 4e-6, "lanczos": 4e-6}

@@ -65,7 +65,7 @@ COMMON = {
     "tricubic": call(gk.remap, image(F32, 1, 3), field(axes=3), mode="bicubic"),
     "deterministic splat": call(gk.splat, image(U8), field(), deterministic=True),
     "coarse flow": call(gk.warp, image(U8), field()[:, ::2], flow_resize="scale"),
-    "antialiased transform": call(gk.transform, image(U8), [1, 0, 0, 0, 1, 0], antialias=True),
+    "antialiased transform": call(gk.transform, image(U8), [0.5, 0, 0, 0, 1, 0]),
     "antialiased backward": backward(gk.warp, image(F32), field(), antialias=True),
     "resize uint8": call(gk.resize, image(U8), (4, 4)),
     "resize fp16": call(gk.resize, image(F16, 4), (4, 4)),

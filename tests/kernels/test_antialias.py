@@ -48,8 +48,11 @@ def test_equals_the_plain_warp_where_nothing_shrinks(target, mode):
     image = Draw(mode).image(torch.float32, (20, 30), channels=3)
     for linear in (rotation(33), rotation(70) * torch.tensor([1.0, 3.0])):
         matrix = torch.cat([linear, torch.tensor([[9.3], [-4.1]])], dim=1)
-        plain = target(gk.transform, image, matrix, mode=mode)
-        assert_same_bits(target(gk.transform, image, matrix, mode=mode, antialias=True), plain)
+        plain = target(gk.transform, image, matrix, mode=mode, antialias=False)
+        assert_same_bits(target(gk.transform, image, matrix, mode=mode), plain)
+        # Beside one that shrinks, it goes through the antialiasing kernel.
+        both = torch.stack([matrix, matrix / 2])
+        assert_same_bits(target(gk.transform, image, both, mode=mode)[:1], plain)
 
 
 def test_does_not_smear_across_motion_boundaries_or_unknown_vectors(target):
@@ -76,7 +79,7 @@ def contrasts(run, degrees, **options):
 
 @pytest.mark.parametrize("degrees", [0, 20, 45, 90, 147])
 def test_a_shrink_along_one_axis_blurs_that_axis_only(target, degrees):
-    across, along = contrasts(target, degrees, antialias=True)
+    across, along = contrasts(target, degrees)
     assert across < 0.1
     assert along > 0.8
 
@@ -84,22 +87,15 @@ def test_a_shrink_along_one_axis_blurs_that_axis_only(target, degrees):
 @pytest.mark.parametrize("mode", MODES[1:])
 @pytest.mark.lengthy
 def test_so_it_does_at_every_angle_with_every_filter(mode):
-    assert contrasts(oracle, 30, mode=mode)[0] > 0.5
+    assert contrasts(oracle, 30, mode=mode, antialias=False)[0] > 0.5
     for degrees in range(0, 180, 5):
-        across, along = contrasts(oracle, degrees, mode=mode, antialias=True)
+        across, along = contrasts(oracle, degrees, mode=mode)
         assert across < 0.1
         assert along > 0.8
 
 
 def test_a_shrink_along_x_is_the_antialiased_resize(target):
     image = Draw("resize").pixels((1, 1, 4, 60), torch.float32)
-    warped = target(gk.transform, image, [3, 0, 1, 0, 1, 0], inverse=True, width=20, antialias=True)
+    warped = target(gk.transform, image, [3, 0, 1, 0, 1, 0], inverse=True, width=20)
     resized = target(gk.resize, image, (4, 20))
     torch.testing.assert_close(warped[..., 1:-1], resized[..., 1:-1], rtol=0, atol=1e-6)
-
-
-def test_the_footprint_is_capped(target):
-    line = torch.zeros(1, 1, 1, 101)
-    line[..., 50 + 16 :] = 1
-    options = {"inverse": True, "width": 2, "antialias": True}
-    assert target(gk.transform, line, [1e6, 0, 50, 0, 1, 0], **options)[0, 0, 0, 0] == 0

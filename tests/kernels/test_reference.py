@@ -84,6 +84,6 @@ def test_perspective_is_opencvs():
     image = Draw("perspective").rand(1, 1, 40, 50).float()
     matrix = np.array([[0.9, 0.2, -3], [-0.1, 1.1, 2], [0.002, -0.001, 1]])
     expected = cv2.warpPerspective(image[0, 0].numpy(), matrix, (45, 35))
-    result = oracle(gk.transform, image, matrix, width=45, height=35)
+    result = oracle(gk.transform, image, matrix, width=45, height=35, antialias=False)
     # OpenCV 4 rounds positions to a 32nd of a pixel.
     np.testing.assert_allclose(result[0, 0], expected, atol=1 / 32)

@@ -82,7 +82,7 @@ def test_a_resizes_matrix_says_where_pixels_came_from(options):
 
 def test_n_matrices_are_opencvs(target, grey):
     matrices = np.stack([cv2.getRotationMatrix2D((9, 7), angle, 0.8) for angle in (0, 17, -70)])
-    crops = target(gk.transform, grey, matrices, width=12, height=10)
+    crops = target(gk.transform, grey, matrices, width=12, height=10, antialias=False)
     expected = [cv2.warpAffine(grey[0, 0].numpy(), each, (12, 10)) for each in matrices]
     assert_allclose(crops[:, 0], np.stack(expected), atol=2e-5)
 

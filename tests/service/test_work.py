@@ -40,7 +40,7 @@ def test_making_a_cameras_map_counts_once_for_all_images(server):
     assert_problem(reply, 413, "too_large", "`max_work`")
 
     parts = {"image": [make_image()] * 3, "camera": [b"equirect"], "to_camera": [lens]}
-    call = Call.parse(OPS["reproject"], parts, {"width": "999"})
+    call = Call.parse(OPS["reproject"], parts, {"width": "999", "antialias": "no"})
     three = list(ops.validate(call, Settings(), SimpleNamespace(find=lambda id: None)))
     assert ops.recipe_work(three) == ops.recipe_work(three[:1]) > 10 * ops.most_work(three)
 

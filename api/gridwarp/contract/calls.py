@@ -40,7 +40,7 @@ class Call:
     wants_arrays: bool = False
     """Whether the results are to be arrays, and not files."""
     wants_drafts: bool = False
-    """Whether a PNG may come uncompressed. It travels as a header, which older servers ignore."""
+    """Whether a PNG may come uncompressed. It travels as a `Prefer` header."""
     wants_notes: bool = False
     """Likewise, whether a file may be followed by one of `pictures.notes`."""
 

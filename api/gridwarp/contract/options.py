@@ -56,6 +56,7 @@ Scales = Annotated[
 
 _NODATA = "A value, or nan: pixels whose channels all have it are left out. Default: a TIFF's own."
 _SIZE_OR_SCALE = "Give `width`, `height`, `depth` or several of them, or else `scale`"
+_ANTIALIAS = "Filters each pixel over its footprint where the image shrinks. `nearest` never does."
 _RETURN_MATRIX = "Adds the entry `matrix`: N×3×3, from the image's pixel centres to the result's."
 
 
@@ -166,9 +167,9 @@ class SamplingOptions(PaddedOptions):
     """What the ops that sample the image at computed coordinates have in common."""
 
     mode: Mode = "bilinear"
-    """The interpolation filter."""
+    """The interpolation filter. A NIfTI label map takes `nearest` unless told otherwise."""
     antialias: bool = False
-    """Filters each pixel over its footprint where the warp shrinks the image. Not for volumes."""
+    """Filters each pixel over its footprint where the field shrinks the image. Not for volumes."""
     ties: Ties = "even"
     """How `nearest` rounds a half: to `even` as PyTorch does, or `up` as ITK does."""
     nodata: float | None = Field(None, description=_NODATA)
@@ -222,6 +223,7 @@ class GridSampleOptions(SamplingOptions):
 class TransformOptions(SamplingOptions):
     """Options of `transform`: an affine or perspective warp."""
 
+    antialias: bool = Field(True, description=_ANTIALIAS)
     matrix: Matrices | None = None
     """2×3 or 3×3, from source to destination as in OpenCV; 3×4 or 4×4 for a volume; or N such."""
     points: SmallArray | None = None
@@ -252,12 +254,13 @@ class TransformOptions(SamplingOptions):
 class ReprojectOptions(SamplingOptions):
     """Options of `reproject`: by default, the same camera without its distortion."""
 
+    antialias: bool = Field(True, description=_ANTIALIAS)
     model: CameraModel | None = None
     """Whose four distortion coefficients a calibration has, if it does not say."""
     side: StereoSide | None = None
     """Which camera of a stereo calibration."""
     camera_resize: CameraResize | None = None
-    """`scale` if the calibration was made at another resolution of the same view."""
+    """`scale` if the calibration was made at another resolution of the view, and states its size."""
     fov: Annotated[FiniteFloat, Field(gt=0, lt=180)] | None = None
     """Makes the view a pinhole's, of so many degrees across."""
     width: Side | None = None
@@ -303,7 +306,7 @@ class ResizeOptions(Sizes, Options):
     fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
     """What `fit=pad` pads with: one value, or one per channel."""
     mode: ResizeMode = "bilinear"
-    """The interpolation filter."""
+    """The interpolation filter. A NIfTI label map takes `nearest` unless told otherwise."""
     antialias: bool = True
     """Widens the filter when shrinking, as Pillow does."""
     align_corners: bool = False
@@ -323,7 +326,7 @@ class ResizeOptions(Sizes, Options):
             raise ValueError(f"{_SIZE_OR_SCALE}, or for a scan `spacing`")
         if self.spacing and (self.align_corners or self.boxes or self.fit != "stretch"):
             raise ValueError(
-                "`spacing` keeps the extent: leave out `align_corners`, `boxes`, `fit`"
+                "`spacing` is for the whole scan: leave out `align_corners`, `boxes`, `fit`"
             )
         if self.align_corners and self.mode in ("nearest", "area"):
             raise ValueError(f"`align_corners` needs bilinear, bicubic or lanczos, not {self.mode}")

@@ -26,6 +26,7 @@ from gridwarp_kernels._caches import MAX_CACHED_SIDE
 from gridwarp_kernels._dtypes import SUPPORTED, sum_dtype
 from gridwarp_kernels._ops.library import new_image
 from gridwarp_kernels._plans import GatherPlan, ResizePlan
+from gridwarp_kernels._progress import is_observed
 from gridwarp_kernels._resampling import plan_passes
 from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
 
@@ -56,6 +57,15 @@ def layouts(*tensors: Tensor) -> list[Layout] | None:
             return None
         found.append((each.shape, each.stride(), each.dtype))
     return found
+
+
+def is_eager(*tensors: Tensor) -> bool:
+    """Whether a call may choose its steps by the tensors' values, with nothing recording them."""
+    # An observer's dispatch mode only counts steps.
+    is_watched = _len_torch_dispatch_stack() and not is_observed()
+    if is_watched or _are_functorch_transforms_active() or _is_tracing():
+        return False
+    return all(type(each) in _ORDINARY and not each.is_meta for each in tensors)
 
 
 def stand_in(layout: Layout) -> Tensor:

@@ -26,7 +26,7 @@ from gridwarp_kernels._sampling import Sampling
 Gradients = tuple[Tensor | None, ...]
 
 
-class _Function(torch.autograd.Function):
+class Function(torch.autograd.Function):
     """The derivatives of an op whose arguments are some tensors and then some options."""
 
     generate_vmap_rule = True
@@ -45,7 +45,7 @@ class _Function(torch.autograd.Function):
         )
 
 
-class _GatherFunction(_Function):
+class _GatherFunction(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, _: Tensor) -> Gradients:
         _, packed, _, interleaved, _, backend = ctx.options
@@ -77,7 +77,7 @@ class _DirectFunction(torch.autograd.Function):
         return *_gradients(ctx, grad, call.packed, call.interleaved, "cpu"), None
 
 
-class _ScatterFunction(_Function):
+class _ScatterFunction(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         (values, field), (_, packed, _, interleaved, backend) = ctx.saved_tensors, ctx.options
@@ -91,7 +91,7 @@ class _ScatterFunction(_Function):
         return for_values, for_field, *[None] * len(ctx.options)
 
 
-class _SlopeFunction(_Function):
+class _SlopeFunction(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         return _vjp_of(ctx, partial(field_vjp, unpack(Sampling, ctx.options[0])), grad)
@@ -154,7 +154,7 @@ def sample(
     plan: GatherPlan, interleaved: bool, masked: bool, backend: Backend
 ) -> tuple[Tensor, Tensor]:
     """The result and its mask, which is empty unless `masked`."""
-    image, field, size, sampling, dtype = plan
+    image, field, size, sampling, dtype = plan.on_device()
     backend = _backends.choose(backend, image.device)
     return _gather(
         image, field, torch.Size(size), pack(sampling), dtype, interleaved, masked, backend

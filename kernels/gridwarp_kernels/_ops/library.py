@@ -49,7 +49,7 @@ def _image_like(image: Tensor, *arguments: Any) -> Tensor:
     return new_image(image, size, dtype, interleaved)
 
 
-def _image_and_mask(image: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
+def image_and_mask(image: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
     _, size, _, dtype, interleaved, masked, _ = arguments
     mask = image.new_empty((image.shape[0], *(size if masked else [0])), dtype=torch.bool)
     return new_image(image, size, dtype, interleaved), mask
@@ -64,7 +64,7 @@ def _both_like(image: Tensor, field: Tensor, *arguments: Any) -> tuple[Tensor, T
     return new_image(image, image.shape[2:], image.dtype, interleaved), _field_like(image, field)
 
 
-@op(fake=_image_and_mask)
+@op(fake=image_and_mask)
 def gather(
     image: Tensor,
     field: Tensor,
@@ -75,7 +75,7 @@ def gather(
     masked: bool,
     backend: str,
 ) -> tuple[Tensor, Tensor]:
-    out, mask = _image_and_mask(image, field, size, sampling, dtype, interleaved, masked, backend)
+    out, mask = image_and_mask(image, field, size, sampling, dtype, interleaved, masked, backend)
     task = Gather(image, field, out, mask if masked else None)
     _backends.gather(backend, unpack(Sampling, sampling), [task])
     return out, mask

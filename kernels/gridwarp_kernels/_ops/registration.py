@@ -74,18 +74,21 @@ def _batch_rule(op: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
     """Fold the mapped axis into N."""
 
     def rule(info: Any, in_dims: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
-        stacked = [
-            value if not isinstance(value, Tensor) else _stack(value, dim, info.batch_size)
-            for value, dim in zip(arguments, in_dims, strict=True)
-        ]
-        results = op(*(v.flatten(0, 1) if isinstance(v, Tensor) else v for v in stacked))
-        batches = stacked[0].shape[:2]
+        batches = []
+
+        def fold(value: Any, dim: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(fold, value, dim or [None] * len(value)))
+            if not isinstance(value, Tensor):
+                return value
+            stacked = value.expand(info.batch_size, *value.shape) if dim is None else value
+            batches.append((stacked := stacked.movedim(dim or 0, 0)).shape[:2])
+            return stacked.flatten(0, 1)
+
+        results = op(*map(fold, arguments, in_dims))
         if isinstance(results, Tensor):
-            return results.unflatten(0, batches), 0
-        return tuple(result.unflatten(0, batches) for result in results), (0,) * len(results)
+            return results.unflatten(0, batches[0]), 0
+        kind = type(results)
+        return kind(each.unflatten(0, batches[0]) for each in results), kind(0 for _ in results)
 
     return rule
-
-
-def _stack(tensor: Tensor, dim: int | None, count: int) -> Tensor:
-    return tensor.expand(count, *tensor.shape) if dim is None else tensor.movedim(dim, 0)

@@ -9,18 +9,24 @@ from .errors import GeometryError
 from .lenses import Camera
 from .points import estimate_matrices
 from .regions import Region, matrix_of, plan_regions
-from .views import View, fill_map, plan_view
+from .shrinks import greatest_shrink, is_affine, shrink_of_view, shrinks_by_axis
+from .views import SizeError, View, fill_map, plan_view
 
 __all__ = [
     "MAX_CALIBRATION_BYTES",
     "Camera",
     "GeometryError",
     "Region",
+    "SizeError",
     "View",
     "estimate_matrices",
     "fill_map",
+    "greatest_shrink",
+    "is_affine",
     "matrix_of",
     "plan_regions",
     "plan_view",
     "read_camera",
+    "shrink_of_view",
+    "shrinks_by_axis",
 ]

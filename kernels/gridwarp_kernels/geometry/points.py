@@ -49,6 +49,12 @@ def estimate_matrices(
             f"{_label('points', index, fitted)} and `to_points` give no {kind} that can be undone. "
             "Check that they are in the same order, and that no three corners are collinear."
         )
+    if source.shape[1] == fewest and (index := _first(_straddles(fitted, source))) is not None:
+        raise GeometryError(
+            f"{_label('points', index, fitted)} and `to_points` are no two views of one shape: the "
+            "horizon would run between them. Give the corners in the same order, or for landmarks "
+            "set `estimate` to similarity or affine."
+        )
     matrices: Floats = np.linalg.inv(from_target) @ fitted @ from_source
     corner = matrices[:, -1:, -1:]
     return matrices / np.where(corner == 0, 1, corner)
@@ -122,6 +128,12 @@ def _project(matrices: Floats, points: Floats) -> tuple[Floats, Floats]:
     moved = points @ matrices.mT
     depth = np.where(np.abs(moved[..., 2:]) < _FLAT, _FLAT, moved[..., 2:])
     return moved[..., :2] / depth, depth
+
+
+def _straddles(matrices: Floats, points: Floats) -> NDArray[np.bool_]:
+    """Whether each matrix has points on both sides of its horizon."""
+    depths = (points * matrices[:, -1:, :-1]).sum(axis=2) + matrices[:, -1:, -1]
+    return np.asarray((depths < 0).any(axis=1) & (depths > 0).any(axis=1))
 
 
 def _with_linear_part(linear: Floats) -> Floats:

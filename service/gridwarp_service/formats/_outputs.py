@@ -87,10 +87,6 @@ class Output(_layouts.Strided):
         profile = pictures.profile_for(self.writer, self.picture, self.shape[1])
         return replace(self.picture, profile=profile)
 
-    @property
-    def profile(self) -> bytes | None:
-        return self.written_picture.profile
-
     def check_values(self, image: NDArray[Any]) -> None:
         """Refuse a decoded image whose integers the result's dtype would turn into infinities."""
         is_wide = name_of(self.source_dtype) in ("uint16", "int32", "uint32", "int64", "uint64")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gridwarp.contract.calls import Arrays, File
-from gridwarp.contract.pictures.jpeg import with_profile
+from gridwarp.contract.pictures.jpeg import with_tags
 from gridwarp_service.formats import jpeg, turn_of
 from gridwarp_service.ops import Item
 from gridwarp_service.protocol import FILE_LENGTH, JpegInput, Task
@@ -40,7 +40,8 @@ def take_back(item: Item, written: Arrays) -> File:
     memory = written["out"].ravel(order="K").data
     [length] = FILE_LENGTH.unpack_from(memory)
     file = memory[FILE_LENGTH.size :][:length]
-    return File("jpeg", [with_profile(file, item.result.output.profile)])
+    output = item.result.output
+    return File("jpeg", [with_tags(file, output.written_picture, output.shape[2:])])
 
 
 def work_of(tasks: Sequence[Task]) -> float:

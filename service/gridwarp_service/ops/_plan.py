@@ -9,8 +9,12 @@ from numpy.typing import NDArray
 
 from gridwarp.contract.options import FlowResultOptions, Options, PaddedOptions, SamplingOptions
 from gridwarp_service.formats import Input
-from gridwarp_service.ops._checks import check_fill, check_padding, wrong_axes
+from gridwarp_service.ops._checks import check_padding, wrong_axes
 from gridwarp_service.ops._library import rules
+
+# Under a field every footprint may be wide. Each then takes so many times the taps, and the pixels'
+# places and order take so many arrays, beside the bytes for the chunk that is being worked on.
+_WIDE_TAPS, _WIDE_ARRAYS, _WIDE_BYTES = 3, 6, 2**25
 
 
 class Cost(NamedTuple):
@@ -77,7 +81,7 @@ def flow_options(options: FlowResultOptions, *flows: Input) -> dict[str, Any]:
 def padded_options(
     options: PaddedOptions, image: Input, used: Container[str] = ()
 ) -> dict[str, Any]:
-    check_padding(options, image) if options.padding else check_fill(options.fill, image)
+    check_padding(options, image)
     return kernel_options(options, used) | {"fill": image.fill(options.fill)}
 
 
@@ -91,14 +95,39 @@ def plan_sampling(
     image: Input,
     size: tuple[int, ...],
     used: Container[str] = (),
+    shrink: float | None = None,
 ) -> Plan:
-    """The plan of an op that samples the image at computed coordinates."""
-    if options.antialias and len(image.size) == 3:
-        raise wrong_axes("`antialias` is for 2-D warps", image, "Leave it out, or resize first")
+    """The plan of an op that samples the image at computed coordinates.
+
+    `shrink` is the most that it shrinks the image, where that is known without reading a field.
+    """
+    if options.antialias and len(image.size) == 3 and shrink is None:
+        raise wrong_axes("`antialias` by a field is for 2-D images", image, "Leave it out")
     cost = Cost(filter_taps(options.mode, size), has_wide_sums=options.deterministic)
     if options.antialias and options.mode != "nearest":
-        # Only the field's values tell, but footprints tend to cover the image between them.
-        most = math.prod(size) * rules.MAX_TAPS**2
-        expected = min(filter_taps(options.mode, image.size), most)
-        cost = cost._replace(sum_arrays=1, footprint_taps=(expected, most))
+        cost = _with_antialias(cost, options.mode, image, size, shrink)
     return Plan(kernel, padded_options(options, image, used), size, cost)
+
+
+def _with_antialias(
+    cost: Cost, mode: str, image: Input, size: tuple[int, ...], shrink: float | None
+) -> Cost:
+    greatest = math.inf if shrink is None else shrink
+    if not (need := rules.antialias_for(greatest, mode)):
+        return cost
+    taps, copying = rules.TAPS[mode], rules.TAPS[mode] * math.prod(image.size)
+    if len(size) == 3:  # A blur along each axis, and perhaps a second pass for the mask.
+        blur = 3 * copying * (min(greatest, rules.VOLUME_SHRINK) + 1)
+        return cost._replace(taps=2 * cost.taps + blur, sum_arrays=3)
+    most = math.prod(size) * min(math.sqrt(2) * taps * greatest + 1, rules.MAX_TAPS) ** 2
+    # Footprints tend to cover the image between them.
+    cost = cost._replace(footprint_taps=(min(filter_taps(mode, image.size), most), most))
+    if need == rules.NARROW_FOOTPRINTS:
+        return cost
+    cost = cost._replace(taps=cost.taps + 2 * copying, sum_arrays=1, result_arrays=1)
+    if shrink is not None:
+        return cost
+    footprint_taps = cost.footprint_taps[0], _WIDE_TAPS * most
+    return cost._replace(
+        footprint_taps=footprint_taps, result_arrays=_WIDE_ARRAYS, table_bytes=_WIDE_BYTES
+    )

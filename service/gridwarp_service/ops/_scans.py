@@ -50,7 +50,7 @@ def like_itk(plan: Plan, options: Options) -> Plan:
     keywords, cost, given = dict(plan.keywords), plan.cost, options.model_fields_set
     if "ties" not in given:
         keywords["ties"] = "up"
-    if "padding" not in given:
+    if options.padding is None:
         keywords["padding"] = rules.VOXEL_EDGES
         cost = cost._replace(taps=2 * cost.taps, result_arrays=cost.result_arrays + 3)
     return plan._replace(keywords=keywords, cost=cost)
@@ -85,7 +85,7 @@ def refuse_physical(field: Input) -> None:
         )
 
 
-def in_voxels(call: Call, options: Options, sources: tuple[Source, ...]) -> tuple[Source, ...]:
+def kernel_sources(call: Call, options: Options, sources: tuple[Source, ...]) -> tuple[Source, ...]:
     """The sources that a kernel takes: a map for a flow in millimetres, and labels' own weight."""
     image, *others = sources
     is_plain = len(others) == 1 and not call.op.is_backward

@@ -74,12 +74,12 @@ def validate(call: Call, limits: Settings, store: FieldStore) -> Iterator[Item]:
         view = None
         if isinstance(own, ReprojectOptions):
             view = reproject.find_view(call, own, image.input, index)
-            own = own.model_copy(update={"padding": view.padding}) if view.padding else own
+            own = reproject.for_view(own, view)
             sources += (reproject.find_map(view, store, limits),)
         # A field that serves every image is opened once, which for some formats is slow.
         if len(call.parts.get(op.field or "", ())) == 1:
             shared = sources[1]
-        item = _plan_item(call, own, _scans.in_voxels(call, own, sources), index, limits)
+        item = _plan_item(call, own, _scans.kernel_sources(call, own, sources), index, limits)
         item = _measures.on_the_sphere(item, view.target) if view else item
         items.append(_shrunk_on_load(call, own, item, index, limits) or item)
         yield items[-1]

@@ -14,7 +14,7 @@ from gridwarp_service.formats import Input, describe_map
 from gridwarp_service.memory.fields import DERIVED, FieldStore
 from gridwarp_service.ops._checks import wrong_axes
 from gridwarp_service.ops._items import Recipe, Source, select
-from gridwarp_service.ops._library import geometry, refusing_bad_geometry
+from gridwarp_service.ops._library import geometry, refusing_bad_geometry, rules
 from gridwarp_service.ops._limits import check_size
 from gridwarp_service.ops._plan import Plan, plan_sampling
 from gridwarp_service.settings import Settings
@@ -25,8 +25,22 @@ _OF_THE_VIEW = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fiel
 _TAPS_PER_PIXEL, _TAPS_THROUGH_A_LENS = 600, 6500
 
 
-def plan(options: ReprojectOptions, image: Input, map: Input) -> Plan:
-    return plan_sampling("remap", options, image, map.size, used=_OF_THE_VIEW)
+class ViewOptions(ReprojectOptions):
+    """The options, with what their view settles."""
+
+    shrink: float = 0
+
+
+def plan(options: ViewOptions, image: Input, map: Input) -> Plan:
+    used = *_OF_THE_VIEW, "shrink"
+    return plan_sampling("remap", options, image, map.size, used, options.shrink)
+
+
+def for_view(options: ReprojectOptions, view: geometry.View) -> ViewOptions:
+    shrink = geometry.shrink_of_view(view) if options.antialias else 0
+    antialias = rules.antialias_for(shrink, options.mode, is_panorama=bool(view.padding))
+    settled = {"padding": view.padding or options.padding, "antialias": antialias, "shrink": shrink}
+    return ViewOptions.model_construct(options.model_fields_set, **vars(options) | settled)
 
 
 def find_view(call: Call, options: ReprojectOptions, image: Input, index: int) -> geometry.View:
@@ -39,7 +53,7 @@ def find_view(call: Call, options: ReprojectOptions, image: Input, index: int) -
     with refusing_bad_geometry():
         try:
             return geometry.plan_view((image.size[0], image.size[1]), *cameras, part=part, **view)
-        except geometry.views.SizeError as error:
+        except geometry.SizeError as error:
             raise InvalidInputError(str(error), code="size_mismatch") from None
 
 

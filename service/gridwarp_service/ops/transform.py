@@ -29,18 +29,22 @@ def plan(options: TransformOptions, image: Input) -> Plan:
         )
     size = rules.size_or_own(given_sides(options, image), image.size)
     used = "points", "to_points", "estimate", "return_matrix"
-    sampling = plan_sampling("transform", options, image, size, used)
-    cost = sampling.cost
-    expected, most = cost.footprint_taps
-    if most and not square[:, 2, :2].any():
-        most = math.prod(size) * _footprint(square, options)
-        # Footprints that read nothing but a constant are skipped.
-        expected = min(expected, most) if set(options.padding or ()) <= {"zeros", "constant"} else most
+    to_source = _to_source(square, options.inverse, size)
+    is_affine, shrink = geometry.is_affine(to_source), geometry.greatest_shrink(to_source, size)
+    repeats = not set(options.padding or ()) <= {"zeros", "constant"}
+    # A floor that is tiled up to its horizon may cost what any field can.
+    is_floor = repeats and math.isinf(shrink) and len(size) == 2
+    sampling = plan_sampling("transform", options, image, size, used, None if is_floor else shrink)
+    keywords, cost = sampling.keywords | {"matrix": given.tolist()}, sampling.cost
+    if options.to_points and not is_affine:
+        keywords["in_front"] = np.mean(options.to_points, axis=-2).tolist()
+    if repeats and is_affine:  # No footprint is skipped, and all are alike.
+        cost = cost._replace(footprint_taps=(cost.footprint_taps[1],) * 2)
     return sampling._replace(
-        keywords=sampling.keywords | {"matrix": given.tolist()},
-        cost=cost._replace(footprint_taps=(expected, most)),
+        keywords=keywords,
+        cost=cost,
         matrix_shape=given.shape,
-        matrices=_forward(square, options.inverse) if options.return_matrix else None,
+        matrices=_inverted(square, options.inverse) if options.return_matrix else None,
     )
 
 
@@ -68,14 +72,13 @@ def _squared(given: _Floats) -> _Floats:
     return square
 
 
-def _forward(square: _Floats, inverse: bool) -> _Floats:
-    return np.linalg.inv(square).astype(np.float64) if inverse else square
+def _inverted(square: _Floats, is_wanted: bool) -> _Floats:
+    return np.linalg.inv(square).astype(np.float64) if is_wanted else square
 
 
-def _footprint(affines: _Floats, options: TransformOptions) -> float:
-    """The most taps in the box around a pixel's footprint, which is the same for all of them."""
-    with np.errstate(all="ignore"):
-        scales = np.linalg.svd(affines[:, :2, :2], compute_uv=False) / abs(affines[:, 2:, 2])
-        shrink = np.max(scales if options.inverse else 1 / scales)
-    side = math.sqrt(2) * rules.TAPS[options.mode] * np.fmax(shrink, 1) + 1
-    return float(min(side, rules.MAX_TAPS) ** 2)
+@np.errstate(all="ignore")
+def _to_source(square: _Floats, inverse: bool, size: tuple[int, ...]) -> _Floats:
+    """The matrices from the result to the image, with a positive depth at the result's centre."""
+    matrices = _inverted(square, not inverse)
+    depths = matrices[:, -1] @ [*((side - 1) / 2 for side in size[::-1]), 1]
+    return np.where(depths[:, None, None] < 0, -matrices, matrices)

@@ -40,6 +40,8 @@ _REQUEST_HEADERS = {
 _FIELD_PROBLEMS = {404: "No field is stored as `field_id`. Store it again."}
 # What the page shows first for the options that an op cannot do without.
 _EXAMPLES = {("transform", "matrix"): "0.9,0.2,0,-0.2,0.9,0", ("resize", "width"): 256}
+# Forms send every default unasked, and these would then overrule a label map or make WebP lossy.
+_UNLIKE_LEFT_OUT = "mode", "reduce", "ties", "quality"
 _JSON_EXAMPLES: dict[str, _Schema] = {
     "transform": {"matrix": [[0.9, 0.2, 0], [-0.2, 0.9, 0]]},
     "resize": {"width": 256},
@@ -124,7 +126,7 @@ def _form(op: Op) -> _Schema:
         properties[FIELD_ID] = _field_id(op) | {"examples": [""]}
     for name in sorted(options, key=lambda name: (op.name, name) not in _EXAMPLES):
         example = _EXAMPLES.get((op.name, name), "")
-        properties[name] = _option(options[name], schemas[name], example)
+        properties[name] = _option(name, options[name], schemas[name], example)
     if "scale" in properties:  # One factor is a number, and several are text.
         properties["scale"]["type"] = ["number", "string"]
     return _body(op, properties)
@@ -143,7 +145,7 @@ def _body(op: Op, properties: _Schema) -> _Schema:
     }
 
 
-def _option(option: FieldInfo, schema: _Schema, example: object) -> _Schema:
+def _option(name: str, option: FieldInfo, schema: _Schema, example: object) -> _Schema:
     """An option as one form field: never null, and a list as comma-separated text."""
     field: _Schema = dict(schema.get("anyOf", [schema])[0], description=option.description)
     if field["type"] == "array":
@@ -151,7 +153,9 @@ def _option(option: FieldInfo, schema: _Schema, example: object) -> _Schema:
         suffix = f" Values: {', '.join(choices)}." if choices else ""
         field = {"type": "string", "description": f"{option.description}{suffix}"}
     field.pop("title", None)
-    if option.default is None:
+    if name in _UNLIKE_LEFT_OUT:
+        field["description"] += f" Default: {option.default}."
+    if option.default is None or name in _UNLIKE_LEFT_OUT:
         # Left to itself, Swagger UI would fill in "string", 0 or an enum's first value.
         return field | {"examples": [example]}
     is_list = isinstance(option.default, tuple)

@@ -37,10 +37,6 @@ def with_tags(file: memoryview, picture: Picture, size: tuple[int, ...]) -> byte
     return b"".join((_START, *segments, *_profile_segments(picture.profile or b""), rest))
 
 
-def with_profile(file: memoryview, profile: bytes | None) -> bytes:
-    return with_tags(file, Picture(profile=profile), ())
-
-
 def orient(file: bytes, picture: Picture) -> bytes:
     jfif, rest = _split_off(memoryview(file)[len(_START) :], _JFIF, JFIF_PREFIX)
     _, rest = _split_off(rest, _TAGS, tags.EXIF_PREFIX)

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._options import Mode
-from gridwarp_kernels._sampling import CUBIC_A, MIN_SHRINK, Gather, Sampling
-from gridwarp_kernels.rules import MAX_RADIUS, TAPS
+from gridwarp_kernels._sampling import CUBIC_A, WIDE, Gather, Sampling
+from gridwarp_kernels.rules import MIN_SHRINK, TAPS, most_shrink
 from .coordinates import Positions, locate
 from .gather import fill_of, gather, read, sample, weigh
 from .taps import tap, window
@@ -29,6 +29,8 @@ class _Shrinking(NamedTuple):
 
     where: Tensor
     """N×H×W."""
+    is_wide: Tensor
+    """Where the footprint would be beyond `MAX_RADIUS`."""
     reach: int
     """No footprint extends further along x or y."""
     columns: tuple[Tensor, Tensor, Tensor, Tensor]
@@ -43,11 +45,13 @@ class _Shrinking(NamedTuple):
 
 def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
     gather(sampling, tasks)
-    for image, field, out, _ in tasks:
+    for image, field, out, mask in tasks:
         positions = locate(sampling, field, image.shape[2:], out.shape[2:])
         shrinking, sums = _find_shrinking(sampling, positions), sum_dtype(image.dtype, out.dtype)
         values = _filter_footprints(sampling, image.to(sums), shrinking)
         as_indexable(out).movedim(1, -1)[shrinking.where] = as_indexable(convert(values, out.dtype))
+        if sampling.may_be_wide and mask is not None:
+            mask.view(torch.uint8).add_(shrinking.is_wide, alpha=WIDE)
 
 
 def sample_antialiased(
@@ -88,15 +92,15 @@ def antialias_gradients(
 
 def _find_shrinking(sampling: Sampling, positions: Positions) -> _Shrinking:
     radius = TAPS[sampling.mode] // 2
-    where, inverse = _footprints(positions, MAX_RADIUS / radius)
+    where, is_wide, inverse = _footprints(positions, most_shrink(sampling.mode))
+    where = where & ~is_wide if sampling.may_be_wide else where
     whole, fraction, _ = positions
     columns = where.nonzero()[:, 0], whole[where], fraction[where], inverse[where]
     # The larger absolute row sum of S, spelt out since `torch.linalg` would load cuSOLVER.
     a, b, c, d = columns[-1].detach().flatten(1).unbind(1)
     stretches = torch.maximum(d.abs() + b.abs(), c.abs() + a.abs()) / (a * d - b * c)
-    return _Shrinking(
-        where, math.ceil(radius * stretches.max().item()) if len(stretches) else 1, columns
-    )
+    reach = math.ceil(radius * stretches.max().item()) if len(stretches) else 1
+    return _Shrinking(where, is_wide, reach, columns)
 
 
 def _filter_footprints(sampling: Sampling, image: Tensor, shrinking: _Shrinking) -> Tensor:
@@ -104,8 +108,8 @@ def _filter_footprints(sampling: Sampling, image: Tensor, shrinking: _Shrinking)
     return torch.cat([_filter(sampling, image, shrinking.reach, *chunk) for chunk in chunks])
 
 
-def _footprints(positions: Positions, most: float) -> tuple[Tensor, Tensor]:
-    """Where the warp shrinks, and S⁻¹ as N×H×W×2×2."""
+def _footprints(positions: Positions, most: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Where the warp shrinks, where by more than `most`, and S⁻¹ as N×H×W×2×2."""
     jacobian = torch.stack([_shorter_step(positions, dim) for dim in (2, 1)], dim=-1)
     square = jacobian @ jacobian.mT
     identity = torch.eye(2, dtype=square.dtype, device=square.device)
@@ -118,7 +122,8 @@ def _footprints(positions: Positions, most: float) -> tuple[Tensor, Tensor]:
         for value in (mean + spread, mean - spread)
     )
     inverse = (major + minor) / 2 * identity + (major - minor) / (2 * spread) * skew
-    return positions.known & (major[..., 0, 0] < 1), inverse
+    where = positions.known & (major[..., 0, 0] < 1)
+    return where, where & ((mean + spread)[..., 0, 0] > most**2), inverse
 
 
 def _shorter_step(positions: Positions, dim: int) -> Tensor:

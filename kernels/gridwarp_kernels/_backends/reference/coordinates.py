@@ -46,9 +46,9 @@ def _project(matrix: Tensor, size: Sequence[int]) -> Tensor:
     for axis, (step, side) in enumerate(zip(steps, reversed(size), strict=True)):
         index = torch.arange(side, dtype=torch.float64, device=matrix.device)
         moved = moved + step * index.view(-1, *[1] * (axis + 1))
-    # On the horizon itself the position is unknown, and must not send NaN into a gradient.
-    horizon = moved[..., -1:] == 0
-    return torch.where(horizon, torch.nan, moved[..., :-1] / moved[..., -1:].where(~horizon, 1))
+    # From the horizon on, the position is unknown, and must not send NaN into a gradient.
+    is_ahead = moved[..., -1:] > 0
+    return torch.where(is_ahead, moved[..., :-1] / moved[..., -1:].where(is_ahead, 1), torch.nan)
 
 
 def _resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:

@@ -15,15 +15,16 @@ from gridwarp_kernels._dtypes import sum_dtype
 from gridwarp_kernels._sampling import Gather, Sampling
 from . import arguments, filters, tiles
 from .coordinates import Position, locate
-from .gather import gather
+from .gather import gather, operands
 from .launch import group_by_variant, kernel, launch
 from .numerics import add_tap, clamp
-from .padding import CONSTANT, fold, is_inside, padding_of
+from .padding import CONSTANT, fold, is_inside, leaves_wide, padding_of, wins_at_corners
 from .shapes import SHAPES, register_limit
-from .tiles import Operands, Tile, View
+from .tiles import Tile, View
 
-MIN_EIGENVALUE = tl.constexpr(_sampling.MIN_SHRINK**2)
+MIN_EIGENVALUE = tl.constexpr(rules.MIN_SHRINK**2)
 MAX_RADIUS = tl.constexpr(rules.MAX_RADIUS)
+WIDE = tl.constexpr(_sampling.WIDE)
 
 
 class Symmetric(NamedTuple):
@@ -41,6 +42,7 @@ def _antialias_kernel(
     out_ptr: tl.tensor,
     image_ptr: tl.tensor,
     field_ptr: tl.tensor,
+    mask_ptr: tl.tensor,
     scale_ptr: tl.tensor,
     paddings: tl.tensor,
     fill_ptr: tl.tensor,
@@ -61,10 +63,14 @@ def _antialias_kernel(
     out = tiles.open_view(tile, 0, out_ptr, INDEX)
     image = tiles.open_view(tile, 1, image_ptr, INDEX)
     field = tiles.open_view(tile, 2, field_ptr, INDEX)
+    mask = tiles.open_view(tile, 3, mask_ptr, INDEX)
 
-    tile, position, inverse, reach, _ = find_footprints(
-        tile, field, image.sizes, scale_ptr, SOURCE, TAPS, SUMS
+    tile, position, inverse, reach, _, is_wide = find_footprints(
+        tile, field, image.sizes, scale_ptr, paddings, SOURCE, TAPS, SUMS
     )
+    marks = mask.ptr + tiles.offset(mask, tile.pixel)
+    is_marked = is_wide & (mask.sizes[0] > 0)
+    tl.store(marks, tl.load(marks, is_marked) + WIDE, is_marked)
     reach_x, reach_y = reach
     for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
         planes = tiles.channel_planes(image, channel, GROUP)
@@ -90,11 +96,13 @@ def find_footprints(
     field: View,
     image_sizes: tl.tuple,
     scale_ptr: tl.tensor,
+    paddings: tl.tensor,
     SOURCE: tl.constexpr,
     TAPS: tl.constexpr,
     SUMS: tl.constexpr,
 ) -> tl.tuple:
-    """The tile's pixels that shrink, their positions, S⁻¹, how far to loop, and J's columns.
+    """Find the tile's pixels to filter, their positions, S⁻¹, how far to loop, J's columns, and
+    the wide pixels that are left to the caller.
 
     The loops run to the tile's largest footprint; smaller ones give their far taps no weight.
     What the loops read has left fp64, which cheaper cards run at a 64th of their speed.
@@ -102,8 +110,15 @@ def find_footprints(
     position = locate(field, tile, image_sizes, scale_ptr, SOURCE)
     along_x = _shorter_step(position, field, tile, image_sizes, scale_ptr, 1, 0, SOURCE)
     along_y = _shorter_step(position, field, tile, image_sizes, scale_ptr, 0, 1, SOURCE)
-    shrinks, inverse = _footprint(along_x, along_y, MAX_RADIUS / (TAPS // 2))
+    shrinks, is_wide, inverse = _footprint(along_x, along_y, MAX_RADIUS / (TAPS // 2))
     shrinks &= position.known
+    for axis in tl.static_range(2):  # A footprint that reads only one kind of padding stays plain.
+        shrink = tl.abs(along_x[axis]) + tl.abs(along_y[axis])
+        reach, whole = (shrink + 2) * (1.5 * (TAPS // 2)), position.whole[axis]
+        misses = (whole < -reach) | (whole > image_sizes[axis] + reach)
+        shrinks &= ~(misses & wins_at_corners(paddings, axis))
+    is_wide &= shrinks & leaves_wide(paddings)
+    shrinks &= ~is_wide
     scale = (TAPS // 2) / (inverse.xx * inverse.yy - inverse.xy * inverse.xy)
     reach_x = _largest((inverse.yy + tl.abs(inverse.xy)) * scale, shrinks)
     reach_y = _largest((inverse.xx + tl.abs(inverse.xy)) * scale, shrinks)
@@ -113,6 +128,7 @@ def find_footprints(
         Symmetric(inverse.xx.to(SUMS), inverse.xy.to(SUMS), inverse.yy.to(SUMS)),
         (reach_x, reach_y),
         (along_x, along_y),
+        is_wide,
     )
 
 
@@ -165,11 +181,12 @@ def decompose(along_x: tl.tuple, along_y: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _footprint(along_x: tl.tuple, along_y: tl.tuple, MOST: tl.constexpr) -> tl.tuple:
-    """Whether the warp shrinks, and S⁻¹, from the Jacobian's columns."""
+    """Whether the warp shrinks, whether by more than MOST, and S⁻¹, from the Jacobian's columns."""
     mean, skew, xy, spread = decompose(along_x, along_y)
     major, minor = inverse_stretch(mean + spread, MOST), inverse_stretch(mean - spread, MOST)
     even, uneven = (major + minor) * 0.5, (major - minor) / (2 * spread)
-    return major < 1, Symmetric(even + uneven * skew, uneven * xy, even - uneven * skew)
+    inverse = Symmetric(even + uneven * skew, uneven * xy, even - uneven * skew)
+    return major < 1, mean + spread > MOST * MOST, inverse
 
 
 @triton.jit
@@ -215,11 +232,8 @@ def _step(start: Position, end: Position, AXIS: tl.constexpr) -> tl.tensor:
 
 def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
     gather(sampling, tasks)
-    for group in group_by_variant(
-        Operands((out, image, arguments.field_view(sampling, field)), image.shape[1])
-        for image, field, out, _ in tasks
-    ):
-        out, image, field = group[0].tensors
+    for group in group_by_variant(operands(sampling, *task) for task in tasks):
+        out, image, field, _ = group[0].tensors
         launch(
             _antialias_kernel,
             group,

@@ -48,8 +48,8 @@ def scatter_footprints(
     field = tiles.open_view(tile, 1, field_ptr, INDEX)
     out = tiles.open_view(tile, 2, out_ptr, INDEX)
     exponents = tiles.open_view(tile, 3, exponent_ptr, INDEX)
-    tile, position, inverse, reach, _ = find_footprints(
-        tile, field, out.sizes, scale_ptr, SOURCE, TAPS, SUMS
+    tile, position, inverse, reach, _, _ = find_footprints(
+        tile, field, out.sizes, scale_ptr, paddings, SOURCE, TAPS, SUMS
     )
 
     mass = tl.zeros((BLOCK,), SUMS)
@@ -102,8 +102,8 @@ def footprint_slopes(
     image = tiles.open_view(tile, 1, image_ptr, INDEX)
     field = tiles.open_view(tile, 2, field_ptr, INDEX)
     out = tiles.open_view(tile, 3, out_ptr, INDEX)
-    tile, position, inverse, reach, steps = find_footprints(
-        tile, field, image.sizes, scale_ptr, SOURCE, TAPS, SUMS
+    tile, position, inverse, reach, steps, _ = find_footprints(
+        tile, field, image.sizes, scale_ptr, paddings, SOURCE, TAPS, SUMS
     )
 
     zero = tl.zeros((BLOCK,), SUMS)

@@ -29,7 +29,7 @@ def for_positions(sampling: Sampling, field: Tensor, sums: torch.dtype) -> dict[
     dtype = sampling.coordinate_dtype(field.dtype, sums)
     return {
         "scale_ptr": uploaded(field.device, host_tensor, scale, dtype),
-        "paddings": padding.pack(sampling.padding, sampling.ties_up),
+        "paddings": padding.pack(sampling.padding, sampling.ties_up, sampling.may_be_wide),
         "SOURCE": sampling.source,
         "TAPS": TAPS[sampling.mode],
     }

@@ -151,5 +151,5 @@ def _project(matrix: View, pixel: tl.tuple) -> tl.tuple:
         for axis in tl.static_range(AXES):
             total += tl.load(row_ptr + axis * matrix.strides[0]) * pixel[axis].to(tl.float64)
         moved += (total,)
-    reciprocal = 1.0 / moved[AXES]
+    reciprocal = tl.where(moved[AXES] > 0, 1.0 / moved[AXES], float("nan"))  # Beyond the horizon.
     return [value * reciprocal for value in moved[:AXES]]

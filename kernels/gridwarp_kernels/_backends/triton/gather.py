@@ -119,7 +119,7 @@ def _blend(totals: tl.tuple, planes: tl.tuple, offsets: tl.tuple, weights: tl.tu
 
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
-    for group in group_by_variant(_operands(sampling, *task) for task in tasks):
+    for group in group_by_variant(operands(sampling, *task) for task in tasks):
         out, image, field, _ = group[0].tensors
         sums = sum_dtype(image.dtype, out.dtype)
         copy = sampling.mode == "nearest" and image.dtype == out.dtype
@@ -135,7 +135,7 @@ def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
         )
 
 
-def _operands(
+def operands(
     sampling: Sampling, image: Tensor, field: Tensor, out: Tensor, mask: Tensor | None
 ) -> Operands:
     mask = None if mask is None else mask.view(torch.uint8)[:, None]

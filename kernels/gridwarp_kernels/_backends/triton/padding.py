@@ -9,13 +9,13 @@ from gridwarp_kernels._options import Padding
 
 _CODES: tuple[Padding, ...] = ("zeros", "constant", "border", "wrap", "reflection", "symmetric")
 ZEROS, CONSTANT, BORDER, WRAP, REFLECTION, SYMMETRIC = map(tl.constexpr, range(len(_CODES)))
-_TIES_BIT = tl.constexpr(12)
+_TIES_BIT, _WIDE_BIT = tl.constexpr(12), tl.constexpr(13)
 
 
-def pack(paddings: Sequence[Padding], ties_up: bool) -> int:
-    """Four bits for each axis, and one for how `nearest` rounds."""
+def pack(paddings: Sequence[Padding], ties_up: bool, may_be_wide: bool) -> int:
+    """Four bits for each axis, and one for each of two other options of a `Sampling`."""
     codes = sum(_CODES.index(padding) << 4 * axis for axis, padding in enumerate(paddings))
-    return codes | int(ties_up) << _TIES_BIT.value
+    return codes | int(ties_up) << _TIES_BIT.value | int(may_be_wide) << _WIDE_BIT.value
 
 
 @triton.jit
@@ -24,8 +24,20 @@ def rounds_ties_up(paddings: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def leaves_wide(paddings: tl.tensor) -> tl.tensor:
+    return (paddings >> _WIDE_BIT) & 1 != 0
+
+
+@triton.jit
 def padding_of(paddings: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
     return (paddings >> 4 * AXIS) & 15
+
+
+@triton.jit
+def wins_at_corners(paddings: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """Whether every tap beyond this axis' edges has one value, whatever the other axis of two."""
+    own, other = padding_of(paddings, AXIS), padding_of(paddings, 1 - AXIS)
+    return (own == CONSTANT) | ((own == ZEROS) & (other != CONSTANT))
 
 
 @triton.jit

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._sampling import MIN_SHRINK, Source
-from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS
+from gridwarp_kernels._sampling import Source
+from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK
 from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES, kernel
 from ..simd.memory import Array, Pixels, interleave, load, store

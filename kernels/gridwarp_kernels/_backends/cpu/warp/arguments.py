@@ -61,6 +61,8 @@ class WarpArgs(NamedTuple, Generic[T]):
     wide_loads: T
     """Whether wide loads can read the image."""
     masked: T
+    leaves_wide: T
+    """Whether a footprint beyond `MAX_RADIUS` is marked in the mask, and not filtered."""
     span: T
     channels: T
     fill: T

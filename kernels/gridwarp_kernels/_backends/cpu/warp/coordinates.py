@@ -106,6 +106,7 @@ def _matrix_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, sp
         *moved, depth = (fma(x, row[0], base) for row, base in zip(matrix, bases, strict=True))
         results = [Variable(component) for component in moved]
         with when(divides):
+            depth = where(depth > 0, depth, math.nan)  # Beyond the horizon.
             # Under `nearest`, a second rounding could move a tie.
             scale = constant(1, torch.float64) / depth
             for result in results:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._sampling import MIN_SHRINK
-from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS
+from gridwarp_kernels._sampling import WIDE
+from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK
 from ..simd.control import Variable, when
 from ..simd.jit import LANES, call, kernel
-from ..simd.memory import Array, load
+from ..simd.memory import Array, Pixels, load
 from ..simd.values import Value, clamp, constant, minimum, where
-from .arguments import MAX_SPAN, SLOT, UNKNOWN, Buffers, Span, WarpArgs, open_stage
+from .arguments import MAX_SPAN, SLOT, UNKNOWN, Axes, Buffers, Span, WarpArgs, open_stage
 from .padding import is_all_padding
 
 # A span must leave room in the buffers for a neighbour at each end.
@@ -84,10 +84,12 @@ class _FootprintShape:
     def __init__(self, variant: FootprintVariant) -> None:
         self._variant = variant
         zero = constant(0, variant.values, LANES)
-        self.shrinks = Variable(zero != 0)
+        self.shrinks, self.is_wide = Variable(zero != 0), Variable(zero != 0)
         self.inverse = [Variable(zero) for _ in range(3)]
         # How far the footprint extends along x and y.
         self.reach = [Variable(zero) for _ in range(2)]
+        # The squares of the shrinks along x and y, before any clamping.
+        self.squares = [Variable(zero) for _ in range(2)]
 
     def update(self, along_x: Sequence[Value], along_y: Sequence[Value]) -> None:
         radius, dtype, *_ = self._variant
@@ -96,6 +98,9 @@ class _FootprintShape:
 
         with when(self.shrinks.value.any()):
             most = (MAX_RADIUS / radius) ** 2
+            self.is_wide.value = mean + spread > most
+            for square, value in zip(self.squares, (mean + skew, mean - skew), strict=True):
+                square.value = value.to(dtype)
             major, minor = (
                 where(value > MIN_SHRINK**2, clamp(value, 1, most), 1).to(dtype).sqrt()
                 for value in (mean + spread, mean - spread)
@@ -109,13 +114,20 @@ class _FootprintShape:
             for reach, diagonal in zip(self.reach, (sxx, syy), strict=True):
                 reach.value = (diagonal + abs(sxy)) * radius
 
+    def may_touch(self, wholes: Sequence[Value], axes: Axes) -> Value:
+        """Where the footprint, were it not clamped, might read more than padding."""
+        shrinks = (clamp(square.value, 0, 2.0**48).sqrt() for square in self.squares)
+        reaches = [((each + 2) * 1.5 * self._variant.radius).to(torch.int32) for each in shrinks]
+        firsts = [whole - reach for whole, reach in zip(wholes, reaches, strict=True)]
+        return ~is_all_padding(firsts, [2 * reach for reach in reaches], axes)
+
 
 @kernel
 def find_footprints(variant: FootprintVariant, address: Value, scratch: Value) -> None:
     """Fill `Footprints`, from the positions of the span's pixels and of their four neighbours."""
     args, axes, span, buffers = open_stage(address, scratch, 2, variant.values)
     (x, y), shape, footprints = axes, _FootprintShape(variant), Footprints(buffers)
-    above, level, below = footprints.rows
+    (above, level, below), mask = footprints.rows, Pixels(torch.uint8, x.extra_step)
     has_above, has_below = span.y > 0, span.y < y.out_size - 1
     # An affine warp has one Jacobian, so the span's first vector is enough.
     affine = _is_affine(args, span) if variant.matrix else constant(0, torch.bool)
@@ -146,6 +158,13 @@ def find_footprints(variant: FootprintVariant, address: Value, scratch: Value) -
                 footprints.is_ahead[k][i] = is_ahead.to(torch.int32)
 
         shrinks = shape.shrinks.value & span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
+        is_wide = shrinks & shape.is_wide.value & (args.leaves_wide != 0)
+        with when(is_wide.any() & (args.masked != 0)):
+            is_marked = is_wide & shape.may_touch([each[i] for each in buffers.whole[:2]], axes)
+            [before] = mask.read(at := span.extra + i * x.extra_step, span.length - i)
+            marks = before.to(torch.int32) + is_marked.to(torch.int32) * WIDE
+            mask.write(at, span.length - i, [marks.to(torch.uint8)])
+        shrinks &= ~is_wide
         footprints.count[0][i] = constant(0, torch.int32, LANES)
         with when(shrinks.any()):
             for entry, array in zip(shape.inverse, footprints.inverse, strict=True):

@@ -219,6 +219,7 @@ def _program(
         locate=locator.address if locator else 0,
         wide_loads=int(wide_loads),
         masked=int(extra is not None and extra.dtype == torch.bool),
+        leaves_wide=int(sampling.may_be_wide),
         span=min(longest, LANES * max(1, _SPAN_VALUES // (LANES * channels))),
         channels=channels,
         fill=fill.data_ptr(),
