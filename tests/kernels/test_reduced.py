@@ -15,6 +15,7 @@ from gridwarp_kernels._ops import library, reduced
 from gridwarp_kernels._sampling import Sampling
 from tests.kernels import test_gather
 from tests.kernels.cases import PADDINGS, Draw, assert_gradient_agrees, assert_same_bits, name
+from tests.kernels.test_gradients import differentiate
 
 # From a picture to a floor that it sees, with the horizon 3.5 pixels below its top.
 FLOOR = [[12.0, 0.3, -150], [0.2, 0, 900], [0.001, 1, -3.5]]
@@ -81,19 +82,21 @@ def test_padding_lies_where_it_would_without_a_copy(padding):
     torch.testing.assert_close(found[:, :, 1:2, 1:-1], expected[..., 1:-1], rtol=0, atol=0.02)
 
 
-def test_a_floor_fades_to_grey_at_its_horizon(target):
+def test_a_floor_fades_to_grey_at_its_horizon(default_target):
     cells = torch.arange(64) // 32
     tile = (255 * (cells[:, None] != cells)).to(torch.uint8)[None, None]
     to_floor = [[400, 0, -4800], [0, 0, 30_000], [0, 1, 0.5]]
-    floor = target(gk.transform, tile, to_floor, inverse=True, height=20, width=24, padding="wrap")
+    floor = default_target(
+        gk.transform, tile, to_floor, inverse=True, height=20, width=24, padding="wrap"
+    )
     assert (floor[0, 0, :12].float() - 127.5).abs().max() < 4
 
 
-def test_one_pixel_is_the_mean_of_what_it_covers(target):
+def test_one_pixel_is_the_mean_of_what_it_covers(default_target):
     image = stripes((40, 40), -1, 4) + 1
     options = {"inverse": True, "height": 1, "width": 1, "padding": "wrap", "mask": True}
     for shrink in (8, 40):
-        result, mask = target(gk.transform, image, shrinking(shrink, shrink), **options)
+        result, mask = default_target(gk.transform, image, shrinking(shrink, shrink), **options)
         torch.testing.assert_close(result, torch.ones(1, 2, 1, 1), rtol=0, atol=0.01)
         assert mask.tolist() == [[[True]]]
 
@@ -128,7 +131,7 @@ def test_no_pixel_reads_more_taps_for_a_greater_shrink(shrink, last_row, monkeyp
     ],
     ids=name,
 )
-def test_wide_pixels_agree_with_the_reference(target, source, mode, dtype):
+def test_wide_pixels_agree_with_the_reference(default_target, source, mode, dtype):
     draw = Draw(source)
     image, options = draw.image(dtype, (9, 70), batch=2), {}
     if source == "matrix":
@@ -136,7 +139,22 @@ def test_wide_pixels_agree_with_the_reference(target, source, mode, dtype):
     else:
         field = draw.vectors(1, (9, 70), 1.1 if source == "grid" else 30)
     options |= draw.edges(image) | {"antialias": True}
-    test_gather.check(target, source, image, field, mode, **options)
+    test_gather.check(default_target, source, image, field, mode, **options)
+
+
+@pytest.mark.parametrize("padding", ["wrap", "zeros", ("zeros", "constant")], ids=str)
+def test_so_do_their_gradients_on_every_backend(target, padding):
+    """Only x shrinks, since the interpreter takes seconds over a footprint that is tall as well."""
+    draw = Draw("rows")
+    image, grad = draw.rand(1, 2, 3, 200), draw.rand(1, 2, 3, 12)
+    map_ = map_of(shrinking(1, 1), (3, 12))
+    map_[..., 0] = 2.9 * map_[..., 0].square() - 30.3
+    options = {"antialias": True, "padding": padding, "fill": 0.5}
+    test_gather.check(target, "map", image, map_, "bilinear", **options)
+    found = differentiate(partial(target, gk.remap, **options), (image, map_), grad)
+    exact = differentiate(partial(gk.remap, backend="reference", **options), (image, map_), grad)
+    for each, expected in zip(found, exact, strict=True):
+        assert_gradient_agrees(each, expected)
 
 
 def test_chunks_and_batch_mates_change_nothing(monkeypatch):
@@ -244,12 +262,12 @@ def test_first_and_second_derivatives_match_differences(case):
 
 @pytest.mark.lengthy
 @pytest.mark.parametrize("case", differentiable_cases())
-def test_transforms_and_compiling_give_the_eager_values(target, case):
-    image, matrix = map(target.move, differentiable_cases()[case])
+def test_transforms_and_compiling_give_the_eager_values(default_target, case):
+    image, matrix = map(default_target.move, differentiable_cases()[case])
     matrices = torch.stack([matrix, matrix * 0.1, matrix * 1.3])
 
     def loss(image, matrix):
-        return moved(image, matrix, backend=target.backend).square().sum()
+        return moved(image, matrix, backend=default_target.backend).square().sum()
 
     def slope_of_slope(image, matrix):
         return grad(lambda m: grad(loss, 1)(image, m).square().sum())(matrix)

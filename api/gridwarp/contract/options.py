@@ -260,7 +260,7 @@ class ReprojectOptions(SamplingOptions):
     side: StereoSide | None = None
     """Which camera of a stereo calibration."""
     camera_resize: CameraResize | None = None
-    """`scale` if the calibration was made at another resolution of the view, and states its size."""
+    """`scale` if the calibration was made at another resolution, and states its size."""
     fov: Annotated[FiniteFloat, Field(gt=0, lt=180)] | None = None
     """Makes the view a pinhole's, of so many degrees across."""
     width: Side | None = None
