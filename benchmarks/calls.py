@@ -95,6 +95,7 @@ def whole_jobs(rest: Any, image: NDArray[Any], jpeg: bytes) -> Iterator[Row]:
     matrices = np.stack([cv2.getRotationMatrix2D(each[:2], *each[2:]) for each in faces])
     matrices[..., 2] += CROP[0] / 2 - faces[:, :2]
     how = {"mean": 127.5, "std": 127.5, "out_layout": "NCHW", "precision": "fp16"}
+    how["antialias"] = False  # As OpenCV.
 
     def crops() -> NDArray[Any]:
         frame = decode(jpeg)

@@ -87,7 +87,7 @@ def perspective() -> Race:
     image = as_tensor(picture)
     matrix = np.array([[1.05, 0.08, -60], [-0.03, 1.1, -10], [2e-5, 4e-5, 1]])
     peer = partial(cv2.warpPerspective, picture, matrix, (width, height))
-    ours = partial(gk.transform, image, matrix.tolist())
+    ours = partial(gk.transform, image, matrix.tolist(), antialias=False)
     return Race(ours, [Peer("OpenCV `warpPerspective`", peer)], 1)
 
 
@@ -148,14 +148,14 @@ def antialiased_warp(tilt: float = 0, factor: int = 4) -> Race:
     transform = partial(gk.transform, image, inverse=True)
 
     def supersampled() -> Tensor:
-        return gk.resize(transform(turn.tolist()), size)
+        return gk.resize(transform(turn.tolist(), antialias=False), size)
 
     def inner(result: Tensor) -> Tensor:
         """Along its rim, a resize leaves out the taps that a warp takes from beyond it."""
         return result[..., 1:-1, 1:-1]
 
     matrix = (turn @ enlarge).tolist()
-    ours = partial(transform, matrix, height=size[0], width=size[1], antialias=True)
+    ours = partial(transform, matrix, height=size[0], width=size[1])
     # Supersampling filters twice, and so blurs a little more.
     return Race(ours, [Peer("our plain warp, `resize`", supersampled, inner)], 4, inner)
 

@@ -123,7 +123,7 @@ def perspective() -> Race:
         grid = (2 * moved[..., :2] / moved[..., 2:] + 1) / sides - 1
         return F.grid_sample(image, grid.expand(BATCH, -1, -1, -1), align_corners=False)
 
-    ours = partial(gk.transform, matrix=matrix, inverse=True)
+    ours = partial(gk.transform, matrix=matrix, inverse=True, antialias=False)
     return Race(lambda: [photo(U8, interleaved=True)], ours, {"eager": in_float(eager)})
 
 

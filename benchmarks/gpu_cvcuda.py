@@ -77,7 +77,9 @@ def perspective() -> Race:
         border_mode=cvcuda.Border.CONSTANT,
         border_value=BLACK,
     )
-    ours = partial(gk.transform, matrix=torch.tensor(PERSPECTIVE, device=DEVICE), inverse=True)
+    ours = partial(
+        gk.transform, matrix=torch.tensor(PERSPECTIVE, device=DEVICE), inverse=True, antialias=False
+    )
     return Race(lambda: [photo(U8, interleaved=True)], ours, peer(into, FULL_HD), TOLERANCE)
 
 

@@ -71,7 +71,7 @@ def test_every_option_that_is_not_about_files_reaches_the_kernel(op):
     if op.field or "camera" in op.parts:
         inputs.append(probe_field(np.zeros((5, 6, 2)), "field", image_size=(5, 6)))
     module = importlib.import_module(f"gridwarp_service.ops.{op.name}")
-    plan = module.plan(op.options.parse(given), *inputs)
+    plan = module.plan(getattr(module, "ViewOptions", op.options).parse(given), *inputs)
 
     expected = op.options.model_fields.keys() - Options.model_fields.keys()
     expected -= set(USED_UP.get(op.name, "").split())

@@ -1,8 +1,9 @@
 """Brings a transform's matrix into the one form that the kernels read."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,40 +13,39 @@ from torch import Tensor
 from gridwarp_kernels._checks import ArgumentError, as_array
 
 Matrix = Tensor | NDArray[Any] | Sequence[float] | Sequence[Sequence[float]]
+Numbers = TypeVar("Numbers", Tensor, NDArray[np.float64])
 
 _MAX_EXPONENT = 1022
 
 
-def destination_to_source(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
+def destination_to_source(
+    matrix: Matrix,
+    axes: int,
+    inverse: bool,
+    size: Sequence[int] | None = None,
+    in_front: ArrayLike | None = None,
+) -> Tensor:
     """N square fp64 matrices that take a result's pixel to its position in the image.
 
     Plain numbers that cannot be inverted are refused. A tensor's values are not read, as that
-    would stall a GPU: a singular one gives unknown coordinates.
+    would stall a GPU: a singular one gives unknown coordinates. Given the result's `size`, each
+    has the sign that `_faces_back` asks for.
     """
-    side, is_tensor = axes + 1, isinstance(matrix, Tensor)
     if not isinstance(matrix, Tensor):
-        numbers = np.array(matrix, dtype=np.float64)
-        if numbers.ndim == 1 and numbers.size % side == 0:
-            numbers = numbers.reshape(-1, side)
-        _check_shape(numbers.shape, side)
-        _check_values(numbers, inverse)
-        matrix = torch.tensor(numbers.tolist(), dtype=torch.float64, device="cpu")
-    elif matrix.ndim == 1 and matrix.shape[0] % side == 0:
-        matrix = matrix.reshape(-1, side)
-    _check_shape(matrix.shape, side)
-    matrix = matrix.double() if matrix.ndim == 3 else matrix.double()[None]
+        return _from_numbers(np.array(matrix, dtype=np.float64), axes, inverse, size, in_front)
+    matrix = _as_batch(matrix, axes + 1).double()
     if matrix.shape[1] == axes:
-        last_row = torch.eye(side, dtype=matrix.dtype, device=matrix.device)[-1:]
-        matrix = torch.cat([matrix, last_row.expand(matrix.shape[0], 1, side)], dim=1)
-    else:
-        # Any multiple of a perspective matrix means the same.
-        matrix = matrix * _unit_scale(matrix, dims=(1, 2))
-    if inverse:
+        last_row = torch.eye(axes + 1, dtype=matrix.dtype, device=matrix.device)[-1:]
+        matrix = torch.cat([matrix, last_row.expand(matrix.shape[0], 1, -1)], dim=1)
+        return matrix if inverse else _invert(matrix)
+    # Any multiple of a perspective matrix means the same.
+    matrix = matrix * _unit_scale(matrix, dims=(1, 2))
+    matrix = matrix if inverse else _invert(matrix)
+    if size is None:
         return matrix
-    if is_tensor:
-        return _invert(matrix)
-    inverses, faults = torch.linalg.inv_ex(matrix)  # Plain numbers are on the CPU.
-    return torch.where((faults == 0)[:, None, None], inverses, torch.nan)
+    entries = [row.unbind(1) for row in matrix.detach().unbind(1)]
+    point = None if in_front is None else matrix.new_tensor(_points(in_front, matrix)).unbind(1)
+    return torch.where(_faces_back(entries, size, point).view(-1, 1, 1), -matrix, matrix)
 
 
 def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
@@ -55,39 +55,64 @@ def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
     return matrices / corner.where(corner != 0, 1)
 
 
-def has_perspective(matrix: Matrix, axes: int) -> bool:
-    """Whether a matrix may have a horizon, or a negative depth. A tensor's values are not read."""
-    numbers = matrix if isinstance(matrix, Tensor) else np.asarray(matrix, np.float64)
-    numbers = numbers.reshape(-1, axes + 1) if numbers.ndim == 1 else numbers
-    if numbers.shape[-2] == axes or isinstance(numbers, Tensor):
-        return bool(numbers.shape[-2] > axes)
-    return bool(numbers[..., -1, :-1].any() or (numbers[..., -1, -1] < 0).any())
-
-
-def facing_forward(matrices: Tensor, size: Sequence[int], in_front: ArrayLike | None) -> Tensor:
-    """Negate those of `destination_to_source`'s matrices whose picture has a negative depth.
-
-    The kernels take a pixel to be behind the camera, and unknown, unless its depth is positive.
-    What is in front is the side of the horizon that holds the point `in_front`. Without one it is
-    the whole result, or where the horizon crosses that, the side that is not mirrored.
-    """
-    *tilts, depth = matrices.detach()[:, -1].unbind(1)
-    if in_front is not None:
-        numbers = np.asarray(as_array(in_front), np.float64).tolist()
-        point = torch.tensor(numbers, dtype=torch.float64, device="cpu")
-        if point.shape not in ((len(size),), (1, len(size)), (len(matrices), len(size))):
-            raise ArgumentError(
-                f"in_front must be one point, or one for each matrix; got {tuple(point.shape)}"
-            )
-        side = depth + (matrices.detach()[:, -1, :-1] * point.to(matrices.device)).sum(dim=1)
+def _from_numbers(
+    numbers: NDArray[np.float64],
+    axes: int,
+    inverse: bool,
+    size: Sequence[int] | None,
+    in_front: ArrayLike | None,
+) -> Tensor:
+    """Do the same in NumPy, which is several times quicker on so few numbers."""
+    numbers = _as_batch(numbers, axes + 1)
+    _check_values(numbers, inverse)
+    if numbers.shape[1] == axes:
+        square = np.zeros((len(numbers), axes + 1, axes + 1))
+        square[:, :axes], square[:, axes, axes] = numbers, 1
     else:
-        halves = [tilt * ((side - 1) / 2) for tilt, side in zip(tilts, size[::-1], strict=True)]
-        side = sum(halves, depth)  # At the centre. In a volume both sides are mirrored alike.
-        if len(size) == 2:
-            is_crossed = halves[0].abs() + halves[1].abs() > side.abs()
-            x, y, z = (matrices.detach() * _unit_scale(matrices, dims=(1,))).unbind(1)
-            side = torch.where(is_crossed, (torch.linalg.cross(x, y) * z).sum(dim=1), side)
-    return torch.where(side[:, None, None] < 0, -matrices, matrices)
+        exponents = np.frexp(abs(numbers).max(axis=(1, 2), keepdims=True))[1]
+        square = np.ldexp(numbers, 1 - exponents)
+        if size is not None:
+            points = [None] * len(square) if in_front is None else _points(in_front, square)
+            with suppress(np.linalg.LinAlgError):
+                to_source = (square if inverse else np.linalg.inv(square)).tolist()
+                for each, entries, point in zip(square, to_source, points, strict=True):
+                    if _faces_back(entries, size, point):
+                        each *= -1
+    matrix = torch.tensor(square.ravel().tolist(), dtype=torch.float64, device="cpu")
+    if inverse:
+        return matrix.view(square.shape)
+    inverses, faults = torch.linalg.inv_ex(matrix.view(square.shape))
+    return torch.masked_fill(inverses, faults.bool().view(-1, 1, 1), torch.nan)
+
+
+def _faces_back(
+    entries: Sequence[Sequence[Any]], size: Sequence[int], point: Sequence[Any] | None
+) -> Any:
+    """Tell whether a matrix from result to image must be negated. Entries are floats or tensors.
+
+    The kernels take a pixel to lie beyond the horizon unless its depth is positive. The side to
+    keep is the one that holds `point`. Without one it is the whole result or, where the horizon
+    crosses that, the side that is not mirrored.
+    """
+    *tilts, depth = entries[-1]
+    centre = [(side - 1) / 2 for side in reversed(size)]
+    terms = [tilt * at for tilt, at in zip(tilts, point or centre, strict=True)]
+    depth = sum(terms, depth)
+    if point or len(size) == 3:  # Both sides of a volume are mirrored alike.
+        return depth < 0
+    swing, distance = abs(terms[0]) + abs(terms[1]), abs(depth)
+    return (swing > distance) & (_determinant(entries) < 0) | (swing <= distance) & (depth < 0)
+
+
+def _points(in_front: ArrayLike, matrices: Tensor | NDArray[Any]) -> list[Any]:
+    """List a point for each matrix."""
+    points = np.asarray(as_array(in_front), np.float64)
+    shape = len(matrices), matrices.shape[-1] - 1
+    if points.shape not in (shape[1:], (1, shape[1]), shape):
+        raise ArgumentError(
+            f"in_front must be one point, or one for each matrix; got {points.shape}"
+        )
+    return list(np.broadcast_to(points, shape).tolist())
 
 
 def _invert(matrix: Tensor) -> Tensor:
@@ -108,15 +133,18 @@ def _invert(matrix: Tensor) -> Tensor:
         cofactors = cofactors.where((index[:, None] + index) % 2 == 0, -cofactors)
     determinant = (matrix[:, -1:] * cofactors[:, -1:]).sum(dim=2, keepdim=True)
     regular = determinant != 0
-    return (cofactors / determinant.where(regular, 1) * scale).mT.where(regular, torch.nan)
+    inverses: Tensor = (cofactors / determinant.where(regular, 1) * scale).mT
+    return inverses.where(regular, torch.nan)
 
 
-def _determinant(rows: list[list[Tensor]]) -> Tensor:
+def _determinant(rows: Sequence[Sequence[Any]]) -> Any:
     """Expand along the first row, elementwise over the tensors that are the entries."""
     top, *rest = rows
     if not rest:
         return top[0]
-    terms = [x * _determinant([row[:j] + row[j + 1 :] for row in rest]) for j, x in enumerate(top)]
+    terms = [
+        x * _determinant([[*row[:j], *row[j + 1 :]] for row in rest]) for j, x in enumerate(top)
+    ]
     return reduce(lambda later, term: term - later, reversed(terms))
 
 
@@ -126,11 +154,16 @@ def _unit_scale(matrix: Tensor, dims: tuple[int, ...]) -> Tensor:
     return (-largest.log2().floor()).clamp(-_MAX_EXPONENT, _MAX_EXPONENT).exp2()
 
 
-def _check_shape(shape: Sequence[int], side: int) -> None:
+def _as_batch(matrix: Numbers, side: int) -> Numbers:
+    """Give one matrix, its numbers in a row or N matrices the shape N×rows×side."""
+    if matrix.ndim == 1 and matrix.shape[0] % side == 0:
+        matrix = matrix.reshape(-1, side)
+    shape = tuple(matrix.shape)
     if len(shape) not in (2, 3) or shape[-1] != side or shape[-2] not in (side - 1, side):
         raise ArgumentError(
-            f"matrix must be {side - 1}×{side} or {side}×{side}, or N of them; got {tuple(shape)}"
+            f"matrix must be {side - 1}×{side} or {side}×{side}, or N of them; got {shape}"
         )
+    return matrix if matrix.ndim == 3 else matrix[None]
 
 
 def _check_values(numbers: NDArray[np.float64], inverse: bool) -> None:

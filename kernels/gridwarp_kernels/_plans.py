@@ -25,12 +25,7 @@ from gridwarp_kernels._checks import (
     shape_text,
 )
 from gridwarp_kernels._dtypes import default_result_dtype, gradient_dtype, matches, splat_dtype
-from gridwarp_kernels._matrices import (
-    Matrix,
-    destination_to_source,
-    facing_forward,
-    has_perspective,
-)
+from gridwarp_kernels._matrices import Matrix, destination_to_source
 from gridwarp_kernels._options import (
     Disparity,
     FlowResize,
@@ -200,9 +195,7 @@ def transform(
     if depth is not None and axes == 2:
         raise ArgumentError(f"depth is for volumes, but image is {shape_text(image.shape)}")
     size = check_size(rules.size_or_own((depth, height, width)[-axes:], image.shape[2:]))
-    field = destination_to_source(matrix, axes, inverse)
-    if has_perspective(matrix, axes):
-        field = facing_forward(field, size, in_front)
+    field = destination_to_source(matrix, axes, inverse, size, in_front)
     return _gather("matrix", image, field, size, antialias=antialias, **options)
 
 

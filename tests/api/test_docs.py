@@ -91,7 +91,9 @@ def write_inputs():
 def test_face_crops(run):
     faces = run("recipes.md", "Face crops")["faces"]
     photo = np.asarray(Image.open("photo.jpg"))
-    crops = np.stack([photo[10:122, 20:132], photo[40:264:2, 200:424:2]]).transpose(0, 3, 1, 2)
+    tent = np.array([0.25, 0.5, 0.25])  # The second face is halved.
+    smooth = cv2.sepFilter2D(photo, cv2.CV_32F, tent, tent)
+    crops = np.stack([photo[10:122, 20:132], smooth[40:264:2, 200:424:2]]).transpose(0, 3, 1, 2)
     assert faces.dtype == np.float16
     assert_allclose(faces, crops / 127.5 - 1, atol=1e-3)
 

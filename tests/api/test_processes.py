@@ -114,7 +114,7 @@ def test_a_copy_names_a_missing_file_at_its_first_call(scheme, tmp_path):
 
 
 def test_what_a_client_gives_can_be_pickled(any_client, pixels, flow, shifted):
-    result = any_client.warp(pixels, copied(any_client.store_field(flow)), mask=True, fill=1)
+    result = any_client.warp(pixels, copied(any_client.store_field(flow)), mask=True)
     twin = copied(result)
     assert_array_equal(twin.numpy(), shifted)
     assert_array_equal(twin.mask, result.mask)

@@ -1,7 +1,6 @@
 """Seeded inputs of awkward shapes, and the one table of tolerances."""
 
 import random
-from functools import partial
 
 import torch
 
@@ -12,8 +11,7 @@ PADDINGS = ["zeros", "border", "reflection", "symmetric", "wrap", "constant"]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.uint16, torch.int16, torch.int32]
 SIDES = [1, 1, 2, 3, 5, 8, 17, 31, 67]
-OPS = {"flow": gk.warp, "map": gk.remap, "grid": gk.grid_sample}
-OPS["matrix"] = partial(gk.transform, antialias=False)  # Plain unless asked, like the others.
+OPS = {"flow": gk.warp, "map": gk.remap, "grid": gk.grid_sample, "matrix": gk.transform}
 
 # Absolute, for values in 0..1.
 FP32_ERROR = {"nearest": 0, "area": 1e-6, "bilinear": 1e-6, "bicubic": 4e-6, "lanczos": 4e-6}
@@ -87,7 +85,8 @@ class Draw(random.Random):
             matrix[:, -1, :-1] *= 0.01
             sides = dict(zip(("width", "height", "depth"), size[::-1], strict=False))
             affine = axes == 3 or self.random() < 0.5
-            return matrix[:, : axes if affine else None], {"inverse": self.random() < 0.5, **sides}
+            options = {"inverse": self.random() < 0.5, "antialias": False}  # Plain, like the rest.
+            return matrix[:, : axes if affine else None], options | sides
         reach = self.choice([1, 1.3, 2]) if source == "grid" else self.choice([1.5, 3 * side])
         vectors = self.view(self.vectors(batch, size, reach, holes).to(dtype), -1)
         return vectors, {"align_corners": self.random() < 0.5} if source == "grid" else {}

@@ -27,7 +27,8 @@ def test_agrees_with_the_reference(target, source):
     elif source == "grid":
         field = draw.vectors(1, (8, 9), 0.3).float()
     options |= draw.edges(image)
-    result = test_gather.check(target, source, image, field, "bilinear", antialias=True, **options)
+    filtered = options | {"antialias": True}
+    result = test_gather.check(target, source, image, field, "bilinear", **filtered)
     assert not result.equal(target(OPS[source], image, field, **options))
 
 
@@ -45,13 +46,13 @@ def test_other_filters_and_dtypes(target, mode, dtype):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_equals_the_plain_warp_where_nothing_shrinks(target, mode):
-    image = Draw(mode).image(torch.float32, (20, 30), channels=3)
+    image = Draw(mode).image(torch.float32, (20, 30), channels=3)[:1]
     for linear in (rotation(33), rotation(70) * torch.tensor([1.0, 3.0])):
         matrix = torch.cat([linear, torch.tensor([[9.3], [-4.1]])], dim=1)
         plain = target(gk.transform, image, matrix, mode=mode, antialias=False)
         assert_same_bits(target(gk.transform, image, matrix, mode=mode), plain)
         # Beside one that shrinks, it goes through the antialiasing kernel.
-        both = torch.stack([matrix, matrix / 2])
+        both = torch.stack([matrix, matrix * 0.7])
         assert_same_bits(target(gk.transform, image, both, mode=mode)[:1], plain)
 
 

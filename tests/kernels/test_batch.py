@@ -55,3 +55,20 @@ def test_a_wrong_buffer_stops_the_batch_before_anything_runs():
     with pytest.raises(ValueError, match="its buffer is"):
         run_batch([good, good._replace(out=torch.zeros(1, 1, 2, 1))], "reference")
     assert not good.out.any()
+
+
+def test_transforms_that_shrink_by_any_amount(default_target):
+    target, draw = default_target, Draw("shrinks")
+    calls, expected = [], []
+    for scale, tilt, axes in [(1, 0, 2), (0.5, 0, 2), (0.02, 0, 2), (0.1, 0.05, 2), (0.5, 0, 3)]:
+        image = draw.image(torch.float32, (9, 17, 67)[-axes:])
+        matrix = torch.diag(torch.tensor([scale] * axes + [1.0]))
+        matrix[-1, 0] = tilt
+        expected.append(target(gk.transform, image, matrix, mask=True))
+        calls.append(
+            poisoned_call(target, draw, gk.transform, (image, matrix), {}, expected[-1][0])
+        )
+    run_batch(calls, target.backend)
+    for call, (out, mask) in zip(calls, expected, strict=True):
+        assert_same_bits(call.out.cpu(), out)
+        assert call.mask is None or call.mask.cpu().equal(mask)

@@ -54,11 +54,23 @@ def test_a_cuda_graph_replays_on_new_pixels():
     assert result.equal(work(image, flow))
 
 
+def test_a_cuda_graph_antialiases_by_new_matrices():
+    image, matrix = inputs()[0], torch.eye(3, device="cuda")
+    gk.transform(image, matrix[:2] * 0.5)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = gk.transform(image, matrix[:2])
+    matrix *= 0.5
+    graph.replay()
+    assert result.equal(gk.transform(image, matrix[:2]))
+
+
 def test_calls_never_wait_for_the_device():
     image, flow = inputs(100, 123)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        results = work(image, flow), gk.transform(image, [1, 0.1, 0, 0, 1, 0])
+        matrices = [1, 0, 3, 0, 1, 0], [1, 0.1, 0, 0, 1, 0], [0.02, 0, 0, 0, 0.5, 0]
+        results = work(image, flow), *(gk.transform(image, matrix) for matrix in matrices)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(result.isfinite().all() for result in results)

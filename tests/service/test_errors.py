@@ -14,6 +14,7 @@ WARP = {"image": IMAGE, "flow": FLOW}
 BACKWARD = WARP | {"grad": IMAGE}
 WEIGHTED = WARP | {"weight": FLOW[..., 0], "reduce": "linear"}
 VOLUME = {"image": np.zeros((3, 12, 17), np.uint8), "layout": "DHW"}
+FLOW_3D = np.zeros((3, 12, 17, 3), np.float32)
 SHIFT, SHIFT_3D = {"matrix": "1,0,1,0,1,0"}, {"matrix": "1,0,0,1,0,1,0,0,0,0,1,0"}
 SINGULAR = {"image": IMAGE, "matrix": "1,2,0,2,4,0"}
 # Small files, whose batch of 4,096 has a result of 1.25 GiB and four times that in sums.
@@ -65,7 +66,7 @@ REFUSALS = [
     ("transform", {"image": IMAGE} | SHIFT_3D, 422, "invalid_option", "6 or 9"),
     ("transform", VOLUME | SHIFT, 422, "invalid_option", "Give 12"),
     ("transform", VOLUME | SHIFT_3D | {"padding": "wrap,wrap"}, 422, "invalid_option", "`padding`"),
-    ("transform", VOLUME | SHIFT_3D | {"antialias": True}, 422, "invalid_option", "`antialias`"),
+    ("warp", VOLUME | {"flow": FLOW_3D, "antialias": True}, 422, "invalid_option", "`antialias`"),
     ("splat", WARP | {"reduce": "softmax"}, 422, "missing_part", "`weight`"),
     ("splat", WEIGHTED | {"reduce": "sum"}, 422, "invalid_option", "`weight`"),
     ("splat", WEIGHTED | {"weight": FLOW[1:, :, 0]}, 422, "size_mismatch", "`weight`"),

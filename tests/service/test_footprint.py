@@ -74,6 +74,16 @@ KERNELS = {
     "warp": warp,
     "lanczos": lambda n: warp(n, mode="lanczos", precision="fp32"),
     "antialias": lambda n: warp(n, antialias=True),
+    "wide footprints": lambda n: warp(n, antialias=True, flow=flow(n) * [400, 0], padding="wrap"),
+    "narrow shrink": lambda n: ("transform", {"image": noise(n), "matrix": ".5,0,0,0,.5,0"}),
+    "wide shrink": lambda n: ("transform", {"image": noise(n), "matrix": ".05,0,0,0,1,0"}),
+    "horizon": lambda n: ("transform", {"image": noise(n), "matrix": f"1,0,0,0,1,0,0,{9 / n},1"}),
+    "pole": lambda n: ("reproject", {"image": noise(n), "camera": "equirect", "pitch": 80}),
+    "shrunk volume": lambda n: (
+        "transform",
+        {"image": noise(n).reshape(8, n // 8, n, 3), "layout": "DHWC"}
+        | {"matrix": ".5,0,0,0,0,.5,0,0,0,0,.5,0", "mask": True, "format": "npz"},
+    ),
     "coarse flow": lambda n: warp(n, flow=flow(n // 8), flow_resize="scale"),
     "warp gradient": lambda n: ("warp/backward", warp(n, grad=noise(n), mode="bicubic")[1]),
     "splat": lambda n: ("splat", warp(n)[1]),

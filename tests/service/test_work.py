@@ -61,8 +61,9 @@ def test_only_a_matrix_tells_how_far_antialiasing_reaches():
         return ops.most_work(items("transform", (99, 99), matrix=matrix, antialias=True, **options))
 
     by_field = ops.most_work(items("warp", (99, 99), antialias=True))
-    assert most("1,0,0,0,1,0") < most("0.25,0,0,0,1,0") < most("0.01,0,0,0,1,0") == by_field
-    assert most("1,0,0,0,1,0,0.001,0,1") == by_field
+    assert most("1,0,0,0,1,0") < most("0.25,0,0,0,1,0") < most("0.01,0,0,0,1,0") < by_field
+    assert most("1,0,0,0,1,0") == most("2,0,0,0,2,0,0.001,0,1") < most("1,0,0,0,1,0,0.001,0,1")
+    assert most("1,0,0,0,1,0,0.02,0,1", padding="wrap") == by_field
     assert most("0.25,0,0,0,1,0") == most("4,0,0,0,1,0", inverse=True) == most("1,0,0,0,4,0,0,0,4")
 
 

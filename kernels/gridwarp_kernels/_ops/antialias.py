@@ -145,7 +145,7 @@ def _derivative(
 class _AntialiasedFunction(gather.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> gather.Gradients:
-        earlier, *options = json.loads(ctx.options[0]), *ctx.options[1:]
+        earlier, options = json.loads(ctx.options[0]), ctx.options[1:]
         wanted = [index for index, is_wanted in enumerate(ctx.needs_input_grad) if is_wanted]
         tensors = *ctx.saved_tensors, *(grads if earlier else grads[:1])  # A mask has none.
         found = iter(_as_one_op(*tensors, json.dumps([*earlier, wanted]), *options))

@@ -187,7 +187,7 @@ def _shorter_step(plan: GatherPlan, pixels: Tensor, here: Tensor, axis: int) -> 
         turns = (steps.detach() / sides).round() * wraps * ((here >= -1) & (here <= sides))
         steps = steps - turns * sides
     ahead, behind = steps.detach().square().sum(dim=2, keepdim=True).nan_to_num(math.inf)
-    return torch.where(ahead <= behind, *steps).nan_to_num(0)
+    return torch.where(ahead <= behind, steps[0], steps[1]).nan_to_num(0)
 
 
 def _plan_copy(

@@ -15,8 +15,8 @@ from .views import View, source_positions
 
 Floats = NDArray[np.float64]
 
-# How many points along each side of the result are looked at.
-_MATRIX_PROBES, _VIEW_PROBES = 9, 33
+# The points (x, y) that are looked at, as shares of the way across the result.
+_MATRIX_LATTICE, _VIEW_LATTICE = (np.indices((n, n)).T / (n - 1) for n in (9, 33))
 
 
 def is_affine(matrices: Floats) -> bool:
@@ -37,7 +37,7 @@ def greatest_shrink(matrices: Floats, size: Sequence[int]) -> float:
     else:
         # The Jacobian is `slopes / depth²`. Both the norm of the one and the other's inverse are
         # convex, so within a cell of the lattice each is greatest at one of its corners.
-        slopes, depth = _slopes(matrices[:, None, None], _lattice(size, _MATRIX_PROBES))
+        slopes, depth = _slopes(matrices[:, None, None], _MATRIX_LATTICE * _last_pixel(size))
         nearness = np.where(depth <= 0, np.inf, depth**-2)
         shrinks = _greatest_by_cell(_largest_stretch(slopes)) * _greatest_by_cell(nearness)
     return float(np.fmax.reduce(shrinks, axis=None, initial=0))
@@ -46,7 +46,7 @@ def greatest_shrink(matrices: Floats, size: Sequence[int]) -> float:
 @np.errstate(all="ignore")
 def shrinks_by_axis(matrices: Floats, size: Sequence[int]) -> Floats:
     """Measure the shrink along each of the image's axes, x first, at the result's centre."""
-    slopes, depth = _slopes(matrices, (np.array(size[::-1]) - 1) / 2)
+    slopes, depth = _slopes(matrices, _last_pixel(size) / 2)
     return np.asarray(np.linalg.norm(slopes, axis=-1) / np.square(depth)[:, None])
 
 
@@ -54,7 +54,7 @@ def shrinks_by_axis(matrices: Floats, size: Sequence[int]) -> Floats:
 @np.errstate(all="ignore")
 def shrink_of_view(view: View) -> float:
     """Find the greatest shrink on a lattice of the view's pixels. One between them may be more."""
-    points = _lattice(view.map_shape[:2], _VIEW_PROBES).reshape(-1, 1, 2)
+    points = (_VIEW_LATTICE * _last_pixel(view.map_shape[:2])).reshape(-1, 1, 2)
     x, y = (points + np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]])).reshape(-1, 2).T
     places = np.stack(source_positions(view, x, y), axis=-1).reshape(-1, 5, 2)
     ahead, behind = places[:, 1:3] - places[:, :1], places[:, :1] - places[:, 3:]
@@ -64,10 +64,8 @@ def shrink_of_view(view: View) -> float:
     return float(_largest_stretch(np.nan_to_num(steps)).max())
 
 
-def _lattice(size: Sequence[int], count: int) -> Floats:
-    """count×count points (x, y), from corner to corner of a result."""
-    shares = np.indices((count, count)).T / (count - 1)
-    return np.asarray(shares * (size[1] - 1, size[0] - 1))
+def _last_pixel(size: Sequence[int]) -> Floats:
+    return np.array([side - 1.0 for side in reversed(size)])
 
 
 def _slopes(matrices: Floats, points: Floats) -> tuple[Floats, Floats]:

@@ -154,7 +154,7 @@ def _option(name: str, option: FieldInfo, schema: _Schema, example: object) -> _
         field = {"type": "string", "description": f"{option.description}{suffix}"}
     field.pop("title", None)
     if name in _UNLIKE_LEFT_OUT:
-        field["description"] += f" Default: {option.default}."
+        field["description"] += f" Default: {field.pop('default')}."
     if option.default is None or name in _UNLIKE_LEFT_OUT:
         # Left to itself, Swagger UI would fill in "string", 0 or an enum's first value.
         return field | {"examples": [example]}

@@ -22,6 +22,7 @@ MATRICES = np.stack([cv2.getRotationMatrix2D((9, 7), angle, 0.8) for angle in (0
 BOXES = [[0, 0, 20, 20], [10.5, 3.25, 50, 30]]
 SQUARE = np.array([[0.0, 0], [9, 0], [9, 9], [0, 9]])
 SIZE = {"width": 12, "height": 10}
+AS_OPENCV = SIZE | {"antialias": False}
 
 
 def crops_by_opencv(image=FRAME):
@@ -30,7 +31,7 @@ def crops_by_opencv(image=FRAME):
 
 def test_n_matrices_give_a_normalised_batch(client):
     how = {"channels": (2, 1, 0), "mean": (100, 110, 120), "std": 60, "precision": "fp16"}
-    batch = client.transform(PNG, MATRICES, out_layout="NCHW", **SIZE, **how).numpy()
+    batch = client.transform(PNG, MATRICES, out_layout="NCHW", **AS_OPENCV, **how).numpy()
     expected = (crops_by_opencv()[..., ::-1] - how["mean"]) / 60
     assert batch.dtype == np.float16
     assert_allclose(batch, expected.transpose(0, 3, 1, 2), atol=1.1e-3)
@@ -46,7 +47,7 @@ def test_a_pictures_colours_are_straight_before_they_are_normalised(client):
     "given", [json.dumps(MATRICES.tolist()), npy(MATRICES), repr(MATRICES)[6:-1]]
 )
 def test_matrices_come_as_text_or_npy(server, given):
-    batch = result_of(post(server, "transform", image=PNG, matrix=given, std=1, **SIZE))
+    batch = result_of(post(server, "transform", image=PNG, matrix=given, std=1, **AS_OPENCV))
     assert_allclose(batch, crops_by_opencv(), atol=0.01)
 
 
@@ -68,7 +69,9 @@ def test_a_batch_has_its_axis_however_many_were_found(client, count):
 
 def test_landmarks_give_crops_and_their_matrices(client):
     points = np.stack([SQUARE * 2 + 5, SQUARE[[1, 2, 3, 0]] + 20])
-    result = client.transform(FRAME, points=points, to_points=SQUARE, return_matrix=True, **SIZE)
+    result = client.transform(
+        FRAME, points=points, to_points=SQUARE, return_matrix=True, **AS_OPENCV
+    )
     for each, matrix in zip(points, result.matrix, strict=True):
         assert_allclose(cv2.perspectiveTransform(each[None], matrix)[0], SQUARE, atol=1e-9)
     assert_array_equal(result.numpy()[0], FRAME[5:25:2, 5:29:2])

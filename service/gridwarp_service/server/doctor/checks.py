@@ -82,8 +82,10 @@ def _cases() -> Iterator[_Case]:
     half = partial(_forward, "warp", (image, flow), precision="fp16")
     yield _Case("fp16 warp", half, _FP16_ERROR)
     yield _Case("3-D warp", partial(_forward, "warp", volume, layout="DHWC"), _FP32_ERROR)
-    antialiased = partial(_forward, "transform", shrink, antialias=True)
+    antialiased = partial(_forward, "transform", shrink)
     yield _Case("antialiased transform", antialiased, _FP32_ERROR)
+    wide = partial(_forward, "transform", (image, [[0.04, 0, 0.2], [0, 1, 0], [0.001, 0, 1]]))
+    yield _Case("transform from reduced copies", wide, _FP32_ERROR)
     boxes = [[0.5, 2, 30, 17], [20, 0, 44.5, 9]]
     crops = partial(_forward, "resize", (image,), boxes=boxes, fit="pad", std=2, **size)
     yield _Case("normalised crops", crops, _FP32_ERROR)
