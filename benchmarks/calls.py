@@ -103,7 +103,7 @@ def whole_jobs(rest: Any, image: NDArray[Any], jpeg: bytes) -> Iterator[Row]:
         return cv2.dnn.blobFromImages(each, 1 / 127.5, CROP, (127.5,) * 3).astype(np.float16)
 
     yield Row(
-        "32 crops of a JPEG, as NCHW fp16",
+        "32 crops of a JPEG, not antialiased, as NCHW fp16",
         partial(rest.transform, jpeg, matrices, width=CROP[0], height=CROP[1], **how),
         *(gridwarp.Result.numpy, "`imdecode`, `warpAffine`, `blobFromImages`", crops),
         tolerance=0.3 / 127.5,  # OpenCV rounds before it normalises.

@@ -242,7 +242,7 @@ CASES: dict[str, Callable[[], Race]] = {
     "warp 256×256 RGB8": partial(flow_warp, SMALL),
     "warp 1080p RGB fp32": partial(flow_warp, dtype=np.float32),
     "warp 1080p RGB8 bicubic": partial(flow_warp, mode="bicubic"),
-    "transform 1080p RGB8 perspective": perspective,
+    "transform 1080p RGB8 perspective, not antialiased": perspective,
     "grid_sample 1080p planar fp32": grid_sample,
     "grid_sample 1080p planar fp32, forward + backward": grid_sample_gradients,
     "grid_sample 128³ fp32 trilinear": grid_sample_volume,

@@ -222,7 +222,7 @@ CASES: dict[str, Callable[[], Race]] = {
     "RGB8 flow warp": partial(warp, U8, True, compiled=True),
     "RGB8 flow warp, bicubic": partial(warp, U8, True, "bicubic"),
     "RGB8 flow warp, ragged (device time)": ragged,
-    "RGB8 perspective": perspective,
+    "RGB8 perspective, not antialiased": perspective,
     "fp32 flow warp, planar": partial(warp, F32, False, compiled=True),
     "fp32 flow warp, interleaved": partial(warp, F32, True),
     "fp16 flow warp, planar": partial(warp, F16, False, compiled=True),

@@ -92,7 +92,7 @@ def resize(dtype: torch.dtype) -> Race:
 CASES: dict[str, Callable[[], Race]] = {
     "RGB8 remap": partial(remap, U8),
     "fp32 remap": partial(remap, F32),
-    "RGB8 perspective": perspective,
+    "RGB8 perspective, not antialiased": perspective,
     "RGB8 bicubic resize, 4K to 720p": partial(resize, U8),
     "fp32 bicubic resize, 4K to 720p": partial(resize, F32),
 }

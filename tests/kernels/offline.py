@@ -19,6 +19,7 @@ from triton.backends.compiler import GPUTarget
 import gridwarp_kernels as gk
 from gridwarp_kernels import _backends
 from gridwarp_kernels._backends.triton import tiles
+from gridwarp_kernels.rules import NARROW_FOOTPRINTS
 
 U8, F16, BF16, F32, F64 = torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64
 
@@ -52,6 +53,7 @@ def backward(op, *inputs, **options):
     return run
 
 
+# No kernel runs here, so no call may read the marks of wide footprints. The kernels are the same.
 COMMON = {
     "warp uint8": call(gk.warp, image(U8), field()),
     "warp uint8 bicubic RGBA": call(gk.warp, image(U8, 4), field(), mode="bicubic"),
@@ -66,7 +68,7 @@ COMMON = {
     "deterministic splat": call(gk.splat, image(U8), field(), deterministic=True),
     "coarse flow": call(gk.warp, image(U8), field()[:, ::2], flow_resize="scale"),
     "antialiased transform": call(gk.transform, image(U8), [0.5, 0, 0, 0, 1, 0]),
-    "antialiased backward": backward(gk.warp, image(F32), field(), antialias=True),
+    "antialiased backward": backward(gk.warp, image(F32), field(), antialias=NARROW_FOOTPRINTS),
     "resize uint8": call(gk.resize, image(U8), (4, 4)),
     "resize fp16": call(gk.resize, image(F16, 4), (4, 4)),
 }
@@ -87,11 +89,18 @@ RARE = {
         gk.splat, image(F64, 1, 3), field(axes=3)[:, ::2], mode="nearest", flow_resize="keep"
     ),
     "antialiased lanczos": call(
-        gk.grid_sample, image(F64, 5), field(), mode="lanczos", antialias=True
+        gk.grid_sample, image(F64, 5), field(), mode="lanczos", antialias=NARROW_FOOTPRINTS
     ),
-    "antialiased bicubic": call(gk.warp, image(F16, 1), field(), mode="bicubic", antialias=True),
+    "antialiased bicubic": call(
+        gk.warp, image(F16, 1), field(), mode="bicubic", antialias=NARROW_FOOTPRINTS
+    ),
     "antialiased exact backward": backward(
-        gk.grid_sample, image(F16, 5), field(), mode="bicubic", antialias=True, deterministic=True
+        gk.grid_sample,
+        image(F16, 5),
+        field(),
+        mode="bicubic",
+        antialias=NARROW_FOOTPRINTS,
+        deterministic=True,
     ),
     "resize volume": call(gk.resize, image(F32, 5, 3), (4, 8, 8)),
     "resize labels": call(gk.resize, image(torch.int64, 1), (4, 4), mode="nearest"),

@@ -288,6 +288,8 @@ def test_transforms_and_compiling_give_the_eager_values(default_target, case):
         assert_gradient_agrees(each, exact)
 
     torch.compiler.reset()
+    compiled = torch.compile(slope_of_slope, backend="aot_eager", fullgraph=True)
+    assert_gradient_agrees(compiled(image, matrix), expected[3][0])
     leaves = image.clone().requires_grad_(), matrix.clone().requires_grad_()
     value = torch.compile(loss, backend="aot_eager", fullgraph=True)(*leaves)
     for each, exact in zip((value, *torch.autograd.grad(value, leaves)), expected, strict=False):

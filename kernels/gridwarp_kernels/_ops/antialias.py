@@ -16,7 +16,7 @@ from gridwarp_kernels import geometry, rules
 from gridwarp_kernels._checks import ArgumentError
 from gridwarp_kernels._ops import direct, gather, reduced
 from gridwarp_kernels._ops.library import image_and_mask, is_interleaved, pack, unpack
-from gridwarp_kernels._ops.registration import differentiable, op
+from gridwarp_kernels._ops.registration import differentiable, differentiating, op
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan
 from gridwarp_kernels._sampling import Sampling
@@ -48,17 +48,11 @@ def simplified(plan: GatherPlan) -> GatherPlan:
 
 def _sample(plan: GatherPlan, *options: Any) -> tuple[Tensor, Tensor]:
     """Takes the options of `gather.sample`, and gives what that does."""
-    if (
-        plan.field.is_cuda
-        and plan.sampling.may_be_wide
-        and torch.cuda.is_current_stream_capturing()
-    ):
+    is_captured = plan.image.is_cuda and torch.cuda.is_current_stream_capturing()
+    if is_captured and plan.sampling.may_be_wide:
         # A graph replays the same steps on values that nothing can read beforehand.
         if len(plan.size) == 3:
-            raise ArgumentError(
-                "a CUDA graph cannot antialias a volume by a matrix that is on the GPU; "
-                "pass antialias=False"
-            )
+            raise ArgumentError("a CUDA graph cannot antialias a volume; pass antialias=False")
         plan = plan.with_antialias(rules.NARROW_FOOTPRINTS)
     image, field, size, sampling, _ = plan = simplified(plan)
     if not sampling.may_be_wide or not image.numel():
@@ -108,8 +102,7 @@ def antialiased(
         return _sample(plan, interleaved, masked, backend)
 
     if wanted := json.loads(orders):
-        # Autograd is switched off inside an op, and leaving inference mode switches it back on.
-        with torch.inference_mode(False), torch.enable_grad():
+        with differentiating():
             leaves = [
                 each.detach().requires_grad_(any(index in order for order in wanted))
                 for index, each in enumerate(tensors)

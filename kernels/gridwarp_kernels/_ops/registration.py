@@ -1,7 +1,8 @@
 """Makes a function a `torch.library` op, and an op differentiable."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -12,6 +13,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _LIBRARY = torch.library.Library("gridwarp", "DEF")  # type: ignore[no-untyped-call]
+# What autograd and `torch.func` need, and a dispatch mode such as torch.compile's hides from an op.
+_HIDDEN_KEYS = (
+    torch.DispatchKey.ADInplaceOrView,
+    torch.DispatchKey.ZeroTensor,
+    torch.DispatchKey.FuncTorchGradWrapper,
+    torch.DispatchKey.FuncTorchDynamicLayerFrontMode,
+    torch.DispatchKey.FuncTorchDynamicLayerBackMode,
+)
 
 
 def op(fake: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -55,6 +64,16 @@ def differentiable(op: Callable[..., R], function: type[Function]) -> Callable[.
         return (function.apply if tracked else op)(*inputs)
 
     return call
+
+
+@contextmanager
+def differentiating() -> Iterator[None]:
+    """Let an op's own body use autograd and `torch.func`, which torch switches off around it."""
+    with ExitStack() as stack:
+        for key in _HIDDEN_KEYS:
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
 
 
 def traceable(function: Callable[P, R]) -> Callable[P, R]:

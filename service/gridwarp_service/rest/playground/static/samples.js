@@ -25,7 +25,7 @@ export const SAMPLES = {
       "Frame 2 is pulled back onto frame 1. Green is what the ball hides in frame 2. " +
       "Remove `backward_flow`, and a ghost of the ball appears there.",
     parts: { image: ballFrame(2), flow: field("forward"), backward_flow: field("backward") },
-    options: { fill: "0,255,0", padding: "constant" },
+    options: { fill: "0,255,0", padding: "" },
   },
   Ripples: {
     route: "remap",
