@@ -265,7 +265,8 @@ def _class(name, cls):
     for member, value in inspect.getmembers(cls):
         if not member.startswith("_") and not any(hasattr(base, member) for base in bases):
             yield from _exported(f"{name}.{member}", value)
-    if issubclass(cls, Exception) and not cls.__subclasses__():  # The others span several.
+    # An error with public subclasses spans several statuses.
+    if issubclass(cls, Exception) and known.isdisjoint(cls.__subclasses__()):
         yield name, f"status {cls.status}"
 
 

@@ -77,6 +77,14 @@ KERNELS = {
     "wide footprints": lambda n: warp(n, antialias=True, flow=flow(n) * [400, 0], padding="wrap"),
     "narrow shrink": lambda n: ("transform", {"image": noise(n), "matrix": ".5,0,0,0,.5,0"}),
     "wide shrink": lambda n: ("transform", {"image": noise(n), "matrix": ".05,0,0,0,1,0"}),
+    "long line": lambda n: (
+        "transform",
+        {
+            "image": noise(n)[: n // 4].reshape(1, -1, 3),
+            "matrix": ".001,0,0,0,1,0",
+            "layout": "HWC",
+        },
+    ),
     "horizon": lambda n: ("transform", {"image": noise(n), "matrix": f"1,0,0,0,1,0,0,{9 / n},1"}),
     "pole": lambda n: ("reproject", {"image": noise(n), "camera": "equirect", "pitch": 80}),
     "shrunk volume": lambda n: (

@@ -225,12 +225,12 @@ def test_an_error_stands_beside_its_cause_and_the_snippets_give_it_too(own, page
 
 
 def test_a_warning_is_shown_until_it_is_heeded(playground, page):
-    assert playground.set(fill="0,255,0") == ""
-    assert "Set padding=constant" in page.inner_text("#warnings")
+    assert playground.pick("sample", "Letterbox") == playground.set(fit="cover") == ""
+    assert "only with fit=pad" in page.inner_text("#warnings")
     assert page.inner_text("#note-fill") == page.inner_text("#warnings")
-    assert playground.set(padding="constant") == ""
+    assert playground.set(fit="pad") == ""
     assert not page.is_visible("#warnings")
-    assert playground.drawn("result")[0, 0].tolist() == [0, 255, 0]
+    assert playground.drawn("result")[0, 0].tolist() == [114] * 3
 
 
 def test_zoom_reads_pixels_and_compare_shows_the_input(own, page):

@@ -73,3 +73,14 @@ def test_a_resize_claims_memory_for_shrinking_first(server, turned):
     line, (height, width) = (line.T, shape[::-1]) if turned else (line, shape)
     result = result_of(post(server, "resize", image=line, height=height, width=width))
     np.testing.assert_array_equal(result, line.T)
+
+
+def test_a_patch_of_a_volume_costs_less_than_antialiasing_all_of_it():
+    def cost(side):
+        form = dict.fromkeys(("width", "height", "depth"), side) | {"layout": "DHW"}
+        form["matrix"] = np.diag([0.9, 0.9, 0.9, 1])
+        call = Call.parse(OPS["transform"], {"image": [np.empty((400,) * 3, np.uint8)]}, form)
+        return next(ops.validate(call, Settings(), store=None)).plan.cost
+
+    assert 20 * cost(32).sum_arrays < cost(400).sum_arrays
+    assert 20 * cost(32).taps < cost(400).taps

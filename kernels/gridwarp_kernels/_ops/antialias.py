@@ -49,12 +49,14 @@ def simplified(plan: GatherPlan) -> GatherPlan:
 def _sample(plan: GatherPlan, *options: Any) -> tuple[Tensor, Tensor]:
     """Takes the options of `gather.sample`, and gives what that does."""
     is_captured = plan.image.is_cuda and torch.cuda.is_current_stream_capturing()
+    if not (is_captured and plan.field.is_cuda):
+        plan = simplified(plan)
     if is_captured and plan.sampling.may_be_wide:
         # A graph replays the same steps on values that nothing can read beforehand.
         if len(plan.size) == 3:
             raise ArgumentError("a CUDA graph cannot antialias a volume; pass antialias=False")
         plan = plan.with_antialias(rules.NARROW_FOOTPRINTS)
-    image, field, size, sampling, _ = plan = simplified(plan)
+    image, field, size, sampling, _ = plan
     if not sampling.may_be_wide or not image.numel():
         return gather.sample(plan, *options)
     if sampling.source != "matrix":

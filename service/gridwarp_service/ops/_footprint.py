@@ -43,6 +43,7 @@ def _computing(item: Item, backend: str) -> int:
     pixels = images * (math.prod(image.size) + cost.extra_pixels) + results
     each = (max(image.channels, output.shape[1]) + 1) * item.sum_itemsize
     around_kernel = cost.sum_arrays if cost.passes else 0
+    copies: float
     if backend != "cpu":
         copies = (_REFERENCE_GRADIENT_COPIES if item.grad else _REFERENCE_COPIES) + around_kernel
     else:
@@ -51,7 +52,7 @@ def _computing(item: Item, backend: str) -> int:
     if item.grad and any(cost.footprint_taps):
         around += _FOOTPRINT_GRADIENT_BYTES * results
     if copies:
-        return around + cost.table_bytes + copies * pixels * each
+        return around + cost.table_bytes + math.ceil(copies * pixels * each)
     # A plain warp copies only an input whose layout or dtype its loops cannot read.
     return around + sum(source.input.nbytes for source in item.sources) + output.nbytes
 

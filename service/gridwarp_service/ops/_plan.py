@@ -12,6 +12,9 @@ from gridwarp_service.formats import Input
 from gridwarp_service.ops._checks import check_padding, wrong_axes
 from gridwarp_service.ops._library import rules
 
+# A resize's weight tables take up to this much for each pixel of an axis, and working them out
+# takes as long as so many taps.
+TABLE_BYTES_PER_PIXEL, TABLE_TAPS_PER_PIXEL = 300, 500
 # Under a field every footprint may be wide. Each then takes so many times the taps, and the pixels'
 # places and order take so many arrays, beside the bytes for the chunk that is being worked on.
 _WIDE_TAPS, _WIDE_ARRAYS, _WIDE_BYTES = 3, 6, 2**25
@@ -24,7 +27,7 @@ class Cost(NamedTuple):
     """How many pixels its filter reads in all."""
     footprint_taps: tuple[float, float] = (0, 0)
     """How many more antialiasing is expected to read, and the most that it can."""
-    sum_arrays: int = 0
+    sum_arrays: float = 0
     """Arrays of running sums, each for all pixels of the image and the result."""
     extra_pixels: int = 0
     """Further pixels in each of those."""
@@ -96,38 +99,46 @@ def plan_sampling(
     size: tuple[int, ...],
     used: Container[str] = (),
     shrink: float | None = None,
+    share: float = 1,
 ) -> Plan:
     """The plan of an op that samples the image at computed coordinates.
 
     `shrink` is the most that it shrinks the image, where that is known without reading a field.
+    `share` is the most of the image's pixels that one result reads.
     """
     if options.antialias and len(image.size) == 3 and shrink is None:
         raise wrong_axes("`antialias` by a field is for 2-D images", image, "Leave it out")
     cost = Cost(filter_taps(options.mode, size), has_wide_sums=options.deterministic)
     if options.antialias and options.mode != "nearest":
-        cost = _with_antialias(cost, options.mode, image, size, shrink)
+        cost = _with_antialias(cost, options.mode, image.size, size, shrink, share)
     return Plan(kernel, padded_options(options, image, used), size, cost)
 
 
 def _with_antialias(
-    cost: Cost, mode: str, image: Input, size: tuple[int, ...], shrink: float | None
+    cost: Cost,
+    mode: str,
+    old: tuple[int, ...],
+    new: tuple[int, ...],
+    shrink: float | None,
+    share: float,
 ) -> Cost:
-    greatest = math.inf if shrink is None else shrink
+    greatest, taps = math.inf if shrink is None else shrink, rules.TAPS[mode]
     if not (need := rules.antialias_for(greatest, mode)):
         return cost
-    taps, copying = rules.TAPS[mode], rules.TAPS[mode] * math.prod(image.size)
-    if len(size) == 3:  # A blur along each axis, and perhaps a second pass for the mask.
-        blur = 3 * copying * (min(greatest, rules.VOLUME_SHRINK) + 1)
-        return cost._replace(taps=2 * cost.taps + blur, sum_arrays=3)
-    most = math.prod(size) * min(math.sqrt(2) * taps * greatest + 1, rules.MAX_TAPS) ** 2
-    # Footprints tend to cover the image between them.
-    cost = cost._replace(footprint_taps=(min(filter_taps(mode, image.size), most), most))
-    if need == rules.NARROW_FOOTPRINTS:
-        return cost
-    cost = cost._replace(taps=cost.taps + 2 * copying, sum_arrays=1, result_arrays=1)
-    if shrink is not None:
-        return cost
-    footprint_taps = cost.footprint_taps[0], _WIDE_TAPS * most
+    if len(new) == 2:
+        most = math.prod(new) * min(math.sqrt(2) * taps * greatest + 1, rules.MAX_TAPS) ** 2
+        expected = min(filter_taps(mode, old), most)  # They tend to cover the image between them.
+        cost = cost._replace(footprint_taps=(expected, most if shrink else _WIDE_TAPS * most))
+        if need == rules.NARROW_FOOTPRINTS:
+            return cost
+
+    # The reduced copy is a resize. A volume's has three passes, with filters up to so much longer.
+    passes, length = (3, min(greatest, 2 * rules.VOLUME_SHRINK)) if len(new) == 3 else (1, 1)
+    copying = passes * taps * (length + 1) * share * math.prod(old)
+    tables = math.ceil(length) * sum(old)
     return cost._replace(
-        footprint_taps=footprint_taps, result_arrays=_WIDE_ARRAYS, table_bytes=_WIDE_BYTES
+        taps=2 * cost.taps + copying + TABLE_TAPS_PER_PIXEL * tables,
+        sum_arrays=passes * share,
+        result_arrays=passes if shrink else _WIDE_ARRAYS,
+        table_bytes=TABLE_BYTES_PER_PIXEL * tables + (0 if shrink else _WIDE_BYTES),
     )

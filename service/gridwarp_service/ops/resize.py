@@ -11,15 +11,20 @@ from gridwarp.contract.options import MAX_SIDE, ResizeOptions, Sizes
 from gridwarp_service.formats import Input, turn_of
 from gridwarp_service.ops._checks import check_fill, given_sides, spell_size, wrong_axes
 from gridwarp_service.ops._library import geometry, refusing_bad_geometry, rules
-from gridwarp_service.ops._plan import Cost, Plan, kernel_options
+from gridwarp_service.ops._plan import (
+    TABLE_BYTES_PER_PIXEL,
+    TABLE_TAPS_PER_PIXEL,
+    Cost,
+    Plan,
+    kernel_options,
+)
 
 _Size = tuple[int, ...]
 
-# The weight tables take up to this much for each pixel of an axis, which is why sides are limited.
-_TABLE_BYTES_PER_PIXEL = 300
+# Sides are limited because of the weight tables.
 _MAX_SIDE = 2**20
-# Working them out takes as long as this many taps, and so does the Python around each box.
-_TABLE_TAPS_PER_PIXEL, _TAPS_PER_BOX = 500, 10**6
+# The Python around each box takes as long as this many taps.
+_TAPS_PER_BOX = 10**6
 # What a decoder leaves of the shrink.
 _LEFT_TO_THE_FILTER = 2
 # A header's spacing is rounded to fp32, and so off by up to this share.
@@ -98,10 +103,10 @@ def cost(mode: str, old: _Size, new: _Size) -> Cost:
     taps = rules.TAPS.get(mode, 2) * sum(map(max, pairwise(pixels)))
     sides = sum(old) + sum(new)
     return Cost(
-        taps + _TABLE_TAPS_PER_PIXEL * sides,
+        taps + TABLE_TAPS_PER_PIXEL * sides,
         sum_arrays=1,
         extra_pixels=max(pixels[1:-1]),
-        table_bytes=_TABLE_BYTES_PER_PIXEL * sides,
+        table_bytes=TABLE_BYTES_PER_PIXEL * sides,
     )
 
 

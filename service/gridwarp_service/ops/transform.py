@@ -14,6 +14,8 @@ from gridwarp_service.ops._library import geometry, refusing_bad_geometry, rules
 from gridwarp_service.ops._plan import Plan, plan_sampling
 
 _Floats = NDArray[np.float64]
+# How many pixels antialiasing may add to a side, both of the result and of the image.
+_MARGIN = 32
 
 
 def plan(options: TransformOptions, image: Input) -> Plan:
@@ -34,7 +36,9 @@ def plan(options: TransformOptions, image: Input) -> Plan:
     repeats = not set(options.padding or ()) <= {"zeros", "constant"}
     # A floor that is tiled up to its horizon may cost what any field can.
     is_floor = repeats and math.isinf(shrink) and len(size) == 2
-    sampling = plan_sampling("transform", options, image, size, used, None if is_floor else shrink)
+    share = _share_read(to_source, image, size) if is_affine and not repeats else 1
+    reach = None if is_floor else shrink, share
+    sampling = plan_sampling("transform", options, image, size, used, *reach)
     keywords, cost = sampling.keywords | {"matrix": given.tolist()}, sampling.cost
     if options.to_points and not is_affine:
         keywords["in_front"] = np.mean(options.to_points, axis=-2).tolist()
@@ -82,3 +86,10 @@ def _to_source(square: _Floats, inverse: bool, size: tuple[int, ...]) -> _Floats
     matrices = _inverted(square, not inverse)
     depths = matrices[:, -1] @ [*((side - 1) / 2 for side in size[::-1]), 1]
     return np.where(depths[:, None, None] < 0, -matrices, matrices)
+
+
+@np.errstate(all="ignore")
+def _share_read(to_source: _Floats, image: Input, size: tuple[int, ...]) -> float:
+    """The greatest share of the image that is in the box around a result, with its filters."""
+    extents = abs(to_source[:, :-1, :-1] / to_source[:, -1:, -1:]) @ np.add(size[::-1], _MARGIN)
+    return float(np.fmin((extents + _MARGIN) / image.size[::-1], 1).prod(axis=1).max())
