@@ -227,7 +227,7 @@ def test_an_error_stands_beside_its_cause_and_the_snippets_give_it_too(own, page
 def test_a_warning_is_shown_until_it_is_heeded(playground, page):
     assert playground.pick("sample", "Letterbox") == playground.set(fit="cover") == ""
     assert "only with fit=pad" in page.inner_text("#warnings")
-    assert page.inner_text("#note-fill") == page.inner_text("#warnings")
+    assert page.inner_text("#note-fit") == page.inner_text("#warnings")
     assert playground.set(fit="pad") == ""
     assert not page.is_visible("#warnings")
     assert playground.drawn("result")[0, 0].tolist() == [114] * 3
