@@ -379,7 +379,7 @@ def _sample(planner: Planner, mask: bool, backend: Backend, **arguments: Any) ->
     everywhere = plan.image.new_ones((), dtype=torch.bool).expand_as(plan.image[:, :1])
     asked = {"mode": "nearest", "ties": "up", "padding": "zeros", "fill": 0.0, "antialias": False}
     nearest = planner(**arguments | asked | {"image": everywhere, "out_dtype": torch.bool})
-    inside = cast(Tensor, _gather.run(nearest, False, backend))
+    inside = cast(Tensor, _antialias.run(nearest, False, backend))
     sampled = cast(Tensor, _antialias.run(plan, False, backend))
     result = _values.filled(sampled, inside, plan.sampling.fill)
     return (result, inside[:, 0]) if mask else result

@@ -17,7 +17,7 @@ from gridwarp_kernels._backends.reference.coordinates import dense_sampling, den
 from gridwarp_kernels._backends.reference.gradients import field_vjp
 from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._ops import direct, library
-from gridwarp_kernels._ops.library import is_interleaved, pack, unpack
+from gridwarp_kernels._ops.library import pack, unpack
 from gridwarp_kernels._ops.registration import differentiable
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._plans import GatherPlan
@@ -159,11 +159,6 @@ def sample(
     return _gather(
         image, field, torch.Size(size), pack(sampling), dtype, interleaved, masked, backend
     )
-
-
-def run(plan: GatherPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor, Tensor]:
-    results = sample(plan, is_interleaved(plan.image), bool(mask), backend)
-    return results if mask else results[0]
 
 
 def make_direct(plan: GatherPlan, interleaved: bool, masked: bool) -> DirectGather | None:

@@ -98,10 +98,10 @@ def sample_wide_pixels(
     plan: GatherPlan, interleaved: bool, masked: bool, backend: Backend
 ) -> tuple[Tensor, Tensor]:
     """Run the kernels, and take each pixel that they mark as wide from the copy that suits it."""
-    out, mask = gather.sample(plan, interleaved, True, backend)
+    out, mask = gather.sample(plan := plan.on_device(), interleaved, True, backend)
     if (marks := mask.view(torch.uint8)).max() >= WIDE:
         is_wide, mask = marks >= WIDE, (marks & 1).view(torch.bool)
-        images = zip(plan.image.split(1), plan.field.to(out.device).split(1), is_wide, strict=True)
+        images = zip(plan.image.split(1), plan.field.split(1), is_wide, strict=True)
         values = [
             values
             for image, field, wide in images

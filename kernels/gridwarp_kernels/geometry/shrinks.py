@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .lenses import Floats
 from .views import View, source_positions
-
-Floats = NDArray[np.float64]
 
 # The points (x, y) that are looked at, as shares of the way across the result.
 _MATRIX_LATTICE, _VIEW_LATTICE = (np.indices((n, n)).T / (n - 1) for n in (9, 33))

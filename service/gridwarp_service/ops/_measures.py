@@ -12,6 +12,7 @@ from gridwarp_service.ops._items import Item
 from gridwarp_service.ops._library import geometry
 from gridwarp_service.ops._plan import Plan
 from gridwarp_service.ops._results import ImageArrays
+from gridwarp_service.ops.transform import squared
 
 
 def with_matrices(options: Options, image: Input) -> Options:
@@ -57,9 +58,7 @@ def on_the_sphere(item: Item, target: geometry.Camera) -> Item:
 @np.errstate(all="ignore")
 def _transformed(picture: Picture, given: NDArray[np.float64], is_same_size: bool) -> Picture:
     """Keep what [N×]rows×columns matrices leave true. A matrix's inverse leaves the same."""
-    side = given.shape[-1]
-    matrices = np.tile(np.eye(side), (*given.shape[:-2], 1, 1))
-    matrices[..., : given.shape[-2], :] = given
+    side, matrices = given.shape[-1], squared(given)
     matrices /= matrices[..., -1:, -1:].copy()
     if (matrices == np.eye(side)).all():
         return replace(picture, panorama=picture.panorama if is_same_size else None)

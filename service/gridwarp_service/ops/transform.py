@@ -20,7 +20,7 @@ _MARGIN = 32
 
 def plan(options: TransformOptions, image: Input) -> Plan:
     given = _matrices(options, image)
-    square = _squared(given)
+    square = squared(given)
     # For gradients the matrix reaches the kernels as a tensor, whose values they do not check.
     is_singular = np.linalg.slogdet(square).sign == 0
     if is_singular.any() and (options.return_matrix or not options.inverse):
@@ -36,7 +36,8 @@ def plan(options: TransformOptions, image: Input) -> Plan:
     repeats = not set(options.padding or ()) <= {"zeros", "constant"}
     # A floor that is tiled up to its horizon may cost what any field can.
     is_floor = repeats and math.isinf(shrink) and len(size) == 2
-    share = _share_read(to_source, image, size) if is_affine and not repeats else 1
+    is_partly_copied = is_affine and shrink > 1 and not repeats
+    share = _share_read(to_source, image, size) if is_partly_copied else 1
     reach = None if is_floor else shrink, share
     sampling = plan_sampling("transform", options, image, size, used, *reach)
     keywords, cost = sampling.keywords | {"matrix": given.tolist()}, sampling.cost
@@ -69,7 +70,8 @@ def _matrices(options: TransformOptions, image: Input) -> _Floats:
     return numbers.reshape(-1, axes + 1) if numbers.ndim == 1 else numbers
 
 
-def _squared(given: _Floats) -> _Floats:
+def squared(given: _Floats) -> _Floats:
+    """Turn [N×]rows×columns matrices into N square ones."""
     rows, side = given.shape[-2:]
     square = np.tile(np.eye(side), (given.size // (rows * side), 1, 1))
     square[:, :rows] = given
