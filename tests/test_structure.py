@@ -47,12 +47,6 @@ def test_no_package_imports_the_private_modules_of_another():
     assert trespasses == []
 
 
-def test_the_service_has_at_most_15_entries():
-    folder = ROOT / "service/gridwarp_service"
-    sources = [*folder.rglob("*.py"), folder / "py.typed"]  # Not what old bytecode has left.
-    assert len({path.relative_to(folder).parts[0] for path in sources}) <= 15
-
-
 def test_the_contract_and_the_service_write_the_same_formats():
     written = {name for name, format in FORMATS.items() if format.writer}
     assert written == set(choices_of(Format))

@@ -1,18 +1,21 @@
 """From a method's arguments to a call, and from its reply to what the method returns."""
 
+import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache
 from itertools import cycle
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 from gridwarp._flow_result import FlowResult
-from gridwarp._inputs import StoredField, Upload, to_upload
+from gridwarp._inputs import Outline, StoredField, Upload, to_upload
 from gridwarp._result import Gradients, Result
 from gridwarp.contract.calls import Call, Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, Format
-from gridwarp.contract.ops import OPS, Op
+from gridwarp.contract.ops import ALL_OPS, OPS, Op
 from gridwarp.contract.options import FlowResultOptions, Options
+from gridwarp.contract.schema import key_of
 
 _PICTURE_CHANNELS = 4
 
@@ -44,8 +47,7 @@ def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any
     return {part: source for part, source in sources.items() if part not in left_out}, keywords
 
 
-@dataclass(frozen=True)
-class PreparedCall:
+class PreparedCall(NamedTuple):
     """An op's arguments, validated and read. It does no I/O, so any kind of client can send it."""
 
     op: Op
@@ -67,9 +69,34 @@ class PreparedCall:
         Arrays need no `copy` if the caller is blocked until the call has ended.
         """
         sources, keywords = split_arguments(op, arguments)
-        options = cast(Options | FlowResultOptions, op.options.parse(keywords))
         uploads = {part: _to_uploads(source, part, copy) for part, source in sources.items()}
-        many = isinstance(sources[op.subject], list | tuple)
+        return cls._from_uploads(op, uploads, keywords, _is_list(sources[op.subject]))
+
+    @classmethod
+    def lossless(cls, op: Op, arguments: Mapping[str, Any], *, copy: bool = True) -> "PreparedCall":
+        """Do as `of`, and choose what the caller left open so that the reply loses nothing.
+
+        The server would answer a JPEG with a JPEG. The caller has yet to say whether they want an
+        array or a file, and neither should have been through lossy compression. A repeated call is
+        planned once.
+        """
+        sources, keywords = split_arguments(op, arguments)
+        uploads = {part: _to_uploads(source, part, copy) for part, source in sources.items()}
+        many = _is_list(sources[op.subject])
+        if many or any(len(each) > 1 for each in uploads.values()) or not (key := key_of(keywords)):
+            return cls._from_uploads(op, uploads, keywords, many)._without_loss()
+        outlines = tuple((part, upload.outline()) for part, [upload] in uploads.items())
+        return _plan_once(op.route, key, outlines)._replace(uploads=uploads)
+
+    @classmethod
+    def _from_uploads(
+        cls,
+        op: Op,
+        uploads: Mapping[str, Sequence[Upload]],
+        keywords: Mapping[str, Any],
+        many: bool,
+    ) -> Self:
+        options = cast(Options | FlowResultOptions, op.options.parse(keywords))
         has_arrays = not all(upload.picture_dtype for upload in uploads[op.subject])
         call = cls(op, uploads, options, many, has_arrays=has_arrays)
         layout, *others = {upload.layout for upload in call.subjects}
@@ -87,20 +114,15 @@ class PreparedCall:
         return fields[0].stored if len(fields) == 1 else None
 
     def with_options(self, **chosen: object) -> Self:
-        return replace(self, options=self.options.model_copy(update=chosen))
+        return self._replace(options=self.options.model_copy(update=chosen))
 
-    def lossless(self) -> Self:
-        """Choose what the caller left open so that the reply loses nothing.
-
-        The server would answer a JPEG with a JPEG. The caller has yet to say whether they want an
-        array or a file, and neither should have been through lossy compression.
-        """
+    def _without_loss(self) -> Self:
         chosen: dict[str, str] = {"format": self.options.format or self._lossless_format()}
         are_bfloat16 = self.op.gives == "image" and all(each.bfloat16 for each in self.subjects)
         if are_bfloat16 and self.options.precision == "auto":
             chosen["precision"] = "bf16"
         wants_drafts = not self.options.format and chosen["format"] == "png"
-        return replace(self.with_options(**chosen), wants_drafts=wants_drafts, wants_notes=True)
+        return self.with_options(**chosen)._replace(wants_drafts=wants_drafts, wants_notes=True)
 
     def _lossless_format(self) -> Format:
         options = self.options
@@ -132,8 +154,14 @@ class PreparedCall:
             for name, uploads in self.uploads.items()
             if not (field_id and name == self.op.field)
         }
-        wishes = {"wants_drafts": self.wants_drafts, "wants_notes": self.wants_notes}
-        return Call(self.op, parts, self._all_options(), field_id, **wishes)
+        return Call(
+            self.op,
+            parts,
+            self._all_options(),
+            field_id,
+            wants_drafts=self.wants_drafts,
+            wants_notes=self.wants_notes,
+        )
 
     def _all_options(self) -> Options | FlowResultOptions:
         """With those that the field was stored with, and no `layout` that is for other images."""
@@ -142,7 +170,7 @@ class PreparedCall:
         changes = {k: v for k, v in remembered.items() if k not in given}
         if "layout" in given and self.has_arrays and all(e.picture_dtype for e in self.subjects):
             changes["layout"] = None
-        return self.options.model_copy(update=changes)
+        return self.options.model_copy(update=changes) if changes else self.options
 
     def read(self, reply: Reply) -> Result | list[Result] | Gradients:
         """What the caller gets for one image: a list, if that gave a batch of pictures."""
@@ -165,8 +193,22 @@ class PreparedCall:
         ]
 
 
+@lru_cache(maxsize=256)
+def _plan_once(
+    route: str, keywords: bytes, outlines: tuple[tuple[str, Outline], ...]
+) -> PreparedCall:
+    """Plan a call of single parts from its key alone, so that it can depend on nothing else."""
+    op = next(op for op in ALL_OPS if op.route == route)
+    uploads = {part: [Upload.from_outline(outline)] for part, outline in outlines}
+    return PreparedCall._from_uploads(op, uploads, pickle.loads(keywords), False)._without_loss()
+
+
+def _is_list(source: object) -> bool:
+    return isinstance(source, list | tuple)
+
+
 def _to_uploads(source: Any, part: str, copy: bool) -> list[Upload]:
-    sources = source if isinstance(source, list | tuple) else [source]
+    sources = source if _is_list(source) else [source]
     if not sources:
         raise InvalidInputError(f"`{part}` is an empty list. Give at least one.")
     return [to_upload(item, part, copy=copy) for item in sources]

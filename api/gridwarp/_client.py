@@ -51,7 +51,7 @@ class _Connected(ABC):
     def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> Sender: ...
 
     async def _send(self, prepared: PreparedCall) -> Any:
-        if getattr(prepared.options, "store", False):
+        if vars(prepared.options).get("store"):
             return await self._store_results(prepared)
         if prepared.many:
             return await self._splitter.results(prepared, self._sender.send)
@@ -111,7 +111,7 @@ class Client(
         return BlockingSender(self._transport.send, policy)
 
     def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
-        return finish(self._send(PreparedCall.of(op, arguments, copy=False).lossless()))
+        return finish(self._send(PreparedCall.lossless(op, arguments, copy=False)))
 
     def _map(self, series: Series) -> Iterator[Any]:
         rows, concurrency = zip_rows(series.columns), series.concurrency
@@ -153,7 +153,7 @@ class AsyncClient(
         return AsyncSender(self._transport.send, policy)
 
     async def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
-        prepared = (await asyncio.to_thread(PreparedCall.of, op, arguments)).lossless()
+        prepared = await asyncio.to_thread(PreparedCall.lossless, op, arguments)
         if op.is_backward:  # Its reply is unpacked at once.
             return await asyncio.to_thread(prepared.read, await self._sender.send(prepared))
         return await self._send(prepared)

@@ -36,6 +36,7 @@ _PNG_DEPTH = slice(24, 25)
 _JPEG_WEBP_GIF_OR_BMP = re.compile(rb"\xff\xd8\xff|RIFF....WEBP|GIF8|BM", re.DOTALL)
 _CAMERA_AS_TEXT = re.compile(r"\s*(\{|equirect(angular)?\s*$)", re.IGNORECASE)
 _PLAIN = Picture()
+_TENSOR_DTYPES = frozenset(np.dtype(name) for name in TENSOR_DTYPES if name != "bfloat16")
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
 _PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _PIL_ARRAY_MODES = ("F", "I", "I;16B", "I;16L")
@@ -66,10 +67,24 @@ class Upload:
         is_file = isinstance(self.content, bytes) and self.shape is None and self.layout is None
         return is_file and self.picture_dtype is np.uint8
 
+    def outline(self) -> "Outline":
+        is_file = isinstance(self.content, bytes)
+        return is_file, self.picture_dtype, self.shape, self.bfloat16, self.layout
+
+    @classmethod
+    def from_outline(cls, outline: "Outline") -> "Upload":
+        """Make a stand-in with no content, to plan with."""
+        is_file, picture_dtype, shape, bfloat16, layout = outline
+        return cls(b"" if is_file else np.empty(0), picture_dtype, None, shape, bfloat16, layout)
+
     def as_file(self) -> "Upload":
         if isinstance(self.content, bytes):
             return self
         return replace(self, content=encode_tensor("npy", {"image": self.content}))
+
+
+Outline: TypeAlias = tuple[bool, Any, tuple[int, ...] | None, bool, Layout | None]
+"""All of an upload that decides its call's options."""
 
 
 class Reusable(ABC):
@@ -115,6 +130,8 @@ def to_upload(source: Source | Calibration | Upload, part: str, *, copy: bool = 
     """With `copy`, the caller may go on to change the source."""
     if isinstance(source, Upload):
         return source
+    if isinstance(source, np.ndarray):
+        return _from_array(source, part, copy)
     if isinstance(source, Reusable):
         return source._as_upload()
     if part in CAMERA_PARTS and isinstance(source, Mapping):
@@ -125,8 +142,6 @@ def to_upload(source: Source | Calibration | Upload, part: str, *, copy: bool = 
         return _from_file(Path(source).read_bytes())
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_file(bytes(source))
-    if isinstance(source, np.ndarray):
-        return _from_array(source, part, copy)
     if _is_instance(source, "torch", "Tensor"):
         return _from_tensor(source, part, copy)
     if _is_instance(source, "PIL.Image", "Image"):
@@ -149,15 +164,17 @@ def _from_file(content: bytes) -> Upload:
 
 
 def _from_array(array: NDArray[Any], part: str, copy: bool, *, bfloat16: bool = False) -> Upload:
-    if array.dtype.name == "bfloat16":
+    if array.dtype not in _TENSOR_DTYPES and array.dtype.name == "bfloat16":
         array, bfloat16 = array.astype(np.float32), True
     if array.dtype.hasobject:
         raise UnsupportedFormatError(f"`{part}` is an array of objects. Send one of numbers.")
-    upload = Upload(array, white=white_of(array.dtype), shape=array.shape, bfloat16=bfloat16)
-    is_plain = array.dtype.name in TENSOR_DTYPES and array.dtype.isnative
-    if is_plain and array.ndim <= TENSOR_MAX_RANK and array.size and not np.isfortran(array):
-        return replace(upload, content=np.array(array, order="C", copy=copy or None))
-    return upload.as_file()  # npy describes what a gRPC `Tensor` cannot.
+    content: bytes | NDArray[Any]
+    is_plain = array.dtype in _TENSOR_DTYPES and array.ndim <= TENSOR_MAX_RANK
+    if is_plain and array.size and not np.isfortran(array):
+        content = np.array(array, order="C", copy=copy or None)
+    else:  # npy describes what a gRPC `Tensor` cannot.
+        content = encode_tensor("npy", {"image": array})
+    return Upload(content, white=white_of(array.dtype), shape=array.shape, bfloat16=bfloat16)
 
 
 def _from_tensor(tensor: Any, part: str, copy: bool) -> Upload:

@@ -17,7 +17,7 @@ from gridwarp._calls import PreparedCall
 from gridwarp._inputs import StoredField, Upload
 from gridwarp._retries import Attempts, RetryPolicy
 from gridwarp.contract.calls import Call, Reply
-from gridwarp.contract.errors import FieldNotStoredError, TooLargeError
+from gridwarp.contract.errors import FieldNotStoredError, GridwarpError, TooLargeError
 from gridwarp.contract.ops import STORE_FIELD
 from gridwarp.contract.options import FieldOptions
 
@@ -49,6 +49,19 @@ class Sender(ABC):
 
     async def _send(self, call: Call) -> Reply:
         attempts = Attempts(self._policy)
+        try:  # Setting tenacity up would take a tenth of a small call, so it waits for a failure.
+            reply = await self._attempt(call)
+        except GridwarpError as error:
+            failures = [error]
+        else:
+            self._policy.note(None)
+            return reply
+
+        async def attempt() -> Reply:
+            if failures:
+                raise failures.pop()
+            return await self._attempt(call)
+
         retrying = tenacity.AsyncRetrying(
             sleep=self._sleep,
             retry=attempts.retry,
@@ -56,7 +69,7 @@ class Sender(ABC):
             stop=attempts.stop,
             reraise=True,
         )
-        return await retrying(self._attempt, call)
+        return await retrying(attempt)
 
     @abstractmethod
     async def _attempt(self, call: Call) -> Reply: ...

@@ -37,7 +37,7 @@ class Series:
         self._uploads: dict[str, Any] | None = None
 
     def prepare(self, row: Mapping[str, Any]) -> PreparedCall:
-        return PreparedCall.of(self._op, {**row, **self._read_once(), **self._keywords}).lossless()
+        return PreparedCall.lossless(self._op, {**row, **self._read_once(), **self._keywords})
 
     def checked(self, outcome: Any) -> Any:
         """An image's result, or its error: returned if the caller asked for that, else raised."""

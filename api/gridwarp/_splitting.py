@@ -94,7 +94,7 @@ class _Piece:
         if field in sliced and sliced[field][0].stored and field != self._subject:
             sliced[field] = sliced[field][:1]
         options = whole.options.for_images(indices, self._total)
-        self.call = replace(whole, uploads={**whole.uploads, **sliced}, options=options)
+        self.call = whole._replace(uploads={**whole.uploads, **sliced}, options=options)
         self._lists += [k for k, v in whole.options.batched().items() if len(v) == self._total > 1]
 
     def relabelled(self, reply: Reply) -> Reply:

@@ -1,13 +1,14 @@
 """Runs many calls together, into buffers that the caller owns. The service's workers use this."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from gridwarp_kernels import _api, _backends, _flows, _plans, _values, rules
+from gridwarp_kernels._caches import plan_cache
 from gridwarp_kernels._checks import ArgumentError, shape_text
 from gridwarp_kernels._dtypes import gradient_dtype, sum_dtype
 from gridwarp_kernels._ops import antialias, splat
@@ -20,6 +21,7 @@ from gridwarp_kernels._sampling import Gather, Sampling, Scatter
 __all__ = ["ArgumentError", "KernelCall", "Observer", "gradients", "observed_by", "run_batch"]
 
 _AnyPlan = GatherPlan | ResizePlan | SplatPlan
+_Replan = Callable[[Sequence[Tensor]], _AnyPlan | None]
 _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
     op: getattr(_plans, op)
     for op in ("warp", "remap", "grid_sample", "transform", "resize", "splat")
@@ -39,6 +41,8 @@ class KernelCall(NamedTuple):
     options: Mapping[str, Any]
     out: Tensor
     mask: Tensor | None = None
+    key: Hashable = None
+    """Calls with equal keys share a plan. They must differ only in their tensors' values."""
 
 
 @op_by_op()
@@ -55,18 +59,10 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     splats: dict[Sampling, list[tuple[SplatPlan, KernelCall]]] = defaultdict(list)
     for call in calls:
-        options = _given(call.options)
-        if not _is_one_kernel(call.op, len(call.inputs), options):
-            _run_alone(call, options, backend)
-            continue
-        plan = _PLANNERS[call.op](*call.inputs, **options)
-        _check_buffers(call, plan)
-        if isinstance(plan, GatherPlan):
-            image, field, _, sampling, _ = antialias.simplified(plan).on_device()
-            if sampling.may_be_wide:  # Its steps depend on its values.
-                _run_alone(call, options, backend)
-            else:
-                gathers[sampling].append(Gather(image, field, call.out, call.mask))
+        if (plan := _plan_once(call)) is None:
+            _run_alone(call, _given(call.options), backend)
+        elif isinstance(plan, GatherPlan):
+            gathers[plan.sampling].append(Gather(plan.image, plan.field, call.out, call.mask))
         elif isinstance(plan, ResizePlan):
             resizes[plan.resampling].append((plan.image, call.out))
             if call.mask is not None:
@@ -102,6 +98,56 @@ def gradients(
     # Autograd has one thread for each GPU, where a short call would wait for a long one.
     with torch.autograd.set_multithreading_enabled(False):
         return torch.autograd.grad(result, leaves, grad.to(dtype), materialize_grads=True)
+
+
+def _plan(call: KernelCall) -> _AnyPlan | None:
+    """Check a call and plan its one kernel. None if it takes more than one."""
+    options = _given(call.options)
+    if not _is_one_kernel(call.op, len(call.inputs), options):
+        return None
+    plan = _PLANNERS[call.op](*call.inputs, **options)
+    _check_buffers(call, plan)
+    if not isinstance(plan, GatherPlan):
+        return plan
+    plan = antialias.simplified(plan).on_device()
+    return None if plan.sampling.may_be_wide else plan  # Its steps would depend on its values.
+
+
+def _plan_once(call: KernelCall) -> _AnyPlan | None:
+    """Do as `_plan`, or put the call's tensors into the plan of an earlier call with its key."""
+    if call.key is None:
+        return _plan(call)
+    if kept := _kept_under(call.key, call.out.device):
+        return kept[0](call.inputs)
+    plan = _plan(call)
+    if replan := _for_other_inputs(plan, call.inputs):
+        kept.append(replan)
+    return plan
+
+
+@plan_cache(256)
+def _kept_under(key: Hashable, device: torch.device) -> list[_Replan]:
+    """Give the place where a key's plan is kept. It starts empty."""
+    return []
+
+
+def _for_other_inputs(plan: _AnyPlan | None, inputs: Sequence[Tensor]) -> _Replan | None:
+    """Make a function that gives the same plan for other inputs. None if it has read these."""
+    if plan is None:
+        return lambda inputs: None
+    pairs = list(zip(cast(Sequence[Tensor], plan), inputs, strict=False))
+    if isinstance(plan, SplatPlan) or any(own.data_ptr() != each.data_ptr() for own, each in pairs):
+        return None
+    kind: Callable[..., _AnyPlan] = type(plan)
+    rest = plan[len(inputs) :]
+    # A plan may broadcast an input over the batch, or a disparity over the components.
+    views = [None if own is each else (own.shape, own.stride()) for own, each in pairs]
+
+    def replan(inputs: Sequence[Tensor]) -> _AnyPlan:
+        pairs = zip(inputs, views, strict=True)
+        return kind(*(each.as_strided(*view) if view else each for each, view in pairs), *rest)
+
+    return replan
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:

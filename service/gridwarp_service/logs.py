@@ -1,13 +1,11 @@
 """One log for the front and its workers: JSON lines for machines, or text for people."""
 
+import json
 import logging
 import os
 import sys
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any
-
-from pythonjsonlogger.json import JsonFormatter
 
 current_request_id: ContextVar[str] = ContextVar("current_request_id", default="")
 """The request that is being served. Whatever is logged meanwhile carries it."""
@@ -34,6 +32,9 @@ def log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if is_json else _Text("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING))
+    # No line shows where, or in which thread or process, it was logged. Finding out takes time.
+    logging._srcfile = None  # As the "Optimization" section of Python's logging HOWTO says.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.captureWarnings(True)
     logging.getLogger("gridwarp").setLevel(level)
     quiet_libraries()
@@ -44,17 +45,18 @@ def quiet_libraries() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-class _Json(JsonFormatter):
-    """One line of ASCII a record, whatever its message holds."""
+class _Json(logging.Formatter):
+    """Writes a record as one line of ASCII, whatever its message holds, with any `facts`."""
 
-    def add_fields(
-        self, log_data: dict[str, Any], record: logging.LogRecord, message_dict: dict[str, Any]
-    ) -> None:
+    def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        log_data.update(time=time, level=record.levelname.lower(), logger=record.name)
+        fields = {"time": time, "level": record.levelname.lower(), "logger": record.name}
         if request_id := current_request_id.get():
-            log_data["request_id"] = request_id
-        super().add_fields(log_data, record, message_dict)
+            fields["request_id"] = request_id
+        fields["message"] = record.getMessage()
+        if record.exc_info:
+            fields["exc_info"] = self.formatException(record.exc_info)
+        return json.dumps(fields | vars(record).get("facts", {}))
 
 
 class _Text(logging.Formatter):

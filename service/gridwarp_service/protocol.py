@@ -2,7 +2,7 @@
 
     hub → worker   WorkerConfig, once, on the first lane
     worker → hub   Ready, or the StartupError that it then exits with
-    hub → worker   a batch: one list of Tasks for each job    ┐
+    hub → worker   a batch: a list of PackedJobs              ┐
     worker → hub   None, for progress         ┐ any number    │ in turn,
     hub → worker   whether to go on           ┘ of times      │ on every lane
     worker → hub   an Answer                                  ┘
@@ -21,6 +21,7 @@ import socket
 import struct
 import sys
 import threading
+from collections.abc import Hashable, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -38,6 +39,8 @@ DEVICE_CODEC_FAILED = "device_codec_failed"
 _T = TypeVar("_T")
 _LENGTH = struct.Struct("<Q")
 _PR_SET_PDEATHSIG = 1
+_MAX_KEPT_BYTES = 2**14
+_load_once = functools.lru_cache(maxsize=256)(pickle.loads)
 
 
 class StartupError(ServerError):
@@ -90,6 +93,40 @@ class Task(NamedTuple):
     """Set if the worker is to decode the image."""
     jpeg_quality: int | None = None
     """Set if it is to encode `out`, and put the file where the pixels would lie."""
+    key: Hashable = None
+    """Equal for tasks that differ only in where their arrays lie, and which so share a plan."""
+
+
+PackedJob = tuple[bytes, Sequence[int]]
+"""A request's tasks from `pack_tasks`, and the offsets of its arrays.
+
+In place of its offset, each array of those tasks has an index into the offsets. So the tasks of a
+repeated call are the same bytes, which a worker reads and plans once.
+"""
+
+
+def unpack_job(packed: bytes, offsets: Sequence[int]) -> list[Task]:
+    def locate(ref: ArrayRef) -> ArrayRef:
+        return ArrayRef(offsets[ref.offset], *ref[1:])
+
+    is_kept = len(packed) <= _MAX_KEPT_BYTES
+    return [
+        Task(
+            task.kernel,
+            tuple(map(locate, task.inputs)),
+            task.options,
+            {name: locate(ref) for name, ref in task.outputs.items()},
+            task.grad and locate(task.grad),
+            task.jpeg_input,
+            task.jpeg_quality,
+            key=(packed, index) if is_kept else None,
+        )
+        for index, task in enumerate((_load_once if is_kept else pickle.loads)(packed))
+    ]
+
+
+def pack_tasks(tasks: Sequence[Task]) -> bytes:
+    return pickle.dumps(tasks, pickle.HIGHEST_PROTOCOL)
 
 
 class WorkerConfig(NamedTuple):
@@ -122,11 +159,8 @@ class Outcome(NamedTuple):
     """Whether it has yet to run, since it would have held a short lane up."""
 
 
-class Answer(NamedTuple):
-    outcomes: list[Outcome]
-    """One for each job."""
-    device_bytes: int | None
-    """The GPU memory that the worker holds after the batch."""
+Answer = tuple[list[Outcome] | None, int | None]
+"""Each job's outcome, or None if all ran together and succeeded; and the GPU memory now held."""
 
 
 def unless_error(answer: _T | GridwarpError) -> _T:

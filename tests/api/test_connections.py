@@ -60,6 +60,58 @@ def test_the_usual_variables_name_a_proxy(connect, serve, monkeypatch, is_exempt
     assert paths == ([["/v1/resize"], []] if is_exempt else [[], [f"{server.url}/v1/resize"]])
 
 
+NPY = b"Content-Type: application/x-npy\r\n"
+WHOLE = b"HTTP/1.1 200 OK\r\n%sContent-Length: %d\r\n\r\n%s" % (NPY, len(RESULT[2]), RESULT[2])
+CHUNKED = b"HTTP/1.1 200 OK\r\n%sTransfer-Encoding: chunked\r\n\r\n%s0\r\n\r\n" % (
+    NPY,
+    b"".join(b"%x\r\n%s\r\n" % (len(each), each) for each in (RESULT[2][:50], RESULT[2][50:])),
+)
+
+
+def answer_with(monkeypatch, wire):
+    def answer(handler):
+        handler.rfile.read(int(handler.headers["Content-Length"]))
+        handler.wfile.write(wire)
+        handler.close_connection = True
+
+    monkeypatch.setattr(Scripted, "do_POST", answer)
+
+
+@pytest.mark.parametrize(
+    "wire",
+    [
+        CHUNKED,
+        b"HTTP/1.1 100 Continue\r\n\r\n" + WHOLE,
+        b"HTTP/1.0 200 OK\r\n%s\r\n" % NPY + RESULT[2],
+    ],
+    ids=["chunked", "after 100", "until the end"],
+)
+def test_a_reply_is_read_however_a_proxy_frames_it(serve, monkeypatch, wire):
+    answer_with(monkeypatch, wire)
+    with gridwarp.Client(serve().url, retries=0) as client:
+        assert client.resize(IMAGE, scale=1).content == RESULT[2]
+
+
+@pytest.mark.parametrize(
+    "wire",
+    [WHOLE[:-1], CHUNKED[:-5], WHOLE[:30], b"SSH-2.0\r\n", WHOLE[:17] + b"A: b\r\n" * 50_000],
+    ids=["body", "chunks", "headers", "not HTTP", "endless headers"],
+)
+def test_a_reply_that_is_cut_short_is_never_taken_for_a_result(serve, monkeypatch, wire):
+    answer_with(monkeypatch, wire)
+    refused = pytest.raises(gridwarp.UnavailableError, match="Cannot reach")
+    with gridwarp.Client(serve().url, retries=0) as client, refused:
+        client.resize(IMAGE, scale=1)
+
+
+def test_a_url_may_have_a_prefix_and_a_proxys_password(connect, serve):
+    server = serve(RESULT)
+    connect(server.url.replace("//", "//me:p%40ss@") + "/a b/").resize(IMAGE, scale=1)
+    [request] = server.seen
+    assert request.path == "/a%20b/v1/resize"
+    assert request.headers["Authorization"] == "Basic bWU6cEBzcw=="
+
+
 def test_threads_never_share_a_connection(client):
     def echo(value):
         return client.resize(np.full((300, 300), value, np.uint8), scale=1).numpy().mean()

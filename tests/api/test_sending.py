@@ -6,14 +6,13 @@ import time
 from email.utils import formatdate
 from types import SimpleNamespace
 
-import httpx
 import numpy as np
 import pytest
 import trustme
 
 import gridwarp
 from gridwarp import _retries
-from gridwarp._transports.direct import DirectTransport
+from gridwarp._transports.direct import DirectClient, Response
 from tests.api.scripted import IMAGE, RESULT, STORED, problem
 
 
@@ -180,11 +179,11 @@ def test_key_goes_over_mutual_tls_and_only_to_a_trusted_server(connect, serve, t
 def test_a_large_file_is_written_in_pieces_so_that_its_time_is_linear(monkeypatch):
     lengths = []
 
-    def handle_request(transport, request):
-        lengths.extend(map(len, request.stream))
-        return httpx.Response(200, headers=RESULT[1], content=RESULT[2])
+    def post(client, path, headers, body):
+        lengths.extend(map(len, body))
+        return Response(200, {"content-type": "application/x-npy"}, RESULT[2])
 
-    monkeypatch.setattr(DirectTransport, "handle_request", handle_request)
+    monkeypatch.setattr(DirectClient, "post", post)
     with gridwarp.Client("http://127.0.0.1:1") as client:
         client.resize(np.zeros((2048, 2048), np.uint8), width=2)
     assert max(lengths) <= 2**20 < 2**22 < sum(lengths)

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -11,9 +10,9 @@ import numpy as np
 from gridwarp import RequestError
 from gridwarp.contract.calls import Call
 from gridwarp.contract.ops import OPS
-from gridwarp_service import ops
-from gridwarp_service.front import encoding
-from gridwarp_service.front.preparation import Copies, Preparer
+from gridwarp_service.front.pipeline import as_files
+from gridwarp_service.front.plans import Copies, Planner
+from gridwarp_service.front.preparation import Preparer
 from gridwarp_service.memory.arena import Arena, Regions
 from gridwarp_service.memory.fields import LocalFieldStore
 from gridwarp_service.settings import Settings
@@ -22,8 +21,7 @@ from tests.fuzz.samples import KINDS
 PATTERNS = 0x55, 0xAA
 LIMITS = Settings(max_pixels=2**20, max_array_bytes=2**24)
 ARENA = Arena(Regions.within(budget=2**30, resident_each=2**21))
-STATUS = SimpleNamespace(host_backend=None)
-HUB = SimpleNamespace(arena=ARENA, fields=LocalFieldStore(ARENA), status=STATUS)
+HUB = SimpleNamespace(arena=ARENA, fields=LocalFieldStore(ARENA), host_backend=None)
 M_PERTURB = -6
 
 
@@ -70,11 +68,11 @@ def _answer(kind, file):
         parts[part] = [memoryview(file)]
     else:
         options = options | {part: file}
-    call = replace(Call.parse(OPS[op], parts, options), wants_notes=True)
-    [item] = ops.validate(call, LIMITS, HUB.fields)
-    work = Preparer(HUB).prepare([item], Copies(), on_device=False)
-    inputs = work.job.memory[0][: len(item.sources)]
+    call = Call.parse(OPS[op], parts, options)._replace(wants_notes=True)
+    plan = Planner(LIMITS, HUB, codecs=None).make(call, Copies(), on_device=False)
+    work = Preparer(HUB).prepare(plan, {label: each.data for label, each in plan.sources.items()})
+    [item], inputs = plan.items, [work.values[label] for label in plan.sources]
     if part != "image":
         return [values.tobytes() for values in inputs]
-    work.outputs[0]["out"][...] = item.image.view(inputs[0].data)
-    return [inputs[0].tobytes(), *(each.content for each in encoding.as_files(call, work))]
+    work.outputs()[0]["out"][...] = item.image.view(inputs[0])
+    return [inputs[0].tobytes(), *(each.content for each in as_files(call, work))]

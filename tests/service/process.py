@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 
 # Only a hung test waits this long. A first start compiles kernels, perhaps on a busy machine.
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = int(os.environ.get("TEST_PATIENCE_SECONDS", 300))
 SERVE = sys.executable, "-c", "from gridwarp_service.server.serve import serve; serve()"
 FRONTS = int(os.environ.get("GRIDWARP_FRONTS", 1))
 DEFAULTS = {"device": "cpu", "port": 0, "grpc_port": 0, "log_format": "text", "fronts": FRONTS}

@@ -1,6 +1,5 @@
 """Shared memory is reused, but never while something can still see it."""
 
-import asyncio
 import mmap
 import os
 import random
@@ -10,7 +9,6 @@ import pytest
 
 from gridwarp import OverloadedError, TooLargeError
 from gridwarp_service.memory.arena import Arena, Regions
-from gridwarp_service.memory.buffer import Buffer
 
 PAGE = mmap.PAGESIZE
 
@@ -31,9 +29,9 @@ def arena():
 )
 def test_any_view_keeps_memory_from_being_reused(arena, view):
     held = view(arena.empty((100,)))
-    assert arena.locate(arena.empty((100,))).offset == PAGE
+    assert arena.offset_of(arena.empty((100,)).data) == PAGE
     del held
-    assert arena.locate(arena.empty((100,))).offset == 0
+    assert arena.offset_of(arena.empty((100,)).data) == 0
 
 
 def test_arrays_never_overlap_and_free_space_merges(arena):
@@ -57,27 +55,21 @@ def test_full_is_not_the_same_as_too_large(arena):
         arena.empty((49 * PAGE,))
 
 
-def test_a_buffer_keeps_its_bytes_and_counts_only_its_present_size(arena):
-    buffer = Buffer(arena)
-    asyncio.run(buffer.grow(16 * PAGE, keep=0))
-    buffer.data[:4] = b"kept"
-    buffer.shrink(PAGE)
-    assert arena.in_use == PAGE
-    assert arena.locate(arena.empty((15 * PAGE,))).offset == PAGE
+def test_a_block_that_replaces_another_counts_only_its_own_size(arena):
+    block = None
     for pages in (20, 40, 48):  # The last two would not fit the budget side by side.
-        asyncio.run(buffer.grow(pages * PAGE, keep=4))
-        assert (buffer.data[:4], arena.in_use) == (b"kept", pages * PAGE)
-    del buffer
+        block = arena.allocate(pages * PAGE, replacing=block)
+        assert arena.in_use == pages * PAGE
+    del block
     assert arena.in_use == 0
 
 
-def test_what_the_stalled_hold_may_be_borrowed_and_no_more(arena):
-    held = [arena.empty((48 * PAGE,))]
-    arena.claimed.stalled.set(20 * PAGE)
-    held.append(arena.empty((36 * PAGE,)))
-    assert arena.claimed.borrowed.total == 20 * PAGE
+def test_a_claim_may_have_to_leave_room_and_its_refusal_is_counted(arena):
+    held = [arena.allocate(40 * PAGE)]
     with pytest.raises(OverloadedError):
-        arena.empty((1,))
+        arena.allocate(9 * PAGE, leaving=16 * PAGE)
+    held.append(arena.allocate(8 * PAGE, leaving=16 * PAGE))
+    assert (arena.in_use, arena.budget.refusals.total) == (48 * PAGE, 1)
 
 
 @pytest.mark.skipif(not hasattr(mmap, "MADV_REMOVE"), reason="needs Linux")
@@ -95,9 +87,9 @@ def test_another_mapping_sees_an_array_where_it_is_said_to_be(monkeypatch, has_m
     arena = Arena(Regions.within(64 * PAGE, 0))
     array = arena.empty((2, 3), np.int16)
     array[:] = [[1, 2, 3], [4, 5, 6]]
-    ref = arena.locate(array.T)
-    assert (ref.shape, ref.strides) == ((3, 2), (1, 3))
+    start, stop = arena.span_of(array.data.cast("B"))
     with mmap.mmap(arena.fd, 0) as elsewhere:
-        assert elsewhere[ref.offset : ref.offset + array.nbytes] == array.tobytes()
-    assert arena.holds(array.data)
-    assert not arena.holds(memoryview(array.tobytes()))
+        assert elsewhere[start:stop] == array.tobytes()
+    assert arena.offset_of(array.data) == start
+    assert arena.offset_of(memoryview(array.tobytes())) is None
+    assert arena.offset_of(array.copy().data) is None

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gridwarp.contract.ops import OPS
-from gridwarp_service.rest.filenames import content_disposition, result_stem
+from gridwarp_service.rest.replies import content_disposition, result_stem
 from tests.service.bodies import post_json
 from tests.service.forms import make_flow, make_image, npy, picture
 

@@ -8,7 +8,7 @@ import pytest
 from starlette.requests import Request
 
 from gridwarp import TooLargeError
-from gridwarp_service.rest.body import Body
+from gridwarp_service.rest.request import Body
 from tests.service.bodies import JSON, as_form, as_json, in_pieces
 from tests.service.forms import assert_problem, make_image, npy, result_of
 from tests.service.process import Server

@@ -9,7 +9,7 @@ import pytest
 
 from gridwarp import RequestError
 from gridwarp.contract.ops import ALL_OPS, OPS
-from gridwarp_service.rest.arguments import Arguments
+from gridwarp_service.rest.form import Arguments
 from gridwarp_service.rest.json_body import read_json
 from gridwarp_service.settings import Settings
 from tests.service.bodies import JSON, as_json, in_pieces, post_json

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import gridwarp
-from gridwarp_service.front.codecs import Codecs, while_wanted
+from gridwarp_service.front.codecs import SMALL_BYTES, Codecs, while_wanted
 from tests.service.forms import make_flow, make_image, npy, picture, post, result_of
 from tests.service.process import Server, wait_for
 
@@ -126,13 +126,13 @@ def test_a_codec_thread_goes_no_further_than_its_request():
             may_go_on.wait()
 
     async def leave():
-        codecs = Codecs(1, "codec")
-        request = asyncio.create_task(codecs.run(encode))
+        codecs = Codecs(1)
+        request = asyncio.create_task(codecs.run(SMALL_BYTES + 1, encode))
         await asyncio.to_thread(begun.wait)
         request.cancel()
         await asyncio.wait([request])
         may_go_on.set()
-        await codecs.run(encode)
+        await codecs.run(SMALL_BYTES + 1, encode)
 
     asyncio.run(leave())
     assert coded == [0, *range(5)]

@@ -19,7 +19,7 @@ import pytest
 from gridwarp import ServerError
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
-from gridwarp_service.front.records import Caller, RequestRecord
+from gridwarp_service.front.access import Caller, Records, RequestRecord
 from gridwarp_service.hub.devices import Devices
 from gridwarp_service.hub.hub import LocalHub
 from gridwarp_service.settings import Settings
@@ -137,6 +137,7 @@ def test_codecs_keep_their_remarks_out_of_the_log(guarded):
     interlaced, tiff = io.BytesIO(), bytearray(picture(make_image(), "tiff"))
     png.Writer(4, 4, greyscale=True, interlace=True).write(interlaced, [[0, 1, 2, 3]] * 4)
     tiff[12:14] = b"\xff\xff"  # The first tag's type.
+    assert post(guarded, "resize").status_code == 415  # Any earlier record is written before it.
     before = len(guarded.records())
     assert post(guarded, "resize", image=interlaced.getvalue(), width=2).status_code == 200
     assert post(guarded, "resize", image=bytes(tiff), width=2).status_code == 422
@@ -147,7 +148,7 @@ def test_a_bug_is_logged_and_its_cause_is_kept_from_the_caller(caplog):
     hub = LocalHub(Settings.load(), Devices([]))
     with (
         pytest.raises(ServerError) as caught,
-        RequestRecord(Caller("rest", "a", None), "warp", hub),
+        RequestRecord(Caller("rest", "a", None), "warp", Records(hub)),
     ):
         raise KeyError("secret")
     assert "secret" not in caught.value.detail

@@ -19,7 +19,7 @@ class Worker:
         self.results = {}
 
     def submit(self, name, work=SHORT, nbytes=1):
-        job = Job([], nbytes, work, request_id=name)
+        job = Job((b"", []), 0, nbytes, work, request_id=name)
         self.scheduler.submit(job, lambda result: self.results.update({name: result.code}))
         return job
 

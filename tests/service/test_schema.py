@@ -48,4 +48,5 @@ def test_random_options_on_real_files(target, tmp_path):
     }
     earlier = len(target.log)
     run_schemathesis(target, tmp_path, options, env)
+    target.http.get("/metrics")  # This writes the records that are due.
     assert all(f"rest {op} 200" in target.log[earlier:] for op in ("warp", "resize", "splat"))

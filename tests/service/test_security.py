@@ -19,7 +19,7 @@ from numpy.testing import assert_array_equal
 import gridwarp
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
-from gridwarp_service.front.keys import Keys
+from gridwarp_service.front.access import Keys
 from gridwarp_service.protocol import StartupError
 from gridwarp_service.server.listeners import exposure
 from gridwarp_service.server.tls import load_tls

@@ -1,41 +1,77 @@
-"""A transport for httpx that leaves the copying to the system.
+"""The blocking client's own HTTP/1.1 connections, for a server with no proxy before it.
 
-httpx's own passes every 64 KiB through a parser in Python, which takes longer than a warp does.
-This one sends from the caller's memory, and receives a whole reply into one object.
+httpx takes longer over one request than the server does over a small warp, and passes every 64 KiB
+through a parser in Python. These send from the caller's memory, have httptools parse the reply's
+headers, and receive its body into one object.
 """
 
-import http.client
+import base64
 import selectors
+import socket
 import ssl
 import time
 from collections import deque
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import NamedTuple
 
+import httptools
 import httpx
 
 from gridwarp._transports.endpoint import Endpoint
 
 # Less than servers and proxies keep a connection, so that none closes one just as it is used.
 _IDLE_SECONDS = 5
+_MAX_HEAD_BYTES = _READ_BYTES = 2**18
+_PIECES_AT_ONCE = 16
+# Unlike the default, neither takes a descriptor.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
-class DirectTransport(httpx.BaseTransport):
-    """To one server, with no proxy between. Threads may share it."""
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """By lower-case name, with repeated ones joined by commas."""
+    content: bytes
+
+
+class DirectClient:
+    """Keeps connections to one server open. Threads may share it."""
 
     def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext) -> None:
         self._endpoint = endpoint
         self._tls = tls
-        self._idle: deque[tuple[float, http.client.HTTPConnection]] = deque()
+        self._url = url = httpx.URL(endpoint.url)
+        self._prefix = url.raw_path.decode().partition("?")[0].rstrip("/")
+        self._headers = {"Host": url.netloc.decode(), "User-Agent": "gridwarp"}
+        if url.userinfo:
+            credentials = base64.b64encode(f"{url.username}:{url.password}".encode())
+            self._headers["Authorization"] = f"Basic {credentials.decode()}"
+        elif endpoint.api_key:
+            self._headers["Authorization"] = f"Bearer {endpoint.api_key}"
+        self._idle: deque[tuple[float, _Connection]] = deque()
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        connection = self._reuse() or self._connect(request.url)
+    def post(self, path: str, headers: Mapping[str, str], body: Iterable[memoryview]) -> Response:
+        """Make one request, whose headers must give its length."""
+        lines = "".join(
+            f"{name}: {value}\r\n" for name, value in {**self._headers, **headers}.items()
+        )
+        connection = self._reuse() or self._connect()
         try:
-            response = _exchange(connection, request)
-        except BaseException:
+            connection.send(f"POST {self._prefix}{path} HTTP/1.1\r\n{lines}\r\n".encode(), body)
+            response, may_reuse = connection.receive()
+        except BaseException as error:
             connection.close()
+            if isinstance(error, TimeoutError):
+                raise self._endpoint.timed_out() from error
+            if isinstance(error, OSError | httptools.HttpParserError | httptools.HttpParserUpgrade):
+                raise self._endpoint.unreachable(error) from error
             raise
-        self._idle.append((time.monotonic(), connection))
+        if may_reuse:
+            self._idle.append((time.monotonic(), connection))
+        else:
+            connection.close()
         return response
 
     def close(self) -> None:
@@ -43,53 +79,116 @@ class DirectTransport(httpx.BaseTransport):
             while True:
                 self._idle.pop()[1].close()
 
-    def _reuse(self) -> http.client.HTTPConnection | None:
+    def _reuse(self) -> "_Connection | None":
         with suppress(IndexError):
             while True:
                 since, connection = self._idle.pop()
-                if time.monotonic() - since < _IDLE_SECONDS and _is_open(connection):
+                if time.monotonic() - since < _IDLE_SECONDS and connection.is_open():
                     return connection
                 connection.close()
         return None
 
-    def _connect(self, url: httpx.URL) -> http.client.HTTPConnection:
-        host, seconds = url.raw_host.decode(), self._endpoint.connect_timeout
-        connection: http.client.HTTPConnection
-        if self._endpoint.is_secure:
-            port = url.port or http.client.HTTPS_PORT
-            connection = http.client.HTTPSConnection(host, port, timeout=seconds, context=self._tls)
-        else:
-            port = url.port or http.client.HTTP_PORT
-            connection = http.client.HTTPConnection(host, port, timeout=seconds)
+    def _connect(self) -> "_Connection":
+        endpoint, host = self._endpoint, self._url.raw_host.decode()
+        port = self._url.port or (443 if endpoint.is_secure else 80)
         try:
-            connection.connect()
+            opened = socket.create_connection((host, port), endpoint.connect_timeout)
+            opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if endpoint.is_secure:
+                opened = self._tls.wrap_socket(opened, server_hostname=host)
         except OSError as error:
-            connection.close()
-            raise httpx.ConnectError(str(error)) from error
-        connection.sock.settimeout(self._endpoint.timeout)
-        return connection
+            raise endpoint.unreachable(error) from error
+        opened.settimeout(endpoint.timeout)
+        return _Connection(opened)
 
 
-def _exchange(connection: http.client.HTTPConnection, request: httpx.Request) -> httpx.Response:
-    body: Any = request.stream
-    try:
+class _Connection:
+    def __init__(self, opened: socket.socket) -> None:
+        self._socket = opened
+        self._reader = opened.makefile("rb")
+        self._selector = _Selector()
+        self._selector.register(opened, selectors.EVENT_READ)
+
+    def is_open(self) -> bool:
+        """Tell whether the server has kept it. Between requests, only its end can be read."""
+        return not self._selector.select(0)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._socket.close()
+
+    def send(self, head: bytes, body: Iterable[memoryview]) -> None:
         # A server that refuses a request may hang up before all of it is sent, and has said why.
         with suppress(ConnectionError, ssl.SSLError):
-            connection.request(request.method, request.url.raw_path.decode(), body, request.headers)
-        with connection.getresponse() as reply:
-            content = httpx.ByteStream(reply.read())
-    except TimeoutError as error:
-        raise httpx.ReadTimeout(str(error)) from error
-    except (OSError, http.client.HTTPException) as error:
-        raise httpx.ReadError(str(error)) from error
-    headers = httpx.Headers(reply.getheaders(), encoding="latin-1")
-    return httpx.Response(reply.status, headers=headers, stream=content)
+            self._socket.sendall(head)
+            if isinstance(self._socket, ssl.SSLSocket) or not hasattr(self._socket, "sendmsg"):
+                for piece in body:
+                    self._socket.sendall(piece)
+            else:
+                self._send_together(deque(body))
+
+    def _send_together(self, pieces: deque[memoryview]) -> None:
+        """Hand the system many pieces at once, so that the server is woken for fewer of them."""
+        while pieces:
+            sent = self._socket.sendmsg(islice(pieces, _PIECES_AT_ONCE))
+            while pieces and sent >= len(pieces[0]):
+                sent -= len(pieces.popleft())
+            if sent:
+                pieces[0] = pieces[0][sent:]
+
+    def receive(self) -> tuple[Response, bool]:
+        """Read the reply. Also tell whether the connection may carry another request."""
+        while (reply := self._read_head()).status < 200:
+            pass  # Such as "100 Continue", which a proxy may send unasked.
+        if not reply.is_complete and "content-length" in reply.headers:
+            content = self._reader.read(length := int(reply.headers["content-length"]))
+            reply.is_complete = len(content) == length
+        else:
+            content = self._read_chunks(reply)
+        has_own_end = reply.headers.keys() & {"content-length", "transfer-encoding"}
+        if has_own_end and not reply.is_complete:
+            raise ConnectionError("the reply was cut short")
+        return Response(reply.status, reply.headers, content), reply.keeps_alive
+
+    def _read_head(self) -> "_Reply":
+        reply, room = _Reply(), _MAX_HEAD_BYTES
+        while not reply.status:
+            if not (line := self._reader.readline(room)):
+                raise ConnectionError("the connection ended before a reply")
+            reply.parser.feed_data(line)
+            room -= len(line)
+        return reply
+
+    def _read_chunks(self, reply: "_Reply") -> bytes:
+        """Read a body of undeclared length, as some proxies send it."""
+        try:
+            while not reply.is_complete and (data := self._reader.read1(_READ_BYTES)):
+                reply.parser.feed_data(data)
+            return b"".join(reply.chunks)
+        finally:
+            reply.chunks.clear()  # The reply and its parser are a cycle, which is freed late.
 
 
-def _is_open(connection: http.client.HTTPConnection) -> bool:
-    """Between requests, there is nothing to read but the end."""
-    if connection.sock is None:
-        return False
-    with selectors.DefaultSelector() as selector:
-        selector.register(connection.sock, selectors.EVENT_READ)
-        return not selector.select(0)
+class _Reply:
+    """Collects what httptools finds in a reply."""
+
+    def __init__(self) -> None:
+        self.status = 0
+        self.headers: dict[str, str] = {}
+        self.chunks: list[bytes] = []
+        self.keeps_alive = self.is_complete = False
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        key, text = name.decode("latin-1").lower(), value.decode("latin-1").strip()
+        self.headers[key] = f"{self.headers[key]}, {text}" if key in self.headers else text
+
+    def on_headers_complete(self) -> None:
+        self.status = self.parser.get_status_code()
+        self.keeps_alive = self.parser.should_keep_alive()
+
+    def on_body(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        self.is_complete = True

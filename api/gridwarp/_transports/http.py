@@ -9,14 +9,13 @@ import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from gridwarp._transports.direct import DirectTransport
+from gridwarp._transports.direct import DirectClient, Response
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp._transports.forks import PerProcess
 from gridwarp._transports.form import Form
@@ -59,27 +58,30 @@ class HttpTransport(_Transport):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._http: PerProcess[httpx.Client] = PerProcess()
+        self._http: PerProcess[httpx.Client | DirectClient] = PerProcess()
         self._open()  # httpx imports as it opens, and a fork during an import leaves a lock held.
 
     def send(self, call: Call) -> Reply:
         form = Form(call)
-        with _network_errors(self._endpoint):
-            response = self._open().post(**_posting(call, form, form.slices()))
-        return _read_reply(call, response)
+        if isinstance(http := self._open(), DirectClient):
+            response = http.post(f"/v1/{call.op.route}", form.headers, form.slices())
+        else:
+            with _network_errors(self._endpoint):
+                response = _plain(http.post(**_posting(call, form, form.slices())))
+        return _read_reply(call, response, self._endpoint)
 
     def close(self) -> None:
         if http := self._http.get():
             http.close()
 
-    def _open(self) -> httpx.Client:
+    def _open(self) -> httpx.Client | DirectClient:
         return self._http.get_or_open(self._new_client)
 
-    def _new_client(self) -> httpx.Client:
+    def _new_client(self) -> httpx.Client | DirectClient:
         settings, endpoint = self._settings(), self._endpoint
-        if not _is_proxied(endpoint):
-            settings["transport"] = DirectTransport(endpoint, settings["verify"])
-        return httpx.Client(**settings)
+        if _is_proxied(endpoint):
+            return httpx.Client(**settings)
+        return DirectClient(endpoint, settings["verify"])
 
 
 class AsyncHttpTransport(_Transport):
@@ -94,8 +96,8 @@ class AsyncHttpTransport(_Transport):
     async def send(self, call: Call) -> Reply:
         form = Form(call)
         with _network_errors(self._endpoint):
-            response = await self._open().post(**_posting(call, form, form.async_slices()))
-        return await asyncio.to_thread(_read_reply, call, response)
+            given = await self._open().post(**_posting(call, form, form.async_slices()))
+        return await asyncio.to_thread(_read_reply, call, _plain(given), self._endpoint)
 
     async def close(self) -> None:
         if self._http.get():
@@ -111,23 +113,28 @@ class AsyncHttpTransport(_Transport):
         return http
 
 
-def _read_headers(headers: httpx.Headers) -> Reply:
-    """All that a reply says beside its files."""
+def _posting(call: Call, form: Form, content: object) -> dict[str, Any]:
+    return {"url": f"/v1/{call.op.route}", "headers": form.headers, "content": content}
+
+
+def _plain(response: httpx.Response) -> Response:
+    return Response(response.status_code, response.headers, response.content)
+
+
+def _with_headers(files: list[File], headers: Mapping[str, str]) -> Reply:
     stages = _SERVER_TIMING.findall(headers.get("server-timing", ""))
-    orientations = re.findall(r"\d", headers.get("x-exif-orientation", ""))
     warnings = _WARNING.findall(headers.get("x-warning", ""))
     return Reply(
+        files,
         request_id=headers.get("x-request-id", ""),
         timing={stage: float(duration) for stage, duration in stages},
         backend=headers.get("x-backend", ""),
         batch_size=int(headers.get("x-batch-size", 1)),
-        exif_orientations=list(map(int, orientations)),
+        exif_orientations=list(
+            map(int, filter(str.isdigit, headers.get("x-exif-orientation", "")))
+        ),
         warnings=[RequestWarning(code, json.loads(detail)) for code, detail in warnings],
     )
-
-
-def _posting(call: Call, form: Form, content: object) -> dict[str, Any]:
-    return {"url": f"/v1/{call.op.route}", "headers": form.headers, "content": content}
 
 
 def _is_proxied(endpoint: Endpoint) -> bool:
@@ -135,21 +142,25 @@ def _is_proxied(endpoint: Endpoint) -> bool:
     return bool(has_proxy) and not proxy_bypass(httpx.URL(endpoint.url).netloc.decode())
 
 
-def _read_reply(call: Call, response: httpx.Response) -> Reply:
+def _read_reply(call: Call, response: Response, endpoint: Endpoint) -> Reply:
     media_type = response.headers.get("content-type", "").partition(";")[0]
     with suppress(ValueError, LookupError, TypeError, zipfile.BadZipFile):
         if media_type == PROBLEM_MEDIA_TYPE:
-            raise _error(response.json(), response)
-        if response.is_success and (
-            call.op.gives == "field_id" or getattr(call.options, "store", False)
-        ):
-            return Reply(field_id=str(response.json()["id"]))
-        if response.is_success:
-            return replace(_read_headers(response.headers), files=_files(media_type, response))
-    raise _unexpected(response)
+            raise _error(json.loads(response.content), response)
+        if httpx.codes.is_success(response.status):
+            if call.op.gives == "field_id" or vars(call.options).get("store"):
+                return Reply(field_id=str(json.loads(response.content)["id"]))
+            return _with_headers(_files(media_type, response), response.headers)
+    status = f"{response.status} {httpx.codes.get_reason_phrase(response.status)}".strip()
+    detail = (
+        f"{endpoint.url.rstrip('/')}/v1/{call.op.route} answered {status}, and not as gridwarp "
+        "does. Check the URL and any proxy in between."
+    )
+    problem = {"status": response.status, "code": "unexpected_reply", "detail": detail}
+    raise _error(problem, response)
 
 
-def _files(media_type: str, response: httpx.Response) -> list[File]:
+def _files(media_type: str, response: Response) -> list[File]:
     if media_type != "application/zip":
         return [File(BY_MEDIA_TYPE[media_type], [response.content])]
     with zipfile.ZipFile(io.BytesIO(response.content)) as archive:
@@ -184,22 +195,13 @@ def _network_errors(endpoint: Endpoint) -> Iterator[None]:
         raise endpoint.unreachable(str(error) or type(error).__name__) from error
 
 
-def _unexpected(response: httpx.Response) -> GridwarpError:
-    detail = (
-        f"{response.url} answered {response.status_code} {response.reason_phrase}, and not as "
-        "gridwarp does. Check the URL and any proxy in between."
-    )
-    problem = {"status": response.status_code, "code": "unexpected_reply", "detail": detail}
-    return _error(problem, response)
-
-
-def _error(problem: Mapping[str, Any], response: httpx.Response) -> GridwarpError:
+def _error(problem: Mapping[str, Any], response: Response) -> GridwarpError:
     error = GridwarpError.from_problem(problem, retry_after=_retry_after(response))
     error.request_id = response.headers.get("x-request-id", "")
     return error
 
 
-def _retry_after(response: httpx.Response) -> float | None:
+def _retry_after(response: Response) -> float | None:
     """The header holds seconds, or from some proxies a date."""
     value = response.headers.get("retry-after", "")
     with suppress(ValueError):

@@ -1,7 +1,7 @@
 """A call and its reply, as every layer from the SDK's method to the server's pipeline sees them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -27,8 +27,7 @@ UPRIGHT = 1
 """The EXIF orientation of a picture that needs no turning."""
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """An op, its parts and its validated options."""
 
     op: Op
@@ -62,7 +61,7 @@ class Call:
 
     def preferring(self, header: str) -> Self:
         """With what a `Prefer` header asks for."""
-        return replace(self, wants_drafts=DRAFTS in header, wants_notes=NOTES in header)
+        return self._replace(wants_drafts=DRAFTS in header, wants_notes=NOTES in header)
 
     def headers(self) -> dict[str, str]:
         """Which `preferring` reads back."""
@@ -116,7 +115,7 @@ class File(NamedTuple):
         return FILE_TYPES[self.format].suffix + ".gz" * is_gzipped
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Reply:
     """What a call gave. Only an op that a worker runs has a timing, and what follows it here."""
 
@@ -145,7 +144,7 @@ class Reply:
 def bytes_in(part: Part) -> memoryview:
     """A file's bytes, or an array's values in C order. Dense ones are not copied."""
     if isinstance(part, np.ndarray):
-        return np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+        return np.frombuffer(np.ascontiguousarray(part), np.uint8).data
     return memoryview(part)
 
 

@@ -23,10 +23,23 @@ class Header(NamedTuple):
     length: int
 
 
+def header_length(start: bytes | memoryview) -> int:
+    """Give how many bytes precede the values of the file that begins so."""
+    length_end = _PREFIX_BYTES + (2 if start[6:7] == b"\x01" else 4)
+    return length_end + int.from_bytes(start[_PREFIX_BYTES:length_end], "little")
+
+
+@functools.lru_cache(maxsize=256)
+def header_for(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """Write the header for values in C order."""
+    described = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(header := io.BytesIO(), described)
+    return header.getvalue()
+
+
 def read_header(start: bytes) -> Header:
     """The header is a Python literal, and a bad one can raise almost anything."""
-    length_end = _PREFIX_BYTES + (2 if start[6:7] == b"\x01" else 4)
-    header = start[: length_end + int.from_bytes(start[_PREFIX_BYTES:length_end], "little")]
+    header = start[: header_length(start)]
     for _ in range(_RETRIES):
         # Before 3.11.8, Python's parser may raise this if another thread is parsing too.
         with suppress(SystemError):

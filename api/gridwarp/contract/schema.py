@@ -1,13 +1,18 @@
 """How options are validated, whether they come as form fields, keywords or a message's fields."""
 
+import pickle
 from collections.abc import Mapping
-from typing import Any, Self
+from functools import lru_cache
+from typing import Any, Self, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.small_arrays import RANKS, rank_of
 from gridwarp.contract.spelling import choices_of, read_choice, read_list, read_name, spell, suggest
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_MAX_KEY_BYTES, _MAX_ITEMS = 4096, 64
 
 
 class Schema(BaseModel):
@@ -18,7 +23,7 @@ class Schema(BaseModel):
     @classmethod
     def takes(cls, name: str) -> bool:
         """Whether `parse` knows an option by this name."""
-        return read_name(name) in cls.model_fields
+        return name in cls.model_fields or read_name(name) in cls.model_fields
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -27,6 +32,11 @@ class Schema(BaseModel):
         Raises:
             InvalidInputError: Its detail names each option at fault.
         """
+        key = key_of(values)
+        return cast(Self, _parse_once(cls, key)) if key else cls._parse(values)
+
+    @classmethod
+    def _parse(cls, values: Mapping[str, Any]) -> Self:
         given: dict[str, Any] = {}
         for typed, value in values.items():
             if _is_blank(value):
@@ -48,8 +58,9 @@ class Schema(BaseModel):
             raise InvalidInputError(_explain(error), code="invalid_option") from None
 
     def given(self) -> dict[str, Any]:
-        """The options that were not left out, which `parse` reads back."""
-        return self.model_dump(exclude_unset=True, exclude_none=True)
+        """Give the options that were not left out, which `parse` reads back."""
+        names = self.model_fields_set
+        return {k: v for k, v in vars(self).items() if k in names and v is not None}
 
     def batched(self) -> dict[str, tuple[Any, ...]]:
         """The small arrays that have an N axis."""
@@ -85,6 +96,28 @@ class Schema(BaseModel):
             words = [read_choice(word, choices) for word in read_list(value)]
             return words[0] if len(words) == 1 else words
         return value.strip() if isinstance(value, str) else value
+
+
+def key_of(values: Mapping[str, Any]) -> bytes | None:
+    """Pickle a few plain values, as the key of a cache. None for arrays and other objects.
+
+    A pickle tells apart what equality does not, such as 0.0 and -0.0, or 1 and True.
+    """
+    if not all(map(_is_plain, values.values())):
+        return None
+    key = pickle.dumps(dict(values))
+    return key if len(key) <= _MAX_KEY_BYTES else None
+
+
+def _is_plain(value: object) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return len(value) <= _MAX_ITEMS and all(type(item) in _PLAIN for item in value)
+    return type(value) in _PLAIN
+
+
+@lru_cache(maxsize=256)
+def _parse_once(schema: type[Schema], key: bytes) -> Schema:
+    return schema._parse(pickle.loads(key))
 
 
 def _is_blank(value: object) -> bool:

@@ -40,7 +40,7 @@ from gridwarp_service.formats._inputs import (
 from gridwarp_service.formats._layouts import Strided, resolve_field_layout
 from gridwarp_service.formats._outputs import Output, plan_output
 from gridwarp_service.formats._raw import without_bfloat16
-from gridwarp_service.formats._registry import ARRAY_FORMAT, is_quick
+from gridwarp_service.formats._registry import ARRAY_FORMAT, header_of
 
 __all__ = [
     "ARRAY_FORMAT",
@@ -51,7 +51,7 @@ __all__ = [
     "check_orientation",
     "derive_map",
     "describe_map",
-    "is_quick",
+    "header_of",
     "plan_flow_output",
     "plan_output",
     "probe_field",

@@ -42,6 +42,8 @@ class Encoded:
     vector_order: str = "xy"
     convention: str = ""
     """Whose kind of field it is, in a format that several tools fill in different ways."""
+    depends_on_values: bool = False
+    """Whether its values were read to describe it, so that its header alone would not do."""
 
     @property
     def nbytes(self) -> int:

@@ -92,9 +92,9 @@ class Input(_layouts.Strided):
         """Write the values to the first `nbytes` of `buffer`, where `view` finds them."""
         self.encoded.decode(buffer[: self.nbytes])
 
-    def detached(self) -> "Input":
-        """For values that are kept decoded: the decoder would keep the file's memory in use."""
-        return replace(self, encoded=replace(self.encoded, decode=_already_decoded, offset=0))
+    def detached(self, offset: int | None = 0) -> "Input":
+        """Drop the decoder, which keeps the file's memory in use. The values lie at `offset`."""
+        return replace(self, encoded=replace(self.encoded, decode=_already_decoded, offset=offset))
 
     def load(self) -> NDArray[Any]:
         """Decode into a new array."""
@@ -357,7 +357,8 @@ def _settled_by_values(encoded: Encoded) -> Encoded:
         return encoded
     values = encoded.load()
     other = np.moveaxis(values, int("N" in layout), -1)
-    return replace(encoded, layout=layout) if values.tobytes() == other.tobytes() else encoded
+    is_settled = values.tobytes() == other.tobytes()
+    return replace(encoded, layout=layout if is_settled else None, depends_on_values=True)
 
 
 def _arrange(encoded: Encoded, part: str, layout: str, axes: str) -> Input:

@@ -5,6 +5,7 @@ A layout names an array's axes with the letters N, C, D, H and W. In a field, C 
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ class Strided:
     strides: tuple[int, ...]
     """In elements, as torch counts them."""
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
-from gridwarp.contract import pictures
+from gridwarp.contract import npy, pictures
 from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.formats import AnyFormat, Format
 from gridwarp.contract.options import Options, ResizeOptions
@@ -87,10 +88,15 @@ class Output(_layouts.Strided):
         profile = pictures.profile_for(self.writer, self.picture, self.shape[1])
         return replace(self.picture, profile=profile)
 
-    def check_values(self, image: NDArray[Any]) -> None:
-        """Refuse a decoded image whose integers the result's dtype would turn into infinities."""
+    @cached_property
+    def checks_values(self) -> bool:
+        """Whether the image may have integers that the result's dtype would make infinite."""
         is_wide = name_of(self.source_dtype) in ("uint16", "int32", "uint32", "int64", "uint64")
-        if self.final_dtype != np.float16 or not is_wide or self.options.normalises:
+        return self.final_dtype == np.float16 and is_wide and not self.options.normalises
+
+    def check_values(self, image: NDArray[Any]) -> None:
+        """Refuse a decoded image that has such integers."""
+        if not self.checks_values:
             return
         if self.is_premultiplied:
             image = _alpha.straight(np.moveaxis(image, 1, -1), _white(self.source_dtype))
@@ -111,6 +117,13 @@ class Output(_layouts.Strided):
         if mask is None:
             return {"image": image}
         return {"image": image, "mask": mask if "N" in self.layout else mask[0]}
+
+    def npy_header(self) -> bytes | None:
+        """Give what makes an npy file of the kernel's memory, if a header is all that it lacks."""
+        if self.format != "npy" or not self.is_written_in_place or self.is_of_a_picture:
+            return None
+        extents = dict(zip(_layouts.image_axes(self.layout), self.shape, strict=True))
+        return npy.header_for(self.dtype, tuple(extents[axis] for axis in self.layout))
 
     def split(self, arrays: Arrays) -> Iterator[Arrays]:
         """What goes into each file: a batch of pictures takes one for each."""
@@ -139,7 +152,7 @@ class Output(_layouts.Strided):
         return File(self.format, [*pieces, notes.write(picture)] if with_note else pieces)
 
     def _mark(self) -> float | None:
-        """`nodata` as the result's dtype rounds it."""
+        """Round `nodata` to the result's dtype."""
         with np.errstate(over="ignore"):
             return None if self.nodata is None else float(self.final_dtype.type(self.nodata))
 

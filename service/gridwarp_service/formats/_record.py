@@ -45,8 +45,8 @@ class FileFormat:
     """Whether the axes that a file names are only a guess, which `layout` may overrule."""
     holds_series: bool = False
     """Whether a batch in such a file is a time-lapse or a document, and should stay one."""
-    is_quick: bool = False
-    """Whether reading it is at most a copy."""
+    header_length: Callable[[memoryview], int] | None = None
+    """For a file that is a header and then plain values: how many bytes `probe` reads of it."""
     heap_per_pixel: int = 0
     """The bytes that its library takes to decode, beyond a few copies of the values."""
     subprocess_bytes: int = 0

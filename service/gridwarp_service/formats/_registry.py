@@ -14,6 +14,7 @@ from gridwarp.contract.calls import Part, bytes_in
 from gridwarp_service.formats import _archives, _raw
 from gridwarp_service.formats._encoded import Encoded, unsupported
 from gridwarp_service.formats._record import FileFormat
+from gridwarp_service.protocol import name_of
 
 FORMATS: Mapping[str, FileFormat] = {
     module.name: import_module(f"{__package__}.{module.name}").FORMAT
@@ -78,9 +79,14 @@ def probe(
     return encoded
 
 
-def is_quick(data: Part) -> bool:
-    """Whether reading it is at most a copy."""
-    return isinstance(data, np.ndarray) or bool((format := _recognise(data)) and format.is_quick)
+def header_of(data: Part) -> bytes | memoryview | None:
+    """Give all that `probe` reads of an array, or of a file of plain values. None for others."""
+    if isinstance(data, np.ndarray):
+        return f"{name_of(data.dtype)} {data.dtype.isnative} {data.shape}".encode()
+    format = _recognise(data)
+    return (
+        data[: format.header_length(memoryview(data))] if format and format.header_length else None
+    )
 
 
 def _recognise(data: bytes | memoryview) -> FileFormat | None:

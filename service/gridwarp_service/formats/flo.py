@@ -17,4 +17,11 @@ def probe(data: memoryview, part: str) -> Encoded:
     return _raw.describe(data, header, "flo", layout="HWC")
 
 
-FORMAT = FileFormat(".flo", rb"PIEH", probe, holds_images=False, holds_fields=True, is_quick=True)
+FORMAT = FileFormat(
+    ".flo",
+    rb"PIEH",
+    probe,
+    holds_images=False,
+    holds_fields=True,
+    header_length=lambda data: FLO_HEADER.size,
+)

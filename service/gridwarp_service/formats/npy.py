@@ -1,10 +1,8 @@
 """NumPy's .npy."""
 
-import io
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from gridwarp.contract import npy
@@ -42,9 +40,7 @@ def read_header(start: bytes, file_length: int, part: str) -> _raw.Header:
 def pieces(array: NDArray[Any]) -> tuple[bytes, memoryview]:
     """An array's npy file as header and values; dense values are not copied."""
     array = np.asarray(_raw.without_bfloat16(array), order="C")
-    header = io.BytesIO()
-    npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(array))
-    return header.getvalue(), bytes_in(array)
+    return npy.header_for(array.dtype, array.shape), bytes_in(array)
 
 
 FORMAT = FileFormat(
@@ -53,5 +49,5 @@ FORMAT = FileFormat(
     probe,
     ArrayWriter(lambda arrays: pieces(*arrays.values()), holds_mask=False),
     holds_fields=True,
-    is_quick=True,
+    header_length=npy.header_length,
 )

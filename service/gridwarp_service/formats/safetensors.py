@@ -98,4 +98,5 @@ FORMAT = FileFormat(
     entries,
     ArrayWriter(pieces, holds_bfloat16=True),
     holds_fields=True,
+    header_length=lambda data: _LENGTH.size + _LENGTH.unpack_from(data)[0],
 )

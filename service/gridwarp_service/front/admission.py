@@ -2,174 +2,200 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager
-from typing import TypeVar
+import resource
+import time
+from collections.abc import Callable, Coroutine, Iterator
+from types import TracebackType
+from typing import Any, Self
 
 from gridwarp import GridwarpError, OverloadedError, RequestError, UnavailableError
-from gridwarp_service.front.transfers import TICK_SECONDS, Progress, Transfer, Transfers
+from gridwarp_service.front.access import client_left
 from gridwarp_service.memory.arena import Arena
 from gridwarp_service.settings import Settings
 
-_T = TypeVar("_T")
-# Each pause is long enough for every front to have looked at its transfers. Together they outlast
-# the grace of any transfer whose progress is seen.
-_PAUSE_SECONDS, _MOST_PAUSES = 2 * TICK_SECONDS, 30
+WaitForHangup = Callable[[], Coroutine[Any, Any, None]]
+"""Returns once a request's client has left."""
+
+UPLOAD_STALL_SECONDS, DOWNLOAD_STALL_SECONDS = 1.0, 5.0
+"""A transfer that makes no progress for this long is stalled."""
+
+_CHECK_SECONDS = 0.1
+# Most requests end sooner, and so never need the task that waits for a hang-up.
+_HANGUP_SECONDS = 0.05
+# For listeners, event loops, files that are read, and the pipes of workers and their replacements.
+_RESERVED_DESCRIPTORS = 64
+_TRANSPORTS = 2
 _STOPPING = "The server is stopping. Send the request again, to another replica if there is one."
 
 
 class Admission:
-    """Counts the requests in progress, and keeps their deadlines."""
+    """Counts the requests in progress, keeps their deadlines, and ends stalled transfers."""
 
     def __init__(self, settings: Settings, arena: Arena) -> None:
         self.count = 0
-        """In this front. The queue's length is a limit on them all together."""
+        """How many requests this front has in progress."""
         self.total = 0
-        """How many were ever admitted."""
+        """How many it has ever admitted."""
         self.is_draining = False
-        self.transfers = Transfers(arena, settings.max_requests)
+        self.is_out_of_time = False
+        """Whether the drain has lasted for `drain_seconds`."""
+        self.deadlines: set[Deadline] = set()
+        self.stalls_at: dict[Callable[[], None], float] = {}
+        """For each transfer that holds memory: how to end it, and when it counts as stalled."""
         self._settings = settings
         self._arena = arena
-        self._is_out_of_time = False
-        self._timers: set[asyncio.Timeout] = set()
-        self._admitted: set[int] = set()
-        self._idle = asyncio.Event()
-        self._idle.set()
+        self._drained = asyncio.Event()
 
     @contextlib.contextmanager
     def admit(self) -> Iterator[None]:
-        """Hold a place in the queue for the length of the block, or refuse at once."""
-        self._take_place()
-        with self._holding_place():
+        """Count a request for the length of the block, or refuse it before it is read.
+
+        It takes no place in the queue yet, so uploads that never end keep nobody out.
+        """
+        if self.is_draining:
+            raise UnavailableError(_STOPPING)
+        if self._arena.places.total >= self._settings.max_requests:
+            raise self._queue_is_full()
+        self.count += 1
+        self.total += 1
+        self._arena.requests.add(1)
+        try:
             yield
+        finally:
+            self._arena.requests.add(-1)
+            self.count -= 1
+            if self.is_draining and not self.count:
+                self._drained.set()
 
-    @contextlib.asynccontextmanager
-    async def admit_patiently(self) -> AsyncIterator[None]:
-        """As `admit`, but wait for a place as `patiently` does."""
-
-        async def take_place() -> None:
-            self._take_place()
-
-        await self.patiently(take_place)
-        with self._holding_place():
+    @contextlib.contextmanager
+    def place_in_queue(self) -> Iterator[None]:
+        """Hold one of the `max_requests` places for the length of the block, or refuse."""
+        if not self._arena.places.add_within(1, self._settings.max_requests):
+            raise self._queue_is_full()
+        try:
             yield
+        finally:
+            self._arena.places.add(-1)
 
-    async def patiently(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
-        """Try again after a 429, while its cause may be clients that have only just stalled."""
-        for pauses in range(_MOST_PAUSES):
-            try:
-                return await attempt()
-            except OverloadedError:
-                if pauses and not self._arena.faltering.total:
-                    raise
-            await asyncio.sleep(_PAUSE_SECONDS)
-        return await attempt()
+    def uploading(self) -> "Deadline":
+        """Give the deadline for reading a request."""
+        return Deadline(self, self._settings.upload_timeout_seconds, _slow_upload)
 
-    def uploading(self, progress: Progress | None = None) -> AbstractAsyncContextManager[None]:
-        """The deadline for reading a request. It comes early if a stalled one's room is needed."""
-        seconds = self._settings.upload_timeout_seconds
-        return self._transferring(progress or Progress(), seconds, _slow_upload, _stalled_upload)
+    def working(self) -> "Deadline":
+        """Give the deadline from a whole request to its reply."""
+        return Deadline(self, self._settings.request_timeout_seconds, _slow_work)
 
-    def working(self) -> AbstractAsyncContextManager[object]:
-        """The deadline from a whole request to its reply."""
-        return self._deadline(self._settings.request_timeout_seconds, _slow_work)
+    def downloading(self) -> "Deadline":
+        """Give the deadline for the client to take a reply."""
+        return Deadline(self, self._settings.download_timeout_seconds, _slow_download)
 
-    def downloading(self, held: int = 0) -> AbstractAsyncContextManager[None]:
-        """Likewise for the client to take a reply, which holds so many bytes of the budget."""
-        seconds = self._settings.download_timeout_seconds
-        return self._transferring(Progress(held), seconds, _slow_download, _stalled_download)
+    async def end_stalled_transfers(self) -> None:
+        """For ever, end this front's stalled transfers whenever any front is short of memory."""
+        budget = self._arena.budget
+        refusals = budget.refusals.total
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            before, refusals = refusals, budget.refusals.total
+            if refusals > before or budget.in_use > self._arena.largest:
+                now = time.monotonic()
+                for end in [end for end, due in self.stalls_at.items() if due < now]:
+                    del self.stalls_at[end]
+                    end()
 
     async def drain(self) -> None:
         """Admit no more. Return once the admitted have finished, or been told to go elsewhere."""
         self.is_draining = True
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), self._settings.drain_seconds)
         if self.count:
-            self._is_out_of_time = True
-            for timer in self._timers:
-                _expire(timer)
-            await self._idle.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._drained.wait(), self._settings.drain_seconds)
+        if self.count:
+            self.is_out_of_time = True
+            for deadline in self.deadlines:
+                deadline.end(UnavailableError(_STOPPING))
+            await self._drained.wait()
 
-    def _take_place(self) -> None:
-        if self.is_draining:
+    def _queue_is_full(self) -> OverloadedError:
+        limit = f"`max_requests` is {self._settings.max_requests:,}"
+        return OverloadedError(f"The queue is full: {limit}. Try again shortly.")
+
+
+class Deadline:
+    """An `async with` block that raises a `GridwarpError` if it is late, or is ended early."""
+
+    def __init__(
+        self, admission: Admission, seconds: float, late: Callable[[float], GridwarpError]
+    ) -> None:
+        self._admission = admission
+        self._seconds = seconds
+        self._late = late
+        self._timeout = asyncio.timeout(seconds)
+        self._error: GridwarpError | None = None
+        self._watcher: asyncio.Handle | asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._admission.is_out_of_time:
             raise UnavailableError(_STOPPING)
-        if not self._arena.requests.add_within(1, limit := self._settings.max_requests):
-            detail = f"The queue is full: `max_requests` is {limit:,}. Try again shortly."
-            raise OverloadedError(detail)
+        await self._timeout.__aenter__()
+        self._admission.deadlines.add(self)
+        return self
 
-    @contextlib.contextmanager
-    def _holding_place(self) -> Iterator[None]:
-        self.count += 1
-        self.total += 1
-        self._idle.clear()
-        self._admitted.add(task := id(asyncio.current_task()))
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._admission.deadlines.remove(self)
+        self._admission.stalls_at.pop(self._end_as_stalled, None)
+        if self._watcher:
+            self._watcher.cancel()
+            self._watcher = None
         try:
-            yield
-        finally:
-            self._admitted.discard(task)
-            self._arena.requests.add(-1)
-            self.count -= 1
-            if not self.count:
-                self._idle.set()
-
-    @contextlib.asynccontextmanager
-    async def _transferring(
-        self,
-        progress: Progress,
-        seconds: float,
-        late: Callable[[float], GridwarpError],
-        stalled: Callable[[str], GridwarpError],
-    ) -> AsyncIterator[None]:
-        needed: list[str] = []
-
-        def give_way(setting: str) -> None:
-            needed.append(setting)
-            _expire(timer)
-
-        def why(seconds: float) -> GridwarpError:
-            return stalled(needed[0]) if needed else late(seconds)
-
-        has_place = id(asyncio.current_task()) in self._admitted  # A stream's replies have none.
-        async with self._deadline(seconds, why) as timer:
-            self.transfers.add(transfer := Transfer(progress, seconds, give_way, has_place))
-            try:
-                yield
-            finally:
-                self.transfers.remove(transfer)
-
-    @contextlib.asynccontextmanager
-    async def _deadline(
-        self, seconds: float, late: Callable[[float], GridwarpError]
-    ) -> AsyncIterator[asyncio.Timeout]:
-        timer = asyncio.timeout(0 if self._is_out_of_time else seconds)
-        try:
-            async with timer:
-                self._timers.add(timer)
-                yield timer
+            await self._timeout.__aexit__(kind, error, None)
         except TimeoutError:
-            if not timer.expired():
-                raise
-            raise UnavailableError(_STOPPING) if self._is_out_of_time else late(seconds) from None
-        finally:
-            self._timers.discard(timer)
+            raise self._error or self._late(self._seconds) from None
+        finally:  # Either would tie the block's frame, and so its memory, into a cycle.
+            del self._timeout, self._error
+
+    def end(self, error: GridwarpError) -> None:
+        """Interrupt the block now, and have it raise this error."""
+        if not (self._error or self._timeout.expired()):
+            self._error = error
+            self._timeout.reschedule(0)
+
+    def end_if_stalled(self, seconds: float) -> None:
+        """Let a lack of memory end this transfer, unless this is called again within `seconds`."""
+        self._admission.stalls_at[self._end_as_stalled] = time.monotonic() + seconds
+
+    def end_on_hangup(self, wait_for_hangup: WaitForHangup) -> None:
+        """End the block if the client leaves."""
+
+        async def watch() -> None:
+            await wait_for_hangup()
+            self.end(client_left())
+
+        def begin_watching() -> None:
+            self._watcher = asyncio.create_task(watch())
+
+        self._watcher = asyncio.get_running_loop().call_later(_HANGUP_SECONDS, begin_watching)
+
+    def _end_as_stalled(self) -> None:
+        detail = "The transfer stalled while other requests needed its share of `memory_bytes`."
+        code = self._late(self._seconds).code
+        self.end(RequestError(f"{detail} Try again, without pauses.", code=code, status=408))
 
 
-def _expire(timer: asyncio.Timeout) -> None:
-    if not timer.expired():
-        timer.reschedule(0)
+def raise_descriptor_limit() -> None:
+    """Take all the descriptors that the system allows. Child processes inherit the limit."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # macOS refuses its own unlimited hard limit.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def _stalled_upload(setting: str) -> GridwarpError:
-    detail = (
-        f"The upload fell behind while other requests needed its share of `{setting}`. "
-        "Send it again, without pauses."
-    )
-    return RequestError(detail, code="upload_timeout", status=408)
-
-
-def _stalled_download(setting: str) -> GridwarpError:
-    detail = f"The reply lay unread while other requests needed its share of `{setting}`."
-    return RequestError(detail, code="download_timeout", status=408)
+def connection_limit(settings: Settings) -> int:
+    """Give how many connections one transport may hold without running out of descriptors."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return settings.max_connections
+    share = (soft - _RESERVED_DESCRIPTORS) // _TRANSPORTS
+    return max(min(settings.max_connections, share), 1)
 
 
 def _slow_upload(seconds: float) -> GridwarpError:

@@ -1,4 +1,4 @@
-"""A pool of the threads that read and write files."""
+"""The threads that read and write files, and the rule for which of them runs a step."""
 
 import asyncio
 import threading
@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from itertools import repeat
 from typing import TypeVar
 
-from gridwarp_service.front.records import client_left
+from gridwarp_service.front.access import client_left
+
+SMALL_BYTES = 4 * 2**20
+"""A step that goes through no more than this takes a few tens of milliseconds at most."""
 
 _T = TypeVar("_T")
 _PATIENCE_SECONDS = 0.05
@@ -22,31 +25,46 @@ _thread = _Thread()
 
 
 class Codecs:
-    def __init__(self, threads: int, name: str) -> None:
-        self._pool = ThreadPoolExecutor(threads, thread_name_prefix=name)
-        # Waiting in the pool's own queue, a cancelled request would keep its memory.
-        self._free = asyncio.Semaphore(threads)
+    """A codec cannot be interrupted, so small steps have threads that no large one can take."""
 
-    async def run(self, step: Callable[..., _T], *arguments: object) -> _T:
-        """If this is cancelled, the step goes on until its next item from `while_wanted`."""
+    def __init__(self, threads: int) -> None:
+        self._for_small = _Pool(max(threads, 2), "small-codec")
+        self._for_large = _Pool(threads, "codec")
+
+    async def run(self, nbytes: float, step: Callable[..., _T], *arguments: object) -> _T:
+        """Run a step that goes through `nbytes` of files and pixels. With none it runs at once.
+
+        If this is cancelled, the step goes on until its next item from `while_wanted`.
+        """
+        if not nbytes:
+            return step(*arguments)
+        pool = self._for_small if nbytes <= SMALL_BYTES else self._for_large
         is_abandoned = threading.Event()
 
         def run() -> _T:
             _thread.is_abandoned = is_abandoned
             return step(*arguments)
 
-        async with self._free:
+        async with pool.free:
             try:
-                return await asyncio.get_running_loop().run_in_executor(self._pool, run)
+                return await asyncio.get_running_loop().run_in_executor(pool, run)
             finally:
                 is_abandoned.set()
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._for_small, self._for_large):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+class _Pool(ThreadPoolExecutor):
+    def __init__(self, threads: int, name: str) -> None:
+        super().__init__(threads, thread_name_prefix=name)
+        # Waiting in the executor's own queue, a cancelled request would keep its memory.
+        self.free = asyncio.Semaphore(threads)
 
 
 def while_wanted(items: Iterable[_T]) -> Iterator[_T]:
-    """The items, unless the request that this thread works for ends first."""
+    """Yield the items, but raise once the request that this thread works for has ended."""
     for item in items:
         if _thread.is_abandoned and _thread.is_abandoned.is_set():
             raise client_left()

@@ -4,13 +4,14 @@ Files take the place of their pixels in shared memory, so every limit counts as 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.pictures.jpeg import with_tags
 from gridwarp_service.formats import jpeg, turn_of
+from gridwarp_service.front.codecs import while_wanted
 from gridwarp_service.ops import Item
 from gridwarp_service.protocol import FILE_LENGTH, JpegInput, Task
 
@@ -19,24 +20,44 @@ _FEWEST_BYTES = 2**12
 _TAPS_PER_PIXEL = 10
 
 
-def hand_over(item: Item, buffer: memoryview) -> JpegInput | None:
-    """Put the image's JPEG file in the buffer for its pixels, if any decoder would do for it."""
-    image, file = item.image, item.sources[0].data
-    if not jpeg.copy_if_plain(file, buffer):
-        return None
-    return JpegInput(len(file), *turn_of(image.turned_by))
-
-
-def quality_for(item: Item) -> int | None:
-    """None for a result that the front must encode. nvJPEG writes only colour."""
-    output = item.result.output
+def offer(task: Task, item: Item) -> Task:
+    """Have the worker decode the task's image and encode its result, as far as headers allow."""
+    image, output = item.image, item.result.output
+    if image.format == "jpeg" and not item.grad:
+        task = task._replace(
+            jpeg_input=JpegInput(len(item.sources[0].data), *turn_of(image.turned_by))
+        )
+    # nvJPEG writes only colour.
     is_plain = output.format == "jpeg" and output.dtype == np.uint8 and output.shape[:2] == (1, 3)
-    is_plain &= output.options.subsampling is None
-    return output.options.quality if is_plain and output.nbytes >= _FEWEST_BYTES else None
+    if is_plain and output.options.subsampling is None and output.nbytes >= _FEWEST_BYTES:
+        task = task._replace(jpeg_quality=output.options.quality)
+    return task
+
+
+def hand_over(
+    items: Sequence[Item],
+    tasks: Sequence[Task],
+    values: dict[str, memoryview],
+    allocate: Callable[[int], memoryview],
+) -> list[Task]:
+    """Add each offered JPEG to `values`, in place of its pixels, if any decoder would do for it.
+
+    Returns:
+        The tasks, less the offers that the front must decode after all.
+    """
+    settled = []
+    for item, task in while_wanted(zip(items, tasks, strict=True)):
+        if task.jpeg_input:
+            if jpeg.copy_if_plain(item.sources[0].data, buffer := allocate(item.image.nbytes)):
+                values[item.image.part] = buffer
+            else:
+                task = task._replace(jpeg_input=None)
+        settled.append(task)
+    return settled
 
 
 def take_back(item: Item, written: Arrays) -> File:
-    """The file that a worker has encoded."""
+    """Read the file that a worker has encoded, and add its tags."""
     memory = written["out"].ravel(order="K").data
     [length] = FILE_LENGTH.unpack_from(memory)
     file = memory[FILE_LENGTH.size :][:length]
@@ -45,7 +66,7 @@ def take_back(item: Item, written: Arrays) -> File:
 
 
 def work_of(tasks: Sequence[Task]) -> float:
-    """In taps, on top of the kernels' work."""
+    """Estimate the codecs' work in taps, on top of the kernels'."""
     refs = [task.inputs[0] for task in tasks if task.jpeg_input]
     refs += [task.outputs["out"] for task in tasks if task.jpeg_quality]
     return _TAPS_PER_PIXEL * sum(math.prod(ref.shape[2:]) for ref in refs)

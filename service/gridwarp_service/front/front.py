@@ -5,11 +5,10 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from gridwarp import AuthenticationError
+from gridwarp_service import heap
+from gridwarp_service.front.access import Caller, Keys, Records, RequestRecord
 from gridwarp_service.front.admission import Admission
-from gridwarp_service.front.heap import trim_when_idle
-from gridwarp_service.front.keys import Keys
 from gridwarp_service.front.pipeline import Pipeline
-from gridwarp_service.front.records import Caller, RequestRecord
 from gridwarp_service.hub.hub import Hub
 from gridwarp_service.settings import Settings
 
@@ -22,17 +21,21 @@ class Front:
         self.hub = hub
         self.keys = keys
         self.arena = hub.arena
+        self.records = Records(hub)
         self.admission = Admission(settings, hub.arena)
         self.pipeline = Pipeline(settings, hub, self.admission)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Serve requests only within this block, and keep the hub running around it."""
-        trimming = asyncio.create_task(trim_when_idle(self.admission))
+        chores = self._trim_when_idle(), self.admission.end_stalled_transfers()
+        tasks = list(map(asyncio.create_task, chores))
         try:
             yield
         finally:
-            trimming.cancel()
+            for task in tasks:
+                task.cancel()
+            self.records.flush()
             self.pipeline.close()
 
     @property
@@ -48,4 +51,15 @@ class Front:
                 raise
 
     def record(self, caller: Caller, route: str) -> RequestRecord:
-        return RequestRecord(caller, route, self.hub)
+        return RequestRecord(caller, route, self.records)
+
+    async def _trim_when_idle(self) -> None:
+        """Trim the heap after each spell of work, and never during one, which reuses its pages."""
+        admission = self.admission
+        seen = trimmed = admission.total
+        while True:
+            await asyncio.sleep(heap.IDLE_SECONDS)
+            if admission.total == seen != trimmed and not admission.count:
+                await asyncio.to_thread(heap.trim)
+                trimmed = seen
+            seen = admission.total

@@ -1,54 +1,62 @@
 """Where a body's files lie while it arrives, and how much memory it may hold meanwhile."""
 
-from functools import partial
+import asyncio
 
+import numpy as np
+
+from gridwarp_service.front.admission import UPLOAD_STALL_SECONDS, Deadline
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.transfers import Progress
-from gridwarp_service.memory.buffer import Buffer
+from gridwarp_service.memory.arena import Block
 
 # An npy file aligns its values to 64 bytes from its start, so kernels can read them in place.
 _ALIGNMENT = 64
-_EARNEST_BYTES = 2**16
+# A sender has begun in earnest, or is making progress, once it has sent this much.
+_STEP_BYTES = 2**16
+# Copying this much is quicker than the trip to a thread.
+_SMALL_BYTES = 2**20
 
 
-class Upload(Progress):
-    """Lays files one after another in the arena.
+class Upload:
+    """Lays files one after another in shared memory.
 
     A sender that has begun in earnest gets room for all that it declared. So its bytes are not
-    moved again, and of a burst that does not fit, the excess is refused at the start. Any other,
-    and one that has stalled, holds at most twice what has come.
+    moved again, and of a burst that does not fit, the excess is refused at the start. Any other
+    holds at most twice what has come. Large uploads leave `resident_bytes` of the budget free, so
+    that small requests fit beside them.
+
+    Args:
+        front: Whose memory it takes.
+        deadline: The open deadline of the upload, which is told of its progress.
+        declared: The body's length, or 0 if that is unknown.
     """
 
-    grace_seconds = 1.0
-    is_seen = True
-
-    def __init__(self, front: Front) -> None:
-        super().__init__()
+    def __init__(self, front: Front, deadline: Deadline, declared: int) -> None:
         self.received = 0
         self._front = front
-        self._buffer = Buffer(front.arena)
+        self._deadline = deadline
         self._padding = _ALIGNMENT * front.settings.max_parts
-        self._declared = self._start = self._end = 0
-        self._has_stalled = False
-
-    def declare(self, length: int) -> None:
-        """Refuse a length that can never fit. Zero stands for an unknown one."""
-        if length:
-            self._front.arena.check_fits(length + self._padding)
-        self._declared = length
+        self._declared = declared
+        self._block: Block | None = None
+        self._data = memoryview(bytearray())
+        self._start = self._end = self._next_step = 0
+        if declared:
+            front.arena.check_fits(declared + self._padding)
 
     async def expect(self, nbytes: int) -> None:
         """Make room for this much more of the body, before any of it is written."""
         self.received += nbytes
-        if self._needed > self.held:
-            self.is_held_up = True
-            grow = partial(self._buffer.grow, self._capacity(), min(self._end, self.held))
-            await self._front.admission.patiently(grow)
-            self.held, self.is_held_up = len(self._buffer.data), False
+        # A part's boundary and headers are not kept, and are longer than half of its padding.
+        if (needed := self.received + min(self.received, self._padding)) > len(self._data):
+            await self._grow(needed)
+        if self.received >= self._next_step:
+            # Whoever holds much has to move in proportion, or a trickle would keep it all.
+            pace = len(self._data) / self._front.settings.upload_timeout_seconds
+            self._next_step = self.received + max(int(pace * UPLOAD_STALL_SECONDS), _STEP_BYTES)
+            self._deadline.end_if_stalled(UPLOAD_STALL_SECONDS)
 
     def write(self, data: memoryview) -> None:
-        self._buffer.data[self._end : self._end + len(data)] = data
-        self._end += len(data)
+        start, self._end = self._end, self._end + len(data)
+        self._data[start : self._end] = data
 
     def finish(self) -> slice:
         """End the current file, and return where it lies."""
@@ -57,25 +65,18 @@ class Upload(Progress):
         return file
 
     def view(self, file: slice) -> memoryview:
-        """A file's bytes. Ask only once the whole body has come, since until then they may move."""
-        return self._buffer.data[file]
+        """Give a file's bytes. Ask only once the whole body has come: until then they may move."""
+        return self._data[file]
 
-    def moved(self) -> int:
-        return self.received
-
-    def on_stalled(self) -> None:
-        self._has_stalled = self.received > 0
-        self._buffer.shrink(2 * self.received)
-        self.held = len(self._buffer.data)
-
-    @property
-    def _needed(self) -> int:
-        # A part's boundary and headers are not kept, and are longer than half of its padding.
-        return self.received + min(self.received, self._padding)
-
-    def _capacity(self) -> int:
-        whole = self._declared + self._padding if self._declared else self._front.arena.largest
-        is_in_earnest = self.received >= min(self._declared, _EARNEST_BYTES)
-        if self._declared and is_in_earnest and not self._has_stalled:
-            return whole
-        return max(min(2 * self.received, whole), self._needed)
+    async def _grow(self, needed: int) -> None:
+        arena, nbytes = self._front.arena, self._declared + self._padding
+        if not self._declared or self.received < min(self._declared, _STEP_BYTES):
+            most = nbytes if self._declared else arena.largest
+            nbytes = max(min(2 * self.received, most), needed)
+        leaving = arena.regions.resident if nbytes > 2 * _SMALL_BYTES else 0
+        self._block = arena.allocate(nbytes, self._block, leaving)
+        kept, self._data = self._data[: self._end], self._block.array.data
+        if len(kept) > _SMALL_BYTES:
+            await asyncio.to_thread(np.copyto, self._block.array[: len(kept)], np.asarray(kept))
+        else:
+            self._data[: len(kept)] = kept

@@ -22,9 +22,8 @@ async def read_request(front: Front, first: Received, read: Read) -> tuple[str, 
     if head.length > (limit := front.settings.max_body_bytes):
         detail = f"The request is longer than `max_body_bytes`, {limit:,}. Send less at a time."
         raise TooLargeError(detail)
-    upload = Upload(front)
-    upload.declare(head.length)
-    async with front.admission.uploading(upload):
+    async with front.admission.uploading() as deadline:
+        upload = Upload(front, deadline, head.length)
         while True:
             if upload.received + len(data) > head.length:
                 raise _malformed("They hold more than their `length`")

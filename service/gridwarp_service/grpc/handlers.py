@@ -1,6 +1,6 @@
 """The methods as gRPC calls them: metadata in, and errors out as statuses."""
 
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
@@ -12,8 +12,9 @@ from gridwarp.contract.calls import PREFER
 from gridwarp.contract.messages import SERVICE_NAME
 from gridwarp.contract.ops import ALL_OPS
 from gridwarp.contract.payloads import Pieces
+from gridwarp_service.front.access import Caller, choose_request_id, client_left
+from gridwarp_service.front.admission import DOWNLOAD_STALL_SECONDS
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.records import Caller, choose_request_id, client_left
 from gridwarp_service.grpc.chunked import read_request
 from gridwarp_service.grpc.draining import Drain
 from gridwarp_service.grpc.methods import Received, answer_chunked, answer_frame, answer_request
@@ -37,14 +38,6 @@ class Handlers:
         self._front = front
         self._reader = reader
         self._drain = drain
-        self._without_place: set[ExitStack] = set()
-
-    def admit_uploads(self) -> None:
-        """Give places to the calls whose messages are arriving, so that a drain waits for them."""
-        with suppress(GridwarpError):
-            for place in list(self._without_place):
-                place.enter_context(self._front.admission.admit())
-                self._without_place.remove(place)
 
     def for_server(self) -> grpc.GenericRpcHandler:
         # gRPC reads all of a unary call's message before its handler can refuse it. On the wire a
@@ -80,8 +73,9 @@ class Handlers:
         self, method: str, context: _Context, caller: Caller, peer: Peer, prefer: str
     ) -> None:
         front = self._front
-        with front.record(caller, _ROUTES[method]) as record, ExitStack() as place:
-            data = await self._upload(context, peer, place)
+        with front.record(caller, _ROUTES[method]) as record, front.admission.admit():
+            async with front.admission.uploading():
+                data = _as_message(await self._reader.message(peer, context.read))
             if method != chunks.METHOD:
                 return await self._write(
                     context, await answer_request(front, method, data, record, prefer)
@@ -91,20 +85,6 @@ class Handlers:
             return await self._write_chunks(
                 context, await answer_chunked(front, method, data, record, prefer)
             )
-
-    async def _upload(self, context: _Context, peer: Peer, place: ExitStack) -> Received:
-        """A call takes its place in the queue when its message has come, as it may never do."""
-        admission = self._front.admission
-        with admission.admit():  # If there is no place now, the message need not be read.
-            self._without_place.add(place)
-        try:
-            async with admission.uploading():
-                data = _as_message(await self._reader.message(peer, context.read))
-            if place in self._without_place:
-                place.enter_context(admission.admit())
-            return data
-        finally:
-            self._without_place.discard(place)
 
     async def _stream(self, context: _Context, caller: Caller, peer: Peer) -> None:
         read, write = self._reader.frames(peer, context.read), partial(self._write, context)
@@ -120,15 +100,17 @@ class Handlers:
         """A reply, and the library's copy of it, count against the budget until it is taken."""
         try:
             with self._front.arena.budget.overdraw(2 * len(message)):
-                async with self._front.admission.downloading(held=2 * len(message)):
+                async with self._front.admission.downloading() as deadline:
+                    deadline.end_if_stalled(DOWNLOAD_STALL_SECONDS)
                     await context.write(message)
         except grpc.aio.InternalError:  # A write can fail before gRPC gets to cancel the handler.
             raise client_left() from None
 
     async def _write_chunks(self, context: _Context, pieces: Pieces) -> None:
         try:
-            async with self._front.admission.downloading(held=sum(map(len, pieces))):
+            async with self._front.admission.downloading() as deadline:
                 for chunk in chunks.cut(pieces):
+                    deadline.end_if_stalled(DOWNLOAD_STALL_SECONDS)
                     await context.write(chunk)
         except grpc.aio.InternalError:
             raise client_left() from None

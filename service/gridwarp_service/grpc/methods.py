@@ -16,9 +16,9 @@ from gridwarp.contract import messages, statuses
 from gridwarp.contract.calls import Call, Part, bytes_in
 from gridwarp.contract.payloads import Payloads, Pieces
 from gridwarp.v1 import gridwarp_pb2 as pb
+from gridwarp_service.front.access import Caller, RequestRecord
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.preparation import Copies
-from gridwarp_service.front.records import Caller, RequestRecord
+from gridwarp_service.front.plans import Copies
 from gridwarp_service.grpc.reading import MESSAGE_COPIES
 
 _T = TypeVar("_T")
@@ -94,7 +94,7 @@ async def _answer(
 
 def _read_call(front: Front, kind: type[Message], data: Received, record: RequestRecord) -> Call:
     def to_shared_memory(part: Part) -> Part:
-        if front.arena.holds(bytes_in(part)):
+        if front.arena.offset_of(bytes_in(part)) is not None:
             return part
         if isinstance(part, np.ndarray):
             return front.arena.copy_of(part)

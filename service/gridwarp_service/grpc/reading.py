@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from gridwarp import OverloadedError
-from gridwarp_service.front.connections import connection_limit
+from gridwarp_service.front.admission import connection_limit
 from gridwarp_service.grpc import sockets
 from gridwarp_service.grpc.heap import heap_bytes
 from gridwarp_service.grpc.sockets import Peer

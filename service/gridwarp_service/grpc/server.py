@@ -10,7 +10,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from gridwarp.contract.messages import MAX_MESSAGE_BYTES, SERVICE_NAME
-from gridwarp_service.front.connections import connection_limit
+from gridwarp_service.front.admission import connection_limit
 from gridwarp_service.front.front import Front
 from gridwarp_service.grpc.draining import Drain
 from gridwarp_service.grpc.handlers import Handlers
@@ -65,7 +65,6 @@ class GrpcServer:
     def stop(self, grace_seconds: float) -> Awaitable[None]:
         """Finish the calls and frames that were accepted. Call it before admission drains."""
         self._drain.closing.set()
-        self._handlers.admit_uploads()
         return self._finish(time.monotonic() + grace_seconds)
 
     async def _finish(self, deadline: float) -> None:

@@ -15,7 +15,7 @@ from gridwarp_service.hub.metrics import Metrics, RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobReport, Scheduler
 from gridwarp_service.hub.supervisor import Supervisor
 from gridwarp_service.memory.arena import Arena, Regions
-from gridwarp_service.memory.fields import FieldStore, LocalFieldStore
+from gridwarp_service.memory.fields import Field, FieldStore, LocalFieldStore
 from gridwarp_service.protocol import StartupError, WorkerConfig
 from gridwarp_service.settings import Settings
 
@@ -49,8 +49,15 @@ class Hub(Protocol):
     @property
     def status(self) -> HubStatus: ...
 
+    @property
+    def host_backend(self) -> str | None:
+        """That of `status`, which takes longer to work out."""
+
     async def run(self, job: Job) -> JobReport:
         """Return once a worker has written the job's outputs. It may be cancelled."""
+
+    async def find_field(self, id: str) -> Field | None:
+        """Do on the event loop what `fields.find` does on other threads."""
 
     def count(self, summary: RequestSummary) -> None:
         """Add a request to the metrics."""
@@ -86,6 +93,7 @@ class LocalHub:
         self.fronts = [FrontState(os.getpid() if fronts == 1 else None) for _ in range(fronts)]
         self.watchers: list[Callable[[], None]] = []
         """Called when the status may have changed."""
+        self.host_backend: str | None = None
         self._is_leaving = False
         self._metrics = Metrics(lambda: self._describe() | {"is_ready": self.status.is_ready})
         self.scheduler.on_batch = self._metrics.batch_sizes.observe
@@ -129,12 +137,14 @@ class LocalHub:
         may_spare = not self._devices.needs_all
         are_checked = all(w.report or (may_spare and w.state == "failed") for w in workers)
         serves = are_checked and any(w.state == "ready" for w in workers)
-        host_backend = next((w.backend for w in workers if w.device == "cpu"), None)
         is_alive = not all(w.is_lost for w in workers)
-        return HubStatus(serves and not self._is_leaving, is_alive, host_backend)
+        return HubStatus(serves and not self._is_leaving, is_alive, self.host_backend)
 
     async def run(self, job: Job) -> JobReport:
         return await self.scheduler.run(job)
+
+    async def find_field(self, id: str) -> Field | None:
+        return self.fields.find(id)
 
     def count(self, summary: RequestSummary) -> None:
         self._metrics.count(summary)
@@ -177,6 +187,7 @@ class LocalHub:
         )
 
     def _follow_workers(self) -> None:
+        self.host_backend = next((w.backend for w in self.supervisors if w.device == "cpu"), None)
         if backends := [each.backend for each in self.supervisors if each.state != "failed"]:
             self.scheduler.open(backends)
         else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
 from gridwarp import GridwarpError, ServerError, UnavailableError
-from gridwarp_service.protocol import Answer, LaneKind, Task, unless_error
+from gridwarp_service.protocol import LaneKind, Outcome, PackedJob, unless_error
 
 _NO_WORKER = "No worker is running. Try again shortly."
 _WITHDRAWN = "The request was withdrawn."
@@ -33,7 +33,8 @@ JobResult = JobReport | GridwarpError
 class Job:
     """All the kernel work of one request."""
 
-    tasks: list[Task]
+    packed: PackedJob
+    task_count: int
     nbytes: int
     work: float
     """The most that it can be, in taps."""
@@ -108,11 +109,13 @@ class Scheduler:
             await news.wait()
         return batch
 
-    def finish(self, batch: Sequence[Job], answer: Answer, backend: str, seconds: float) -> None:
+    def finish(
+        self, batch: Sequence[Job], outcomes: Sequence[Outcome], backend: str, seconds: float
+    ) -> None:
         """Settle the jobs that have run, and queue those that need the side lane."""
-        if count := sum(not outcome.needs_side_lane for outcome in answer.outcomes):
+        if count := sum(not outcome.needs_side_lane for outcome in outcomes):
             self.on_batch(count)
-        for job, outcome in zip(batch, answer.outcomes, strict=True):
+        for job, outcome in zip(batch, outcomes, strict=True):
             if outcome.needs_side_lane:
                 job.lane = "side"
                 self._enqueue(job, deque.append)
@@ -147,7 +150,7 @@ class Scheduler:
                 queue.popleft().settle(UnavailableError(_NO_WORKER))
 
     def _seconds(self, job: Job) -> float:
-        return job.work / self._taps_per_second + len(job.tasks) * _SECONDS_PER_TASK
+        return job.work / self._taps_per_second + job.task_count * _SECONDS_PER_TASK
 
     def _queue_of(self, job: Job) -> deque[Job]:
         return self._suspects if job.is_suspect else self._waiting[job.lane]

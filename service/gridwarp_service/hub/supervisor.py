@@ -19,6 +19,7 @@ from gridwarp_service.protocol import (
     Answer,
     LaneKind,
     Link,
+    Outcome,
     Ready,
     StartupError,
     UnusableDeviceError,
@@ -245,14 +246,15 @@ class Supervisor:
 
     async def _run_batch(self, lane: _Lane) -> None:
         lane.heard_at = began = time.monotonic()
-        lane.link.send([job.tasks for job in lane.batch])
+        lane.link.send([job.packed for job in lane.batch])
         answer: Answer | None
         while (answer := await lane.link.receive()) is None:
             lane.heard_at = time.monotonic()
             lane.link.send(not all(job.is_withdrawn for job in lane.batch))
         seconds, lane.heard_at = time.monotonic() - began, None
-        self._has_served, self._gpu_bytes = True, answer.device_bytes
-        self._scheduler.finish(lane.batch, answer, self.backend, seconds)
+        self._has_served, (outcomes, self._gpu_bytes) = True, answer
+        outcomes = outcomes or [Outcome(len(lane.batch))] * len(lane.batch)
+        self._scheduler.finish(lane.batch, outcomes, self.backend, seconds)
 
     def _running(self) -> list[Job]:
         return [job for lane in self._lanes for job in lane.batch]

@@ -4,28 +4,71 @@ It is one sparse anonymous file that each process maps once, so an array crosses
 offset, a shape and strides.
 """
 
+import bisect
+import ctypes
 import math
 import mmap
 import os
 import tempfile
+import threading
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import deque
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gridwarp_service.memory.budget import Budget, Claim, full, never_fits
-from gridwarp_service.memory.counter import Quota, SharedCounter
-from gridwarp_service.memory.free_list import FreeList, Span
-from gridwarp_service.protocol import ArrayRef, name_of
+from gridwarp_service.memory.budget import Budget, Claim, SharedCounter, never_fits
 
 _PAGE = mmap.PAGESIZE
 _COUNT_BYTES = 8
-# A growing upload needs its old place and its new one, and has left a gap before both. A request
-# that borrows from stalled ones needs addresses while they still have theirs.
+# A growing upload needs its old place and its new one, and has left a gap before both.
 _ADDRESSES_PER_BYTE = 3
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+
+class FreeList:
+    """The free parts of some spans of addresses. The lowest that fits is taken first."""
+
+    def __init__(self, *spans: Span) -> None:
+        self._free = [span for span in spans if span.start < span.stop]
+        self._lock = threading.Lock()
+        # Finalizers run on any thread, even one that holds the lock, so they only append here.
+        self._returned: deque[Span] = deque()
+
+    @property
+    def free_bytes(self) -> int:
+        with self._lock:
+            self._merge_returned()
+            return sum(stop - start for start, stop in self._free)
+
+    def take(self, nbytes: int) -> Span | None:
+        with self._lock:
+            self._merge_returned()
+            for index, (start, stop) in enumerate(self._free):
+                if stop - start >= nbytes:
+                    rest = start + nbytes
+                    self._free[index : index + 1] = [Span(rest, stop)] if rest < stop else []
+                    return Span(start, rest)
+        return None
+
+    def give_back(self, span: Span) -> None:
+        self._returned.append(span)
+
+    def _merge_returned(self) -> None:
+        while self._returned:
+            start, stop = self._returned.popleft()
+            index = bisect.bisect(self._free, (start, stop))
+            if index < len(self._free) and self._free[index].start == stop:
+                stop = self._free.pop(index).stop
+            if index > 0 and self._free[index - 1].stop == start:
+                index -= 1
+                start = self._free.pop(index).start
+            self._free.insert(index, Span(start, stop))
 
 
 class Regions(NamedTuple):
@@ -73,11 +116,10 @@ class Regions(NamedTuple):
         return Span(self.field_span.stop, self.field_span.stop + self.maps)
 
 
-@dataclass
-class Allocation:
-    """The pages and the claim that go back when an array's last view is gone."""
+class Block(NamedTuple):
+    """Bytes that were taken from the arena, and their claim on the budget."""
 
-    span: Span
+    array: NDArray[np.uint8]
     claim: Claim
 
 
@@ -102,18 +144,17 @@ class Arena:
         self.fd = _anonymous_file(regions.map_span.stop) if fd is None else fd
         weakref.finalize(self, os.close, self.fd)
         self._memory = mmap.mmap(self.fd, 0)
-        self._address = _address_of(np.frombuffer(self._memory, np.uint8))
+        self._address = _address_of(self._memory)
         self._request_space = FreeList(regions.resident_span(front), regions.request_span(front))
-        counters = [self.at(regions.counter_span(which)).data.cast("q") for which in range(7)]
-        self.requests = Quota(counters[0], counters[1], counters[2], front)
-        self.claimed = Quota(counters[3], counters[4], counters[5], front)
-        self.faltering = SharedCounter(counters[6], front)
-        """How many transfers have slowed, and may be about to count as stalled."""
-        self.budget = Budget(regions.budget, self.claimed)
+        self.requests, self.places, self._claimed, refusals = (
+            SharedCounter(self.at(regions.counter_span(which)).data.cast("q"), front)
+            for which in range(4)
+        )
+        """`requests` counts those in progress, and `places` those that have wholly arrived."""
+        self.budget = Budget(regions.budget, self._claimed, refusals)
         self.largest = regions.budget - regions.resident
         """The most that one request may take."""
-        self.is_fragmented = False
-        """Set when the budget had room for an array, and this front's addresses had none."""
+        self._watchers: dict[int, tuple[weakref.ref[Any], FreeList, Span, Claim | None]] = {}
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
         """Like `numpy.empty`. The array holds old bytes: write all of it before sending it.
@@ -122,41 +163,35 @@ class Arena:
             TooLargeError: The array would not fit even in an idle arena.
             OverloadedError: It does not fit now.
         """
-        root, _ = self.allocate(math.prod(shape) * np.dtype(dtype).itemsize)
+        root = self.allocate(math.prod(shape) * np.dtype(dtype).itemsize).array
         return root.view(dtype).reshape(shape)
 
-    def allocate(
-        self, nbytes: int, replacing: Allocation | None = None
-    ) -> tuple[NDArray[np.uint8], Allocation]:
-        """As `empty`. It takes over the claim of a smaller array that is about to be dropped."""
+    def allocate(self, nbytes: int, replacing: Block | None = None, leaving: int = 0) -> Block:
+        """Take bytes as `empty` does.
+
+        Args:
+            nbytes: How many.
+            replacing: A smaller block that is about to be dropped, whose claim is taken over.
+            leaving: How much of the budget must stay free.
+        """
         self.check_fits(nbytes)
-        held = replacing.span.stop - replacing.span.start if replacing else 0
-        claim = self.budget.claim(_whole_pages(nbytes) - held)
-        if (span := self._request_space.take(_whole_pages(nbytes))) is None:
+        pages = _whole_pages(nbytes)
+        held = _whole_pages(len(replacing.array)) if replacing else 0
+        claim = self.budget.claim(pages - held, leaving)
+        if (span := self._request_space.take(pages)) is None:
             claim.release()
-            self.is_fragmented = True
-            raise full()
+            raise self.budget.refuse()
         if replacing:
             claim.absorb(replacing.claim)
-        allocation = Allocation(span, claim)
-        return self._root(span, nbytes, self._free, allocation), allocation
-
-    def shrink(self, allocation: Allocation, nbytes: int) -> None:
-        """Take back all but the first bytes. Nothing may touch the rest of the array again."""
-        start, stop = allocation.span
-        if (cut := start + _whole_pages(nbytes)) < stop:
-            allocation.span = Span(start, cut)
-            self._give_back(self._request_space, Span(cut, stop))
-            allocation.claim.shrink(cut - start)
+        return Block(self._hand_out(self._request_space, span, nbytes, claim), claim)
 
     def empty_in(self, space: FreeList, nbytes: int) -> NDArray[np.uint8] | None:
         """As `empty`, but in a store's space and outside the budget. None if there is no room."""
-        if (span := space.take(_whole_pages(nbytes))) is None:
-            return None
-        return self._root(span, nbytes, self._give_back, space, span)
+        span = space.take(_whole_pages(nbytes))
+        return span and self._hand_out(space, span, nbytes, None)
 
     def copy_of(self, array: NDArray[Any]) -> NDArray[Any]:
-        """NumPy lets go of the GIL while it copies."""
+        """Copy an array into the arena. NumPy lets go of the GIL meanwhile."""
         copy = self.empty(array.shape, array.dtype)
         copy[...] = array
         return copy
@@ -166,55 +201,53 @@ class Arena:
         if nbytes > self.largest:
             raise never_fits(nbytes, self.largest)
 
-    def lend(self, array: NDArray[Any]) -> memoryview:
-        """A dense array's bytes, as a view that does not keep them from being reused."""
-        return self.at(self.span_of(array)).data
+    def lend(self, data: memoryview) -> memoryview:
+        """Give another view of the bytes, which does not keep them from being reused."""
+        return self.at(self.span_of(data)).data
 
     def at(self, span: Span) -> NDArray[np.uint8]:
-        """The bytes there, whoever holds them. NumPy makes this the base of all its views."""
+        """View the bytes there, whoever holds them. NumPy makes this the base of its views."""
         return np.frombuffer(self._memory, np.uint8, span.stop - span.start, span.start)
 
-    def span_of(self, array: NDArray[Any]) -> Span:
-        """Where a dense array of this arena lies."""
-        start = _address_of(array) - self._address
-        return Span(start, start + array.nbytes)
+    def span_of(self, data: memoryview) -> Span:
+        """Give where bytes of this arena lie."""
+        start = _address_of(data) - self._address
+        return Span(start, start + len(data))
 
     def clear(self, front: int) -> None:
         """Take back all that a dead front held, once no worker is at any of its jobs."""
         self._drop_pages(self.regions.request_span(front))
-        for counter in (self.requests, self.claimed, self.faltering):
+        for counter in (self.requests, self.places, self._claimed):
             counter.clear(front)
 
-    def holds(self, data: memoryview) -> bool:
-        """Whether the bytes lie in this arena."""
-        return 0 <= _address_of(np.asarray(data)) - self._address < len(self._memory)
-
-    def locate(self, array: NDArray[Any]) -> ArrayRef:
-        """Describe an array of this arena so that a worker can find it."""
-        offset = _address_of(array) - self._address
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-        return ArrayRef(offset, array.shape, strides, name_of(array.dtype))
+    def offset_of(self, data: memoryview) -> int | None:
+        """Give where the bytes start in this arena, or None if they lie outside it."""
+        if data.readonly or not data:  # ctypes takes neither, and the arena's views are writable.
+            return None
+        offset = _address_of(data) - self._address
+        return offset if 0 <= offset < len(self._memory) else None
 
     @property
     def in_use(self) -> int:
         """The bytes that requests hold, here and elsewhere."""
         return self.budget.in_use
 
-    def _root(
-        self, span: Span, nbytes: int, when_gone: Callable[..., None], *arguments: object
+    def _hand_out(
+        self, space: FreeList, span: Span, nbytes: int, claim: Claim | None
     ) -> NDArray[np.uint8]:
-        root = self.at(Span(span.start, span.start + nbytes))
-        weakref.finalize(root, when_gone, *arguments).atexit = False
-        return root
+        array = np.frombuffer(self._memory, np.uint8, nbytes, span.start)
+        watcher = weakref.ref(array, self._take_back)
+        self._watchers[id(watcher)] = watcher, space, span, claim
+        return array
 
-    def _free(self, allocation: Allocation) -> None:
-        self._give_back(self._request_space, allocation.span)
-        allocation.claim.release()
-
-    def _give_back(self, space: FreeList, span: Span) -> None:
+    def _take_back(self, watcher: weakref.ref[Any]) -> None:
+        """Runs on whichever thread drops an array's last view."""
+        _, space, span, claim = self._watchers.pop(id(watcher))
         if span.start > self.regions.resident:
             self._drop_pages(span)
         space.give_back(span)
+        if claim:
+            claim.release()
 
     def _drop_pages(self, span: Span) -> None:
         if hasattr(mmap, "MADV_REMOVE"):
@@ -236,5 +269,5 @@ def _anonymous_file(nbytes: int) -> int:
     return fd
 
 
-def _address_of(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])
+def _address_of(data: memoryview | mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(data))

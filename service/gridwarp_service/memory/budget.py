@@ -1,32 +1,80 @@
 """The count of bytes in flight, wherever they lie: shared memory, the heap or a worker."""
 
+import threading
 import weakref
 from typing import Self
 
 import numpy as np
 
 from gridwarp import OverloadedError, TooLargeError
-from gridwarp_service.memory.counter import SharedCounter
+
+
+class SharedCounter:
+    """A number that all of a server's fronts add to: the sum of a share for each of them.
+
+    A front writes only its own share. So no lock spans processes, and a death holds nobody up.
+    """
+
+    def __init__(self, shares: memoryview, own: int) -> None:
+        self._shares = shares
+        self._own = own
+        # Reentrant, since a finalizer may add on a thread that is in the middle of something else.
+        self._lock = threading.RLock()
+
+    @property
+    def total(self) -> int:
+        return sum(self._shares)
+
+    def add(self, amount: int) -> None:
+        with self._lock:
+            self._shares[self._own] += amount
+
+    def add_within(self, amount: int, limit: int) -> bool:
+        """Add unless the total would pass the limit, and say whether it was added."""
+        with self._lock:
+            if sum(self._shares) + amount > limit:
+                return False
+            self._shares[self._own] += amount
+        if sum(self._shares) <= limit:
+            return True
+        self.add(-amount)  # Another front took the same room at the same moment.
+        return False
+
+    def clear(self, front: int) -> None:
+        """Forget the share of a front that has died."""
+        self._shares[front] = 0
 
 
 class Budget:
     """Grants claims on a fixed number of bytes, which all fronts share. Any thread may use it."""
 
-    def __init__(self, total: int, claimed: SharedCounter) -> None:
+    def __init__(self, total: int, claimed: SharedCounter, refusals: SharedCounter) -> None:
         self.total = total
+        self.refusals = refusals
+        """How many claims were ever refused for want of room."""
         self._claimed = claimed
 
     @property
     def in_use(self) -> int:
         return self._claimed.total
 
-    def claim(self, nbytes: int) -> "Claim":
-        """Raise `TooLargeError` for what can never fit, and `OverloadedError` if it cannot now."""
+    def claim(self, nbytes: int, leaving: int = 0) -> "Claim":
+        """Take `nbytes`, provided that `leaving` bytes stay free for others.
+
+        Raises:
+            TooLargeError: They could never fit.
+            OverloadedError: They do not fit now.
+        """
         if nbytes > self.total:
             raise never_fits(nbytes, self.total)
-        if not self._claimed.add_within(nbytes, self.total):
-            raise full()
+        if not self._claimed.add_within(nbytes, self.total - leaving):
+            raise self.refuse()
         return Claim(nbytes, self._claimed)
+
+    def refuse(self) -> OverloadedError:
+        """Count a refusal, on which every front ends its stalled transfers, and give its error."""
+        self.refusals.add(1)
+        return OverloadedError("Requests in flight fill `memory_bytes`. Try again shortly.")
 
     def overdraw(self, nbytes: int) -> "Claim":
         """Count bytes that exist already, so that refusing them would free nothing."""
@@ -34,7 +82,7 @@ class Budget:
         return Claim(nbytes, self._claimed)
 
     def count(self, content: bytes) -> memoryview:
-        """A view of the bytes, which are counted for as long as anything refers to it."""
+        """Give a view of the bytes, which are counted for as long as anything refers to it."""
         array = np.frombuffer(content, np.uint8)
         weakref.finalize(array, self.overdraw(len(content)).release).atexit = False
         return array.data
@@ -53,25 +101,16 @@ class Claim:
     def __exit__(self, *_: object) -> None:
         self.release()
 
-    def __del__(self) -> None:
-        self.release()
-
     def absorb(self, other: "Claim") -> None:
-        """Take over the other's bytes."""
+        """Take over the other claim's bytes."""
         self._nbytes, other._nbytes = self._nbytes + other._nbytes, 0
-
-    def shrink(self, nbytes: int) -> None:
-        """Release all but this many."""
-        released, self._nbytes = self._nbytes - nbytes, nbytes
-        self._claimed.add(-released)
 
     def release(self) -> None:
         nbytes, self._nbytes = self._nbytes, 0
-        self._claimed.add(-nbytes)
+        if nbytes:
+            self._claimed.add(-nbytes)
 
-
-def full() -> OverloadedError:
-    return OverloadedError("Requests in flight fill `memory_bytes`. Try again shortly.")
+    __del__ = release
 
 
 def never_fits(nbytes: int, largest: int) -> TooLargeError:

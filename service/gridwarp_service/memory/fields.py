@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import FieldNotStoredError, OverloadedError, TooLargeError
-from gridwarp_service.memory.arena import Arena
-from gridwarp_service.memory.free_list import FreeList, Span
+from gridwarp_service.memory.arena import Arena, FreeList, Span
 
 DERIVED = "derived-"
 """Starts the id of a field that the server worked out. An upload's id is only hex digits."""

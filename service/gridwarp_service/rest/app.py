@@ -1,7 +1,7 @@
 """The routes, and errors as problem replies."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from http import HTTPStatus
 from importlib import metadata
@@ -9,57 +9,34 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
-from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from gridwarp import AuthenticationError, GridwarpError, RequestError, ServerError, UnavailableError
 from gridwarp.contract.errors import PROBLEM_MEDIA_TYPE
 from gridwarp.contract.ops import ALL_OPS, Op
+from gridwarp_service.front.access import Caller, choose_request_id
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.preparation import Copies
-from gridwarp_service.front.records import Caller, choose_request_id
+from gridwarp_service.front.plans import Copies
 from gridwarp_service.hub.hub import NO_RECOVERY
 from gridwarp_service.rest import openapi
-from gridwarp_service.rest.body import UnsupportedEncodingError
-from gridwarp_service.rest.connection import check_connection
-from gridwarp_service.rest.cors import allow_origins
-from gridwarp_service.rest.disconnects import while_connected
 from gridwarp_service.rest.playground import mount_playground
-from gridwarp_service.rest.reading import read_call
-from gridwarp_service.rest.replies import ZIP_COPIES, to_response
+from gridwarp_service.rest.replies import HEADERS, ZIP_COPIES, result_stem, to_response
+from gridwarp_service.rest.request import UnsupportedEncodingError, read_call, wait_for_hangup
 
+_ERROR_HEADERS = "Accept-Encoding", "Retry-After", "WWW-Authenticate"
 _TAGS = {"image": "ops", "flow": "flows", "gradients": "gradients"}
 
 
 class _App(FastAPI):
-    """Takes an op's request straight to its endpoint.
-
-    That reads its own body, so FastAPI's layers have nothing to do, and would take a tenth of a
-    small request's time. Under a prefix, as in Ray Serve, requests go through them all the same.
-    """
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self.op_endpoints: dict[str, Callable[[Request], Awaitable[Response]]] = {}
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        endpoint = scope.get("method") == "POST" and self.op_endpoints.get(scope["path"])
-        if not endpoint:
-            return await super().__call__(scope, receive, send)
-        request = Request(scope, receive)
-        try:
-            response = await endpoint(request)
-        except GridwarpError as error:
-            response = await _problem(request, error)
-        except Exception as error:
-            await (await _unexpected_problem(request, error))(scope, receive, send)
-            raise
-        return await response(scope, receive, send)
+    """Adds the schemas that the ops' routes refer to."""
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
-        document["components"].setdefault("schemas", {}).update(openapi.SHARED_SCHEMAS)
+        components = document.setdefault("components", {})
+        components.setdefault("schemas", {}).update(openapi.SHARED_SCHEMAS)
+        components["securitySchemes"] = openapi.SECURITY_SCHEMES
         return document
 
 
@@ -97,6 +74,7 @@ def create_app(front: Front) -> ASGIApp:
     @app.get("/metrics", tags=["status"], response_class=PlainTextResponse)
     async def metrics(request: Request) -> Response:
         """Requests, times, load and workers, for Prometheus."""
+        front.records.flush()
         page, media_type = await front.hub.scrape(request.headers.get("accept", ""))
         return Response(page, media_type=media_type)
 
@@ -109,42 +87,47 @@ def create_app(front: Front) -> ASGIApp:
         return await front.hub.describe()
 
     mount_playground(app)
-    return allow_origins(app, front.settings.cors_origins)
+    return _allow_origins(app, front.settings.cors_origins)
 
 
-class _PlainRoute(APIRoute):
-    """Calls its endpoint directly: it reads its own body, so FastAPI has nothing to resolve."""
+def _allow_origins(app: ASGIApp, origins: Sequence[str]) -> ASGIApp:
+    """Let pages of these origins call the service and read its replies.
 
-    def get_route_handler(self) -> Callable[..., Any]:
-        return self.endpoint
+    This wraps the whole app, since the reply to a bug bypasses the app's own middleware.
+    """
+    if not origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],  # Tracing libraries add their own.
+        expose_headers=[*HEADERS, *_ERROR_HEADERS],
+    )
 
 
-def _add_route(app: _App, front: Front, op: Op) -> None:
+def _add_route(app: FastAPI, front: Front, op: Op) -> None:
+    route = op.route
+
     async def endpoint(request: Request) -> Response:
-        caller = _authenticate(front, request, op.route)
-        with front.record(caller, op.route) as record:
-            check_connection(request.scope)
-            async with front.admission.admit_patiently():
-                call, stem = await read_call(front, request, op)
-                copies = Copies(reply=ZIP_COPIES if len(call.parts.get(op.subject, ())) > 1 else 0)
-                answer = partial(front.pipeline.answer, call, copies)
-                reply = await while_connected(request, front.admission.patiently(answer))
-                record.note(reply)
-                response = await to_response(reply, stem, front.arena.budget)
-        response.headers["X-Request-Id"] = caller.request_id
-        return response
+        caller = _authenticate(front, request, route)
+        with front.record(caller, route) as record, front.admission.admit():
+            call, filenames = await read_call(front, request, op)
+            copies = Copies(reply=ZIP_COPIES if len(call.parts.get(op.subject, ())) > 1 else 0)
+            reply = await front.pipeline.answer(call, copies, partial(wait_for_hangup, request))
+            record.note(reply)
+            stem = result_stem(op, filenames)
+            return await to_response(reply, stem, caller.request_id, front.arena.budget)
 
-    app.op_endpoints[path := f"/v1/{op.route}"] = endpoint
-    app.router.add_api_route(
-        path,
+    app.add_api_route(
+        f"/v1/{route}",
         endpoint,
         methods=["POST"],
         tags=[_TAGS.get(op.gives, "fields")],
         summary=op.summary,
         description=op.description,
-        operation_id=re.sub(r"\W", "_", op.route),
+        operation_id=re.sub(r"\W", "_", route),
         response_class=Response,
-        route_class_override=_PlainRoute,
         **openapi.behind_key(openapi.describe(op), is_required=front.keys.are_required),
     )
 
@@ -156,7 +139,7 @@ def _authenticate(front: Front, request: Request, route: str) -> Caller:
 
 
 def _request_id(request: Request) -> str:
-    """Chosen once, so that an error's reply and its line in the log agree."""
+    """Choose the id once, so that an error's reply and its line in the log agree."""
     if "gridwarp.request_id" not in (scope := request.scope):
         scope["gridwarp.request_id"] = choose_request_id(request.headers.get("x-request-id", ""))
     return str(scope["gridwarp.request_id"])

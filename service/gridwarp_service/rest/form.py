@@ -1,18 +1,57 @@
 """Reads a multipart form as it arrives, with each file going straight into shared memory."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator
+from functools import lru_cache
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from gridwarp import RequestError, TooLargeError
+from gridwarp import InvalidInputError, RequestError, TooLargeError
 from gridwarp.contract import npy
+from gridwarp.contract.calls import Call
 from gridwarp.contract.errors import option_too_long
+from gridwarp.contract.ops import Op
 from gridwarp.contract.small_arrays import MAX_NPY_BYTES, MAX_NUMBERS, RANKS
 from gridwarp.contract.spelling import read_name
-from gridwarp_service.rest.arguments import Arguments
+from gridwarp_service.front.upload import Upload
+from gridwarp_service.settings import Settings
 
 _MAX_HEADER_BYTES = 8192
+
+parse_header = lru_cache(maxsize=64)(parse_options_header)
+"""Splits a header into its value and parameters. A client sends the same ones every time."""
+
+
+class Arguments:
+    """The parts and options that a form, or JSON, has given so far. Files go to `upload`."""
+
+    def __init__(self, op: Op, upload: Upload, limits: Settings) -> None:
+        self.op = op
+        self.upload = upload
+        self.limits = limits
+        self.parts: dict[str, list[slice]] = defaultdict(list)
+        self.options: dict[str, str | bytes] = {}
+        self.filenames: list[str] = []
+        """What a form calls each file of the op's subject."""
+        self._count = 0
+
+    def begin(self, name: str) -> None:
+        """Count one more file or option, and refuse it before it is read if it does not belong."""
+        self._count += 1
+        if self._count > (limit := self.limits.max_parts):
+            detail = f"The body has more files and options than `max_parts`, {limit}. Split it."
+            raise TooLargeError(detail)
+        if name not in self.op.parts and not self.op.takes_option(name):
+            raise self.op.unknown_name(name)
+        if name in self.options:
+            detail = f"`{name}` is given twice. Give it once; lists are comma-separated."
+            raise InvalidInputError(detail, code="invalid_option")
+
+    def to_call(self) -> Call:
+        """Validate them. Ask only once the whole body has been read."""
+        parts = {name: list(map(self.upload.view, files)) for name, files in self.parts.items()}
+        return Call.parse(self.op, parts, self.options)
 
 
 async def read_form(
@@ -49,33 +88,25 @@ class _Reader:
             boundary,
             {
                 "on_header_field": self._on_header_name,
-                "on_header_value": self._on_header_value,
+                "on_header_value": self._on_text,
                 "on_header_end": self._on_header_end,
                 "on_headers_finished": self._on_headers_finished,
                 "on_part_data": self._on_part_data,
                 "on_part_end": self._on_part_end,
                 "on_end": self._on_end,
             },
+            max_header_size=_MAX_HEADER_BYTES,
         )
 
     def _on_header_name(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
-        self._check_header()
 
     def _on_text(self, data: bytes, start: int, end: int) -> None:
         self._text += data[start:end]
 
-    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
-        self._on_text(data, start, end)
-        self._check_header()
-
-    def _check_header(self) -> None:
-        if len(self._header) + len(self._text) > _MAX_HEADER_BYTES:
-            raise _malformed(f"a part has a header of over {_MAX_HEADER_BYTES:,} bytes")
-
     def _on_header_end(self) -> None:
         if self._header.lower() == b"content-disposition":
-            _, parameters = parse_options_header(bytes(self._text))
+            _, parameters = parse_header(bytes(self._text))
             self._name = parameters.get(b"name", b"").decode(errors="replace")
             self._filename = parameters.get(b"filename", b"").decode(errors="replace")
         self._header.clear()
@@ -91,14 +122,16 @@ class _Reader:
             self._upload.write(memoryview(data)[start:end])
             return
         self._on_text(data, start, end)
-        if self._is_npy() and len(self._text) > MAX_NPY_BYTES:
+        if len(self._text) <= self._limits.max_option_bytes:
+            return
+        if not self._is_npy():
+            raise option_too_long(self._name, self._limits.max_option_bytes)
+        if len(self._text) > MAX_NPY_BYTES:
             detail = f"`{self._name}` has over {MAX_NUMBERS:,} numbers. Send fewer at a time."
             raise TooLargeError(detail)
-        if not self._is_npy() and len(self._text) > self._limits.max_option_bytes:
-            raise option_too_long(self._name, self._limits.max_option_bytes)
 
     def _is_npy(self) -> bool:
-        return read_name(self._name) in RANKS and self._text.startswith(npy.SIGNATURE)
+        return self._text.startswith(npy.SIGNATURE) and read_name(self._name) in RANKS
 
     def _on_part_end(self) -> None:
         if self._name in self._op.parts:

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from fastapi import Security
-from fastapi.security import HTTPBearer
 from pydantic.fields import FieldInfo
 
 from gridwarp.contract.calls import DRAFTS
@@ -16,6 +14,10 @@ from gridwarp.contract.spelling import choices_of, spell
 from gridwarp_service.rest.replies import HEADERS, ZIP_MEDIA_TYPE
 
 _Schema = dict[str, Any]
+
+SECURITY_SCHEMES = {
+    "apiKey": {"type": "http", "description": "The server's key.", "scheme": "bearer"}
+}
 
 _FILE = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
 _BASE64 = {"type": "string", "format": "byte", "contentEncoding": "base64"}
@@ -79,13 +81,12 @@ def describe(op: Op) -> _Schema:
 
 
 def behind_key(operation: _Schema, *, is_required: bool) -> dict[str, Any]:
-    """A route's keyword arguments that describe the API key. They check nothing."""
-    bearer = HTTPBearer(scheme_name="apiKey", description="The server's key.", auto_error=False)
+    """Give a route's keyword arguments that describe the API key. They check nothing."""
     refusal = {"401": problem("The server has API keys, and got none of them.")}
     responses = dict(sorted((operation.get("responses", {}) | refusal).items()))
     # An empty requirement is OpenAPI's way to say that the others are optional.
-    extra = operation | {"responses": responses, "security": [] if is_required else [{}]}
-    return {"dependencies": [Security(bearer)], "openapi_extra": extra}
+    security: list[_Schema] = [{"apiKey": []}] if is_required else [{"apiKey": []}, {}]
+    return {"openapi_extra": operation | {"responses": responses, "security": security}}
 
 
 def problem(description: str) -> _Schema:

@@ -8,8 +8,8 @@ from typing import Any, Self
 from anyio.from_thread import start_blocking_portal
 
 from gridwarp.contract.calls import Call, File, Reply
+from gridwarp_service.front.access import Keys
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.keys import Keys
 from gridwarp_service.hub.devices import Devices, find_devices
 from gridwarp_service.hub.hub import LocalHub
 from gridwarp_service.protocol import StartupError

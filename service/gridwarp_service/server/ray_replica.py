@@ -9,8 +9,8 @@ from typing import Any
 import ray
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gridwarp_service.front.access import Keys
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.keys import Keys
 from gridwarp_service.hub.devices import find_devices
 from gridwarp_service.hub.hub import LocalHub
 from gridwarp_service.protocol import StartupError

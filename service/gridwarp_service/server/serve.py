@@ -8,10 +8,10 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from gridwarp_service.front.connections import raise_descriptor_limit
+from gridwarp_service import heap
+from gridwarp_service.front.access import Keys
+from gridwarp_service.front.admission import raise_descriptor_limit
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.heap import reuse_pages
-from gridwarp_service.front.keys import Keys
 from gridwarp_service.hub.devices import find_devices
 from gridwarp_service.hub.hub import NO_RECOVERY, LocalHub
 from gridwarp_service.logs import start_logging
@@ -33,7 +33,8 @@ def serve(**overrides: Any) -> None:
     """
     # uvicorn drains on either signal and then raises it again. Both mean a clean exit.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    reuse_pages()
+    heap.share_between_threads()
+    heap.keep_freed_pages()
     raise_descriptor_limit()
     try:
         settings = Settings.load(**overrides)

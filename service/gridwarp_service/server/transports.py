@@ -6,7 +6,7 @@ import gc
 import math
 import socket
 from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 import uvloop
@@ -14,7 +14,7 @@ import uvloop
 from gridwarp_service.front.front import Front
 from gridwarp_service.grpc.server import GrpcServer
 from gridwarp_service.rest.app import create_app
-from gridwarp_service.rest.server import RestServer
+from gridwarp_service.rest.connections import Connections
 from gridwarp_service.server.listeners import address
 from gridwarp_service.server.tls import Tls
 
@@ -27,7 +27,7 @@ def run_loop(main: Coroutine[Any, Any, None]) -> None:
         runner.run(main)
 
 
-class Transports(RestServer):
+class Transports(uvicorn.Server):
     """uvicorn watches the signals, and this has the front and gRPC drain along with REST.
 
     Build it on the loop that will run it, and call `serve` within `running`.
@@ -37,6 +37,7 @@ class Transports(RestServer):
         self._grace_seconds = front.settings.drain_seconds + FAREWELL_SECONDS
         config = uvicorn.Config(
             create_app(front),
+            http=cast(type[asyncio.Protocol], Connections(front).open),
             lifespan="off",
             ws="none",
             log_config=None,
@@ -46,7 +47,8 @@ class Transports(RestServer):
         )
         config.load()
         config.ssl = tls.context if tls else None
-        super().__init__(config, front)
+        super().__init__(config)
+        self._front = front
         self._tls = tls
         self._grpc = GrpcServer(front)
 

@@ -4,13 +4,14 @@ import os
 import socket
 import sys
 
+from gridwarp_service import heap
 from gridwarp_service.logs import log_to_stderr
 from gridwarp_service.protocol import follow_parent
-from gridwarp_service.worker import heap, limits
+from gridwarp_service.worker import limits
 
 
 def main() -> None:
-    heap.share_one()
+    heap.share_between_threads()
     follow_parent()
     limits.leave_signals_to_parent()
     limits.die_first()

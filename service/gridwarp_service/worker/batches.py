@@ -76,12 +76,16 @@ def _run_with_all_memory(lane: Lane, job: list[Task], progress: Progress) -> Out
 @contextlib.contextmanager
 def _holding(locks: Sequence[threading.Lock], progress: Progress) -> Iterator[None]:
     """Waiting for another lane is no hang, and can be stopped."""
-    with contextlib.ExitStack() as held:
+    held = []
+    try:
         for lock in locks:
             while not lock.acquire(timeout=REPORT_SECONDS):
                 progress.between_steps()
-            held.callback(lock.release)
+            held.append(lock)
         yield
+    finally:
+        for lock in held:
+            lock.release()
 
 
 def _attempt(executor: Executor, tasks: list[Task], jobs: int) -> Outcome:

@@ -1,11 +1,13 @@
 """Runs tasks on the CPU, reading and writing shared memory in place."""
 
+import ctypes
 import math
 import mmap
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import lru_cache
 
-import numpy as np
 import torch
 
 from gridwarp_kernels.batch import KernelCall, gradients, run_batch
@@ -28,13 +30,15 @@ class Executor:
         self._backend = backend
         # Beyond the resident pages, free memory goes back to the system, which clears it.
         self._reused_bytes = resident_bytes if hasattr(mmap, "MADV_REMOVE") else len(memory)
+        # The lowest free address is always taken, so steady traffic names the same few arrays.
+        self._tensor = lru_cache(maxsize=1024)(self._new_tensor)
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Return once every task's outputs are in shared memory."""
         inputs, outputs = self._view(tasks)
         for ref, out in outputs.items():
             if ref.offset < self._reused_bytes:  # A kernel that skips a pixel must leak nothing.
-                np.frombuffer(self._memory, np.uint8, out.nbytes, ref.offset).fill(0)
+                ctypes.memset(out.data_ptr(), 0, out.nbytes)
         self._launch(tasks, inputs | outputs | self._decode(tasks))
         self._encode(tasks, outputs)
 
@@ -53,11 +57,15 @@ class Executor:
 
     def _view(self, tasks: Sequence[Task]) -> tuple[Tensors, Tensors]:
         """The tasks' inputs and outputs as tensors over shared memory, each once."""
-        inputs = {ref for task in tasks for ref in (*task.inputs, task.grad) if ref}
-        outputs = {ref for task in tasks for ref in task.outputs.values()}
-        return {r: self._tensor(r) for r in inputs}, {r: self._tensor(r) for r in outputs}
+        inputs, outputs, view = {}, {}, self._tensor
+        for task in tasks:
+            for ref in (*task.inputs, task.grad) if task.grad else task.inputs:
+                inputs[ref] = view(ref)
+            for ref in task.outputs.values():
+                outputs[ref] = view(ref)
+        return inputs, outputs
 
-    def _tensor(self, ref: ArrayRef) -> torch.Tensor:
+    def _new_tensor(self, ref: ArrayRef) -> torch.Tensor:
         dtype, count = getattr(torch, ref.dtype), math.prod(ref.shape)
         flat = torch.frombuffer(self._memory, dtype=dtype, count=count, offset=ref.offset)
         return flat.as_strided(ref.shape, ref.strides)
@@ -92,7 +100,7 @@ class Executor:
             is_half = call.out.dtype in _HALVES
             by_precision[call.out.dtype if is_half else None].append(call)
         for half, calls in by_precision.items():
-            with torch.autocast(self._device.type, half, enabled=half is not None):
+            with torch.autocast(self._device.type, half) if half else nullcontext():
                 run_batch(calls, backend=self._backend)
 
     def _differentiate(self, task: Task, grad: torch.Tensor, tensors: Tensors) -> None:
@@ -119,4 +127,5 @@ def _as_call(task: Task, tensors: Tensors) -> KernelCall:
     inputs = tuple(tensors[ref] for ref in task.inputs)
     outputs = {name: tensors[ref] for name, ref in task.outputs.items()}
     options = task.options | {"out_dtype": outputs["out"].dtype}
-    return KernelCall(task.kernel, inputs, options, **outputs)
+    key = None if task.jpeg_input else task.key  # A decoder chooses its own strides.
+    return KernelCall(task.kernel, inputs, options, **outputs, key=key)

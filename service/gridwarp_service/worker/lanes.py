@@ -3,14 +3,24 @@
 import logging
 import mmap
 import os
+import select
 import socket
 import threading
 from typing import Any, NoReturn
 
 import torch
 
-from gridwarp_service.protocol import Answer, StartupError, WorkerConfig, pack, receive
-from gridwarp_service.worker import heap, limits
+from gridwarp_service import heap
+from gridwarp_service.protocol import (
+    Answer,
+    Outcome,
+    StartupError,
+    WorkerConfig,
+    pack,
+    receive,
+    unpack_job,
+)
+from gridwarp_service.worker import limits
 from gridwarp_service.worker.batches import Lane, run_jobs
 from gridwarp_service.worker.cuda import CudaExecutor
 from gridwarp_service.worker.executor import Executor
@@ -54,15 +64,19 @@ def serve_lanes(lanes: list[socket.socket]) -> None:
     def serve(index: int) -> NoReturn:
         def ask(message: Answer | None) -> Any:
             lanes[index].sendall(pack(message))
-            if message:
-                heap.trim_if_idle(lanes[index])
+            if message and not arrivals.poll(1000 * heap.IDLE_SECONDS):
+                heap.trim()
             return receive(readers[index])
 
+        arrivals = select.poll()
+        arrivals.register(lanes[index], select.POLLIN)
         try:
-            lane, jobs = open_lane(index), receive(readers[index])
+            lane, batch = open_lane(index), receive(readers[index])
             while True:
                 progress = Progress(config.lanes[index], lambda: ask(None), lane.executor.catch_up)
-                jobs = ask(Answer(run_jobs(lane, jobs, progress), lane.executor.held_bytes()))
+                outcomes = run_jobs(lane, [unpack_job(*job) for job in batch], progress)
+                is_plain = outcomes == [Outcome(len(batch))] * len(batch)
+                batch = ask((None if is_plain else outcomes, lane.executor.held_bytes()))
         except (EOFError, ConnectionError):
             os._exit(0)
         except BaseException:

@@ -1,7 +1,8 @@
 """A job is a task cut into pieces, each a list of calls. It runs on any tensors of its layouts.
 
 A short job that nobody observes is one call of machine code, which shares the pieces among torch's
-threads. Any other goes through Python on the pool, in steps between which it can be stopped.
+threads. A small one that is observed is one such call on the caller's own thread. Any other goes
+through Python on the pool, in steps between which it can be stopped.
 """
 
 import struct
@@ -30,6 +31,8 @@ NOWHERE, SCRATCH = -1, -2
 _STEP = 2**26
 # A short job takes at most this many steps: a second or so.
 _SHORT_STEPS = 32
+# A small job takes about as long as waking another thread and waiting for it would.
+_SMALL_COST = 16 * threads.GRAIN
 _MAX_WORDS = 128
 
 
@@ -68,19 +71,36 @@ class Job:
             and threads.is_kept(each)
             and (count == 1 or threads.PARALLEL_FOR is not None)
         )
-        self._all_scratch = count * each
-        self._table = np.frombuffer(_tabulate(pieces, count, each), np.int64)
-        tensors = 1 + max(place.base for call in calls for place in call.places)
-        self._pack = partial(struct.Struct(f"{2 + tensors}q").pack, self._table.ctypes.data, 0)
-        self._code = _run_table(None).run
+        self.is_small = self._is_short and cost <= _SMALL_COST
+        self._shared = _Table(pieces, count, each)
+        self._alone = _Table(pieces, 1, each) if self.is_small else self._shared
 
     def run(self, *tensors: Tensor) -> None:
         if self._is_short and not is_observed():
-            self._code(
-                self._pack(*map(Tensor.data_ptr, tensors)), threads.scratch(self._all_scratch)
-            )
+            self._shared.run(*tensors)
+        elif self.is_small:
+            self.run_alone(*tensors)
         else:
             _run_in_steps([(self, tensors)])
+
+    def run_alone(self, *tensors: Tensor) -> None:
+        """Run a small job as one step, on this thread."""
+        between_steps()
+        self._alone.run(*tensors)
+
+
+class _Table:
+    """A job's calls as machine code reads them, for a number of threads."""
+
+    def __init__(self, pieces: Sequence[Piece], thread_count: int, scratch: int) -> None:
+        self._all_scratch = thread_count * scratch
+        self._words = np.frombuffer(_tabulate(pieces, thread_count, scratch), np.int64)
+        tensors = 1 + max(place.base for call in chain(*pieces) for place in call.places)
+        self._pack = partial(struct.Struct(f"{2 + tensors}q").pack, self._words.ctypes.data, 0)
+        self._code = _run_table(None).run
+
+    def run(self, *tensors: Tensor) -> None:
+        self._code(self._pack(*map(Tensor.data_ptr, tensors)), threads.scratch(self._all_scratch))
 
 
 Bound = tuple[Job, Sequence[Tensor]]
@@ -96,6 +116,9 @@ def run_together(jobs: Sequence[Bound]) -> None:
 def _run_in_steps(jobs: Sequence[Bound]) -> None:
     pieces = []
     for job, tensors in jobs:
+        if job.is_small:
+            pieces.append(partial(job.run_alone, *tensors))
+            continue
         addresses = [tensor.data_ptr() for tensor in tensors]
         pieces += [partial(_run_piece, piece, job.scratch, addresses) for piece in job.pieces]
     threads.run_on_pool(pieces, sum(job.cost for job, _ in jobs))

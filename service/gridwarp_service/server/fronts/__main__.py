@@ -5,8 +5,8 @@ import signal
 import socket
 import sys
 
+from gridwarp_service import heap
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.heap import reuse_pages
 from gridwarp_service.hub.tasks import alongside
 from gridwarp_service.logs import log_to_stderr
 from gridwarp_service.memory.arena import Arena
@@ -18,7 +18,8 @@ from gridwarp_service.server.transports import Transports, run_loop
 
 
 def main() -> None:
-    reuse_pages()
+    heap.share_between_threads()
+    heap.keep_freed_pages()
     follow_parent()
     log_to_stderr()
     # uvicorn drains on either signal and then raises it again. Both mean a clean exit.

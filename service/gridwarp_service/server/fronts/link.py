@@ -16,14 +16,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gridwarp import GridwarpError, ServerError
-from gridwarp_service.front.keys import Keys
+from gridwarp_service.front.access import Keys
 from gridwarp_service.hub.hub import HubStatus, LocalHub
 from gridwarp_service.hub.metrics import RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobResult
-from gridwarp_service.memory.arena import Regions
+from gridwarp_service.memory.arena import Regions, Span
 from gridwarp_service.memory.fields import Field
-from gridwarp_service.memory.free_list import Span
-from gridwarp_service.protocol import Link, Task
+from gridwarp_service.protocol import Link, PackedJob
 from gridwarp_service.settings import Settings
 
 logger = logging.getLogger("gridwarp")
@@ -88,10 +87,10 @@ class FrontLink:
         self._unacknowledged = 0
 
     def run(
-        self, number: int, tasks: list[Task], nbytes: int, work: float, request_id: str
+        self, number: int, packed: PackedJob, tasks: int, nbytes: int, work: float, request_id: str
     ) -> None:
         """Answers with a `JobResult`, once no worker can touch the job's memory any more."""
-        self._jobs[number] = job = Job(tasks, nbytes, work, request_id=request_id)
+        self._jobs[number] = job = Job(packed, tasks, nbytes, work, request_id=request_id)
         self._hub.scheduler.submit(job, partial(self._settle, number))
 
     def withdraw(self, number: int) -> None:
@@ -102,7 +101,9 @@ class FrontLink:
         """Answers with the field's span and header, or None. It stays stored until returned."""
         if field := self._hub.fields.find(id):
             self._borrowed[number] = field
-        self._link.send((number, field and (self._hub.arena.span_of(field.values), field.header)))
+        self._link.send(
+            (number, field and (self._hub.arena.span_of(field.values.data), field.header))
+        )
 
     def return_field(self, number: int) -> None:
         del self._borrowed[number]

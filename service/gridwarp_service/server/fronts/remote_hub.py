@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVarTuple
 
-import numpy as np
-
 from gridwarp_service.hub.hub import HubStatus
 from gridwarp_service.hub.metrics import RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobReport, JobResult
@@ -34,13 +32,18 @@ class RemoteHub:
         # Beside each future, the memory that must stay out of reuse until the hub has answered.
         self._open: dict[int, tuple[asyncio.Future[Any], object]] = {}
 
+    @property
+    def host_backend(self) -> str | None:
+        return self.status.host_backend
+
     async def listen(self) -> None:
         with contextlib.suppress(EOFError, ConnectionError):  # This process ends with the hub's.
             while True:
                 self._take(*await self._link.receive())
 
     async def run(self, job: Job) -> JobReport:
-        number, arguments = next(self._numbers), (job.tasks, job.nbytes, job.work, job.request_id)
+        number = next(self._numbers)
+        arguments = job.packed, job.task_count, job.nbytes, job.work, job.request_id
         try:
             result: JobResult = await self._ask(number, FrontLink.run, *arguments, holding=job)
         except asyncio.CancelledError:
@@ -59,9 +62,17 @@ class RemoteHub:
     async def describe(self) -> dict[str, Any]:
         return dict(unless_error(await self._ask(next(self._numbers), FrontLink.describe)))
 
+    async def find_field(self, id: str) -> Field | None:
+        # A field that is lent must be returned, even if its request has ended meanwhile.
+        return await asyncio.shield(self._borrow(id))
+
     def find(self, id: str) -> Field | None:
+        field: Field | None = self._from_thread(self._borrow(id))
+        return field
+
+    async def _borrow(self, id: str) -> Field | None:
         number = next(self._numbers)
-        if (found := self._from_thread(self._ask(number, FrontLink.borrow_field, id))) is None:
+        if (found := await self._ask(number, FrontLink.borrow_field, id)) is None:
             return None
         span, header = found
         values = self.arena.at(span)
@@ -69,7 +80,7 @@ class RemoteHub:
         return Field(values, header)
 
     def put(self, id: str, decoded: memoryview, header: Any) -> None:
-        span = self.arena.span_of(np.frombuffer(decoded, np.uint8))
+        span = self.arena.span_of(decoded)
         self._from_thread(self._ask(next(self._numbers), FrontLink.put_field, id, span, header))
 
     def _return_field(self, number: int) -> None:

@@ -8,7 +8,7 @@ from asyncio.subprocess import Process
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
-from gridwarp_service.front.keys import Keys
+from gridwarp_service.front.access import Keys
 from gridwarp_service.hub import children
 from gridwarp_service.hub.hub import LocalHub
 from gridwarp_service.hub.tasks import alongside

@@ -1,14 +1,21 @@
-"""A body's bytes as they arrive: inflated if they are gzip, and never past `max_body_bytes`."""
+"""From an HTTP request to a call: its body as it arrives, inflated and within its limit."""
 
 import asyncio
 import zlib
 from collections.abc import AsyncIterator, Iterator
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
-from gridwarp import RequestError, TooLargeError, UnsupportedFormatError
-from gridwarp_service.front.records import client_left
+from gridwarp import InvalidInputError, RequestError, TooLargeError, UnsupportedFormatError
+from gridwarp.contract.calls import PREFER, Call
+from gridwarp.contract.ops import Op
+from gridwarp_service.front.access import client_left
+from gridwarp_service.front.front import Front
+from gridwarp_service.front.upload import Upload
+from gridwarp_service.rest.form import Arguments, parse_header, read_form
+from gridwarp_service.rest.json_body import read_json
 
+_FORM, _JSON = b"multipart/form-data", b"application/json"
 # A few bytes may inflate to very many, so other requests get a turn after each step of this size.
 _STEP_BYTES = 2**16
 _GZIP_WINDOW = 16 + zlib.MAX_WBITS
@@ -18,8 +25,39 @@ class UnsupportedEncodingError(UnsupportedFormatError):
     """Its reply names the one encoding that is read, as RFC 9110 asks."""
 
 
+async def read_call(front: Front, http: Request, op: Op) -> tuple[Call, list[str]]:
+    """Read the body, refusing it at the first sign of a fault.
+
+    Returns:
+        The call, and what a form calls each file of the op's subject.
+    """
+    if http.scope["query_string"]:
+        detail = "Options go in the body, not in the URL, as in `curl -F mode=bicubic`."
+        raise InvalidInputError(detail, code="unknown_field")
+    media_type, parameters = parse_header(http.headers.get("content-type", ""))
+    if media_type.lower() not in (_FORM, _JSON):
+        raise UnsupportedFormatError(
+            "Send the body as multipart/form-data, as `curl -F` does, or as application/json, "
+            "and say which in `Content-Type`."
+        )
+    body = Body(http, front.settings.max_body_bytes)
+    async with front.admission.uploading() as deadline:
+        arguments = Arguments(op, Upload(front, deadline, body.length), front.settings)
+        if media_type.lower() == _FORM:
+            await read_form(body.chunks(), parameters.get(b"boundary"), arguments)
+        else:
+            await read_json(body.chunks(), arguments)
+    return arguments.to_call().preferring(http.headers.get(PREFER, "")), arguments.filenames
+
+
+async def wait_for_hangup(http: Request) -> None:
+    """Return once the client has left. Call it only when the body has been read."""
+    while (await http.receive())["type"] != "http.disconnect":
+        pass
+
+
 class Body:
-    """Refuses at once what the headers show to be unreadable or too long."""
+    """A request's bytes. It refuses at once what the headers show to be unreadable or too long."""
 
     def __init__(self, http: Request, max_body_bytes: int) -> None:
         self._http = http
@@ -31,19 +69,19 @@ class Body:
         """How many bytes `chunks` will give. Zero stands for an unknown number."""
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        sent = inflated = 0
-        try:
-            async for chunk in self._http.stream():
-                self._check(sent := sent + len(chunk), "is longer than")
-                if not self._inflater:
-                    yield chunk
-                    continue
-                for step in self._inflater.inflate(chunk):
-                    self._check(inflated := inflated + len(step), "inflates to more than")
-                    yield step
-                    await asyncio.sleep(0)
-        except ClientDisconnect:
-            raise client_left() from None
+        sent, inflated, has_more = 0, 0, True
+        while has_more:
+            if (message := await self._http.receive())["type"] == "http.disconnect":
+                raise client_left()
+            chunk, has_more = message.get("body", b""), message.get("more_body", False)
+            self._check(sent := sent + len(chunk), "is longer than")
+            if not self._inflater:
+                yield chunk
+                continue
+            for step in self._inflater.inflate(chunk):
+                self._check(inflated := inflated + len(step), "inflates to more than")
+                yield step
+                await asyncio.sleep(0)
         if self._inflater and not self._inflater.is_complete:
             raise _not_gzip("it is cut short")
 
