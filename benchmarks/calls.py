@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 import gridwarp
 from benchmarks.cpu import cpu_name
-from benchmarks.cpu_inputs import FULL_HD, motion, photo
+from benchmarks.cpu_inputs import FULL_HD, SMALL, motion, photo
 from benchmarks.service import print_row
 from gridwarp.contract.calls import STAGES
 from tests.service.process import Server
@@ -57,12 +57,18 @@ def rows(rest: Any, grpc: Any) -> Iterator[Row]:
     as_array, as_file = gridwarp.Result.numpy, lambda result: result.content
     pyvips.cache_set_max(0)
 
-    def remap(pixels: NDArray[Any]) -> NDArray[Any]:
+    def remap(pixels: NDArray[Any], flow: NDArray[Any] = flow) -> NDArray[Any]:
         return cv2.remap(pixels, flow, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP)
 
     def warp(source: object) -> Callable[[], gridwarp.Result]:
         return partial(rest.warp, source, field)
 
+    small = photo(SMALL), motion(SMALL)
+    yield Row(
+        "256×256 array and flow in, `.numpy()` out",
+        *(partial(rest.warp, *small), as_array),
+        *("`remap`", partial(remap, *small)),
+    )
     yield Row("array in, `.numpy()` out", warp(image), as_array, "`remap`", partial(remap, image))
     yield Row(
         "JPEG in, `.numpy()` out",
@@ -147,7 +153,7 @@ def race(row: Row, seconds: float) -> list[str]:
     ours, peers = map(statistics.median, times.values())
     stages = [statistics.median(timing[stage] for timing in timings) for stage in STAGES]
     parts = (f"{each:.1f}" for each in (*stages, ours - sum(stages)))
-    return [row.name, f"{ours:.1f}", row.peer_name, f"{peers:.1f}", f"{ours / peers:.2f}×", *parts]
+    return [row.name, f"{ours:.2f}", row.peer_name, f"{peers:.2f}", f"{ours / peers:.2f}×", *parts]
 
 
 def main() -> int:

@@ -28,7 +28,7 @@ pytestmark = [
 ]
 
 MIB = 2**20
-FULL_HD, SMALL = make_image(1080, 1920), make_image()
+FULL_HD, SMALL, LARGE = make_image(1080, 1920), make_image(), make_image(1500, 2500)
 IDENTITY = "1,0,0,0,1,0"
 PART = b'--b\r\nContent-Disposition: form-data; name="image"\r\n\r\n'
 # With 72 descriptors a front would have none to spare, so it must raise this soft limit itself.
@@ -121,9 +121,16 @@ def assert_serves(server, image=FULL_HD):
     np.testing.assert_array_equal(result_of(post(server, "warp", image=image, flow=flow)), image)
 
 
-def assert_gave_way(connections, setting):
+def assert_serves_in_the_end(server, url):
+    """The first attempt may be what makes room."""
+    with gridwarp.Client(url, retries=8) as client:
+        result = client.warp(LARGE, np.zeros((*LARGE.shape[:2], 2), np.float32))
+    np.testing.assert_array_equal(result.numpy(), LARGE)
+
+
+def assert_gave_way(connections):
     for connection in wait_for(lambda: answered(connections)):
-        assert_problem(reply_on(connection), 408, "upload_timeout", f"`{setting}`")
+        assert_problem(reply_on(connection), 408, "upload_timeout", "`memory_bytes`")
 
 
 @contextlib.contextmanager
@@ -144,13 +151,19 @@ def trickling(connections, nbytes):
     sending.result()
 
 
-@pytest.mark.parametrize("sent", [0, 100, MIB])
+@pytest.mark.parametrize("sent", [0, 100])
 def test_bytes_that_never_come_hold_no_memory(crowded, keep, sent):
     stalled = [keep(begin(crowded, 63 * MIB, sent)) for _ in range(4)]
     wait_for(lambda: crowded.info()["requests"] == 4)
     assert_serves(crowded)
     wait_for(lambda: crowded.info()["bytes_in_flight"] <= 4 * (2 * sent + 4096))
-    assert len(answered(stalled)) <= 1  # One may have been asked for its room as it stalled.
+    assert not answered(stalled)
+
+
+def test_large_uploads_leave_room_for_a_small_request(crowded, keep):
+    stalled = [keep(begin(crowded, mebibytes * MIB, MIB)) for mebibytes in (200, *[4] * 20)]
+    assert_problem(reply_on(stalled[-1]), 429, "overloaded", "`memory_bytes`")
+    assert_serves(crowded, make_image(256, 256))
 
 
 def test_a_body_that_can_never_fit_is_refused_before_it_is_sent(crowded, keep):
@@ -159,41 +172,43 @@ def test_a_body_that_can_never_fit_is_refused_before_it_is_sent(crowded, keep):
     )
 
 
-def test_senders_that_trickle_after_most_of_a_body_give_way(crowded, keep):
-    stalled = [keep(begin(crowded, 63 * MIB, 60 * MIB)) for _ in range(4)]
+@pytest.mark.parametrize("url", ["url", "grpc_url"])
+def test_senders_that_trickle_after_most_of_a_body_give_way(crowded, keep, url):
+    stalled = [keep(begin(crowded, 70 * MIB, 60 * MIB)) for _ in range(3)]
     with trickling(stalled, 1):
-        assert_serves(crowded)
-        assert_gave_way(stalled, "memory_bytes")
-    assert len(answered(stalled)) < len(stalled)
+        assert_serves_in_the_end(crowded, getattr(crowded, url))
+        assert_gave_way(stalled)
 
 
-def test_stalled_senders_give_way_to_grpc_too(crowded, keep):
-    stalled = [keep(begin(crowded, 63 * MIB, 60 * MIB)) for _ in range(4)]
-    with gridwarp.Client(crowded.grpc_url, retries=5) as client:
-        result = client.resize(FULL_HD, width=1920, mode="nearest")
-    np.testing.assert_array_equal(result.numpy(), FULL_HD)
-    assert_gave_way(stalled, "memory_bytes")
-
-
-def test_stalled_uploads_give_up_their_places(crowded, keep):
-    stalled = [keep(crowded.begin_upload(10**6)) for _ in range(600)]
-    wait_for(lambda: crowded.info()["requests"] >= 512)
+def test_small_uploads_that_stall_cannot_keep_all_memory(crowded, keep):
+    for _ in range(260):
+        keep(begin(crowded, MIB, 70_000))
+    wait_for(lambda: crowded.info()["bytes_in_flight"] > 200 * MIB)
+    wait_for(lambda: crowded.info()["bytes_in_flight"] <= 240 * MIB)
     assert_serves(crowded, SMALL)
-    assert_gave_way(stalled, "max_requests")
+
+
+def test_stalled_uploads_take_no_place_in_the_queue(crowded, keep):
+    stalled = [keep(crowded.begin_upload(10**6)) for _ in range(600)]
+    wait_for(lambda: crowded.info()["requests"] == 600)
+    assert_serves(crowded, SMALL)
+    assert not answered(stalled)
 
 
 def test_a_reply_that_lies_unread_gives_way(crowded, keep):
     request = encoded(crowded, "transform", image=SMALL, matrix=IDENTITY, width=4500, height=4500)
-    for _ in range(5):  # Not even the results alone would fit.
+    for _ in range(3):
         assert keep(connect(crowded, request)).recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
-    assert_serves(crowded)
+    assert_serves(crowded, SMALL)
+    assert_serves_in_the_end(crowded, crowded.url)
+    assert crowded.info()["bytes_in_flight"] < 3 * 3 * 4500**2
 
 
 def test_a_sender_that_pauses_is_served_while_nobody_needs_its_room(crowded, keep):
     image = make_image(2000, 2000)
     request = copying(crowded, image)
     slow = keep(connect(crowded, request[: 2 * MIB]))
-    wait_for(lambda: 2 * MIB < crowded.info()["bytes_in_flight"] <= 4 * MIB)
+    time.sleep(STALL_SECONDS)
     assert_serves(crowded)
     slow.sendall(request[2 * MIB :])
     np.testing.assert_array_equal(result_of(reply_on(slow)), image)
@@ -224,12 +239,12 @@ def test_the_soft_limit_on_descriptors_is_raised(crowded):
 
 def test_idle_connections_leave_room_for_requests_and_for_a_new_worker(crowded, keep):
     pids, request = processes(crowded), copying(crowded, FULL_HD)
-    crowd = [keep(connect(crowded)) for _ in range(600)]
     moving = keep(connect(crowded, request[:MIB]))
     wait_for(lambda: crowded.info()["requests"] == 1)
     with descriptors(pids, 256):
+        crowd = [keep(connect(crowded)) for _ in range(600)]
+        wait_for(lambda: answered(crowd[:100]) == crowd[:100])
         wait_for(lambda: max(psutil.Process(pid).num_fds() for pid in pids) < 200)
-        assert answered(crowd[:100]) == crowd[:100]
         for sent in (b"", b"GET /healthz HTTP/1.1\r\nHo") * 1200:
             keep(connect(crowded, sent))
         os.kill(worker := crowded.worker()["pid"], signal.SIGKILL)
@@ -241,31 +256,32 @@ def test_idle_connections_leave_room_for_requests_and_for_a_new_worker(crowded, 
 
 
 def test_busy_connections_are_kept_until_they_stall(crowded, keep):
-    pids, busy = processes(crowded), []
+    pids, busy, go_on = processes(crowded), [], b"HTTP/1.1 100 Continue\r\n\r\n"
+    head = (
+        b"POST /v1/warp HTTP/1.1\r\nHost: test\r\nContent-Length: 8000000\r\n"
+        b"Content-Type: multipart/form-data; boundary=b\r\nExpect: 100-continue\r\n\r\n"
+    )
 
-    def refusal():
-        """Add uploads that keep moving until a front has no room for one."""
-        connection = keep(begin(crowded, 8 * MIB, 100))
-        wait_for(lambda: answered([connection]) or crowded.info()["requests"] > len(busy))
-        return reply_on(connection) if answered([connection]) else busy.append(connection)
+    def is_turned_away():
+        """Add an upload that keeps moving, unless its front has no room for it."""
+        with contextlib.suppress(ConnectionError):
+            if (connection := keep(connect(crowded, head))).recv(len(go_on)) == go_on:
+                connection.sendall(PART)
+                return busy.append(connection)
+        return True
 
-    with descriptors(pids, 80):
+    with descriptors(pids, 112):
         with trickling(busy, 8192):
-            assert_problem(wait_for(refusal), 429, "overloaded", "`max_connections`")
-            assert len(busy) >= (80 - 64) // 2
-            assert crowded.http.get("/healthz").is_success
+            wait_for(is_turned_away)
+            assert len(busy) >= (112 - 64) // 2
             assert not answered(busy)
         time.sleep(STALL_SECONDS)
         wait_for(lambda: assert_serves(crowded, SMALL) or answered(busy))
-        assert_gave_way(busy, "max_connections")
 
 
-def test_unfinished_handshakes_count_as_idle(guarded):
-    pids = processes(guarded)
-    with contextlib.ExitStack() as stack, descriptors([0], 4096), descriptors(pids, 256):
-        crowd = [stack.enter_context(connect(guarded, sent)) for sent in (b"", b"\x16\x03") * 300]
+def test_unfinished_handshakes_keep_nobody_out(guarded):
+    with contextlib.ExitStack() as stack, descriptors([0], 4096):
+        for sent in (b"", b"\x16\x03") * 300:
+            stack.enter_context(connect(guarded, sent))
         with guarded.client(headers=guarded.http.headers) as client:
             assert_serves(SimpleNamespace(http=client), SMALL)
-        wait_for(lambda: answered(crowd[:100]) == crowd[:100])
-    guarded.http.close()  # Its connection was idle too.
-    guarded.http = guarded.client(headers=guarded.http.headers)

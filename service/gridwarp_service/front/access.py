@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import hmac
+import json
 import logging
 import os
 import re
@@ -68,10 +69,11 @@ def _read(settings: Settings) -> Iterator[str]:
         yield from _checked("api_key", settings.api_key.get_secret_value().split(","))
     if (file := settings.api_key_file) is not None:
         try:
-            lines = file.read_text("utf-8-sig", errors="replace").splitlines()
+            content = file.read_bytes()
         except OSError as error:
             detail = f"Setting `api_key_file`: cannot read {file}: {error.strerror}."
             raise StartupError(detail) from None
+        lines = content.decode(json.detect_encoding(content), errors="replace").splitlines()
         uncommented = [line for line in lines if not line.lstrip().startswith("#")]
         yield from _checked("api_key_file", uncommented)
 

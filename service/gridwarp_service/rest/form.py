@@ -1,5 +1,6 @@
 """Reads a multipart form as it arrives, with each file going straight into shared memory."""
 
+import json
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from functools import lru_cache
@@ -142,7 +143,7 @@ class _Reader:
                 if self._name == self._op.subject:
                     self._arguments.filenames.append(self._filename)
         else:
-            text = self._text.decode("utf-8-sig", errors="replace")
+            text = self._text.decode(json.detect_encoding(self._text), errors="replace")
             self._arguments.options[self._name] = bytes(self._text) if self._is_npy() else text
         self._name = ""
         self._text.clear()
