@@ -18,11 +18,14 @@ test: $(READY)
 test-lengthy: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile -m "lengthy and not slow"
 
-# Several fronts are the default on a real node. Left out are the tests that start none, and those
-# that choose their own number.
+# Several fronts are the default on a real node. These are the tests of all that then crosses to
+# the hub or is shared: jobs, stored fields and maps, limits, metrics, faults and stopping.
+WITH_FRONTS := batching crowding deadlines faults fields limits observability plans rest security
+
 test-fronts: $(READY)
-	GRIDWARP_FRONTS=2 $(BIN)/pytest -n 2 --dist loadfile -m "not slow" tests/service tests/released \
-		$(addprefix --ignore tests/service/test_,$(addsuffix .py,doctor local fronts))
+	GRIDWARP_FRONTS=2 $(BIN)/pytest -n 2 --dist loadfile -m "not slow" \
+		$(WITH_FRONTS:%=tests/service/test_%.py) tests/service/jobs/test_cameras.py \
+		tests/service/grpc_api/test_lifetimes.py
 
 test-models: .venv/.installed-models
 	$(BIN)/pytest -m models tests/models

@@ -32,7 +32,7 @@ class GuardedServer(Server):
         self.authority, self.ca_file = trustme.CA(), directory / "ca.crt"
         self.authority.cert_pem.write_to_path(self.ca_file)
         cert, key = issue(self.authority, "127.0.0.1", directory)
-        (keys := directory / "keys").write_text(f"# the render farm\n\n {FILED_KEY}\r\n")
+        (keys := directory / "keys").write_text(f"# the farm\n\n {FILED_KEY}\r\n", "utf-16")
         super().__init__(
             directory,
             api_key=f"{KEY}, {SECOND_KEY}",

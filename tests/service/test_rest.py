@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gridwarp.contract.ops import OPS
-from tests.service.forms import load, make_flow, make_image, npy, picture, post
+from tests.service.forms import load, make_flow, make_image, npy, picture, post, result_of
 from tests.service.process import wait_for
 
 
@@ -66,6 +66,13 @@ def test_an_upload_holds_no_memory_before_its_body_begins(server):
         wait_for(lambda: server.info()["requests"] == 1)
         assert server.info()["bytes_in_flight"] == 0
     server.wait_until_idle()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_options_file_is_read_as_editors_and_shells_save_it(server, encoding):
+    files = {"image": npy(make_image()), "matrix": "1 0 0\r\n0 1 0\r\n".encode(encoding)}
+    reply = server.http.post("/v1/transform", files=files)
+    np.testing.assert_array_equal(result_of(reply), make_image())
 
 
 def test_a_file_input_that_a_browser_left_alone_counts_as_left_out(server):
