@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gridwarp_kernels import _checks, _dtypes, _plans, _torch_ops
 from gridwarp_kernels._caches import plan_cache
+from gridwarp_kernels._ops import antialias as _antialias  # noqa: F401 (it registers an op)
 from gridwarp_kernels._ops import direct as _direct
 from gridwarp_kernels._ops import gather as _gather
 from gridwarp_kernels._ops import resize as _resize
