@@ -14,7 +14,7 @@ from gridwarp.contract import npy
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import FILE_TYPES, AnyFormat, FlowFormat, Format, format_named
 from gridwarp.contract.pictures import Picture, nifti
-from gridwarp.contract.pictures.png_stream import GREY
+from gridwarp.contract.pictures.png import GREY
 
 if TYPE_CHECKING:
     import PIL.Image

@@ -19,7 +19,7 @@ from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
 from gridwarp.contract.options import Layout, Options
 from gridwarp.contract.pictures import WRITERS, Picture, notes, png, white_of
 from gridwarp.contract.pictures.colour import check_colours, profile_for
-from gridwarp.contract.pictures.png_stream import Draft
+from gridwarp.contract.pictures.png import Draft
 
 if TYPE_CHECKING:
     import PIL.Image

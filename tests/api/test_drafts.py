@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image, ImageCms
 
 import gridwarp
-from gridwarp.contract.pictures import png_stream as png
+from gridwarp.contract.pictures import png
 from tests.service.forms import make_image
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

@@ -3,21 +3,28 @@
 In arrays, unknown vectors are NaN. Each format has its own mark for them.
 """
 
+import re
 import struct
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.pictures import png_stream as png
+from gridwarp.contract.pictures import png, unwritable
 
 FORMATS = ("flo", "pfm", "kitti")
-FLO_HEADER = struct.Struct("<4sii")
-KITTI_ZERO, KITTI_FLOW_STEPS, KITTI_DISPARITY_STEPS = 2**15, 64, 256
+FLO_TAG, FLO_HEADER = b"PIEH", struct.Struct("<4sii")
 
+_KITTI_ZERO, _KITTI_FLOW_STEPS, _KITTI_DISPARITY_STEPS = 2**15, 64, 256
 _FLO_UNKNOWN = np.float32(1e10)
 _TOP_LEVEL = 2**16 - 1
+_CURE = "Use `format=npy`"
+_MAX_PFM_HEADER_BYTES = 1024
+_GAP = rb"\s(?:\s|#[^\n]*\n)*"
+_PFM_HEADER = re.compile(
+    rb"P([Ff])%b(\d{1,10})%b(\d{1,10})%b([-+]?)[\d.]+(?:[eE][-+]?\d+)?([ \t]*\r?\n|\s)"
+    % (_GAP, _GAP, _GAP)
+)
 
 
 def check_fits(format: str, shape: tuple[int, ...]) -> None:
@@ -29,7 +36,7 @@ def check_fits(format: str, shape: tuple[int, ...]) -> None:
         or "one value for each pixel without `disparity`" * (components == 1 and format == "flo")
     )
     if what:
-        raise _refusal(format, what)
+        raise unwritable(format, what, _CURE)
 
 
 def write(format: str, vectors: NDArray[Any]) -> list[bytes | memoryview]:
@@ -41,32 +48,51 @@ def write(format: str, vectors: NDArray[Any]) -> list[bytes | memoryview]:
     values = vectors.astype("<f4", order="C")
     values[np.isnan(values)] = _FLO_UNKNOWN if format == "flo" else np.inf
     if format == "flo":
-        return [FLO_HEADER.pack(b"PIEH", width, height), values.tobytes()]
+        return [FLO_HEADER.pack(FLO_TAG, width, height), values.tobytes()]
     kind = "f" if components == 1 else "F"
     rows = np.pad(values[::-1], [(0, 0), (0, 0), (0, components - 1)])
     return [f"P{kind}\n{width} {height}\n-1\n".encode(), rows.tobytes()]
 
 
-def read(format: str, file: bytes) -> NDArray[np.float32]:
-    """A .flo or a PFM that `write` wrote."""
+def read_header(
+    format: str, file: bytes | memoryview
+) -> tuple[np.dtype[Any], tuple[int, int, int], int]:
+    """Return the dtype, the H×W×C shape and the offset of a .flo or PFM file's values.
+
+    A PFM starts with `PF` (three channels) or `Pf` (one), width, height and a scale, whose sign
+    gives the byte order. Its rows run from the bottom up.
+
+    Raises:
+        ValueError: The header is truncated or malformed.
+    """
     if format == "flo":
+        if len(file) < FLO_HEADER.size:
+            raise ValueError("it ends inside its header")
         _, width, height = FLO_HEADER.unpack_from(file)
-        values = np.frombuffer(file, "<f4", offset=FLO_HEADER.size).reshape(height, width, 2)
-    else:
-        _, size, _, rows = file.split(b"\n", 3)
-        width, height = map(int, size.split())
-        values = np.frombuffer(rows, "<f4").reshape(height, width, -1)[::-1, :, :2]
+        return np.dtype("<f4"), (height, width, 2), FLO_HEADER.size
+    if not (match := _PFM_HEADER.match(bytes(file[:_MAX_PFM_HEADER_BYTES]))):
+        raise ValueError("its header cannot be read")
+    kind, width, height, sign, _ = match.groups()
+    shape = int(height), int(width), 3 if kind == b"F" else 1
+    return np.dtype("<f4" if sign == b"-" else ">f4"), shape, match.end()
+
+
+def read(format: str, file: bytes) -> NDArray[np.float32]:
+    """Read the H×W×V vectors of a .flo or PFM result, with NaN for unknown ones."""
+    dtype, shape, offset = read_header(format, file)
+    values = np.frombuffer(file, dtype, offset=offset).reshape(shape)
+    values = values[::-1, :, :2] if format == "pfm" else values
     return np.where(values < _FLO_UNKNOWN, values, np.float32(np.nan))
 
 
 def from_levels(levels: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]:
     """A KITTI PNG's H×W disparity, or its H×W×2 flow."""
     if levels.ndim == 2:
-        np.multiply(levels, np.float32(1 / KITTI_DISPARITY_STEPS), out=out)
+        np.multiply(levels, np.float32(1 / _KITTI_DISPARITY_STEPS), out=out)
         out[levels == 0] = np.nan
     else:
-        np.subtract(levels[..., :2], np.float32(KITTI_ZERO), out=out)
-        out *= np.float32(1 / KITTI_FLOW_STEPS)
+        np.subtract(levels[..., :2], np.float32(_KITTI_ZERO), out=out)
+        out *= np.float32(1 / _KITTI_FLOW_STEPS)
         out[levels[..., 2] == 0] = np.nan
     return out
 
@@ -74,17 +100,12 @@ def from_levels(levels: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.fl
 def _to_levels(vectors: NDArray[Any]) -> NDArray[np.uint16]:
     is_known = ~np.isnan(vectors[..., :1])
     if is_flow := vectors.shape[2] == 2:
-        levels = np.rint(vectors * np.float32(KITTI_FLOW_STEPS)) + KITTI_ZERO
+        levels = np.rint(vectors * np.float32(_KITTI_FLOW_STEPS)) + _KITTI_ZERO
     else:
-        levels = np.rint(vectors * np.float32(KITTI_DISPARITY_STEPS))
+        levels = np.rint(vectors * np.float32(_KITTI_DISPARITY_STEPS))
     if ((levels < 0) | (levels > _TOP_LEVEL)).any():
         limit = "a flow beyond ±512" if is_flow else "a disparity outside 0 to 256"
-        raise _refusal("kitti", f"{limit} pixels")
+        raise unwritable("kitti", f"{limit} pixels", _CURE)
     # Level 0 would mark a disparity as unknown.
     known = np.where(is_known, levels if is_flow else levels.clip(min=1), 0).astype(np.uint16)
     return np.concatenate([known, is_known], axis=2) if is_flow else known
-
-
-def _refusal(format: str, what: str) -> InvalidInputError:
-    detail = f"The result's `format`, {format}, cannot hold {what}. Use `format=npy`."
-    return InvalidInputError(detail, code="unwritable_result")

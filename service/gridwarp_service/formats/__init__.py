@@ -1,6 +1,7 @@
 """Files in and files out: pictures, tensors and flows, recognised by content.
 
-Each module without an underscore is one format; `_record.py` says what it declares.
+Each module without an underscore reads one format, or a few small related ones. `_format.py` says
+what a format declares, and `_registry.py` lists them all.
 
 Reading and writing each take two steps, so that a request is refused before it costs anything::
 
@@ -25,9 +26,7 @@ takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.
 """
 
-from gridwarp_service.formats._encoded import Encoded
-from gridwarp_service.formats._exif import turn_of
-from gridwarp_service.formats._flow_outputs import plan_flow_output
+from gridwarp_service.formats._format import Encoded, without_bfloat16
 from gridwarp_service.formats._inputs import (
     Input,
     check_orientation,
@@ -38,9 +37,9 @@ from gridwarp_service.formats._inputs import (
     probe_weight,
 )
 from gridwarp_service.formats._layouts import Strided, resolve_field_layout
-from gridwarp_service.formats._outputs import Output, plan_output
-from gridwarp_service.formats._raw import without_bfloat16
+from gridwarp_service.formats._outputs import Output, plan_flow_output, plan_output
 from gridwarp_service.formats._registry import ARRAY_FORMAT, header_of
+from gridwarp_service.formats._tags import turn_of
 
 __all__ = [
     "ARRAY_FORMAT",

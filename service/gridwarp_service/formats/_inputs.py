@@ -13,9 +13,16 @@ from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Scan, Writer
-from gridwarp_service.formats import _alpha, _archives, _exif, _layouts
-from gridwarp_service.formats._encoded import Encoded, filled_by, unsupported
-from gridwarp_service.formats._registry import ARRAY_FORMAT, FIELD_CURE, FORMATS, IMAGE_CURE, probe
+from gridwarp_service.formats import _colours, _layouts, _tags
+from gridwarp_service.formats._format import Encoded, filled_by, unsupported
+from gridwarp_service.formats._registry import (
+    ARRAY_FORMAT,
+    FIELD_CURE,
+    FORMATS,
+    IMAGE_CURE,
+    probe,
+    unknown_unless,
+)
 from gridwarp_service.protocol import name_of
 
 WIDENED = ("uint32", "uint64")
@@ -107,7 +114,7 @@ class Input(_layouts.Strided):
         if not (self.is_premultiplied and any(values)):
             return values
         pixel = np.full((1, self.channels), values, np.float64)
-        _alpha.weigh(pixel)
+        _colours.premultiply(pixel)
         return tuple(pixel[0].tolist())
 
     def in_file_layout(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -153,10 +160,10 @@ def probe_image(
     plain |= hasattr(options, "nodata") and (options.nodata, nodata) != (None, None)
     if picture := encoded.picture:
         turned_by = picture.orientation if options.exif_orientation else 1
-        encoded = _exif.upright(encoded, turned_by)
+        encoded = _tags.upright(encoded, turned_by)
         plain |= options.copies_pixels or file_dtype not in (np.uint8, np.uint16)
         if picture.alpha and options.premultiply and not plain:
-            encoded = _alpha.premultiplied(encoded, wide=options.precision == "fp64")
+            encoded = _colours.premultiplied(encoded, wide=options.precision == "fp64")
     assert encoded.layout
     image = _arrange(encoded, part, encoded.layout, _layouts.image_axes(encoded.layout))
     return replace(
@@ -193,7 +200,7 @@ def probe_field(
         encoded.shape, image_size, options.vector_axis, part, allow_tie=image_size is None
     )
     if valid:
-        encoded = _archives.unknown_unless(valid(), encoded, layout, part)
+        encoded = unknown_unless(valid(), encoded, layout, part)
     if options.vector_axis:
         encoded = replace(encoded, layout=layout)
     if options.vector_order:
@@ -226,7 +233,7 @@ def probe_weight(
     """Describe one value for each pixel, N×[D×]H×W×1, from an array or a grey picture."""
     encoded = _widened(probe(data, part, IMAGE_CURE), part)
     if encoded.picture and encoded.layout and options.exif_orientation:
-        encoded = _exif.upright(encoded, encoded.picture.orientation)
+        encoded = _tags.upright(encoded, encoded.picture.orientation)
     layout = _layouts.resolve_weight_layout(encoded.shape, image_size, part)
     return _arrange(encoded, part, layout, _layouts.field_axes(layout))
 
@@ -234,7 +241,7 @@ def probe_weight(
 def check_orientation(image: Input, flow: Input, options: Options) -> None:
     """Refuse a flow that has the size of the picture in its other orientation only."""
     picture = image.encoded.picture
-    if picture is None or not _exif.swaps_sides(picture.orientation):
+    if picture is None or not _tags.swaps_sides(picture.orientation):
         return
     *depth, height, width = image.size
     if height == width or flow.size != (*depth, width, height):

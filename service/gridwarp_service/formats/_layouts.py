@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
 
-_MAX_GUESSED_CHANNELS = 4
+MAX_GUESSED_CHANNELS = 4
 _IMAGE_CANDIDATES = {2: ("HW",), 3: ("HWC", "CHW"), 4: ("NHWC", "NCHW")}
 
 
@@ -87,7 +87,7 @@ def resolve_image_layout(shape: tuple[int, ...], named: str | None, part: str) -
             f"`{part}` has shape {shape}. An image has 2 to 4 axes; any other needs `layout`.",
             code="invalid_layout",
         )
-    fitting = [c for c in candidates if _channels(shape, c) <= _MAX_GUESSED_CHANNELS]
+    fitting = [c for c in candidates if _channels(shape, c) <= MAX_GUESSED_CHANNELS]
     if len(fitting) != 1:
         raise InvalidInputError(
             f"`{part}` has shape {shape}, which does not tell where its channels are. "

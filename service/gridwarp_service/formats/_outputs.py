@@ -1,4 +1,4 @@
-"""Decide what a result will be before it is computed, then encode it."""
+"""Chooses a result's format, dtype and strides before it is computed, and encodes it after."""
 
 import math
 from collections.abc import Iterator
@@ -10,20 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
-from gridwarp.contract import npy, pictures
+from gridwarp.contract import flow_files, npy, pictures
 from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.formats import AnyFormat, Format
-from gridwarp.contract.options import Options, ResizeOptions
-from gridwarp.contract.pictures import Picture, Writer, notes, white_of
-from gridwarp_service.formats import _alpha, _layouts, _raw
+from gridwarp.contract.options import FlowResultOptions, Options, ResizeOptions
+from gridwarp.contract.pictures import Picture, Writer, notes, unwritable, white_of
+from gridwarp_service.formats import _colours, _layouts
+from gridwarp_service.formats._format import BFLOAT16, ArrayWriter
 from gridwarp_service.formats._inputs import WIDENED, Input
-from gridwarp_service.formats._record import ArrayWriter
 from gridwarp_service.formats._registry import FORMATS
 from gridwarp_service.protocol import name_of
 
-PRECISIONS: dict[str, np.dtype[Any]] = {
+_PRECISIONS: dict[str, np.dtype[Any]] = {
     "fp16": np.dtype(np.float16),
-    "bf16": _raw.BFLOAT16,
+    "bf16": BFLOAT16,
     "fp32": np.dtype(np.float32),
     "fp64": np.dtype(np.float64),
 }
@@ -63,7 +63,7 @@ class Output(_layouts.Strided):
     def is_widened(self) -> bool:
         """Whether its bf16 values are written as float32."""
         holds_bfloat16 = isinstance(self.writer, ArrayWriter) and self.writer.holds_bfloat16
-        return self.final_dtype == _raw.BFLOAT16 and not holds_bfloat16
+        return self.final_dtype == BFLOAT16 and not holds_bfloat16
 
     @property
     def is_written_in_place(self) -> bool:
@@ -99,7 +99,7 @@ class Output(_layouts.Strided):
         if not self.checks_values:
             return
         if self.is_premultiplied:
-            image = _alpha.straight(np.moveaxis(image, 1, -1), _white(self.source_dtype))
+            image = _colours.unpremultiply(np.moveaxis(image, 1, -1), _white(self.source_dtype))
         if image.max() > _FP16_MAX or image.min() < -_FP16_MAX:
             raise InvalidInputError(
                 f"`precision=fp16` cannot hold the image's values beyond {_FP16_MAX:,}. Use fp32.",
@@ -157,7 +157,7 @@ class Output(_layouts.Strided):
             return None if self.nodata is None else float(self.final_dtype.type(self.nodata))
 
     def _straightened(self, weighed: NDArray[Any]) -> NDArray[Any]:
-        pixels, options = _alpha.straight(weighed, _white(self.source_dtype)), self.options
+        pixels, options = _colours.unpremultiply(weighed, _white(self.source_dtype)), self.options
         if options.channels:
             pixels = pixels[..., list(options.channels)]
         if options.normalises:
@@ -210,7 +210,7 @@ def plan_output(
     elif isinstance(writer, Writer) and writer.dtypes:
         final = image.file_dtype
     elif options.precision != "auto":
-        final = PRECISIONS[options.precision]
+        final = _PRECISIONS[options.precision]
     elif options.normalises:
         final = np.dtype(np.float32)
     else:
@@ -243,6 +243,39 @@ def plan_output(
         picture=picture if final == np.uint8 else replace(picture, palette=None),
         is_of_a_picture=image.encoded.picture is not None or picture.has_data_channels,
         image_size=image.size,
+    )
+
+
+def plan_flow_output(
+    flow: Input,
+    options: FlowResultOptions,
+    *,
+    shape: tuple[int, ...],
+    dtype: str,
+    wants_arrays: bool,
+) -> Output:
+    """For N×[D×]H×W×V vectors, which are `dtype` unless the options say otherwise.
+
+    A tensor keeps `flow`'s layout.
+    """
+    format: AnyFormat = "safetensors" if wants_arrays or options.store else options.format or "npy"
+    final = _PRECISIONS.get(options.precision) or np.dtype(dtype)
+    layout = flow.layout if "C" in flow.layout or shape[-1] == 1 else f"{flow.layout}C"
+    writer = FORMATS[format].writer
+    if format in flow_files.FORMATS:
+        flow_files.check_fits(format, shape)
+        writer = ArrayWriter(
+            lambda arrays: flow_files.write(format, arrays["flow"]), is_in_place=False
+        )
+        layout, final = "HWC", np.dtype(np.float32)
+    assert writer
+    layout = layout if shape[0] == 1 else f"N{layout.removeprefix('N')}"
+    extents = dict(zip(flow.axes, shape, strict=True))
+    strided = _layouts.rearrange(
+        tuple(map(extents.__getitem__, layout)), layout, _layouts.image_axes(layout)
+    )
+    return Output(
+        final, *strided, format, writer, layout, Options(), final, final, False, Picture()
     )
 
 
@@ -305,10 +338,10 @@ def _tensor_layout(image: Input, options: Options, channels: int) -> str:
 def _check_options(format: str, writer: Writer | ArrayWriter, options: Options) -> None:
     if options.mask and not writer.holds_mask:
         other = "png" if format == "jpeg" else "npz"
-        raise _refusal(format, "a mask", f"Use `format={other}`, or leave `mask` out")
+        raise unwritable(format, "a mask", f"Use `format={other}`, or leave `mask` out")
     is_archive = isinstance(writer, ArrayWriter) and writer.holds_mask
     if getattr(options, "return_matrix", False) and not is_archive:
-        raise _refusal(format, "a matrix", "Use `format=npz`, or leave `return_matrix` out")
+        raise unwritable(format, "a matrix", "Use `format=npz`, or leave `return_matrix` out")
     if isinstance(writer, ArrayWriter):
         if options.range:
             raise InvalidInputError(
@@ -320,18 +353,13 @@ def _check_options(format: str, writer: Writer | ArrayWriter, options: Options) 
 
     cure = f"Use {_tensor_format(options)}"
     if options.out_layout:
-        raise _refusal(format, f"the axes of `out_layout={options.out_layout}`", cure)
+        raise unwritable(format, f"the axes of `out_layout={options.out_layout}`", cure)
     if writer.dtypes and options.normalises and not options.range:
-        raise _refusal(format, "the floats that `mean` and `std` give", cure)
+        raise unwritable(format, "the floats that `mean` and `std` give", cure)
 
 
 def _tensor_format(options: Options) -> str:
     return "`format=npz`" if options.mask else "`format=npy`"
-
-
-def _refusal(format: str, what: str, cure: str) -> InvalidInputError:
-    detail = f"The result's `format`, {format}, cannot hold {what}. {cure}."
-    return InvalidInputError(detail, code="unwritable_result")
 
 
 def _invalid(detail: str) -> InvalidInputError:

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp_service.formats._encoded import (
+from gridwarp_service.formats._format import (
     DEFLATE_MAX_RATIO,
     Encoded,
+    Entries,
+    FileFormat,
     damaged,
     filled_by,
     not_read,
     unsupported,
 )
-from gridwarp_service.formats._record import Entries, FileFormat
 
 _READER = Path(__file__).with_name("_hdf5_reader.py")
 _READER_ENVIRONMENT = {"HDF5_PLUGIN_PRELOAD": "::", "OPENBLAS_NUM_THREADS": "1"}

@@ -7,11 +7,11 @@ It takes only 8 bits and the common samplings, so imagecodecs decodes the rest.
 
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -20,20 +20,40 @@ from numpy.typing import NDArray
 
 from gridwarp.contract.pictures import WRITERS, Resolution
 from gridwarp.contract.pictures.colour import ADOBE_RGB
-from gridwarp.contract.pictures.jpeg import JFIF_DENSITY, JFIF_PREFIX, PROFILE_PREFIX, XMP_PREFIX
+from gridwarp.contract.pictures.jpeg import (
+    EXIF,
+    JFIF,
+    JFIF_DENSITY,
+    JFIF_PREFIX,
+    PROFILE,
+    PROFILE_PREFIX,
+    START,
+    XMP_PREFIX,
+    write_segment,
+)
 from gridwarp.contract.pictures.tags import EXIF_PREFIX
-from gridwarp_service.formats import _cmyk, _exif
-from gridwarp_service.formats import _jpeg_segments as segments
-from gridwarp_service.formats._encoded import (
+from gridwarp_service.formats import _colours, _tags
+from gridwarp_service.formats._format import (
     Encoded,
+    FileFormat,
     blaming_the_file,
     damaged,
     filled_by,
     picture_axes,
     unsupported,
 )
-from gridwarp_service.formats._jpeg_segments import Segment
-from gridwarp_service.formats._record import FileFormat
+
+FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_SEQUENTIAL, _LOSSLESS = (0xC0, 0xC1, 0xC9), 0xC3
+_SCAN, _ADOBE, _COMMENT = 0xDA, 0xEE, 0xFE
+_END = b"\xff\xd9"
+_WHOLE_SPECTRUM = b"\x00\x3f\x00"
+_COEFFICIENTS = 64
+# Each scan passes over the whole picture, and may take only a few bytes. Writers use about ten.
+_MAX_SCANS = 100
+_LENGTH_BYTES = 2
+# Any marker but a restart, which belongs to its scan; FF 00 is a data byte and FF FF is filler.
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 
 _Size = tuple[int, ...]
 _FRAME = struct.Struct(">BHHB")
@@ -43,16 +63,26 @@ _PLAIN_FRAMES = (0xC0, 0xC2)  # Baseline and progressive.
 _MAX_PIXELS_PER_BYTE = 8 * 64  # Huffman coding spends at least a bit on each block.
 # Whether the decoder stopped inside a restart interval or between two, this lets it go on.
 _MORE_DATA = b"".join(b"Z" * 64 + bytes((0xFF, 0xD0 + index % 8)) for index in range(9))
-_UNITS_PER_INCH = {1: 1, 2: _exif.CENTIMETRES_PER_INCH}
+_UNITS_PER_INCH = {1: 1, 2: _tags.CENTIMETRES_PER_INCH}
 # Cameras embed no profile for Adobe RGB. They set the EXIF tag InteroperabilityIndex to R03.
 _ADOBE_RGB_IN_EXIF = re.compile(rb"(\x01\0\x02\0\x04\0\0\0|\0\x01\0\x02\0\0\0\x04)R03\0")
 _COMMON_SAMPLINGS = (0x11, 0x21, 0x12, 0x22, 0x41, 0x14)
 _NOT_IN_LIBJPEG = (0xC5, 0xC6, 0xC7, 0xCB, 0xCD, 0xCE, 0xCF)
 
 
+class Segment(NamedTuple):
+    marker: int
+    content: bytes
+    end: int
+
+    @property
+    def marker_at(self) -> int:
+        return self.end - len(self.content) - _LENGTH_BYTES - 1
+
+
 def probe(data: memoryview, part: str) -> Encoded:
     header = _header(data)
-    frame = next((segment for segment in header if segment.marker in segments.FRAMES), None)
+    frame = next((segment for segment in header if segment.marker in FRAMES), None)
     if frame is None or len(frame.content) < _FRAME.size:
         raise damaged(part, "JPEG", "it has no frame header")
     bits, height, width, components = _FRAME.unpack_from(frame.content)
@@ -60,17 +90,15 @@ def probe(data: memoryview, part: str) -> Encoded:
         raise unsupported(part, what, "Send it as PNG, or as a baseline JPEG")
     if frame.marker < _FIRST_ARITHMETIC_FRAME and height * width > len(data) * _MAX_PIXELS_PER_BYTE:
         raise damaged(part, "JPEG", f"it is too short to hold {width}×{height} pixels")
-    if frame.marker not in segments.SEQUENTIAL:
+    if frame.marker not in _SEQUENTIAL:
         with blaming_the_file(part, "JPEG"):
-            list(segments.read(data))  # That counts its scans.
+            list(read_segments(data))  # That counts its scans.
 
     colourspace = _COLOURSPACES[components]
-    pieces = sorted(_find(header, segments.PROFILE, PROFILE_PREFIX))
+    pieces = sorted(_find(header, PROFILE, PROFILE_PREFIX))
     profile = b"".join(piece[2:] for piece in pieces) or None
-    exif, xmp = (
-        [*_find(header, segments.EXIF, each), b""][0] for each in (EXIF_PREFIX, XMP_PREFIX)
-    )
-    tagged = _exif.describe(exif, xmp, width, height)
+    exif, xmp = ([*_find(header, EXIF, each), b""][0] for each in (EXIF_PREFIX, XMP_PREFIX))
+    tagged = _tags.describe(exif, xmp, width, height)
     picture = replace(
         tagged,
         resolution=_choose_resolution(header, tagged.resolution),
@@ -84,12 +112,12 @@ def probe(data: memoryview, part: str) -> Encoded:
     def fill(out: NDArray[Any]) -> None:
         size = (0, 0) if out.shape[:2] == (height, width) else out.shape
         with blaming_the_file(part, "JPEG"):
-            if bits == 12 and frame.marker != segments.LOSSLESS and _has_usual_sampling(frame):
+            if bits == 12 and frame.marker != _LOSSLESS and _has_usual_sampling(frame):
                 _check_codes(data, frame)
             if colourspace == "CMYK":
                 # Adobe's files, and so everyone's, hold inks inverted.
                 inverted = decode(data, colourspace, np.zeros((*out.shape[:2], 4), np.uint8), size)
-                out[...] = _cmyk.to_rgb(~inverted, profile)
+                out[...] = _colours.cmyk_to_rgb(~inverted, profile)
             else:
                 decode(data, colourspace, out, size)
 
@@ -107,9 +135,9 @@ def copy_if_plain(data: memoryview, buffer: memoryview) -> bool:
     Other decoders paint over damage, so its codes are read here. They may also act on EXIF.
     """
     header = _header(data)
-    frame = next(segment for segment in header if segment.marker in segments.FRAMES)
+    frame = next(segment for segment in header if segment.marker in FRAMES)
     _, height, width, _ = _FRAME.unpack_from(frame.content)
-    has_adobe = any(segment.marker == segments.ADOBE for segment in header)
+    has_adobe = any(segment.marker == _ADOBE for segment in header)
     is_ycbcr = frame.content[_FRAME.size :: 3] == b"\1\2\3" and not has_adobe
     fits = len(data) <= len(buffer) == 3 * height * width
     has_full_chroma = _samplings(frame) == b"\x11" * 3
@@ -121,18 +149,18 @@ def copy_if_plain(data: memoryview, buffer: memoryview) -> bool:
         return False
     buffer[: len(data)] = data
     for segment in header:
-        if segment.marker == segments.EXIF:
-            buffer[segment.marker_at] = segments.COMMENT
+        if segment.marker == EXIF:
+            buffer[segment.marker_at] = _COMMENT
     return True
 
 
 def _header(data: memoryview) -> list[Segment]:
-    return list(takewhile(lambda segment: segment.marker != segments.SCAN, segments.read(data)))
+    return list(takewhile(lambda segment: segment.marker != _SCAN, read_segments(data)))
 
 
 def _choose_resolution(header: Sequence[Segment], exifs: Resolution | None) -> Resolution | None:
     """Take JFIF's if that has a unit, as most readers do, unless it is only EXIF's rounded."""
-    found = _find(header, segments.JFIF, JFIF_PREFIX)
+    found = _find(header, JFIF, JFIF_PREFIX)
     if not found or len(found[0]) < JFIF_DENSITY.size:
         return exifs
     unit, x, y = JFIF_DENSITY.unpack_from(found[0])
@@ -145,7 +173,7 @@ def _choose_resolution(header: Sequence[Segment], exifs: Resolution | None) -> R
 def _what_is_unsupported(frame: Segment) -> str | None:
     bits, height, _, components = _FRAME.unpack_from(frame.content)
     factors = [divmod(each, 16) for each in _samplings(frame)]
-    depths = range(2, 17) if frame.marker == segments.LOSSLESS else (8, 12)
+    depths = range(2, 17) if frame.marker == _LOSSLESS else (8, 12)
     if bits not in ((8,) if components == 4 else depths) or components not in _COLOURSPACES:
         return f"a JPEG with {components} channels of {bits} bits"
     if frame.marker in _NOT_IN_LIBJPEG:
@@ -163,7 +191,7 @@ def _samplings(frame: Segment) -> bytes:
 
 
 def _is_common(frame: Segment) -> bool:
-    is_plain = frame.content[0] == 8 and frame.marker != segments.LOSSLESS
+    is_plain = frame.content[0] == 8 and frame.marker != _LOSSLESS
     return is_plain and _has_usual_sampling(frame)
 
 
@@ -195,7 +223,7 @@ def _decode(data: memoryview, colourspace: str, out: NDArray[Any], size: _Size) 
     try:
         return run(data, out, strict=True)
     except ValueError:
-        tidied = segments.tidy(data)
+        tidied = _tidy(data)
     try:
         return run(tidied, out, strict=True)
     except ValueError as warning:
@@ -212,14 +240,14 @@ def _decode_rare(data: memoryview, colourspace: str, out: NDArray[Any], _: _Size
     def run(file: bytes, into: NDArray[Any]) -> NDArray[Any]:
         return imagecodecs.jpeg8_decode(file, outcolorspace=asked, out=into)
 
-    return _decode_whole(run, segments.tidy(data), out)
+    return _decode_whole(run, _tidy(data), out)
 
 
 def _decode_whole(
     run: Callable[[bytes, NDArray[Any]], NDArray[Any]], file: bytes, out: NDArray[Any]
 ) -> NDArray[Any]:
     """For a decoder that does not say if the data runs out: only then does more of it matter."""
-    extended = file.removesuffix(segments.END) + _MORE_DATA + segments.END
+    extended = file.removesuffix(_END) + _MORE_DATA + _END
     if (run(file, out) != run(extended, np.zeros_like(out))).any():
         raise ValueError("it ends before its last pixels")
     return out
@@ -231,6 +259,60 @@ def _find(header: Sequence[Segment], marker: int, prefix: bytes) -> list[bytes]:
         for segment in header
         if segment.marker == marker and segment.content.startswith(prefix)
     ]
+
+
+def read_segments(data: memoryview) -> Iterator[Segment]:
+    """The segments up to the picture's end or the file's, whatever lies between them.
+
+    Raises:
+        ValueError: There are too many scans.
+    """
+    position, scans = len(START), 0
+    while (found := _MARKER.search(data, position)) and found[0] != _END:
+        start = found.end() + _LENGTH_BYTES
+        position = max(found.end() + int.from_bytes(data[found.end() : start]), start)
+        if position > len(data):
+            return
+        marker = data[found.end() - 1]
+        if (scans := scans + (marker == _SCAN)) > _MAX_SCANS:
+            raise ValueError(f"it has over {_MAX_SCANS} scans")
+        yield Segment(marker, bytes(data[start:position]), position)
+
+
+def _tidy(data: memoryview) -> bytes:
+    """The same picture without the slips that libjpeg warns about and viewers overlook.
+
+    Those are stray bytes between segments, an unknown JFIF version, a broken profile, wrong
+    parameters in a sequential scan and a missing end. libjpeg stops at its first warning, so they
+    must go before it can tell whether pixels are missing.
+
+    Raises:
+        ValueError: Whole scans are missing.
+    """
+    pieces: list[bytes | memoryview] = [START]
+    sequential = True
+    pending: set[tuple[int, int]] = set()
+    for marker, content, end in read_segments(data):
+        if marker in FRAMES:
+            sequential = marker in _SEQUENTIAL
+            count = 0 if marker == _LOSSLESS else _COEFFICIENTS
+            pending = {(part, index) for part in content[6::3] for index in range(count)}
+        elif marker == JFIF and content.startswith(JFIF_PREFIX):
+            content = JFIF_PREFIX + b"\x01" + content[6:]
+        elif marker == _SCAN and sequential:
+            content = content[:-3] + _WHOLE_SPECTRUM
+        if marker != PROFILE:
+            pieces.append(write_segment(marker, content))
+        if marker == _SCAN:
+            following = _MARKER.search(data, end)
+            pieces.append(data[end : following.start() if following else None])
+            first, last, bits = content[-3:]
+            if bits & 0x0F == 0:
+                indices = range(first, last + 1)
+                pending -= {(part, index) for part in content[1:-3:2] for index in indices}
+    if pending:
+        raise ValueError("it ends before its last scan")
+    return b"".join((*pieces, _END))
 
 
 FORMAT = FileFormat("JPEG", rb"\xff\xd8\xff", probe, WRITERS["jpeg"])

@@ -2,6 +2,8 @@
 
 import math
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,16 +16,16 @@ from gridwarp.contract.formats import GZIP
 from gridwarp.contract.pictures import WRITERS, Picture, Scan
 from gridwarp.contract.pictures.nifti import LABEL_TABLE
 from gridwarp.contract.pictures.scan import Grid, Meaning, Slices, Time
-from gridwarp_service.formats._buffer_file import BufferFile
-from gridwarp_service.formats._encoded import (
+from gridwarp_service.formats._format import (
     DEFLATE_MAX_RATIO,
+    BufferFile,
     Encoded,
+    FileFormat,
     blaming_the_file,
     damaged,
     filled_by,
     unsupported,
 )
-from gridwarp_service.formats._record import FileFormat
 
 _HEADER_BYTES = {1: 348, 2: 540}
 _MAGIC_AT = {1: 344, 2: 4}
@@ -100,10 +102,17 @@ def _is_gzipped(data: memoryview) -> bool:
     return data[: len(GZIP)] == GZIP
 
 
+@contextmanager
+def _open(data: memoryview) -> Iterator[Any]:
+    """Open the file as a stream, which is inflated as it is read if the file is gzipped."""
+    with BufferFile(data) as file:
+        yield igzip.IGzipFile(fileobj=file) if _is_gzipped(data) else file  # type: ignore[no-untyped-call]
+
+
 def _read_header(data: memoryview, part: str) -> Any:
     import nibabel
 
-    with blaming_the_file(part, "gzip"), BufferFile(data) as file, _inflating(file, data) as stream:
+    with blaming_the_file(part, "gzip"), _open(data) as stream:
         start = stream.read(_HEADER_BYTES[2])
     kinds: dict[int, Any] = {1: nibabel.Nifti1Header, 2: nibabel.Nifti2Header}
     for version, length in _HEADER_BYTES.items():
@@ -120,21 +129,13 @@ def _read_header(data: memoryview, part: str) -> Any:
 
 
 def _read_values(data: memoryview, part: str, start: int, out: memoryview) -> None:
-    with (
-        blaming_the_file(part, "NIfTI"),
-        BufferFile(data) as file,
-        _inflating(file, data) as stream,
-    ):
+    with blaming_the_file(part, "NIfTI"), _open(data) as stream:
         stream.seek(start)
         for at in range(0, len(out), _PIECE_BYTES):
             piece = out[at : at + _PIECE_BYTES]
             if stream.readinto(piece) != len(piece):
                 raise ValueError("it ends before its last voxels")
         stream.read(1)  # Reaching the end checks gzip's checksum.
-
-
-def _inflating(file: Any, data: memoryview) -> Any:
-    return igzip.IGzipFile(fileobj=file) if _is_gzipped(data) else file  # type: ignore[no-untyped-call]
 
 
 def _read_scan(header: Any, is_gzipped: bool) -> Scan:
@@ -188,11 +189,7 @@ def _is_sound(affine: NDArray[np.float64]) -> bool:
 
 def _read_label_table(data: memoryview, part: str, header: Any) -> bytes:
     """Other extensions are left unread: many repeat the geometry, which an op changes."""
-    with (
-        blaming_the_file(part, "NIfTI"),
-        BufferFile(data) as file,
-        _inflating(file, data) as stream,
-    ):
+    with blaming_the_file(part, "NIfTI"), _open(data) as stream:
         start = stream.read(min(header.get_data_offset(), _MAX_LABEL_TABLE_BYTES))
     # Four bytes say whether there are extensions. Each begins with its length and its code.
     at, lead = header.sizeof_hdr + 4, struct.Struct(f"{header.endianness}2i")

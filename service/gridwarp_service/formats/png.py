@@ -19,15 +19,15 @@ from isal import igzip_lib
 from numpy.typing import NDArray
 from PIL import PngImagePlugin
 
-from gridwarp.contract.pictures import WRITERS, Resolution
-from gridwarp.contract.pictures import png_stream as png
+from gridwarp.contract.pictures import WRITERS, Resolution, png
 from gridwarp.contract.pictures.colour import PNG_CHUNKS
 from gridwarp.contract.pictures.png import DENSITY, MAX_SIDE, stored
 from gridwarp.contract.pictures.tags import XMP_KEYWORD
-from gridwarp_service.formats import _exif, kitti
-from gridwarp_service.formats._encoded import (
+from gridwarp_service.formats import _tags, flows
+from gridwarp_service.formats._format import (
     DEFLATE_MAX_RATIO,
     Encoded,
+    FileFormat,
     animated,
     blaming_the_file,
     damaged,
@@ -35,7 +35,6 @@ from gridwarp_service.formats._encoded import (
     picture_axes,
     unsupported,
 )
-from gridwarp_service.formats._record import FileFormat
 
 _READ_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"acTL", b"iCCP", b"pHYs", *PNG_CHUNKS)
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
@@ -64,7 +63,7 @@ def probe(data: memoryview, part: str) -> Encoded:
     channels = 3 if colour == png.PALETTE else png.SAMPLES[colour]
     if b"tRNS" in chunks and colour not in (png.GREY_ALPHA, png.RGBA):
         channels += 1
-    tagged = _exif.describe(*_read_tags(chunks), width, height)
+    tagged = _tags.describe(*_read_tags(chunks), width, height)
     colour_chunks = (
         kind for kind, length in PNG_CHUNKS.items() if len(chunks.get(kind, b"")) == length
     )
@@ -186,5 +185,5 @@ def _read_profile(chunk: bytes) -> bytes | None:
 
 
 FORMAT = FileFormat(
-    "PNG", png.SIGNATURE, probe, WRITERS["png"], as_field=kitti.as_field, heap_per_pixel=4
+    "PNG", png.SIGNATURE, probe, WRITERS["png"], as_field=flows.kitti_as_field, heap_per_pixel=4
 )

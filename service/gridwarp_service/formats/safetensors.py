@@ -14,15 +14,23 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
 from gridwarp.contract.calls import bytes_in
-from gridwarp_service.formats import _raw
-from gridwarp_service.formats._encoded import Encoded, blaming_the_file, damaged, unsupported
-from gridwarp_service.formats._record import ArrayWriter, Entries, FileFormat
+from gridwarp_service.formats._format import (
+    BFLOAT16,
+    ArrayWriter,
+    Encoded,
+    Entries,
+    FileFormat,
+    Header,
+    blaming_the_file,
+    damaged,
+    unsupported,
+)
 
 _LENGTH = struct.Struct("<Q")
 _MAX_TABLE_BYTES = 1 << 20
 _DTYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(np.bool_),
-    "BF16": _raw.BFLOAT16,
+    "BF16": BFLOAT16,
     **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
     **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
@@ -87,9 +95,9 @@ def _probe(data: memoryview, start: int, described: object, part: str) -> Encode
     begin, end = (start + offset for offset in row.data_offsets)
     if end > len(data):
         raise damaged(part, "safetensors", "it ends before its tensor does")
-    header = _raw.Header(_DTYPES[row.dtype], row.shape, "C", begin)
+    header = Header(_DTYPES[row.dtype], row.shape, "C", begin)
     header.check(end, part, "safetensors")
-    return _raw.describe(data, header, "safetensors")
+    return header.describe(data, "safetensors")
 
 
 FORMAT = FileFormat(

@@ -9,7 +9,7 @@ import nibabel
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from gridwarp.contract.pictures.png_stream import chunk
+from gridwarp.contract.pictures.png import chunk
 from tests.fuzz.mutations import retagged
 from tests.service.formats.files import exif_block, pil_file
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gridwarp import InvalidInputError
-from gridwarp_service.formats import _av1
+from gridwarp_service.formats import avif
 from tests.service.formats.awkward import avif_parts, grid_avif
 from tests.service.formats.files import noise, pil_file, read_image, read_pixels
 from tests.service.forms import assert_problem, post
@@ -108,5 +108,5 @@ VIDEOS = {
 @pytest.mark.parametrize(("first", "second", "pixels"), VIDEOS.values(), ids=VIDEOS)
 def test_a_frame_counts_by_its_own_size(first, second, pixels):
     frames = [memoryview(bytes.fromhex(frame)) for frame in (first, second)]
-    assert _av1.count_pixels(frames[:1]) == pixels[0]
-    assert _av1.count_pixels(frames) == sum(pixels)
+    assert avif.count_av1_pixels(frames[:1]) == pixels[0]
+    assert avif.count_av1_pixels(frames) == sum(pixels)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gridwarp_service.formats import _lzw, _tiff_checks
+from gridwarp_service.formats.tiff import _checks
 from tests.fuzz.mutations import mutated, retagged
 from tests.fuzz.replies import reply_to
 from tests.fuzz.samples import KINDS
@@ -69,7 +69,7 @@ def test_that_tag_is_passed_over_where_it_leaves_no_doubt():
 
 
 def test_what_a_library_leaves_unfilled_is_black(monkeypatch):
-    monkeypatch.setattr(_tiff_checks, "_check_planes", lambda page, part: None)
+    monkeypatch.setattr(_checks, "_check_planes", lambda page, part: None)
     decoded, _ = reply_to("tiff", retagged(TIFF, (PLANAR_CONFIGURATION, [3], False)))
     assert decoded == (PIXELS * np.uint8([1, 0, 0])).tobytes()
 
@@ -96,10 +96,10 @@ def test_the_lzw_check_finds_every_clear_code(is_old_style):
         runs = [[CLEAR, *draw.choices(range(256), k=length)] for length in lengths]
         sound = lzw([code for run in runs for code in run], is_old_style=is_old_style)
         assert len(imagecodecs.lzw_decode(sound)) == sum(lengths)
-        _lzw.check_codes(sound)
+        _checks.check_lzw(sound)
         draw.choice(runs).insert(1, draw.randrange(258, 512))
         with pytest.raises(ValueError, match="still empty"):
-            _lzw.check_codes(lzw([c for run in runs for c in run], is_old_style=is_old_style))
+            _checks.check_lzw(lzw([c for run in runs for c in run], is_old_style=is_old_style))
 
 
 def test_a_fax_tile_that_ends_inside_a_row_is_refused():

@@ -13,6 +13,7 @@ from gridwarp.contract.pictures.rules import (
     check_fits,
     check_levels,
     check_meaning,
+    unwritable,
     white_of,
 )
 from gridwarp.contract.pictures.scan import Scan
@@ -31,5 +32,6 @@ __all__ = [
     "check_levels",
     "check_meaning",
     "profile_for",
+    "unwritable",
     "white_of",
 ]

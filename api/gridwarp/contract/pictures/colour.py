@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.pictures import png_stream
+from gridwarp.contract.pictures import png
 from gridwarp.contract.pictures.record import Picture, Writer
 
 PNG_CHUNKS = {b"cICP": 4, b"sRGB": 1, b"gAMA": 4, b"cHRM": 32, b"mDCV": 24, b"cLLI": 8}
@@ -18,8 +18,8 @@ PNG_UNIT = 100_000
 """What 1 is in `gAMA` and `cHRM`."""
 
 ADOBE_RGB = b"".join(
-    png_stream.chunk(b"gAMA", struct.pack(">I", 45_471))
-    + png_stream.chunk(
+    png.chunk(b"gAMA", struct.pack(">I", 45_471))
+    + png.chunk(
         b"cHRM", struct.pack(">8I", 31_270, 32_900, 64_000, 33_000, 21_000, 71_000, 15_000, 6_000)
     )
 )
@@ -93,7 +93,7 @@ def profile_for(writer: Writer, picture: Picture, channels: int) -> bytes | None
 
 
 def _chunks(png_colour: bytes) -> dict[bytes, bytes]:
-    found = png_stream.read_chunks(memoryview(png_stream.SIGNATURE + png_colour))
+    found = png.read_chunks(memoryview(png.SIGNATURE + png_colour))
     return {each.kind: bytes(each.content) for each in found}
 
 

@@ -1,52 +1,65 @@
-"""Writes PNG of 8 or 16 bits, trading some size for several times the speed."""
+"""Writes PNG of 8 or 16 bits, trading some size for several times the speed, and reads its chunks.
+
+A *draft* is a valid PNG whose rows are neither filtered nor compressed, so its pixels cost only a
+copy to write and to read. `Draft.finish` turns it into the file that the server would have written.
+"""
 
 import io
+import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options
-from gridwarp.contract.pictures import png_stream as stream
 from gridwarp.contract.pictures import tags
 from gridwarp.contract.pictures.measures import METRES_PER_INCH
 from gridwarp.contract.pictures.record import Picture, Writer
 
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
+SAMPLES = {GREY: 1, GREY_ALPHA: 2, RGB: 3, RGBA: 4, PALETTE: 1}
+HEADER = struct.Struct(">IIBB2xB")
+"""Width, height, depth, colour type and interlacing."""
 MAX_SIDE = 1_000_000
 """libpng refuses longer sides."""
-
 DENSITY = struct.Struct(">II?")
 """`pHYs`: dots across and down, and whether they are per metre."""
 
+_CHUNK_START = struct.Struct(">I4s")
+_CRC = struct.Struct(">I")
 _HEADER_END = 33
+_SUB_FILTER = 1
+# A strip stays in the cache between filtering and deflating.
+_STRIP_BYTES, _MOST_THREADS = 2**19, 4
+# In photographs, matches from further back cost time and save nothing.
+_WINDOW_BITS = 9
+_ZLIB_HEADER, _LAST_BLOCK, _ADLER_MODULUS = b"\x78\x01", b"\x03\x00", 65_521
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options | None = None) -> bytes:
     if picture.palette is None:
-        head = stream.header(pixels), *_described(picture, pixels)
-        return b"".join((*head, *stream.compressed(pixels)))
+        head = header(pixels), *_described(picture, pixels)
+        return b"".join((*head, *compressed(pixels)))
     file = _encode_indices(pixels[..., 0], picture)
-    return with_chunks(file, _described(picture, pixels))
+    return _with_chunks(file, _described(picture, pixels))
 
 
 def draft(pixels: NDArray[Any], picture: Picture, options: Options | None = None) -> bytes:
     """As `Draft` reads it, where that can hold the picture."""
     if picture.palette is not None or pixels.dtype != np.uint8:
         return encode(pixels, picture)
-    rows = stored(stream.unfiltered(pixels).data)
-    return b"".join((stream.header(pixels), *_described(picture, pixels), *rows))
+    rows = stored(_unfiltered(pixels).data)
+    return b"".join((header(pixels), *_described(picture, pixels), *rows))
 
 
 def orient(file: bytes, picture: Picture) -> bytes:
-    return with_chunks(file, stream.chunk(b"eXIf", tags.exif_block(picture, with_resolution=False)))
-
-
-def with_chunks(file: bytes | memoryview, pieces: Iterable[bytes | memoryview]) -> bytes:
-    whole = memoryview(file)
-    return b"".join((whole[:_HEADER_END], *pieces, whole[_HEADER_END:]))
+    return _with_chunks(file, chunk(b"eXIf", tags.exif_block(picture, with_resolution=False)))
 
 
 def stored(rows: bytes | memoryview) -> list[bytes | memoryview]:
@@ -54,7 +67,7 @@ def stored(rows: bytes | memoryview) -> list[bytes | memoryview]:
     import imagecodecs
 
     blocks = bytes(imagecodecs.deflate_encode(cast(bytes, rows), level=0))
-    return [*stream.chunk(b"IDAT", blocks), *stream.chunk(b"IEND", b"")]
+    return [*chunk(b"IDAT", blocks), *chunk(b"IEND", b"")]
 
 
 def palette_entries(picture: Picture, least: int) -> NDArray[np.uint8]:
@@ -64,17 +77,22 @@ def palette_entries(picture: Picture, least: int) -> NDArray[np.uint8]:
     return np.frombuffer(palette, np.uint8).reshape(-1, 4)
 
 
+def _with_chunks(file: bytes | memoryview, pieces: Iterable[bytes | memoryview]) -> bytes:
+    whole = memoryview(file)
+    return b"".join((whole[:_HEADER_END], *pieces, whole[_HEADER_END:]))
+
+
 def _described(picture: Picture, pixels: NDArray[Any]) -> Iterator[bytes | memoryview]:
     """Write the chunks that say what the pixels mean."""
     if picture.profile:
-        yield from stream.chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.profile))
+        yield from chunk(b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.profile))
     yield picture.png_colour
     if (dots := picture.resolution) and (whole := dots.rounded(METRES_PER_INCH, 2**31 - 1)):
-        yield from stream.chunk(b"pHYs", DENSITY.pack(*whole, dots.is_absolute))
+        yield from chunk(b"pHYs", DENSITY.pack(*whole, dots.is_absolute))
     if exif := tags.exif_block(picture, with_resolution=False):
-        yield from stream.chunk(b"eXIf", exif)
+        yield from chunk(b"eXIf", exif)
     if xmp := tags.xmp_packet(picture, pixels.shape[:2]):
-        yield from stream.chunk(b"iTXt", tags.XMP_KEYWORD + bytes(5) + xmp)
+        yield from chunk(b"iTXt", tags.XMP_KEYWORD + bytes(5) + xmp)
 
 
 def _encode_indices(indices: NDArray[np.uint8], picture: Picture) -> memoryview:
@@ -88,6 +106,115 @@ def _encode_indices(indices: NDArray[np.uint8], picture: Picture) -> memoryview:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=1)
     return file.getbuffer()
+
+
+class Chunk(NamedTuple):
+    kind: bytes
+    content: memoryview
+    start: int
+    """Where its length stands in the file."""
+
+    @property
+    def end(self) -> int:
+        return self.start + _CHUNK_START.size + len(self.content) + _CRC.size
+
+    def is_sound(self, file: memoryview) -> bool:
+        return file[self.end - _CRC.size : self.end] == _checksum(self.kind, self.content)
+
+
+def read_chunks(file: memoryview) -> Iterator[Chunk]:
+    """Up to the picture's end or the file's. The last may be cut short."""
+    start = len(SIGNATURE)
+    while (body := start + _CHUNK_START.size) <= len(file):
+        length, kind = _CHUNK_START.unpack_from(file, start)
+        if kind == b"IEND" or not kind.isalpha():
+            return
+        yield Chunk(kind, file[body : body + length], start)
+        start = body + length + _CRC.size
+
+
+def chunk(kind: bytes, content: bytes | memoryview) -> list[bytes | memoryview]:
+    """Its pieces, so that a long one is copied only when the file is joined."""
+    return [_CHUNK_START.pack(len(content), kind), content, _checksum(kind, content)]
+
+
+def header(pixels: NDArray[Any]) -> bytes:
+    """The start of a file for H×W×C pixels of 8 or 16 bits."""
+    height, width, channels = pixels.shape
+    colour = (GREY, GREY_ALPHA, RGB, RGBA)[channels - 1]
+    fields = HEADER.pack(width, height, 8 * pixels.itemsize, colour, 0)
+    return b"".join((SIGNATURE, *chunk(b"IHDR", fields)))
+
+
+def compressed(pixels: NDArray[Any]) -> Iterator[bytes | memoryview]:
+    """The rest of that file. Its strips are deflated apart, so that cores can share them."""
+    rows_each = -(-_STRIP_BYTES // pixels[0].nbytes)
+    strips = [pixels[top : top + rows_each] for top in range(0, len(pixels), rows_each)]
+    checksum, start = 1, _ZLIB_HEADER
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        for deflated, own, length in (pool.map if len(strips) > 1 else map)(_deflate, strips):
+            yield from chunk(b"IDAT", start + deflated)
+            checksum, start = _joined_adler(checksum, own, length), b""
+    yield from (*chunk(b"IDAT", _LAST_BLOCK + _CRC.pack(checksum)), *chunk(b"IEND", b""))
+
+
+def _unfiltered(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A draft's rows."""
+    rows = np.empty((len(pixels), 1 + pixels[0].size), np.uint8)
+    rows[:, 0], rows[:, 1:] = 0, _as_rows(pixels)
+    return rows
+
+
+class Draft(NamedTuple):
+    head: memoryview
+    """All that precedes the pixels, such as a colour profile."""
+    pixels: NDArray[np.uint8]
+    """H×W×C, and read-only."""
+
+    @classmethod
+    def read(cls, file: bytes) -> Self | None:
+        """None for any other PNG that a server writes: it is filtered, deep or has a palette."""
+        first, *_, last = chunks = list(read_chunks(memoryview(file)))
+        width, height, depth, colour, _ = HEADER.unpack(first.content)
+        is_alone = last.kind == b"IDAT" != chunks[-2].kind
+        is_stored = is_alone and not last.content[2] & 0b110
+        if not is_stored or depth != 8 or colour == PALETTE:
+            return None
+        shape = height, 1 + width * SAMPLES[colour]
+        inflated = isal_zlib.decompress(last.content, bufsize=shape[0] * shape[1] + 1)
+        rows = np.frombuffer(inflated, np.uint8).reshape(shape)
+        pixels = rows[:, 1:].reshape(height, width, -1)
+        return None if rows[:, 0].any() else cls(memoryview(file)[: last.start], pixels)
+
+    def finish(self) -> bytes:
+        return b"".join((self.head, *compressed(self.pixels)))
+
+
+def _deflate(strip: NDArray[Any]) -> tuple[bytes, int, int]:
+    """Blocks that others may follow, with the Adler-32 and the length of the rows in them."""
+    rows, step = _as_rows(strip), strip.shape[2] * strip.itemsize
+    filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0], filtered[:, 1 : 1 + step] = _SUB_FILTER, rows[:, :step]
+    np.subtract(rows[:, step:], rows[:, :-step], out=filtered[:, 1 + step :])
+    deflater = isal_zlib.compressobj(level=1, wbits=-_WINDOW_BITS)
+    deflated = deflater.compress(filtered.data) + deflater.flush(isal_zlib.Z_FULL_FLUSH)
+    return deflated, isal_zlib.adler32(filtered.data), filtered.size
+
+
+def _joined_adler(first: int, second: int, second_length: int) -> int:
+    (high, low), (next_high, next_low) = divmod(first, 2**16), divmod(second, 2**16)
+    high = (high + next_high + second_length * (low - 1)) % _ADLER_MODULUS
+    return high << 16 | (low + next_low - 1) % _ADLER_MODULUS
+
+
+def _as_rows(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    big_endian = pixels.astype(pixels.dtype.newbyteorder(">"), copy=False)
+    rows = big_endian.reshape(len(pixels), -1)
+    return rows if rows.dtype == np.uint8 else np.ascontiguousarray(rows).view(np.uint8)
+
+
+def _checksum(kind: bytes, content: bytes | memoryview) -> bytes:
+    return _CRC.pack(isal_zlib.crc32(content, isal_zlib.crc32(kind)))
 
 
 WRITER = Writer(

@@ -13,7 +13,11 @@ from gridwarp.contract.pictures.colour import check_colours, profile_for
 from gridwarp.contract.pictures.record import Picture, Writer
 
 WRITERS: Mapping[str, Writer] = {
-    module.__name__.rpartition(".")[2]: module.WRITER for module in (jpeg, nifti, png, tiff, webp)
+    "jpeg": jpeg.WRITER,
+    "nifti": nifti.WRITER,
+    "png": png.WRITER,
+    "tiff": tiff.WRITER,
+    "webp": webp.WRITER,
 }
 
 _EIGHT, _SIXTEEN = 2**8 - 1, 2**16 - 1
@@ -31,8 +35,13 @@ def check_fits(format: str, batch: int, size: tuple[int, ...], channels: int, cu
         what = f"a side above {writer.max_side:,} pixels"
     else:
         return
+    raise unwritable(format, what, cure)
+
+
+def unwritable(format: str, what: str, cure: str) -> InvalidInputError:
+    """Build the error for a result that its format cannot hold."""
     detail = f"The result's `format`, {format}, cannot hold {what}. {cure}."
-    raise InvalidInputError(detail, code="unwritable_result")
+    return InvalidInputError(detail, code="unwritable_result")
 
 
 def check_levels(format: str, dtype: np.dtype[Any], white: int | None, whose: str) -> None:

@@ -15,7 +15,7 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
-from gridwarp_service.formats._tiff_segments import in_bit_order
+from gridwarp_service.formats.tiff._checks import in_bit_order
 
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 _WRONG_LENGTH = re.compile(r"Premature EOL|Line length mismatch|Bad code word")

@@ -1,5 +1,11 @@
-"""EXIF: how a camera says which way up its pixels are, and a scanner how large they are."""
+"""Reads orientation, resolution and GPano tags from EXIF and XMP, and turns a picture upright.
 
+Pillow's EXIF parser is not used: it copies every tag and issues a warning for each broken one, so
+a damaged block of 64 KiB can write thousands of lines to the log. XMP tags are found by pattern,
+because an XML parser would expand entities and refuse a truncated packet.
+"""
+
+import re
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,12 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp.contract.pictures import Picture, Resolution, tags
-from gridwarp_service.formats import _xmp
-from gridwarp_service.formats._encoded import Encoded, filled_by
+from gridwarp.contract.pictures import Panorama, Picture, Resolution, tags
+from gridwarp_service.formats._format import Encoded, filled_by
 
 CENTIMETRES_PER_INCH = 2.54
 
+_UNTAGGED = Picture()
 _READ_TAGS = tags.ORIENTATION, tags.X_RESOLUTION, tags.Y_RESOLUTION, tags.RESOLUTION_UNIT
 _UNITS_PER_INCH = {tags.INCH: 1, tags.CENTIMETRE: CENTIMETRES_PER_INCH}
 _ENTRY_BYTES, _FRACTION = 12, 5
@@ -22,23 +28,27 @@ _INTEGER_TYPES = {3: "H", 4: "I"}
 # The axes to reverse, after rows and columns have changed places for 5 to 8.
 _FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
 
+_MAX_SIDE = 2**31
+
 
 def describe(exif: bytes, xmp: bytes, width: int, height: int) -> Picture:
     """Give what an EXIF block and an XMP packet say of a picture that is stored at this size."""
-    return describe_tags(_read_tags(exif).get, xmp, width, height)
+    return describe_tags(_read_exif(exif).get, xmp, width, height) if exif or xmp else _UNTAGGED
 
 
 def describe_tags(tag: Callable[[int], Any], xmp: bytes, width: int, height: int) -> Picture:
     """As `describe`, from tags by their codes. As in viewers, broken ones are passed over."""
     orientation = tag(tags.ORIENTATION)
-    orientation = valid(_xmp.read_orientation(xmp) if orientation is None else orientation)
+    if orientation is None and xmp:
+        orientation = _read_xmp_orientation(xmp)
+    orientation = int(orientation) if isinstance(orientation, int) and orientation in _FLIPS else 1
     sides = (height, width) if swaps_sides(orientation) else (width, height)
     unit = tag(tags.RESOLUTION_UNIT)
     per_inch = _UNITS_PER_INCH.get(unit if isinstance(unit, int) else tags.INCH)
     return Picture(
         orientation=orientation,
         resolution=Resolution.of(*dots_per_unit(tag), per_inch),
-        panorama=_xmp.read_panorama(xmp, *sides),
+        panorama=_read_panorama(xmp, *sides),
     )
 
 
@@ -54,7 +64,7 @@ def dots_per_unit(tag: Callable[[int], Any]) -> tuple[float, float]:
     return fraction(tags.X_RESOLUTION), fraction(tags.Y_RESOLUTION)
 
 
-def _read_tags(exif: bytes) -> dict[int, Any]:
+def _read_exif(exif: bytes) -> dict[int, Any]:
     tiff, found = bytes(exif).removeprefix(tags.EXIF_PREFIX), dict[int, Any]()
     order = "<" if tiff.startswith(b"II") else ">"
     with suppress(struct.error):
@@ -71,8 +81,42 @@ def _read_tags(exif: bytes) -> dict[int, Any]:
     return found
 
 
-def valid(orientation: object) -> int:
-    return int(orientation) if isinstance(orientation, int) and orientation in _FLIPS else 1
+def _read_xmp_orientation(xmp: bytes) -> int | None:
+    value = _find_in_xmp(xmp, b"tiff:Orientation")
+    return int(value) if value.isdigit() else None
+
+
+def _read_panorama(xmp: bytes, width: int, height: int) -> Panorama | None:
+    """Read the GPano tags of a picture that has this size once upright.
+
+    As in Google's Photo Sphere specification, they outlast a resize that keeps the aspect, and
+    any other aspect shows that they are stale. Stale, partial or impossible tags give None.
+    """
+    if b"GPano:" not in xmp or _find_in_xmp(xmp, b"GPano:ProjectionType") not in (
+        b"",
+        b"equirectangular",
+    ):
+        return None
+    try:
+        left, top, across, down, full_width, full_height = (
+            float(_find_in_xmp(xmp, f"GPano:{name}".encode())) for name in tags.SPHERE_TAGS
+        )
+    except ValueError:
+        return None
+    # Writers round each number on its own, which can leave it a pixel out.
+    fits = 1 < across <= full_width + 1 < _MAX_SIDE and abs(left) <= full_width
+    fits &= top >= 0 and top + 1 < top + down <= full_height + 1 < _MAX_SIDE
+    if not fits or abs(width * down - height * across) > max(across, down, width, height):
+        return None
+    return Panorama(
+        left / full_width, top / full_height, min(across / full_width, 1), down / full_height
+    )
+
+
+def _find_in_xmp(xmp: bytes, name: bytes) -> bytes:
+    """Give a tag's value, as an attribute or as an element. It is empty if there is none."""
+    found = re.search(name + rb"""(?:\s{0,99}=\s{0,99}["']|>)\s{0,99}([\w.+-]{1,20})""", xmp)
+    return found[1].lower() if found else b""
 
 
 def swaps_sides(orientation: int) -> bool:

@@ -1,0 +1,137 @@
+"""GIF, WebP and BMP, decoded by Pillow, which keeps several buffers of four bytes a pixel."""
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.GifImagePlugin import GifImageFile
+from PIL.ImageFile import ImageFile
+from PIL.WebPImagePlugin import WebPImageFile
+
+from gridwarp import TooLargeError, UnsupportedFormatError
+from gridwarp.contract.pictures import WRITERS, Picture, Resolution
+from gridwarp_service.formats import _tags
+from gridwarp_service.formats._format import (
+    Encoded,
+    FileFormat,
+    animated,
+    blaming_the_file,
+    damaged,
+    filled_by,
+    not_read,
+    picture_axes,
+)
+
+
+def probe(
+    name: str,
+    plugin: type[ImageFile],
+    data: memoryview,
+    part: str,
+    max_pixels_per_byte: int | None = None,
+) -> Encoded:
+    """`max_pixels_per_byte` is None where a plain picture of any size fits in a few bytes."""
+    with _open(name, plugin, data, part) as image:
+        if getattr(image, "is_animated", False):
+            raise animated(part, name)
+        (width, height), alpha = image.size, image.has_transparency_data
+        mode = ("L" if image.mode in ("1", "L") else "RGB") + ("A" if alpha else "")
+        tagged = _tags.describe(
+            image.info.get("exif", b""), image.info.get("xmp", b""), *image.size
+        )
+        picture = replace(tagged, alpha=alpha, profile=image.info.get("icc_profile"))
+    if max_pixels_per_byte and width * height > len(data) * max_pixels_per_byte:
+        raise damaged(part, name, f"it is too short to hold {width}×{height} pixels")
+
+    def fill(out: NDArray[Any]) -> None:
+        with _open(name, plugin, data, part) as image:
+            out[...] = image if image.mode == mode else image.convert(mode)
+
+    return filled_by(fill, name.lower(), np.uint8, *picture_axes(height, width, len(mode)), picture)
+
+
+@contextmanager
+def _open(name: str, plugin: type[ImageFile], data: memoryview, part: str) -> Iterator[ImageFile]:
+    with blaming_the_file(part, name):
+        try:
+            with plugin(io.BytesIO(data)) as image:
+                yield image
+        except Image.DecompressionBombError:
+            detail = (
+                f"`{part}` has more pixels than a {name} may have here. Send it as PNG or TIFF."
+            )
+            raise TooLargeError(detail) from None
+        except OSError as error:
+            if str(error).startswith("Unsupported"):
+                raise not_read(part, name, error) from None
+            raise
+
+
+_probe_gif = partial(probe, "GIF", GifImageFile, max_pixels_per_byte=4096)  # LZW's best ratio.
+GIF = FileFormat("GIF", rb"GIF8[79]a", _probe_gif, heap_per_pixel=12)
+_probe_webp = partial(probe, "WebP", WebPImageFile)
+WEBP = FileFormat("WebP", rb"RIFF.{4}WEBP", _probe_webp, WRITERS["webp"], heap_per_pixel=20)
+
+
+# Pillow misreads a BMP whose channels lie at unusual bits, so those are decoded here.
+
+_HEADER = struct.Struct("<10xIIii2xHI20x4I")
+"""Where the pixels start, the header's length, width, height, bits, compression, and masks."""
+_DESCRIPTION = struct.Struct("<14xI20xii24x4s52xII")
+"""The header's length, dots per metre, the colour space, and a profile's start and length."""
+_FILE_HEADER, _BIT_FIELDS, _EMBEDDED = 14, 3, b"DEBM"
+_SHORTEST_USUAL, _SHORTEST_WITH_ALPHA, _SHORTEST_WITH_PROFILE = 40, 56, 124
+_MAX_PIXELS_PER_BYTE = 128  # Run lengths' best.
+
+
+def _probe_bmp(data: memoryview, part: str) -> Encoded:
+    encoded = _probe_bmp_pixels(data, part)
+    assert encoded.picture
+    length, across, down, space, start, nbytes = _unpack(_DESCRIPTION, data)
+    has_profile = length >= _SHORTEST_WITH_PROFILE and space == _EMBEDDED
+    picture = replace(
+        encoded.picture,
+        resolution=Resolution.per_metre(across, down) if length >= _SHORTEST_USUAL else None,
+        profile=bytes(data[_FILE_HEADER + start :][:nbytes]) if has_profile else None,
+    )
+    return replace(encoded, picture=picture)
+
+
+def _unpack(header: struct.Struct, data: memoryview) -> tuple[Any, ...]:
+    return header.unpack(bytes(data[: header.size]).ljust(header.size, b"\0"))
+
+
+def _probe_bmp_pixels(data: memoryview, part: str) -> Encoded:
+    start, length, width, height, bits, compression, *masks = _unpack(_HEADER, data)
+    has_masks = length >= _SHORTEST_USUAL and compression == _BIT_FIELDS and bits in (16, 32)
+    has_alpha = length >= _SHORTEST_WITH_ALPHA and masks[3] != 0
+    try:
+        if not (has_masks and has_alpha and bits == 16):
+            return probe("BMP", BmpImageFile, data, part, _MAX_PIXELS_PER_BYTE)
+    except UnsupportedFormatError:
+        if not has_masks:
+            raise
+    row_bytes = -(-width * bits // 32) * 4
+    if width < 0 or start + abs(height) * row_bytes > len(data):
+        raise damaged(part, "BMP", f"it is too short to hold {width}×{abs(height)} pixels")
+
+    def fill(out: NDArray[Any]) -> None:
+        rows = np.ndarray(out.shape[:2], f"<u{bits // 8}", data, start, (row_bytes, bits // 8))
+        rows = rows if height < 0 else rows[::-1]
+        for channel, mask in enumerate(masks[: out.shape[2]]):
+            mask %= 2**bits
+            out[..., channel] = np.rint((rows & mask) * np.float32(255 / (mask or 1)))
+
+    shape = abs(height), width, 3 + has_alpha
+    return filled_by(fill, "bmp", np.uint8, shape, "HWC", Picture(has_alpha))
+
+
+BMP = FileFormat("BMP", rb"BM.{12}[\x0c-\x7c]\0\0\0", _probe_bmp, heap_per_pixel=12)
