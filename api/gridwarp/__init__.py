@@ -6,9 +6,9 @@ Example::
         client.warp("frame2.png", "flow.flo", mode="bicubic").save("out.png")
 """
 
-from gridwarp._client import AsyncClient, Client
-from gridwarp._inputs import StoredField
-from gridwarp._result import Gradients, Result
+from gridwarp._client.clients import AsyncClient, Client
+from gridwarp._client.inputs import StoredField
+from gridwarp._results.result import Gradients, Result
 from gridwarp.contract.errors import (
     AuthenticationError,
     FieldNotStoredError,

@@ -58,6 +58,14 @@ def test_boxes_come_from_a_file(run, name):
     assert_array_equal(np.load("crops.npy"), [IMAGE[:4, :4], IMAGE[6:10, 5:9]])
 
 
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-8"])
+@pytest.mark.parametrize("mark", ["\ufeff", ""], ids=["BOM", "no BOM"])
+def test_a_matrix_file_may_be_utf16_as_powershell_writes_it(run, codec, mark):
+    Path("matrix.txt").write_bytes(f"{mark}1 0 1\r\n0 1 0\r\n".encode(codec))
+    run("transform image.png --matrix matrix.txt -o moved.npy")
+    assert_array_equal(np.load("moved.npy")[:, 1:], IMAGE[:, :-1])
+
+
 @pytest.mark.parametrize(("output", "last"), [("crops", "crops/0001.png"), ("a.png", "a-0001.png")])
 def test_several_pictures_are_numbered(run, output, last):
     run(f"resize image.png --boxes 0,0,4,4;5,6,9,10 --width 4 -o {output}")

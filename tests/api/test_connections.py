@@ -1,5 +1,7 @@
 """The blocking client's own connections: reuse, early refusals and proxies."""
 
+import logging
+import math
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ import pytest
 
 import gridwarp
 from tests.api.scripted import IMAGE, RESULT, Scripted, problem
+from tests.service.process import PATIENCE_SECONDS
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +113,52 @@ def test_a_url_may_have_a_prefix_and_a_proxys_password(connect, serve):
     [request] = server.seen
     assert request.path == "/a%20b/v1/resize"
     assert request.headers["Authorization"] == "Basic bWU6cEBzcw=="
+
+
+@pytest.mark.parametrize(
+    "wire", [b"", b"HTTP/1.0 200 OK\r\n\r\n"], ids=["unreachable", "unexpected reply"]
+)
+def test_no_error_or_log_shows_the_urls_password(connect, serve, monkeypatch, caplog, wire):
+    answer_with(monkeypatch, wire)
+    client = connect(serve().url.replace("//", "//me:sesame@"), retries=0)
+    shown = pytest.raises(gridwarp.GridwarpError, match=r"http://\*\*\*@127.0.0.1")
+    with caplog.at_level(logging.INFO), shown as caught:
+        client.resize(IMAGE, scale=1)
+    assert "sesame" not in str(caught.value) + caplog.text
+
+
+@pytest.mark.parametrize(
+    "url", ["me:sesame@localhost", "http://me:sesame/1@localhost", "http://me:sesame@local..host"]
+)
+def test_a_bad_url_is_refused_without_its_password(url):
+    with pytest.raises(gridwarp.InvalidInputError, match="The URL") as caught:
+        gridwarp.Client(url)
+    assert "sesame" not in str(caught.value)
+
+
+def test_an_infinite_timeout_is_no_limit(connect, serve):
+    client = connect(serve(RESULT).url, timeout=math.inf)
+    assert client.resize(IMAGE, scale=1).content == RESULT[2]
+
+
+def test_a_problem_that_is_no_object_is_an_unexpected_reply(connect, serve):
+    server = serve((400, {"Content-Type": "application/problem+json"}, b"[1]"))
+    with pytest.raises(gridwarp.RequestError, match="not as gridwarp"):
+        connect(server.url).resize(IMAGE, scale=1)
+
+
+def test_a_call_that_outlasts_close_leaves_no_connection_open(serve, monkeypatch):
+    ended, answer = threading.Event(), Scripted.do_POST
+
+    def close_and_answer(handler):
+        client.close()
+        answer(handler)
+
+    monkeypatch.setattr(Scripted, "do_POST", close_and_answer)
+    monkeypatch.setattr(Scripted, "finish", lambda handler: ended.set())
+    client = gridwarp.Client(serve(RESULT).url)
+    assert client.resize(IMAGE, scale=1).content == RESULT[2]
+    assert ended.wait(PATIENCE_SECONDS)
 
 
 def test_threads_never_share_a_connection(client):

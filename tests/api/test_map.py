@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gridwarp
-from gridwarp._pipelining import async_pipeline, pipeline
+from gridwarp._client.mapping import async_pipeline, pipeline
 
 
 def frame(value):

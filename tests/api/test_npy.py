@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gridwarp import _files
+from gridwarp._results import files
 from gridwarp_service.formats import probe_image
 
 READERS = {
-    "npy": lambda file: _files.read_image("npy", file),
-    "npz": lambda file: _files.read_image("npz", file),
+    "npy": lambda file: files.read_image("npy", file),
+    "npz": lambda file: files.read_image("npz", file),
     "the server's": lambda file: probe_image(file).load()[0, 0],
 }
 
@@ -20,7 +20,7 @@ READERS = {
 @pytest.mark.parametrize(("width", "reader"), list(enumerate(READERS, 7001)))
 def test_a_header_is_read_though_another_parse_cuts_in(monkeypatch, width, reader):
     array = np.arange(5 * width, dtype=np.int16).reshape(5, width)
-    file = _files.encode_tensor("npz" if reader == "npz" else "npy", {"image": array})
+    file = files.encode_tensor("npz" if reader == "npz" else "npy", {"image": array})
     parse, thresholds = ast.parse, gc.get_threshold()
 
     def cut_in(phase, _):

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from gridwarp import InvalidInputError
-from gridwarp._cli.folders import Frame, Pairing
+from gridwarp._cli.pairing import Pairing, SkippedFrame
 
-FIRST, LAST = Frame.FIRST, Frame.LAST
+FIRST, LAST = SkippedFrame.FIRST, SkippedFrame.LAST
 
 
 def named(pattern, numbers):

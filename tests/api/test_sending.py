@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 import gridwarp
-from gridwarp import _retries
+from gridwarp._client import sending
 from gridwarp._transports.direct import DirectClient, Response
 from tests.api.scripted import IMAGE, RESULT, STORED, problem
 
@@ -60,8 +60,9 @@ DOWN, PROXY_DOWN = problem(503), (503, {}, b"")
 @pytest.fixture
 def clock(monkeypatch, waits):
     """Time passes for retries only as they wait."""
-    monkeypatch.setattr(_retries, "time", SimpleNamespace(monotonic=lambda: sum(waits)))
-    return lambda: sum(waits)
+    clock = SimpleNamespace(monotonic=lambda: sum(waits), sleep=waits.append)
+    monkeypatch.setattr(sending, "time", clock)
+    return clock.monotonic
 
 
 @pytest.mark.parametrize("first", [RESULT, problem(422), DOWN], ids=["result", "refusal", "drain"])

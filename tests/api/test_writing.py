@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gridwarp._cli.commands import app
-from gridwarp._saving import draft_for, write_whole
+from gridwarp._results.saving import draft_for, write_whole
 from tests.api.clips import write_clip
 
 

@@ -13,7 +13,7 @@ import torch
 
 import gridwarp
 import gridwarp_kernels as gk
-from gridwarp._calls import PreparedCall
+from gridwarp._client.preparing import PreparedCall
 from gridwarp.contract.calls import Call, bytes_in
 from gridwarp.contract.ops import FLOW_OPS, OPS
 from gridwarp.contract.schema import key_of
@@ -178,7 +178,7 @@ def test_the_sdk_plans_each_call_as_it_would_without_its_cache():
                 arguments = {"image": image, "flow": flow, **given}
                 kept = PreparedCall.lossless(OPS["warp"], arguments)
                 anew = PreparedCall.of(OPS["warp"], arguments)._without_loss()
-                assert repr(kept._replace(uploads=None)) == repr(anew._replace(uploads=None))
+                assert repr(kept._replace(parts=None)) == repr(anew._replace(parts=None))
                 assert kept.options.model_fields_set == anew.options.model_fields_set
                 assert kept.options is PreparedCall.lossless(OPS["warp"], arguments).options
 

@@ -4,7 +4,7 @@ import sys
 
 from gridwarp._cli.commands import app
 from gridwarp._cli.output import explain, spell_message
-from gridwarp._pipelining import FAULTS
+from gridwarp._client.mapping import FAULTS
 
 
 def main() -> None:

@@ -1,14 +1,23 @@
 """The commands and their arguments."""
 
+import inspect
+import json
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from pydantic.fields import FieldInfo
 
-from gridwarp._cli import inspection, jobs, services
-from gridwarp._cli.output import escape, write_line
-from gridwarp._cli.services import Backend, Device, Threads
-from gridwarp.contract.ops import FLOW_OPS, FLOW_VIEW, OPS
+from gridwarp._cli import jobs, services, videos
+from gridwarp._cli.output import Inputs, escape, write_file, write_line
+from gridwarp._cli.services import Backend, Device, Threads, server_extra
+from gridwarp._client.preparing import split_arguments
+from gridwarp.contract.errors import InvalidInputError
+from gridwarp.contract.ops import CAMERA_PARTS, FLOW_OPS, FLOW_VIEW, OPS, Op
+from gridwarp.contract.options import FlowViewOptions, Options
+from gridwarp.contract.schema import Schema
+from gridwarp.contract.spelling import RANKS, choices_of, spell
 
 app = typer.Typer(
     help="Warp and resize images on GPUs and CPUs.",
@@ -41,6 +50,102 @@ LogFormat = Annotated[
 ]
 LogLevel = Annotated[str | None, typer.Option(help="debug, info (the default), warning or error.")]
 
+ImagePaths = Annotated[
+    Path, typer.Argument(help="An image, a volume, a video, or a folder of images.")
+]
+FieldPaths = Annotated[
+    Path, typer.Argument(help="One file for all images, or a folder with one each.")
+]
+FlowPaths = Annotated[Path, typer.Argument(help="A flow, or a folder of them.")]
+AnyPath = Annotated[Path, typer.Argument(help="An image or a field, in any format that is read.")]
+FlowPath = Annotated[Path, typer.Argument(help="The flow, in any format that is read.")]
+PngPath = Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")]
+Kind = Annotated[
+    bool | None,
+    typer.Option("--field/--image", help="What to read it as. Left out, its content tells."),
+]
+Key = Annotated[str | None, typer.Option(help="Which array to read, where the file holds several.")]
+LayoutFlag = Annotated[str | None, typer.Option(help=Options.model_fields["layout"].description)]
+VectorAxisFlag = Annotated[
+    str | None, typer.Option(help="Where a field's vectors are: first or last.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+Command = Callable[..., None]
+
+_CLI_DESCRIPTIONS = {
+    "format": "The result's format. Left out, the output's name tells, or in a folder the image's."
+}
+
+
+def _flags_from(
+    schema: type[Schema], runner: Command | None = None, without: Container[str] = ()
+) -> Callable[[Command], Command]:
+    """Show typer a command's `**flags` as `schema`'s fields and `runner`'s keyword-only parameters.
+
+    The fields' values arrive as a form would carry them, or as None, and the schema validates them.
+    """
+    shared = inspect.signature(runner).parameters.values() if runner else ()
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        fields = schema.model_fields
+        # The op's own options come before those that every op has.
+        names = sorted(fields, key=lambda name: name in Options.model_fields)
+        flags = [_flag(name, fields[name]) for name in names]
+        flags += [p for p in shared if p.kind is p.KEYWORD_ONLY and p.name not in without]
+        flags.sort(key=lambda flag: flag.name != "output")
+        vars(command)["__signature__"] = signature.replace(parameters=own + flags)
+        return command
+
+    return decorate
+
+
+def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    is_switch = field.annotation is bool
+    description = _CLI_DESCRIPTIONS.get(name, field.description or "")
+    if choices := ", ".join(choices_of(field.annotation)):
+        description += f" Choices: {choices}."
+    if name in RANKS:
+        description += " Numbers, or an .npy, .json, .txt or .csv file."
+    if field.default is not None:
+        description += f" Default: {spell(field.default)}."
+    option = typer.Option(help=description)
+    annotation: Any = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _command_for(op: Op) -> Command:
+    """An op's command: an argument for each part that it needs, and flags for all the rest."""
+
+    def command(**arguments: Any) -> None:
+        paths, flags = split_arguments(op, arguments)
+        jobs.run(op, paths, **flags)
+
+    def parameter(part: str) -> inspect.Parameter:
+        kind, is_required = inspect.Parameter.POSITIONAL_OR_KEYWORD, part in op.required_parts
+        annotation: Any
+        if part in CAMERA_PARTS:
+            flag = typer.Option(help=f"{op.parts[part]}. A folder has one for each image.")
+            annotation = Annotated[str | None, flag]
+        elif is_required:
+            annotation = (
+                FlowPaths if op.gives == "flow" else ImagePaths if part == "image" else FieldPaths
+            )
+        else:
+            flag = typer.Option(help=f"{op.parts[part]}: a file, or a folder.")
+            annotation = Annotated[Path | None, flag]
+        default = inspect.Parameter.empty if is_required else None
+        return inspect.Parameter(part, kind, default=default, annotation=annotation)
+
+    vars(command)["__signature__"] = inspect.Signature(list(map(parameter, op.parts)))
+    return _flags_from(op.options, jobs.run, without=() if op.gives == "image" else videos.FLAGS)(
+        command
+    )
+
 
 @app.command()
 def serve(
@@ -64,9 +169,9 @@ def serve(
 
 
 @app.command()
-def doctor(device: Device = None, as_json: inspection.AsJson = False) -> None:
+def doctor(device: Device = None, as_json: AsJson = False) -> None:
     """Check that this host can serve. It starts a server, tries every op and times a few."""
-    with services.server_extra("doctor"):
+    with server_extra("doctor"):
         from gridwarp_service.server.doctor.examination import examine
     typer.echo("Examining this host. A first run compiles kernels, which takes a while.", err=True)
     report = examine(device)
@@ -77,6 +182,57 @@ def doctor(device: Device = None, as_json: inspection.AsJson = False) -> None:
 
 
 for op in (*OPS.values(), *FLOW_OPS.values()):
-    app.command(op.route, help=f"{op.summary}. {op.description}")(jobs.command_for(op))
-app.command()(inspection.inspect)
-app.command(help=f"{FLOW_VIEW.summary}. {FLOW_VIEW.description}")(inspection.flow_view)
+    app.command(op.route, help=f"{op.summary}. {op.description}")(_command_for(op))
+
+
+@app.command("inspect")
+def inspect_file(
+    file: AnyPath,
+    is_field: Kind = None,
+    key: Key = None,
+    layout: LayoutFlag = None,
+    vector_axis: VectorAxisFlag = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print what a file is understood to be: format, size, dtype, range and share unknown."""
+    options = Options.parse(
+        {"image_key": key, "field_key": key, "layout": layout, "vector_axis": vector_axis}
+    )
+    with server_extra("inspect"):
+        from gridwarp_service.server.inspection import summarise
+    summary = summarise(memoryview(file.read_bytes()), options, is_field=is_field)
+    if as_json:
+        write_line(json.dumps(summary))
+    else:
+        for name, text in _spell_summary(summary).items():
+            write_line(f"{name.replace('_', ' '):<18}{text}")
+
+
+@app.command(help=f"{FLOW_VIEW.summary}. {FLOW_VIEW.description}")
+@_flags_from(FlowViewOptions)
+def flow_view(flow: FlowPath, output: PngPath, **given: Any) -> None:
+    options = FlowViewOptions.parse(given)
+    if output.suffix.lower() != ".png":
+        detail = f"flow-view draws a PNG. End {output.name!r} in .png."
+        raise InvalidInputError(detail, code="unwritable_result")
+    Inputs([flow]).protect_from(output)
+    with server_extra("flow-view"):
+        from gridwarp_service.formats import probe_field
+        from gridwarp_service.ops.flow_view import draw
+    field = probe_field(memoryview(flow.read_bytes()), "flow", options, image_size=None)
+    write_file(output, draw(field, options).content)
+
+
+def _spell_summary(summary: Mapping[str, Any]) -> dict[str, Any]:
+    spans = (
+        f"{name} {span[0]:g} to {span[1]:g}" if span else f"{name} unknown"
+        for name, span in summary["range"].items()
+    )
+    size = summary["size"]
+    return {
+        **summary,
+        **{name: "yes" if on else "no" for name, on in summary.items() if isinstance(on, bool)},
+        "size": f"{'×'.join(map(str, size.values()))} ({' × '.join(size)})",
+        "range": ", ".join(spans),
+        "unknown": f"{summary['unknown']:.2%}",
+    }

@@ -1,98 +1,168 @@
-"""Pair the files of several folders, such as frames and flows, by their order and names."""
+"""Run an op over whole folders."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+import sys
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any, TypeGuard, cast
 
-from gridwarp._cli import names
-from gridwarp.contract.errors import InvalidInputError
+import typer
 
-# These flows start at the next frame, and are often named after it.
-_FROM_NEXT_FRAME = ("backward_flow", "then")
+from gridwarp._cli.output import (
+    Inputs,
+    OutputError,
+    explain,
+    identity,
+    spell_message,
+    unseen_warnings,
+    write_file,
+)
+from gridwarp._cli.pairing import stem_of
+from gridwarp._client.inputs import LoadedPart, StoredField, load_part
+from gridwarp._client.mapping import FAULTS, pipeline
+from gridwarp._client.preparing import PreparedCall
+from gridwarp._client.sending import CallSender, finish
+from gridwarp._results.saving import target_of
+from gridwarp.contract.calls import Reply
+from gridwarp.contract.errors import (
+    AuthenticationError,
+    GridwarpError,
+    InvalidInputError,
+    TooLargeError,
+)
+from gridwarp.contract.formats import format_named, suffix_of
+from gridwarp.contract.ops import Op
+from gridwarp.contract.options import FieldOptions, FlowResultOptions, Options
+
+_ALL_FAILED, _SOME_FAILED = 1, 3
 
 
-class Frame(StrEnum):
-    FIRST = "first"
-    LAST = "last"
+def run_folders(
+    op: Op,
+    rows: Sequence[Mapping[str, Path]],
+    shared: Mapping[str, Any],
+    options: Mapping[str, Any],
+    service: AbstractContextManager[CallSender],
+    output: Path,
+    inputs: Inputs,
+    concurrency: int,
+) -> None:
+    """`rows` has each job's own files, and `shared` those that serve all of them."""
+    columns = one_each(op, options, len(rows), "files")
+    namesakes = [next(iter(row.values())) for row in rows]
+    parsed = cast(Options | FlowResultOptions, op.options.parse(options))
+    for row, namesake in zip(rows, namesakes, strict=True):
+        suffix = _expected_suffix(parsed, {**shared, **row}[op.subject])
+        inputs.protect_from(_path_for(namesake, suffix, output))
+    loaded = {part: load_part(path, part) for part, path in shared.items()}
+    with service as sender:
+        sources = {**loaded, **store_shared_field(sender, op, loaded, options), **options}
+        target_of(output).mkdir(parents=True, exist_ok=True)
+        replies = pipeline(
+            (
+                {**row, **{name: each[i] for name, each in columns.items()}}
+                for i, row in enumerate(rows)
+            ),
+            lambda row: PreparedCall.of(op, sources | row),
+            lambda prepared: finish(sender.send(prepared)),
+            concurrency,
+        )
+        failures = _write_all(namesakes, replies, output, inputs)
+    if failures:
+        raise typer.Exit(_ALL_FAILED if failures == len(rows) else _SOME_FAILED)
 
 
-@dataclass(frozen=True)
-class Pairing:
-    """How the files of folders are given to frames."""
-
-    skip: Frame | None
-    """The frame that gets none."""
-    by_position: bool
-    """Whether the order alone decides, whatever the names."""
-
-    def pair(self, folders: Mapping[str, Path]) -> list[dict[str, Path]]:
-        """Give one file from each folder for every job. The first folder holds the frames."""
-        (first, frames), *others = ((part, files_in(each)) for part, each in folders.items())
-        columns = {first: self._without_skipped(frames)}
-        for part, files in others:
-            if len(files) != len(columns[first]):
-                raise InvalidInputError(
-                    f"Cannot pair {len(columns[first])} files of {folders[first]} with "
-                    f"{len(files)} of {folders[part]}. {self._advise(first, frames, files)}",
-                    code="batch_mismatch",
-                )
-            is_next = part in _FROM_NEXT_FRAME and not self.skip
-            columns[part] = self._line_up(frames, files, may_be_next=is_next)
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-    def list_for_video(self, folders: Mapping[str, Path]) -> dict[str, list[Path]]:
-        """List each folder for a video's frames, which have neither names nor gaps."""
-        columns = {part: files_in(folder) for part, folder in folders.items()}
-        leaders = next(iter(columns.values()), [])
-        for part, files in columns.items():
-            self._refuse(names.find_gap(files))
-            if len(files) == len(leaders):  # The video's length will tell which is at fault.
-                is_next = part in _FROM_NEXT_FRAME or bool(self.skip)
-                columns[part] = self._line_up(leaders, files, may_be_next=is_next)
-        return columns
-
-    def _without_skipped(self, frames: list[Path]) -> list[Path]:
-        return frames[1:] if self.skip is Frame.FIRST else frames[:-1] if self.skip else frames
-
-    def _line_up(self, frames: Sequence[Path], files: list[Path], may_be_next: bool) -> list[Path]:
-        """Give `files` in the order of `frames`, of which there are as many or one more."""
-        if self.by_position or (may_be_next and names.are_next(frames, files)):
-            return files
-        start = len(frames) - len(files) if self.skip is Frame.FIRST else 0
-        if ordered := names.order_like(frames[start:][: len(files)], files):
-            return ordered
-        self._refuse(names.find_conflict(frames, files, start))
-        return files
-
-    def _refuse(self, conflict: str | None) -> None:
-        if conflict and not self.by_position:
+def one_each(
+    op: Op, options: Mapping[str, Any], count: int, things: str
+) -> dict[str, Sequence[Any]]:
+    """The matrices, points or boxes that have an N axis, as one for each of `count` things."""
+    columns: dict[str, Sequence[Any]] = {}
+    for name, array in op.options.parse(options).batched().items():
+        if len(array) not in (1, count):
             raise InvalidInputError(
-                f"{conflict} Add what is missing, or give --by-position if the order is right.",
+                f"--{name.replace('_', '-')} has {len(array)}, and there are {count} {things}. "
+                "Give one for all, or one for each.",
                 code="batch_mismatch",
             )
-
-    def _advise(self, part: str, frames: Sequence[Path], files: Sequence[Path]) -> str:
-        """Say what to do about folders of unequal length."""
-        count, is_one_short = min(len(frames), len(files)), len(frames) == len(files) + 1
-        compared = frames[: count + is_one_short], files[:count]
-        if not self.by_position and (conflict := names.find_conflict(*compared)):
-            return f"{conflict} Give as many of one as of the other."
-        if part == "image" and is_one_short:
-            # Either guess would write a folder of plausible, wrong pictures.
-            return (
-                "Say which frame has none: `--skip-frame first` to warp each frame onto the one "
-                "before it, or `--skip-frame last` to splat it onto the next."
-            )
-        return "Give as many of one as of the other."
+        columns[name] = array * (count // len(array))
+    return columns
 
 
-def files_in(folder: Path) -> list[Path]:
-    """frame2 comes before frame10. Hidden files and folders within are passed over."""
-    from natsort import natsorted, ns
+def store_shared_field(
+    sender: CallSender, op: Op, shared: Mapping[str, LoadedPart], options: Mapping[str, Any]
+) -> dict[str, StoredField]:
+    """Upload the field that serves every image once, if the server has room to keep it."""
+    if op.field is None or op.field not in shared:
+        return {}
+    how = FieldOptions.parse({name: options[name] for name in FieldOptions.model_fields})
+    try:
+        return {op.field: finish(sender.store_field(shared[op.field], how))}
+    except TooLargeError:
+        return {}
 
-    files = [path for path in folder.iterdir() if path.name[0] != "." and not path.is_dir()]
-    if not files:
-        raise InvalidInputError(f"The folder {folder} has no files.", code="empty_input")
-    # Sorted twice, so that names which tie, as 1.png and 01.png do, have one order everywhere.
-    return natsorted(sorted(files), alg=ns.PATH)
+
+def _expected_suffix(options: Options | FlowResultOptions, subject: Path) -> str:
+    """Foretell a result's suffix, taking the name of its image as true to the content."""
+    format = options.format or "npy"
+    if isinstance(options, Options):
+        format = options.result_format(format_named(subject.name))
+    return suffix_of(format, is_gzipped=subject.suffix.lower() == ".gz")
+
+
+def _write_all(
+    sources: Sequence[Path], replies: Iterable[Reply | Exception], folder: Path, inputs: Inputs
+) -> int:
+    """Write each reply under its source's name, report those that fail, and count them."""
+    from tqdm import tqdm
+
+    written: dict[Hashable, Path] = {}
+    warned: set[str] = set()
+    with tqdm(total=len(sources), unit="file", disable=None, leave=False) as progress:
+        for source, reply in zip(sources, replies, strict=True):
+            if _concerns_every_file(reply):
+                raise reply
+            try:
+                _write_one(source, reply, folder, inputs, written)
+            except OutputError as error:
+                done = f"{len(written)} of {len(sources)} files"
+                raise OutputError(f"{error} Stopped with {done} written.") from None
+            except FAULTS as fault:
+                reason = explain(fault).removeprefix(f"{source}: ")
+                progress.write(spell_message(f"{source}: {reason}"), sys.stderr)
+            for line in unseen_warnings(reply.warnings if isinstance(reply, Reply) else (), warned):
+                progress.write(line, sys.stderr)
+            progress.update()
+    if failures := len(sources) - len(written):
+        print(spell_message(f"{failures} of {len(sources)} files failed."), file=sys.stderr)
+    return failures
+
+
+def _write_one(
+    source: Path,
+    reply: Reply | Exception,
+    folder: Path,
+    inputs: Inputs,
+    written: dict[Hashable, Path],
+) -> None:
+    if isinstance(reply, Exception):
+        raise reply
+    file, *others = reply.files
+    if others:
+        raise InvalidInputError(
+            "It is a batch, and a folder takes one file each. Use --format npy."
+        )
+    target = _path_for(source, file.suffix, folder)
+    inputs.protect_from(target)  # A file whose name belies its format gives an unexpected suffix.
+    if other := written.get(identity(target)):
+        raise InvalidInputError(f"{target} is the result of {other}. Rename one of them.")
+    write_file(target, file.content)
+    written[identity(target)] = source  # Writing gave it a new inode.
+
+
+def _path_for(source: Path, suffix: str, folder: Path) -> Path:
+    return folder / f"{stem_of(source)}{suffix}"
+
+
+def _concerns_every_file(reply: object) -> TypeGuard[GridwarpError]:
+    is_unreachable = isinstance(reply, GridwarpError) and reply.code == "unreachable"
+    return is_unreachable or isinstance(reply, AuthenticationError)

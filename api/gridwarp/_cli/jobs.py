@@ -1,6 +1,5 @@
 """An op's command, and its run on single files."""
 
-import inspect
 import os
 import sys
 from collections.abc import Mapping
@@ -9,37 +8,35 @@ from typing import Annotated, Any
 
 import typer
 
-from gridwarp import _files
-from gridwarp._calls import PreparedCall, split_arguments
-from gridwarp._cli import folders, services, videos
-from gridwarp._cli.flags import Command, flags_from
-from gridwarp._cli.folder_jobs import run_folders
-from gridwarp._cli.names import stem_of
-from gridwarp._cli.output import escape, spell_warning, write_file, write_line
-from gridwarp._cli.overwrites import Inputs, check_distinct
-from gridwarp._pipelining import DEFAULT_CONCURRENCY
-from gridwarp._saving import is_stream, target_of
-from gridwarp._sending import finish
+from gridwarp._cli import services, videos
+from gridwarp._cli.folders import run_folders
+from gridwarp._cli.output import (
+    Inputs,
+    check_distinct,
+    escape,
+    spell_warning,
+    write_file,
+    write_line,
+)
+from gridwarp._cli.pairing import Pairing, SkippedFrame, files_in, stem_of
+from gridwarp._client.mapping import DEFAULT_CONCURRENCY
+from gridwarp._client.preparing import PreparedCall
+from gridwarp._client.sending import finish
+from gridwarp._results import files
+from gridwarp._results.saving import is_stream, target_of
 from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.ops import CAMERA_PARTS, Op
-from gridwarp.contract.small_arrays import RANKS
+from gridwarp.contract.ops import Op
+from gridwarp.contract.spelling import RANKS
 
 _ARRAY_FILES = (".npy", ".json", ".txt", ".csv")
 
-ImagePath = Annotated[
-    Path, typer.Argument(help="An image, a volume, a video, or a folder of images.")
-]
-FieldPath = Annotated[
-    Path, typer.Argument(help="One file for all images, or a folder with one each.")
-]
-FlowPath = Annotated[Path, typer.Argument(help="A flow, or a folder of them.")]
 OutputPath = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="The file to write, or the folder to fill.  [required]"),
 ]
 SkipFrame = Annotated[
-    folders.Frame | None,
+    SkippedFrame | None,
     typer.Option(help="Which frame has no flow, when there is one flow fewer."),
 ]
 ByPosition = Annotated[
@@ -49,33 +46,6 @@ ByPosition = Annotated[
 Concurrency = Annotated[
     int, typer.Option(min=1, help="How many of a folder's files or a video's frames are in flight.")
 ]
-
-
-def command_for(op: Op) -> Command:
-    """An op's command: an argument for each part that it needs, and flags for all the rest."""
-
-    def command(**arguments: Any) -> None:
-        paths, flags = split_arguments(op, arguments)
-        run(op, paths, **flags)
-
-    def parameter(part: str) -> inspect.Parameter:
-        kind, is_required = inspect.Parameter.POSITIONAL_OR_KEYWORD, part in op.required_parts
-        annotation: Any
-        if part in CAMERA_PARTS:
-            flag = typer.Option(help=f"{op.parts[part]}. A folder has one for each image.")
-            annotation = Annotated[str | None, flag]
-        elif is_required:
-            annotation = (
-                FlowPath if op.gives == "flow" else ImagePath if part == "image" else FieldPath
-            )
-        else:
-            flag = typer.Option(help=f"{op.parts[part]}: a file, or a folder.")
-            annotation = Annotated[Path | None, flag]
-        default = inspect.Parameter.empty if is_required else None
-        return inspect.Parameter(part, kind, default=default, annotation=annotation)
-
-    vars(command)["__signature__"] = inspect.Signature(list(map(parameter, op.parts)))
-    return flags_from(op.options, run, without=() if op.gives == "image" else videos.FLAGS)(command)
 
 
 def run(
@@ -124,11 +94,11 @@ def run(
     if output is None:
         raise typer.BadParameter("It is missing.", param_hint="'--output' / '-o'")
     named = map(Path, filter(None, [*paths.values(), *array_files.values(), *tls_files]))
-    listed = (file for folder in directories.values() for file in folders.files_in(folder))
+    listed = (file for folder in directories.values() for file in files_in(folder))
     inputs = Inputs([*named, *listed])
     inputs.protect_from(output)
 
-    pairing = folders.Pairing(skip_frame, by_position)
+    pairing = Pairing(skip_frame, by_position)
     if is_video:
         listings = pairing.list_for_video(directories)
         job = videos.VideoJob(op, paths, listings, options, skip_frame, concurrency)
@@ -143,9 +113,7 @@ def run(
     is_folder = output.is_dir() or (is_batch and not output.suffix and not is_stream(output))
     if not (options["format"] or is_folder):
         # The service writes the output's own format, so that the result is encoded once.
-        prepared = prepared.with_options(
-            format=_files.format_of(output, is_flow=op.gives == "flow")
-        )
+        prepared = prepared.with_options(format=files.format_of(output, is_flow=op.gives == "flow"))
     with service as sender:
         reply = finish(sender.send(prepared))
     return _write(reply, output, is_folder and (is_batch or len(reply.files) > 1), inputs)
@@ -169,7 +137,7 @@ def _write(reply: Reply, output: Path, is_folder: bool, inputs: Inputs) -> None:
     if is_folder:
         target_of(output).mkdir(parents=True, exist_ok=True)
     for path, file in zip(paths, reply.files, strict=True):
-        write_file(path, _files.as_named(path, file.format, file.content))
+        write_file(path, files.as_named(path, file.format, file.content))
     for warning in reply.warnings:
         print(spell_warning(warning), file=sys.stderr)
 

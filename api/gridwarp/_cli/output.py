@@ -3,17 +3,22 @@
 import errno
 import os
 import re
+import stat
 import sys
 import tempfile
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from gridwarp._saving import write_whole
-from gridwarp.contract.errors import GridwarpError, RequestWarning
+from gridwarp._results.saving import write_whole
+from gridwarp.contract.errors import GridwarpError, InvalidInputError, RequestWarning
 
 _OF_THE_DEVICE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EPIPE)
 # Control characters, line separators, marks that reorder text, and bytes that are not UTF-8.
 # `str.isprintable` would also rule out the spaces and joiners of Japanese or Persian names.
 _UNSAFE = re.compile(r"[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_PIPES = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFSOCK)
 
 
 class OutputError(GridwarpError):
@@ -57,6 +62,14 @@ def spell_warning(warning: RequestWarning) -> str:
     return spell_message(f"warning: {warning.detail} [{warning.code}]")
 
 
+def unseen_warnings(warnings: Iterable[RequestWarning], seen: set[str]) -> Iterator[str]:
+    """Yield a line for each warning whose code is not in `seen`, and add the code to it."""
+    for warning in warnings:
+        if warning.code not in seen:
+            seen.add(warning.code)
+            yield spell_warning(warning)
+
+
 def escape(text: str) -> str:
     """Spell, as Python does, each character that could steer a terminal or start a new line."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
@@ -70,3 +83,45 @@ def _takes_files(folder: Path) -> bool:
     except OSError:
         return False
     return True
+
+
+class Inputs:
+    """The files and folders that a command reads, under whatever names they can be reached."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._paths = {identity(path): path for path in paths if os.path.lexists(path)}
+
+    def protect_from(self, *outputs: Path) -> None:
+        """Raise `InvalidInputError` if any of `outputs` is one of the inputs."""
+        for output in outputs:
+            if source := self._paths.get(identity(output)):
+                raise InvalidInputError(
+                    f"The output {output} is the input {source}. Give -o another name.",
+                    code="unwritable_result",
+                )
+
+
+def check_distinct(outputs: Iterable[Path]) -> None:
+    """Raise `InvalidInputError` if symbolic links lead two of `outputs` to one file.
+
+    Hard links do no harm here, since each name gets a new file.
+    """
+    seen: dict[str, Path] = {}
+    for output in outputs:
+        if (other := seen.setdefault(os.path.realpath(output), output)) != output:
+            raise InvalidInputError(
+                f"The outputs {other} and {output} are one file. Give -o another name.",
+                code="unwritable_result",
+            )
+
+
+def identity(path: Path) -> Hashable:
+    """Give a key that is equal for all names of one file: its device and inode, if it exists."""
+    # `new/../a.png` leads nowhere yet, but will be `a.png` once the command has created `new`.
+    resolved = os.path.realpath(path)
+    for name in (path, Path(resolved)):
+        with suppress(OSError):
+            status = name.stat()
+            # A pipe or a terminal holds nothing to lose, and may well be both stdin and stdout.
+            return path if stat.S_IFMT(status.st_mode) in _PIPES else (status.st_dev, status.st_ino)
+    return resolved

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridwarp._retries import DEFAULT_RETRIES, RetryPolicy
-from gridwarp._sending import BlockingSender, Sender
+from gridwarp._client.sending import DEFAULT_RETRIES, BlockingSender, CallSender, RetryPolicy
 from gridwarp._transports import connect
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp.contract.errors import GridwarpError, InvalidInputError
@@ -46,7 +45,7 @@ def open_service(
     tls_files: tuple[Path | None, Path | None, Path | None],
     timeout: float | None,
     **settings: Any,
-) -> Iterator[Sender]:
+) -> Iterator[CallSender]:
     """The server at `url`, or without one a service of our own with these settings.
 
     `tls_files` are the authorities to trust, our certificate and its key.

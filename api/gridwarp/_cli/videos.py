@@ -11,20 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from gridwarp._calls import PreparedCall
-from gridwarp._cli import folders
-from gridwarp._cli.folder_jobs import one_each, store_shared_field
-from gridwarp._cli.output import spell_warning
-from gridwarp._files import read_image
-from gridwarp._inputs import to_upload
-from gridwarp._pipelining import pipeline
-from gridwarp._sending import Sender, finish
+from gridwarp._cli.folders import one_each, store_shared_field
+from gridwarp._cli.output import unseen_warnings
+from gridwarp._cli.pairing import SkippedFrame
+from gridwarp._client.inputs import load_part
+from gridwarp._client.mapping import pipeline
+from gridwarp._client.preparing import PreparedCall
+from gridwarp._client.sending import CallSender, finish
+from gridwarp._results.files import read_image
 from gridwarp.contract.errors import GridwarpError, InvalidInputError, RequestWarning
 from gridwarp.contract.ops import Op
 
 if TYPE_CHECKING:
-    from gridwarp._cli.video_reading import Clip
-    from gridwarp._cli.video_writing import Recording
+    from gridwarp._cli.video_files import Clip, Recording
 
 FLAGS = ("codec", "crf", "skip_frame")
 Codec = Annotated[
@@ -53,7 +52,7 @@ class VideoJob:
         paths: Mapping[str, Any],
         listings: Mapping[str, Sequence[Path]],
         options: Mapping[str, Any],
-        skip_frame: folders.Frame | None,
+        skip_frame: SkippedFrame | None,
         concurrency: int,
     ) -> None:
         """`listings` has the files of those `paths` that are folders."""
@@ -68,7 +67,7 @@ class VideoJob:
 
     def run(
         self,
-        service: AbstractContextManager[Sender],
+        service: AbstractContextManager[CallSender],
         output: Path,
         codec: str | None,
         crf: int | None,
@@ -76,8 +75,7 @@ class VideoJob:
         if not find_spec("av"):
             detail = "Video needs the `video` extra: pip install 'gridwarp[video]'"
             raise GridwarpError(detail, code="missing_extra")
-        from gridwarp._cli.video_reading import Clip
-        from gridwarp._cli.video_writing import Recording
+        from gridwarp._cli.video_files import Clip, Recording
 
         if output.suffix.lower() not in _WRITTEN:
             detail = f"{output.name!r} names no video. End it in one of {', '.join(_WRITTEN)}."
@@ -118,14 +116,14 @@ class VideoJob:
 
     def _warp(
         self,
-        sender: Sender,
+        sender: CallSender,
         clip: "Clip",
         columns: Mapping[str, Sequence[Any]],
         recording: "Recording",
     ) -> None:
         from tqdm import tqdm
 
-        shared = {p: to_upload(path, p) for p, path in self._others.items() if p not in columns}
+        shared = {p: load_part(path, p) for p, path in self._others.items() if p not in columns}
         stored = store_shared_field(sender, self._op, shared, self._options)
         arguments = {**self._options, **shared, **stored}
 
@@ -146,10 +144,8 @@ class VideoJob:
                 if isinstance(outcome, Exception):
                     raise outcome
                 recording.add(outcome[0])
-                for warning in outcome[1]:
-                    if warning.code not in self._warned:
-                        self._warned.add(warning.code)
-                        progress.write(spell_warning(warning), sys.stderr)
+                for line in unseen_warnings(outcome[1], self._warned):
+                    progress.write(line, sys.stderr)
                 progress.update()
 
     def _rows(
@@ -159,7 +155,7 @@ class VideoJob:
         length = min(map(len, columns.values()), default=0)
         count = 0
         for count, frame in enumerate(frames, 1):
-            index = count - 1 - (self._skip_frame is folders.Frame.FIRST)
+            index = count - 1 - (self._skip_frame is SkippedFrame.FIRST)
             has_own = 0 <= index < length
             yield {"frame": frame} | {
                 name: each[index] for name, each in columns.items() if has_own

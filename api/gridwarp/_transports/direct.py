@@ -5,7 +5,6 @@ through a parser in Python. These send from the caller's memory, have httptools 
 headers, and receive its body into one object.
 """
 
-import base64
 import selectors
 import socket
 import ssl
@@ -39,28 +38,22 @@ class Response(NamedTuple):
 class DirectClient:
     """Keeps connections to one server open. Threads may share it."""
 
-    def __init__(self, endpoint: Endpoint, tls: ssl.SSLContext) -> None:
+    def __init__(self, endpoint: Endpoint, headers: Mapping[str, str], tls: ssl.SSLContext) -> None:
         self._endpoint = endpoint
         self._tls = tls
         self._url = url = httpx.URL(endpoint.url)
         self._prefix = url.raw_path.decode().partition("?")[0].rstrip("/")
-        self._headers = {"Host": url.netloc.decode(), "User-Agent": "gridwarp"}
-        if url.userinfo:
-            credentials = base64.b64encode(f"{url.username}:{url.password}".encode())
-            self._headers["Authorization"] = f"Basic {credentials.decode()}"
-        elif endpoint.api_key:
-            self._headers["Authorization"] = f"Bearer {endpoint.api_key}"
+        self._own_lines = _spell({"Host": url.netloc.decode(), "User-Agent": "gridwarp", **headers})
         self._idle: deque[tuple[float, _Connection]] = deque()
+        self._is_closed = False
 
     def post(self, path: str, headers: Mapping[str, str], body: Iterable[memoryview]) -> Response:
         """Make one request, whose headers must give its length."""
-        lines = "".join(
-            f"{name}: {value}\r\n" for name, value in {**self._headers, **headers}.items()
-        )
+        head = f"POST {self._prefix}{path} HTTP/1.1\r\n{self._own_lines}{_spell(headers)}\r\n"
         connection = self._reuse() or self._connect()
         try:
-            connection.send(f"POST {self._prefix}{path} HTTP/1.1\r\n{lines}\r\n".encode(), body)
-            response, may_reuse = connection.receive()
+            is_sent = connection.send(head.encode(), body)
+            response, keeps_alive = connection.receive()
         except BaseException as error:
             connection.close()
             if isinstance(error, TimeoutError):
@@ -68,13 +61,16 @@ class DirectClient:
             if isinstance(error, OSError | httptools.HttpParserError | httptools.HttpParserUpgrade):
                 raise self._endpoint.unreachable(error) from error
             raise
-        if may_reuse:
+        if is_sent and keeps_alive:
             self._idle.append((time.monotonic(), connection))
         else:
             connection.close()
+        if self._is_closed:  # Such as by the end of a `with` block, while `map` had calls running.
+            self.close()
         return response
 
     def close(self) -> None:
+        self._is_closed = True
         with suppress(IndexError):
             while True:
                 self._idle.pop()[1].close()
@@ -117,15 +113,18 @@ class _Connection:
         self._reader.close()
         self._socket.close()
 
-    def send(self, head: bytes, body: Iterable[memoryview]) -> None:
-        # A server that refuses a request may hang up before all of it is sent, and has said why.
-        with suppress(ConnectionError, ssl.SSLError):
+    def send(self, head: bytes, body: Iterable[memoryview]) -> bool:
+        """Send a request, and tell whether all of it went."""
+        try:
             self._socket.sendall(head)
             if isinstance(self._socket, ssl.SSLSocket) or not hasattr(self._socket, "sendmsg"):
                 for piece in body:
                     self._socket.sendall(piece)
             else:
                 self._send_together(deque(body))
+        except (ConnectionError, ssl.SSLError):
+            return False  # A server that refuses a request may hang up early, and has said why.
+        return True
 
     def _send_together(self, pieces: deque[memoryview]) -> None:
         """Hand the system many pieces at once, so that the server is woken for fewer of them."""
@@ -142,16 +141,16 @@ class _Connection:
             pass  # Such as "100 Continue", which a proxy may send unasked.
         if not reply.is_complete and "content-length" in reply.headers:
             content = self._reader.read(length := int(reply.headers["content-length"]))
-            reply.is_complete = len(content) == length
+            is_cut = len(content) < length
         else:
             content = self._read_chunks(reply)
-        has_own_end = reply.headers.keys() & {"content-length", "transfer-encoding"}
-        if has_own_end and not reply.is_complete:
+            is_cut = "transfer-encoding" in reply.headers and not reply.is_complete
+        if is_cut:
             raise ConnectionError("the reply was cut short")
         return Response(reply.status, reply.headers, content), reply.keeps_alive
 
-    def _read_head(self) -> "_Reply":
-        reply, room = _Reply(), _MAX_HEAD_BYTES
+    def _read_head(self) -> "_ParsedReply":
+        reply, room = _ParsedReply(), _MAX_HEAD_BYTES
         while not reply.status:
             if not (line := self._reader.readline(room)):
                 raise ConnectionError("the connection ended before a reply")
@@ -159,7 +158,7 @@ class _Connection:
             room -= len(line)
         return reply
 
-    def _read_chunks(self, reply: "_Reply") -> bytes:
+    def _read_chunks(self, reply: "_ParsedReply") -> bytes:
         """Read a body of undeclared length, as some proxies send it."""
         try:
             while not reply.is_complete and (data := self._reader.read1(_READ_BYTES)):
@@ -169,7 +168,7 @@ class _Connection:
             reply.chunks.clear()  # The reply and its parser are a cycle, which is freed late.
 
 
-class _Reply:
+class _ParsedReply:
     """Collects what httptools finds in a reply."""
 
     def __init__(self) -> None:
@@ -192,3 +191,7 @@ class _Reply:
 
     def on_message_complete(self) -> None:
         self.is_complete = True
+
+
+def _spell(headers: Mapping[str, str]) -> str:
+    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()])

@@ -1,25 +1,28 @@
 """Calls as multipart forms."""
 
 import asyncio
+import base64
 import io
 import json
 import re
+import secrets
 import ssl
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
+import numpy as np
 
 from gridwarp._transports.direct import DirectClient, Response
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp._transports.forks import PerProcess
-from gridwarp._transports.form import Form
-from gridwarp.contract.calls import Call, File, Reply
+from gridwarp.contract import npy
+from gridwarp.contract.calls import Call, File, Part, Reply, bytes_in
 from gridwarp.contract.errors import (
     PROBLEM_MEDIA_TYPE,
     GridwarpError,
@@ -27,12 +30,20 @@ from gridwarp.contract.errors import (
     RequestWarning,
 )
 from gridwarp.contract.formats import BY_MEDIA_TYPE, format_named
+from gridwarp.contract.spelling import rank_of, spell
 
 _SERVER_TIMING = re.compile(r"([\w-]+)\s*;[^,]*?\bdur=([^,;\s]+)")
 _WARNING = re.compile(r'(\w+); detail=("(?:[^"\\]|\\.)*")')
 
+# A timeout counts from the start of one write, and asyncio copies what it cannot write at once.
+_SLICE_BYTES = 2**20
+# The longest allowed, which a server finds soonest. No file holds it by chance.
+_BOUNDARY = secrets.token_hex(35)
+_OPENING = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; "
+_CLOSING = f"--{_BOUNDARY}--\r\n".encode()
 
-class _Transport:
+
+class _HttpSettings:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._tls: ssl.SSLContext | None = _tls(endpoint)
@@ -42,28 +53,34 @@ class _Transport:
         return vars(self) | {"_tls": None}
 
     def _settings(self) -> dict[str, Any]:
-        endpoint = self._endpoint
+        """Give the arguments for an httpx client."""
+        endpoint, url = self._endpoint, httpx.URL(self._endpoint.url)
         self._tls = self._tls or _tls(endpoint)
+        authorization = endpoint.api_key and f"Bearer {endpoint.api_key}"
+        if url.userinfo:
+            credentials = base64.b64encode(f"{url.username}:{url.password}".encode())
+            authorization = f"Basic {credentials.decode()}"
         return {
-            "base_url": endpoint.url,
+            "base_url": url.copy_with(userinfo=b""),  # httpx logs its URLs.
             "timeout": httpx.Timeout(endpoint.timeout, connect=endpoint.connect_timeout),
-            "headers": {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {},
+            "headers": {"Authorization": authorization} if authorization else {},
             "verify": self._tls,
             "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
         }
 
 
-class HttpTransport(_Transport):
+class HttpTransport(_HttpSettings):
     """Posts forms over connections that it keeps open."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
         self._http: PerProcess[httpx.Client | DirectClient] = PerProcess()
-        self._open()  # httpx imports as it opens, and a fork during an import leaves a lock held.
+        # httpx imports modules as it opens, and a fork during an import would leave a lock held.
+        self._http.replace(self._new_client())
 
     def send(self, call: Call) -> Reply:
-        form = Form(call)
-        if isinstance(http := self._open(), DirectClient):
+        form = _Form(call)
+        if isinstance(http := self._http.get_or_open(self._new_client), DirectClient):
             response = http.post(f"/v1/{call.op.route}", form.headers, form.slices())
         else:
             with _network_errors(self._endpoint):
@@ -74,17 +91,14 @@ class HttpTransport(_Transport):
         if http := self._http.get():
             http.close()
 
-    def _open(self) -> httpx.Client | DirectClient:
-        return self._http.get_or_open(self._new_client)
-
     def _new_client(self) -> httpx.Client | DirectClient:
         settings, endpoint = self._settings(), self._endpoint
         if _is_proxied(endpoint):
             return httpx.Client(**settings)
-        return DirectClient(endpoint, settings["verify"])
+        return DirectClient(endpoint, settings["headers"], settings["verify"])
 
 
-class AsyncHttpTransport(_Transport):
+class AsyncHttpTransport(_HttpSettings):
     """The same for asyncio."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -94,7 +108,7 @@ class AsyncHttpTransport(_Transport):
         self._http.replace((None, httpx.AsyncClient(**self._settings())))
 
     async def send(self, call: Call) -> Reply:
-        form = Form(call)
+        form = _Form(call)
         with _network_errors(self._endpoint):
             given = await self._open().post(**_posting(call, form, form.async_slices()))
         return await asyncio.to_thread(_read_reply, call, _plain(given), self._endpoint)
@@ -113,7 +127,44 @@ class AsyncHttpTransport(_Transport):
         return http
 
 
-def _posting(call: Call, form: Form, content: object) -> dict[str, Any]:
+class _Form:
+    def __init__(self, call: Call) -> None:
+        self._pieces: list[bytes | memoryview] = []
+        self._text = b""
+        for name, value in call.values().items():
+            if rank_of(value) > 1:  # As text, a few hundred boxes would pass `max_option_bytes`.
+                self._add_file(name, np.array(value))
+            else:
+                self._text += f'{_OPENING}name="{name}"\r\n\r\n{spell(value)}\r\n'.encode()
+        for name, given in call.parts.items():
+            for part in given:
+                self._add_file(name, part)
+        self._pieces.append(self._text + _CLOSING)
+        self.headers = {
+            "Content-Type": f"multipart/form-data; boundary={_BOUNDARY}",
+            "Content-Length": str(sum(map(len, self._pieces))),
+            **call.headers(),
+        }
+
+    def slices(self) -> Iterator[memoryview]:
+        for piece in self._pieces:
+            for start in range(0, len(piece), _SLICE_BYTES):
+                yield memoryview(piece)[start : start + _SLICE_BYTES]
+
+    async def async_slices(self) -> AsyncIterator[memoryview]:
+        for each in self.slices():
+            yield each
+
+    def _add_file(self, name: str, part: Part) -> None:
+        """Add a piece for all the text since the last file, and then one for this file."""
+        self._text += f'{_OPENING}name="{name}"; filename="{name}"\r\n\r\n'.encode()
+        if isinstance(part, np.ndarray):
+            self._text += npy.header_for(part.dtype, part.shape)
+        self._pieces += self._text, bytes_in(part)
+        self._text = b"\r\n"
+
+
+def _posting(call: Call, form: _Form, content: object) -> dict[str, Any]:
     return {"url": f"/v1/{call.op.route}", "headers": form.headers, "content": content}
 
 
@@ -130,9 +181,6 @@ def _with_headers(files: list[File], headers: Mapping[str, str]) -> Reply:
         timing={stage: float(duration) for stage, duration in stages},
         backend=headers.get("x-backend", ""),
         batch_size=int(headers.get("x-batch-size", 1)),
-        exif_orientations=list(
-            map(int, filter(str.isdigit, headers.get("x-exif-orientation", "")))
-        ),
         warnings=[RequestWarning(code, json.loads(detail)) for code, detail in warnings],
     )
 
@@ -146,15 +194,15 @@ def _read_reply(call: Call, response: Response, endpoint: Endpoint) -> Reply:
     media_type = response.headers.get("content-type", "").partition(";")[0]
     with suppress(ValueError, LookupError, TypeError, zipfile.BadZipFile):
         if media_type == PROBLEM_MEDIA_TYPE:
-            raise _error(json.loads(response.content), response)
-        if httpx.codes.is_success(response.status):
+            raise _error(dict(json.loads(response.content)), response)
+        if 200 <= response.status < 300:
             if call.op.gives == "field_id" or vars(call.options).get("store"):
                 return Reply(field_id=str(json.loads(response.content)["id"]))
             return _with_headers(_files(media_type, response), response.headers)
     status = f"{response.status} {httpx.codes.get_reason_phrase(response.status)}".strip()
     detail = (
-        f"{endpoint.url.rstrip('/')}/v1/{call.op.route} answered {status}, and not as gridwarp "
-        "does. Check the URL and any proxy in between."
+        f"{endpoint.shown_url.rstrip('/')}/v1/{call.op.route} answered {status}, and not as "
+        "gridwarp does. Check the URL and any proxy in between."
     )
     problem = {"status": response.status, "code": "unexpected_reply", "detail": detail}
     raise _error(problem, response)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.errors import InvalidInputError, RequestWarning
-from gridwarp.contract.formats import FILE_TYPES, GZIP, AnyFormat
+from gridwarp.contract.formats import GZIP, AnyFormat, suffix_of
 from gridwarp.contract.ops import FIELD_ID, Op
 from gridwarp.contract.schema import Schema
 
@@ -111,8 +111,7 @@ class File(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        is_gzipped = self.format == "nifti" and self.pieces[0][:2] == GZIP
-        return FILE_TYPES[self.format].suffix + ".gz" * is_gzipped
+        return suffix_of(self.format, self.pieces[0][:2] == GZIP)
 
 
 @dataclass(slots=True)

@@ -38,6 +38,11 @@ PICTURE_FORMATS: tuple[Format, ...] = ("png", "jpeg", "webp", "tiff", "nifti")
 GRADIENT_FORMATS: tuple[Format, ...] = ("npz", "safetensors")
 
 
+def suffix_of(format: AnyFormat, is_gzipped: bool) -> str:
+    """Give the suffix for a result's file. Only NIfTI has a gzipped form."""
+    return FILE_TYPES[format].suffix + ".gz" * (is_gzipped and format == "nifti")
+
+
 def format_named(name: str, among: Iterable[AnyFormat] = FILE_TYPES) -> AnyFormat | None:
     """The format that a file's name ends in."""
     suffixes = {each: (FILE_TYPES[each].suffix, *FILE_TYPES[each].other_suffixes) for each in among}

@@ -35,8 +35,7 @@ from gridwarp.contract.errors import (
 from gridwarp.contract.formats import BY_MEDIA_TYPE, FILE_TYPES
 from gridwarp.contract.ops import ALL_OPS, BACKWARD, Op
 from gridwarp.contract.payloads import Payloads, Pieces
-from gridwarp.contract.small_arrays import MAX_NUMBERS, rank_of
-from gridwarp.contract.spelling import spell
+from gridwarp.contract.spelling import MAX_NUMBERS, rank_of, spell
 from gridwarp.v1 import gridwarp_pb2 as pb
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name

@@ -33,6 +33,9 @@ class Op:
     """The part that holds its coordinates, for which `field_id` can stand."""
     optional_parts: tuple[str, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # The generated hash would fail on `parts`.
+
     @property
     def is_backward(self) -> bool:
         return self.gives == "gradients"

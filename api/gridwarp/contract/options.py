@@ -4,7 +4,7 @@ Those of `Options` say how files are read and written. The server hands each of 
 kernels, as the keyword argument of that name, unless the op's plan has used it up.
 """
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -17,8 +17,7 @@ from pydantic import (
 
 from gridwarp.contract.formats import FlowFormat, Format
 from gridwarp.contract.schema import Schema
-from gridwarp.contract.small_arrays import Matrices, SmallArray
-from gridwarp.contract.spelling import read_list
+from gridwarp.contract.spelling import Matrices, SmallArray, read_list
 
 Mode = Literal["bilinear", "nearest", "bicubic", "lanczos"]
 ResizeMode = Literal[Mode, "area"]
@@ -133,6 +132,11 @@ class Options(FieldOptions):
         if self.out_layout or self.normalises:
             return "npz" if self.mask else "npy"
         return None
+
+    def result_format(self, image_format: str | None) -> Format:
+        """Choose the result's format, which by default is the image's if that can be written."""
+        own = cast(Format, image_format) if image_format in get_args(Format) else "png"
+        return self.format or self.tensor_format or own
 
     @field_validator("range")
     @classmethod

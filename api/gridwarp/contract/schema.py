@@ -8,8 +8,16 @@ from typing import Any, Self, cast
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.small_arrays import RANKS, rank_of
-from gridwarp.contract.spelling import choices_of, read_choice, read_list, read_name, spell, suggest
+from gridwarp.contract.spelling import (
+    RANKS,
+    choices_of,
+    rank_of,
+    read_choice,
+    read_list,
+    read_name,
+    spell,
+    suggest,
+)
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _MAX_KEY_BYTES, _MAX_ITEMS = 4096, 64

@@ -4,7 +4,13 @@ import difflib
 import json
 import re
 from collections.abc import Collection, Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator
+
+from gridwarp.contract import npy
 
 _OTHER_NAMES = {
     "padding_mode": "padding",
@@ -49,6 +55,14 @@ _REFLECT = (
 _MAX_QUOTED = 80
 _BETWEEN_ITEMS = re.compile(r"\s*,\s*|\s+")
 _BETWEEN_ROWS = re.compile(r"[\])][\s,]*[\[(]|;")
+
+RANKS = {"matrix": 2, "points": 2, "to_points": 2, "boxes": 1, "rotation": 2}
+"""The axes of each for one result. With one more, the first is N."""
+MAX_NUMBERS = 2**17
+MAX_NPY_BYTES = 8 * MAX_NUMBERS + 2**12
+
+_THREE_DEEP = re.compile(r"\s*(?:[\[(]\s*){3}")
+_BETWEEN_BLOCKS = re.compile(r"[\])]\s*[\])][\s,]*[\[(]\s*[\[(]")
 
 
 def spell(value: object) -> str:
@@ -102,7 +116,7 @@ def read_choice(word: Any, choices: Collection[str]) -> Any:
 def read_list(value: Any) -> list[Any]:
     """Flatten a lone value, a list, an array or a matrix's rows, given as such or as text."""
     if isinstance(value, str):
-        value = read_rows(value)
+        value = _read_rows(value)
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if not isinstance(value, list | tuple):
@@ -117,7 +131,7 @@ def read_list(value: Any) -> list[Any]:
     return [item for row in value for item in row]
 
 
-def read_rows(text: str) -> list[list[str]]:
+def _read_rows(text: str) -> list[list[str]]:
     return [_read_row(row) for row in _BETWEEN_ROWS.split(text.strip())]
 
 
@@ -127,3 +141,80 @@ def _read_row(text: str) -> list[str]:
 
 def _fold(word: str) -> str:
     return word.strip().lower().replace("-", "_")
+
+
+def rank_of(value: object) -> int:
+    """How deep lists go along their first items, or an array's axes."""
+    if isinstance(value, list | tuple):
+        return 1 + (rank_of(value[0]) if value else 0)
+    return int(getattr(value, "ndim", 0))
+
+
+def _read_array(value: Any) -> tuple[Any, ...]:
+    value = _opened(value)
+    if isinstance(value, str) and _THREE_DEEP.match(value):
+        value = [_read_rows(block) for block in _BETWEEN_BLOCKS.split(value)]
+    elif isinstance(value, str):
+        rows = _read_rows(value if "[" in value else ";".join(value.strip().splitlines()))
+        value = rows if len(rows) > 1 or value.count("[") > 1 else rows[0]
+    return _nested(_numbers(value).tolist())
+
+
+def _read_matrix(value: Any) -> tuple[Any, ...]:
+    """One matrix is flat. N of them keep their shape."""
+    is_text = isinstance(value := _opened(value), str)
+    if _THREE_DEEP.match(value) if is_text else rank_of(value) > 2:
+        matrices = _read_array(value)
+        if (shape := np.shape(matrices))[1:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
+            raise ValueError(f"its shape is {shape}. Give N of 2×3 or 3×3, or of 3×4 or 4×4")
+        if len(matrices) > 1 or not is_text:  # As text, any brackets may stand around one matrix.
+            return matrices
+        value = matrices[0]
+    if (count := (numbers := _numbers(read_list(value))).size) not in (6, 9, 12, 16):
+        raise ValueError(
+            f"give 6 numbers (affine), 9 (perspective), or 12 or 16 (a volume), not {count}. "
+            "Several matrices go as [[[…], […]], …]"
+        )
+    return tuple(numbers.ravel().tolist())
+
+
+def _opened(value: Any) -> Any:
+    """A file is npy or text."""
+    if not isinstance(value, bytes):
+        return value
+    if not value.startswith(npy.SIGNATURE):
+        return value.decode(json.detect_encoding(value), errors="replace")
+    try:
+        array = npy.view(value)
+    except Exception:  # The header is a Python literal, and a bad one can raise almost anything.
+        raise ValueError("it is a damaged npy file, or one of objects") from None
+    _check_count(array.size)
+    if array.dtype.names:  # Fields may take no bytes, and so be any number.
+        raise ValueError("give only numbers, not records")
+    return array
+
+
+def _numbers(value: Any) -> NDArray[np.float64]:
+    try:
+        numbers = np.array(value.tolist() if hasattr(value, "tolist") else value, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError("give only numbers, in rows of one length") from None
+    _check_count(numbers.size)
+    if not np.isfinite(numbers).all():
+        raise ValueError("give only finite numbers")
+    if not 1 <= numbers.ndim <= 3:
+        raise ValueError(f"give an array of 1 to 3 axes, not {numbers.ndim}")
+    return numbers
+
+
+def _check_count(count: int) -> None:
+    if not 0 < count <= MAX_NUMBERS:
+        raise ValueError(f"give from 1 to {MAX_NUMBERS:,} numbers, not {count:,}")
+
+
+def _nested(items: list[Any]) -> tuple[Any, ...]:
+    return tuple(map(_nested, items) if isinstance(items[0], list) else items)
+
+
+SmallArray = Annotated[tuple[Any, ...], BeforeValidator(_read_array)]
+Matrices = Annotated[tuple[Any, ...], BeforeValidator(_read_matrix)]

@@ -13,8 +13,7 @@ from gridwarp.contract import npy
 from gridwarp.contract.calls import Call
 from gridwarp.contract.errors import option_too_long
 from gridwarp.contract.ops import Op
-from gridwarp.contract.small_arrays import MAX_NPY_BYTES, MAX_NUMBERS, RANKS
-from gridwarp.contract.spelling import read_name
+from gridwarp.contract.spelling import MAX_NPY_BYTES, MAX_NUMBERS, RANKS, read_name
 from gridwarp_service.front.upload import Upload
 from gridwarp_service.settings import Settings
 

@@ -9,8 +9,7 @@ from gridwarp.contract.calls import DRAFTS
 from gridwarp.contract.errors import PROBLEM_MEDIA_TYPE
 from gridwarp.contract.formats import FILE_TYPES, GRADIENT_FORMATS
 from gridwarp.contract.ops import CAMERA_PARTS, FIELD_ID, Op
-from gridwarp.contract.small_arrays import RANKS
-from gridwarp.contract.spelling import choices_of, spell
+from gridwarp.contract.spelling import RANKS, choices_of, spell
 from gridwarp_service.rest.replies import HEADERS, ZIP_MEDIA_TYPE
 
 _Schema = dict[str, Any]

@@ -5,9 +5,16 @@ like, `frame_0007.png`, `7.npy` and `OpticalFlowIntoFuture_0007_L.pfm` all have 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
+
+from gridwarp.contract.errors import InvalidInputError
+
+# These flows start at the next frame, and are often named after it.
+_FROM_NEXT_FRAME = ("backward_flow", "then")
 
 _Label = tuple[int | str, ...]
 _Reading = list[tuple[_Label, _Label]]
@@ -17,12 +24,100 @@ _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _TOKEN = re.compile(r"(\d+)|([^\W\d_]+)")
 
 
+class SkippedFrame(StrEnum):
+    FIRST = "first"
+    LAST = "last"
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """How the files of folders are given to frames."""
+
+    skip: SkippedFrame | None
+    """The frame that gets none."""
+    by_position: bool
+    """Whether the order alone decides, whatever the names."""
+
+    def pair(self, folders: Mapping[str, Path]) -> list[dict[str, Path]]:
+        """Give one file from each folder for every job. The first folder holds the frames."""
+        (first, frames), *others = ((part, files_in(each)) for part, each in folders.items())
+        columns = {first: self._without_skipped(frames)}
+        for part, files in others:
+            if len(files) != len(columns[first]):
+                raise InvalidInputError(
+                    f"Cannot pair {len(columns[first])} files of {folders[first]} with "
+                    f"{len(files)} of {folders[part]}. {self._advise(first, frames, files)}",
+                    code="batch_mismatch",
+                )
+            is_next = part in _FROM_NEXT_FRAME and not self.skip
+            columns[part] = self._line_up(frames, files, may_be_next=is_next)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def list_for_video(self, folders: Mapping[str, Path]) -> dict[str, list[Path]]:
+        """List each folder for a video's frames, which have neither names nor gaps."""
+        columns = {part: files_in(folder) for part, folder in folders.items()}
+        leaders = next(iter(columns.values()), [])
+        for part, files in columns.items():
+            self._refuse(_find_gap(files))
+            if len(files) == len(leaders):  # The video's length will tell which is at fault.
+                is_next = part in _FROM_NEXT_FRAME or bool(self.skip)
+                columns[part] = self._line_up(leaders, files, may_be_next=is_next)
+        return columns
+
+    def _without_skipped(self, frames: list[Path]) -> list[Path]:
+        return (
+            frames[1:] if self.skip is SkippedFrame.FIRST else frames[:-1] if self.skip else frames
+        )
+
+    def _line_up(self, frames: Sequence[Path], files: list[Path], may_be_next: bool) -> list[Path]:
+        """Give `files` in the order of `frames`, of which there are as many or one more."""
+        if self.by_position or (may_be_next and _are_next(frames, files)):
+            return files
+        start = len(frames) - len(files) if self.skip is SkippedFrame.FIRST else 0
+        if ordered := _order_like(frames[start:][: len(files)], files):
+            return ordered
+        self._refuse(_find_conflict(frames, files, start))
+        return files
+
+    def _refuse(self, conflict: str | None) -> None:
+        if conflict and not self.by_position:
+            raise InvalidInputError(
+                f"{conflict} Add what is missing, or give --by-position if the order is right.",
+                code="batch_mismatch",
+            )
+
+    def _advise(self, part: str, frames: Sequence[Path], files: Sequence[Path]) -> str:
+        """Say what to do about folders of unequal length."""
+        count, is_one_short = min(len(frames), len(files)), len(frames) == len(files) + 1
+        compared = frames[: count + is_one_short], files[:count]
+        if not self.by_position and (conflict := _find_conflict(*compared)):
+            return f"{conflict} Give as many of one as of the other."
+        if part == "image" and is_one_short:
+            # Either guess would write a folder of plausible, wrong pictures.
+            return (
+                "Say which frame has none: `--skip-frame first` to warp each frame onto the one "
+                "before it, or `--skip-frame last` to splat it onto the next."
+            )
+        return "Give as many of one as of the other."
+
+
+def files_in(folder: Path) -> list[Path]:
+    """frame2 comes before frame10. Hidden files and folders within are passed over."""
+    from natsort import natsorted, ns
+
+    files = [path for path in folder.iterdir() if path.name[0] != "." and not path.is_dir()]
+    if not files:
+        raise InvalidInputError(f"The folder {folder} has no files.", code="empty_input")
+    # Sorted twice, so that names which tie, as 1.png and 01.png do, have one order everywhere.
+    return natsorted(sorted(files), alg=ns.PATH)
+
+
 def stem_of(path: Path) -> str:
     """Give a file's name without its suffix, which may be double, as `.nii.gz` is."""
     return Path(path.name.removesuffix(".gz")).stem
 
 
-def order_like(frames: Sequence[Path], files: Sequence[Path]) -> list[Path] | None:
+def _order_like(frames: Sequence[Path], files: Sequence[Path]) -> list[Path] | None:
     """Give each frame's namesake among `files`, if all have one and no file is left over.
 
     Sorting cannot: `a` comes before `a_b`, but `a_flow` after `a_b_flow`.
@@ -32,7 +127,7 @@ def order_like(frames: Sequence[Path], files: Sequence[Path]) -> list[Path] | No
     return [by_label[label] for label in wanted] if is_whole else None
 
 
-def find_conflict(frames: Sequence[Path], files: Sequence[Path], start: int = 0) -> str | None:
+def _find_conflict(frames: Sequence[Path], files: Sequence[Path], start: int = 0) -> str | None:
     """Describe the first sign that `files` are not those of `frames[start:]`, place by place.
 
     With a frame to spare, each file lies between two frames, and may be named after either.
@@ -47,7 +142,7 @@ def find_conflict(frames: Sequence[Path], files: Sequence[Path], start: int = 0)
     )
     if agreed == len(files):
         # Where frame 3 has gone with its flow, frame 4 would get the flow that is named after 2.
-        return find_gap(frames) if named is neighbours and _are_mostly_even(frames) else None
+        return _find_gap(frames) if named is neighbours and _are_mostly_even(frames) else None
 
     if (old := _numbers(frames)) and (new := _numbers(files)):
         are_comparable = not _is_renumbered(old, new)
@@ -56,10 +151,10 @@ def find_conflict(frames: Sequence[Path], files: Sequence[Path], start: int = 0)
         are_comparable = bool(shared) or any(_overlaps(reading) for _, reading in readings)
     if are_comparable:
         return f"{named[agreed]} lines up with {files[agreed]}, but their names disagree."
-    return find_gap(frames) or find_gap(files)
+    return _find_gap(frames) or _find_gap(files)
 
 
-def find_gap(files: Sequence[Path]) -> str | None:
+def _find_gap(files: Sequence[Path]) -> str | None:
     """Describe the first place where evenly numbered files leave a number out."""
     steps = _steps(_numbers(files))
     least = min(steps, default=1)
@@ -71,10 +166,10 @@ def find_gap(files: Sequence[Path]) -> str | None:
     return None
 
 
-def are_next(frames: Sequence[Path], files: Sequence[Path]) -> bool:
+def _are_next(frames: Sequence[Path], files: Sequence[Path]) -> bool:
     """Tell whether each file is named after the frame that follows its own, or `2_1` for `1_2`."""
     ours, theirs = _labels(frames), _labels(files)
-    is_shifted = ours[1:] == theirs[:-1] and not find_gap(files)
+    is_shifted = ours[1:] == theirs[:-1] and not _find_gap(files)
     return is_shifted or [label[::-1] for label in ours] == theirs
 
 

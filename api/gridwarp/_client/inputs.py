@@ -5,7 +5,6 @@ import json
 import os
 import re
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Union
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp._files import describe_picture, encode_tensor
-from gridwarp.contract.calls import TENSOR_DTYPES, TENSOR_MAX_RANK
+from gridwarp._results.files import describe_picture, encode_tensor
+from gridwarp._results.result import Result, Traits
+from gridwarp.contract.calls import TENSOR_DTYPES, TENSOR_MAX_RANK, UPRIGHT
 from gridwarp.contract.errors import UnsupportedFormatError
 from gridwarp.contract.ops import CAMERA_PARTS
-from gridwarp.contract.options import FieldOptions, Layout, Options
+from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Picture, Place, Resolution, tags, tiff, white_of
 from gridwarp.contract.pictures.colour import PNG_UNIT
 
@@ -27,74 +27,40 @@ if TYPE_CHECKING:
     import torch
 
 Source: TypeAlias = Union[
-    str, os.PathLike[str], bytes, NDArray[Any], "PIL.Image.Image", "torch.Tensor", "Reusable"
+    str,
+    os.PathLike[str],
+    bytes,
+    NDArray[Any],
+    "PIL.Image.Image",
+    "torch.Tensor",
+    Result,
+    "StoredField",
 ]
 Calibration: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any]
 
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_PNG_DEPTH = slice(24, 25)
-_JPEG_WEBP_GIF_OR_BMP = re.compile(rb"\xff\xd8\xff|RIFF....WEBP|GIF8|BM", re.DOTALL)
 _CAMERA_AS_TEXT = re.compile(r"\s*(\{|equirect(angular)?\s*$)", re.IGNORECASE)
-_PLAIN = Picture()
 _TENSOR_DTYPES = frozenset(np.dtype(name) for name in TENSOR_DTYPES if name != "bfloat16")
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
 _PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _PIL_ARRAY_MODES = ("F", "I", "I;16B", "I;16L")
 
 
-@dataclass(frozen=True)
-class Upload:
-    """One part of a call, with what the result should remember about its source."""
+@dataclass
+class LoadedPart:
+    """An image, field or camera that has been read, and is ready to send."""
 
     content: bytes | NDArray[Any]
-    picture_dtype: type[np.uint8 | np.uint16] | None = None
-    """The depth of a picture, as far as its first bytes tell."""
-    white: int | None = None
-    """What is white among an array's values, and so in a float result."""
-    shape: tuple[int, ...] | None = None
-    """The shape of an array or tensor."""
-    bfloat16: bool = False
-    """Whether the values were bf16, which travel as float32."""
-    layout: Layout | None = None
-    """The axes of a tensor that was a result, where its shape might leave doubt."""
+    traits: Traits
     stored: "StoredField | None" = None
-    """The handle that it came as."""
-    unsent: Picture = _PLAIN
-    """The orientation and colour tags that the result gets, though the content lacks them."""
+    """The handle that the caller gave for it, if any."""
 
-    @property
-    def is_eight_bit_picture(self) -> bool:
-        is_file = isinstance(self.content, bytes) and self.shape is None and self.layout is None
-        return is_file and self.picture_dtype is np.uint8
-
-    def outline(self) -> "Outline":
-        is_file = isinstance(self.content, bytes)
-        return is_file, self.picture_dtype, self.shape, self.bfloat16, self.layout
-
-    @classmethod
-    def from_outline(cls, outline: "Outline") -> "Upload":
-        """Make a stand-in with no content, to plan with."""
-        is_file, picture_dtype, shape, bfloat16, layout = outline
-        return cls(b"" if is_file else np.empty(0), picture_dtype, None, shape, bfloat16, layout)
-
-    def as_file(self) -> "Upload":
+    def as_file(self) -> "LoadedPart":
         if isinstance(self.content, bytes):
             return self
         return replace(self, content=encode_tensor("npy", {"image": self.content}))
 
 
-Outline: TypeAlias = tuple[bool, Any, tuple[int, ...] | None, bool, Layout | None]
-"""All of an upload that decides its call's options."""
-
-
-class Reusable(ABC):
-    """What one call gave, and another takes as it is."""
-
-    @abstractmethod
-    def _as_upload(self) -> Upload: ...
-
-
-class StoredField(Reusable):
+class StoredField:
     """A flow, map or grid that a server holds, so that calls need not carry it.
 
     `store_field` creates these. The handle keeps a copy of the field, which any client uploads
@@ -104,21 +70,18 @@ class StoredField(Reusable):
         id: The server's name for the field, a hash of its content: REST's `field_id`.
     """
 
-    def __init__(self, id: str, upload: Upload, options: FieldOptions) -> None:
+    def __init__(self, id: str, file: LoadedPart, options: FieldOptions) -> None:
         self.id = id
-        self._upload = upload
+        self._file = file
         self._options = options
 
     def __repr__(self) -> str:
-        return f"<gridwarp.StoredField: {self.id}, {len(self._upload.content):,} bytes>"
-
-    def _as_upload(self) -> Upload:
-        return replace(self._upload, stored=self)
+        return f"<gridwarp.StoredField: {self.id}, {len(self._file.content):,} bytes>"
 
 
 def is_source(value: object) -> bool:
     """Whether this is one image or field, although it may well be iterable."""
-    kinds = str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, Reusable, Mapping
+    kinds = str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, Result, StoredField, Mapping
     return (
         isinstance(value, kinds)
         or _is_instance(value, "torch", "Tensor")
@@ -126,18 +89,22 @@ def is_source(value: object) -> bool:
     )
 
 
-def to_upload(source: Source | Calibration | Upload, part: str, *, copy: bool = True) -> Upload:
+def load_part(
+    source: Source | Calibration | LoadedPart, part: str, *, copy: bool = True
+) -> LoadedPart:
     """With `copy`, the caller may go on to change the source."""
-    if isinstance(source, Upload):
+    if isinstance(source, LoadedPart):
         return source
     if isinstance(source, np.ndarray):
         return _from_array(source, part, copy)
-    if isinstance(source, Reusable):
-        return source._as_upload()
+    if isinstance(source, StoredField):
+        return LoadedPart(source._file.content, source._file.traits, source)
+    if isinstance(source, Result):
+        return LoadedPart(*source._as_input())
     if part in CAMERA_PARTS and isinstance(source, Mapping):
-        return Upload(json.dumps(dict(source), default=lambda array: array.tolist()).encode())
+        return _from_file(json.dumps(dict(source), default=lambda array: array.tolist()).encode())
     if part in CAMERA_PARTS and isinstance(source, str) and _CAMERA_AS_TEXT.match(source):
-        return Upload(source.encode())
+        return _from_file(source.encode())
     if isinstance(source, str | os.PathLike):
         return _from_file(Path(source).read_bytes())
     if isinstance(source, bytes | bytearray | memoryview):
@@ -157,13 +124,13 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _from_file(content: bytes) -> Upload:
-    if content.startswith(_PNG_SIGNATURE):
-        return Upload(content, np.uint16 if content[_PNG_DEPTH] == b"\x10" else np.uint8)
-    return Upload(content, np.uint8 if _JPEG_WEBP_GIF_OR_BMP.match(content) else None)
+def _from_file(content: bytes) -> LoadedPart:
+    return LoadedPart(content, Traits.of_file(content))
 
 
-def _from_array(array: NDArray[Any], part: str, copy: bool, *, bfloat16: bool = False) -> Upload:
+def _from_array(
+    array: NDArray[Any], part: str, copy: bool, *, bfloat16: bool = False
+) -> LoadedPart:
     if array.dtype not in _TENSOR_DTYPES and array.dtype.name == "bfloat16":
         array, bfloat16 = array.astype(np.float32), True
     if array.dtype.hasobject:
@@ -174,16 +141,17 @@ def _from_array(array: NDArray[Any], part: str, copy: bool, *, bfloat16: bool = 
         content = np.array(array, order="C", copy=copy or None)
     else:  # npy describes what a gRPC `Tensor` cannot.
         content = encode_tensor("npy", {"image": array})
-    return Upload(content, white=white_of(array.dtype), shape=array.shape, bfloat16=bfloat16)
+    traits = Traits(white=white_of(array.dtype), shape=array.shape, bfloat16=bfloat16)
+    return LoadedPart(content, traits)
 
 
-def _from_tensor(tensor: Any, part: str, copy: bool) -> Upload:
+def _from_tensor(tensor: Any, part: str, copy: bool) -> LoadedPart:
     bfloat16 = str(tensor.dtype) == "torch.bfloat16"
     array = (tensor.float() if bfloat16 else tensor).numpy(force=True)
     return _from_array(array, part, copy, bfloat16=bfloat16)
 
 
-def _from_pil(image: Any, part: str) -> Upload:
+def _from_pil(image: Any, part: str) -> LoadedPart:
     """Send its pixels as they lie. Its orientation stays true of them, and goes on the result."""
     if image.mode not in (*_PIL_ARRAY_MODES, *_PIL_PICTURE_MODES):
         raise UnsupportedFormatError(
@@ -191,17 +159,17 @@ def _from_pil(image: Any, part: str) -> Upload:
         )
     image.load()  # That turns a TIFF upright, and takes its orientation away.
     orientation = image.getexif().get(tags.ORIENTATION)
-    unsent = Picture(orientation=int(orientation) if orientation in range(2, 9) else 1)
-    tagged = _read_tags_of_pil(image) if part == "image" else _PLAIN
+    orientation = int(orientation) if orientation in range(2, 9) else UPRIGHT
+    tagged = _read_tags_of_pil(image) if part == "image" else Picture()
     needs_tiff = tagged.place or tagged.nodata is not None
     if needs_tiff or (image.mode in _PIL_ARRAY_MODES and tagged.resolution):
         picture = describe_picture(image.copy(), tagged)
-        upload = Upload(tiff.encode(np.atleast_3d(image), picture, Options()))
+        loaded = _from_file(tiff.encode(np.atleast_3d(image), picture, Options()))
     elif image.mode in _PIL_ARRAY_MODES:
-        upload = _from_array(np.asarray(image), part, copy=False)
+        loaded = _from_array(np.asarray(image), part, copy=False)
     else:
-        upload = _from_file(_as_png(image, tagged.resolution))
-    return replace(upload, unsent=unsent)
+        loaded = _from_file(_as_png(image, tagged.resolution))
+    return replace(loaded, traits=loaded.traits._replace(orientation=orientation))
 
 
 def _read_tags_of_pil(image: Any) -> Picture:

@@ -8,16 +8,21 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar, Unpack
 
-from gridwarp._calls import PreparedCall
-from gridwarp._inputs import Source, StoredField, Upload, to_upload
-from gridwarp._keywords import FieldKeywords
-from gridwarp._operations import Operations
-from gridwarp._pipelining import async_pipeline, async_zip_rows, pipeline, zip_rows
-from gridwarp._result import Gradients, Result
-from gridwarp._retries import DEFAULT_RETRIES, RetryPolicy
-from gridwarp._sending import AsyncSender, BlockingSender, Sender, finish
-from gridwarp._series import Series
-from gridwarp._splitting import Splitter
+from gridwarp._client.inputs import LoadedPart, Source, StoredField, load_part
+from gridwarp._client.keywords import FieldKeywords
+from gridwarp._client.mapping import Series, async_pipeline, async_zip_rows, pipeline, zip_rows
+from gridwarp._client.operations import Operations
+from gridwarp._client.preparing import PreparedCall
+from gridwarp._client.sending import (
+    DEFAULT_RETRIES,
+    AsyncSender,
+    BlockingSender,
+    CallSender,
+    RetryPolicy,
+    finish,
+)
+from gridwarp._client.splitting import Splitter
+from gridwarp._results.result import Gradients, Result
 from gridwarp._transports import connect, connect_async
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp.contract.ops import Op
@@ -48,7 +53,7 @@ class _Connected(ABC):
         self._splitter = Splitter()
 
     @abstractmethod
-    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> Sender: ...
+    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> CallSender: ...
 
     async def _send(self, prepared: PreparedCall) -> Any:
         if vars(prepared.options).get("store"):
@@ -65,7 +70,7 @@ class _Connected(ABC):
             {name: given.get(name) for name in ("vector_axis", "vector_order")}
         )
         handles = [
-            await self._sender.store_field(result._as_upload(), how)
+            await self._sender.store_field(load_part(result, "field"), how)
             for result in (results if prepared.many else [results])
         ]
         return handles if prepared.many else handles[0]
@@ -106,7 +111,7 @@ class Client(
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> Sender:
+    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> CallSender:
         self._transport = connect(endpoint)
         return BlockingSender(self._transport.send, policy)
 
@@ -148,7 +153,7 @@ class AsyncClient(
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> Sender:
+    def _connect(self, endpoint: Endpoint, policy: RetryPolicy) -> CallSender:
         self._transport = connect_async(endpoint)
         return AsyncSender(self._transport.send, policy)
 
@@ -166,5 +171,5 @@ class AsyncClient(
                 yield series.checked(outcome)
 
 
-def _read_field(field: Source, keywords: Mapping[str, Any]) -> tuple[Upload, FieldOptions]:
-    return to_upload(field, "field").as_file(), FieldOptions.parse(keywords)
+def _read_field(field: Source, keywords: Mapping[str, Any]) -> tuple[LoadedPart, FieldOptions]:
+    return load_part(field, "field").as_file(), FieldOptions.parse(keywords)

@@ -7,9 +7,9 @@ from itertools import accumulate, takewhile
 
 import numpy as np
 
-from gridwarp._calls import PreparedCall
-from gridwarp._files import encode_tensor
-from gridwarp._result import Result
+from gridwarp._client.preparing import PreparedCall
+from gridwarp._results.files import encode_tensor
+from gridwarp._results.result import Result
 from gridwarp.contract.calls import File, Reply, bytes_in, part_label
 from gridwarp.contract.errors import GridwarpError, TooLargeError
 from gridwarp.contract.spelling import spell
@@ -56,20 +56,20 @@ class Splitter:
     def _count_that_fits(self, whole: PreparedCall, indices: range) -> int:
         """At least one, since only the server can say that an image is too large."""
         shared = [len(spell(value)) for value in whole.options.given().values()]
-        own = [uploads for uploads in whole.uploads.values() if len(uploads) > 1]
-        for name, uploads in whole.uploads.items():
-            if len(uploads) == 1:
+        own = [given for given in whole.parts.values() if len(given) > 1]
+        for name, given in whole.parts.items():
+            if len(given) == 1:
                 is_id = whole.stored and name == whole.op.field
-                shared.append(0 if is_id else len(bytes_in(uploads[0].content)))
+                shared.append(0 if is_id else len(bytes_in(given[0].content)))
         if not own:
             return 1
-        if len(fields := whole.uploads.get(whole.op.field or "", ())) > 1:  # One id to a request.
+        if len(fields := whole.parts.get(whole.op.field or "", ())) > 1:  # One id to a request.
             handle = fields[indices.start].stored
             indices = indices[: len(list(takewhile(lambda i: fields[i].stored is handle, indices)))]
         indices = indices[: max(0, self._max_parts - len(shared)) // len(own)]
         room = self._max_bytes - sum(shared) - _FRAMING_BYTES * len(shared)
         sizes = (
-            sum(len(bytes_in(uploads[index].content)) + _FRAMING_BYTES for uploads in own)
+            sum(len(bytes_in(given[index].content)) + _FRAMING_BYTES for given in own)
             for index in indices
         )
         return max(1, len(list(takewhile(lambda size: size <= room, accumulate(sizes)))))
@@ -88,13 +88,13 @@ class _Piece:
         self.indices = indices
         self._total = len(whole.subjects)
         self._subject = whole.op.subject
-        self._lists = [name for name, uploads in whole.uploads.items() if len(uploads) > 1]
-        sliced = {name: whole.uploads[name][indices.start : indices.stop] for name in self._lists}
+        self._lists = [name for name, given in whole.parts.items() if len(given) > 1]
+        sliced = {name: whole.parts[name][indices.start : indices.stop] for name in self._lists}
         field = whole.op.field or ""
         if field in sliced and sliced[field][0].stored and field != self._subject:
             sliced[field] = sliced[field][:1]
         options = whole.options.for_images(indices, self._total)
-        self.call = whole._replace(uploads={**whole.uploads, **sliced}, options=options)
+        self.call = whole._replace(parts={**whole.parts, **sliced}, options=options)
         self._lists += [k for k, v in whole.options.batched().items() if len(v) == self._total > 1]
 
     def relabelled(self, reply: Reply) -> Reply:

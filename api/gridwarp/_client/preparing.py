@@ -2,18 +2,16 @@
 
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import cycle
 from typing import Any, NamedTuple, Self, cast
 
-from gridwarp._flow_result import FlowResult
-from gridwarp._inputs import Outline, StoredField, Upload, to_upload
-from gridwarp._result import Gradients, Result
+from gridwarp._client.inputs import LoadedPart, StoredField, load_part
+from gridwarp._results.result import FlowResult, Gradients, Result, Traits
 from gridwarp.contract.calls import Call, Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, Format
-from gridwarp.contract.ops import ALL_OPS, OPS, Op
+from gridwarp.contract.ops import OPS, Op
 from gridwarp.contract.options import FlowResultOptions, Options
 from gridwarp.contract.schema import key_of
 
@@ -43,15 +41,17 @@ def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any
     """Tell the sources, by part, from the options."""
     keywords = dict(arguments)
     sources = {part: keywords.pop(part) for part in op.parts if part in keywords}
-    left_out = {part for part in op.optional_parts if sources.get(part) is None}
-    return {part: source for part, source in sources.items() if part not in left_out}, keywords
+    for part in op.optional_parts:
+        if sources.get(part) is None:
+            sources.pop(part, None)
+    return sources, keywords
 
 
 class PreparedCall(NamedTuple):
     """An op's arguments, validated and read. It does no I/O, so any kind of client can send it."""
 
     op: Op
-    uploads: Mapping[str, Sequence[Upload]]
+    parts: Mapping[str, Sequence[LoadedPart]]
     options: Options | FlowResultOptions
     many: bool
     """Whether the caller gave a list of images, and so expects a list of results."""
@@ -69,8 +69,8 @@ class PreparedCall(NamedTuple):
         Arrays need no `copy` if the caller is blocked until the call has ended.
         """
         sources, keywords = split_arguments(op, arguments)
-        uploads = {part: _to_uploads(source, part, copy) for part, source in sources.items()}
-        return cls._from_uploads(op, uploads, keywords, _is_list(sources[op.subject]))
+        parts = {part: _load_parts(source, part, copy) for part, source in sources.items()}
+        return cls._from_parts(op, parts, keywords, _is_list(sources[op.subject]))
 
     @classmethod
     def lossless(cls, op: Op, arguments: Mapping[str, Any], *, copy: bool = True) -> "PreparedCall":
@@ -81,36 +81,35 @@ class PreparedCall(NamedTuple):
         planned once.
         """
         sources, keywords = split_arguments(op, arguments)
-        uploads = {part: _to_uploads(source, part, copy) for part, source in sources.items()}
-        many = _is_list(sources[op.subject])
-        if many or any(len(each) > 1 for each in uploads.values()) or not (key := key_of(keywords)):
-            return cls._from_uploads(op, uploads, keywords, many)._without_loss()
-        outlines = tuple((part, upload.outline()) for part, [upload] in uploads.items())
-        return _plan_once(op.route, key, outlines)._replace(uploads=uploads)
+        if any(map(_is_list, sources.values())) or not (key := key_of(keywords)):
+            return cls.of(op, arguments, copy=copy)._without_loss()
+        parts = {name: [load_part(source, name, copy=copy)] for name, source in sources.items()}
+        traits = tuple([(name, part.traits) for name, [part] in parts.items()])
+        return cls(op, parts, *_plan_once(op, key, traits))
 
     @classmethod
-    def _from_uploads(
+    def _from_parts(
         cls,
         op: Op,
-        uploads: Mapping[str, Sequence[Upload]],
+        parts: Mapping[str, Sequence[LoadedPart]],
         keywords: Mapping[str, Any],
         many: bool,
     ) -> Self:
         options = cast(Options | FlowResultOptions, op.options.parse(keywords))
-        has_arrays = not all(upload.picture_dtype for upload in uploads[op.subject])
-        call = cls(op, uploads, options, many, has_arrays=has_arrays)
-        layout, *others = {upload.layout for upload in call.subjects}
+        has_arrays = not all(each.traits.picture_bits for each in parts[op.subject])
+        call = cls(op, parts, options, many, has_arrays=has_arrays)
+        layout, *others = {each.traits.layout for each in call.subjects}
         is_open = isinstance(options, Options) and not options.layout
         return call.with_options(layout=layout) if is_open and layout and not others else call
 
     @property
-    def subjects(self) -> Sequence[Upload]:
-        return self.uploads[self.op.subject]
+    def subjects(self) -> Sequence[LoadedPart]:
+        return self.parts[self.op.subject]
 
     @property
     def stored(self) -> StoredField | None:
-        """The handle that the field came as. Its content is among `uploads` all the same."""
-        fields = self.uploads.get(self.op.field or "", ())
+        """The handle that the field came as. Its content is among `parts` all the same."""
+        fields = self.parts.get(self.op.field or "", ())
         return fields[0].stored if len(fields) == 1 else None
 
     def with_options(self, **chosen: object) -> Self:
@@ -118,7 +117,9 @@ class PreparedCall(NamedTuple):
 
     def _without_loss(self) -> Self:
         chosen: dict[str, str] = {"format": self.options.format or self._lossless_format()}
-        are_bfloat16 = self.op.gives == "image" and all(each.bfloat16 for each in self.subjects)
+        are_bfloat16 = self.op.gives == "image" and all(
+            each.traits.bfloat16 for each in self.subjects
+        )
         if are_bfloat16 and self.options.precision == "auto":
             chosen["precision"] = "bf16"
         wants_drafts = not self.options.format and chosen["format"] == "png"
@@ -132,7 +133,7 @@ class PreparedCall(NamedTuple):
             return "npy"
         if options.tensor_format and not options.range:
             return options.tensor_format
-        are_pictures = all(image.is_eight_bit_picture for image in self.subjects)
+        are_pictures = all(each.traits.picture_bits == 8 for each in self.subjects)
         needs_array = options.precision != "auto" or options.mask or options.adds_pixels
         needs_array |= self._is_batch() or len(options.channels or ()) > _PICTURE_CHANNELS
         if options.range or (are_pictures and not needs_array):
@@ -141,7 +142,7 @@ class PreparedCall(NamedTuple):
 
     def _is_batch(self) -> bool:
         """Whether an image gives N results, as far as can be told here."""
-        shapes = (each.shape or () for each in self.uploads.get(self.op.field or "", ()))
+        shapes = (each.traits.shape or () for each in self.parts.get(self.op.field or "", ()))
         if any(len(shape) == 4 and shape[0] > 1 for shape in shapes):
             return True
         counts = {len(array) for array in self.options.batched().values()}
@@ -149,11 +150,9 @@ class PreparedCall(NamedTuple):
 
     def to_call(self, field_id: str | None = None) -> Call:
         """A `field_id` goes in place of the field's content."""
-        parts = {
-            name: [upload.content for upload in uploads]
-            for name, uploads in self.uploads.items()
-            if not (field_id and name == self.op.field)
-        }
+        parts = {name: [each.content for each in given] for name, given in self.parts.items()}
+        if field_id:
+            del parts[self.op.field or ""]
         return Call(
             self.op,
             parts,
@@ -165,10 +164,11 @@ class PreparedCall(NamedTuple):
 
     def _all_options(self) -> Options | FlowResultOptions:
         """With those that the field was stored with, and no `layout` that is for other images."""
-        remembered = self.stored._options.given() if self.stored else {}
-        given = self.options.model_fields_set
-        changes = {k: v for k, v in remembered.items() if k not in given}
-        if "layout" in given and self.has_arrays and all(e.picture_dtype for e in self.subjects):
+        given, changes = self.options.model_fields_set, {}
+        if stored := self.stored:
+            changes = {k: v for k, v in stored._options.given().items() if k not in given}
+        names_layout = "layout" in given and self.has_arrays
+        if names_layout and all(each.traits.picture_bits for each in self.subjects):
             changes["layout"] = None
         return self.options.model_copy(update=changes) if changes else self.options
 
@@ -185,30 +185,28 @@ class PreparedCall(NamedTuple):
         options = self._all_options()
         if not isinstance(options, Options):
             return [FlowResult(file.content, reply, options) for file in reply.files]
-        # A result must not keep its source's pixels.
-        sources = [replace(upload, content=b"") for upload in self.subjects]
         return [
-            Result(file.content, reply, options, source)
-            for file, source in zip(reply.files, cycle(sources))
+            Result(file.content, reply, options, source.traits)
+            for file, source in zip(reply.files, cycle(self.subjects))
         ]
 
 
 @lru_cache(maxsize=256)
-def _plan_once(
-    route: str, keywords: bytes, outlines: tuple[tuple[str, Outline], ...]
-) -> PreparedCall:
-    """Plan a call of single parts from its key alone, so that it can depend on nothing else."""
-    op = next(op for op in ALL_OPS if op.route == route)
-    uploads = {part: [Upload.from_outline(outline)] for part, outline in outlines}
-    return PreparedCall._from_uploads(op, uploads, pickle.loads(keywords), False)._without_loss()
+def _plan_once(op: Op, keywords: bytes, traits: tuple[tuple[str, Traits], ...]) -> tuple[Any, ...]:
+    """Work out the fields of a `PreparedCall` that follow `op` and `parts`, for single parts.
+
+    It sees only its cache key, so what it keeps cannot depend on anything else.
+    """
+    parts = {name: [LoadedPart(b"", each)] for name, each in traits}
+    return PreparedCall._from_parts(op, parts, pickle.loads(keywords), False)._without_loss()[2:]
 
 
 def _is_list(source: object) -> bool:
     return isinstance(source, list | tuple)
 
 
-def _to_uploads(source: Any, part: str, copy: bool) -> list[Upload]:
+def _load_parts(source: Any, part: str, copy: bool) -> list[LoadedPart]:
     sources = source if _is_list(source) else [source]
     if not sources:
         raise InvalidInputError(f"`{part}` is an empty list. Give at least one.")
-    return [to_upload(item, part, copy=copy) for item in sources]
+    return [load_part(item, part, copy=copy) for item in sources]

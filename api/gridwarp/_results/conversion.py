@@ -15,7 +15,7 @@ from gridwarp.contract.pictures.colour import fits_a_profile
 _MAX_CHANNELS = 4
 
 
-class Pixels(NamedTuple):
+class PictureArray(NamedTuple):
     """[N×][D×]H×W×C values, with what is known of them."""
 
     values: NDArray[Any]
@@ -74,10 +74,14 @@ def as_input_file(array: NDArray[Any], picture: Picture) -> bytes | None:
     if not (format := _format_that_says_all(array, picture)):
         return None
     if format != "tiff":
-        return Pixels.of(array, picture).for_format(format, None, None).encode(format, Options())
+        return (
+            PictureArray.of(array, picture).for_format(format, None, None).encode(format, Options())
+        )
     # A TIFF holds an odd depth as it is, so its values are not stretched.
-    values, written = Pixels.of(array, replace(picture, white=None)).for_format(format, None, None)
-    return Pixels(values, replace(written, white=picture.white)).encode(format, Options())
+    values, written = PictureArray.of(array, replace(picture, white=None)).for_format(
+        format, None, None
+    )
+    return PictureArray(values, replace(written, white=picture.white)).encode(format, Options())
 
 
 def guess_layout(shape: tuple[int, ...]) -> str:

@@ -1,16 +1,17 @@
 """The ops as methods, written once for every kind of client."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Iterable
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, Unpack, overload
 
 from numpy.typing import ArrayLike
 
-from gridwarp._calls import name_operand, op_named
-from gridwarp._flow_operations import FlowOperations, Sources
-from gridwarp._inputs import Calibration, Source, StoredField
-from gridwarp._keywords import (
+from gridwarp._client.inputs import Calibration, Source, StoredField
+from gridwarp._client.keywords import (
     AnyOpKeywords,
+    FlowComposeKeywords,
+    FlowInvertKeywords,
+    FlowResizeKeywords,
     GridSampleKeywords,
     RemapKeywords,
     ReprojectKeywords,
@@ -19,9 +20,9 @@ from gridwarp._keywords import (
     TransformKeywords,
     WarpKeywords,
 )
-from gridwarp._pipelining import DEFAULT_CONCURRENCY
-from gridwarp._series import Series
-from gridwarp.contract.ops import BACKWARD, FLOW_OPS, OPS, FlowOpName, OpName
+from gridwarp._client.mapping import DEFAULT_CONCURRENCY, Series
+from gridwarp._client.preparing import name_operand, op_named
+from gridwarp.contract.ops import BACKWARD, FLOW_OPS, OPS, FlowOpName, Op, OpName
 
 One = TypeVar("One")
 Many = TypeVar("Many")
@@ -29,16 +30,21 @@ Grads = TypeVar("Grads")
 Results = TypeVar("Results")
 Outcomes = TypeVar("Outcomes")
 
+# `Sequence[Source]` would match a path too, and `list[Source]` would not match a list of paths.
+Sources: TypeAlias = list[Any] | tuple[Source, ...]
 Field: TypeAlias = Source | StoredField
 Stream: TypeAlias = Iterable[Source] | AsyncIterable[Source]
 
 
-class Operations(FlowOperations[One, Many], Generic[One, Many, Grads, Results, Outcomes]):
+class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     """A method for each op. A client says how a call is sent, and so what comes back.
 
     The type parameters are what a single image gives, what a list gives, what `backward` gives,
     and what `map` gives without and with `return_exceptions`.
     """
+
+    @abstractmethod
+    def _call(self, op: Op, arguments: dict[str, Any]) -> Any: ...
 
     @abstractmethod
     def _map(self, series: Series) -> Any: ...
@@ -172,6 +178,69 @@ class Operations(FlowOperations[One, Many], Generic[One, Many, Grads, Results, O
         """
         arguments = dict(options, image=image, camera=camera, to_camera=to_camera)
         return self._call(OPS["reproject"], arguments)
+
+    @overload
+    def flow_compose(
+        self,
+        flow: Source,
+        then: Source,
+        *,
+        store: Literal[False] = False,
+        **options: Unpack[FlowComposeKeywords],
+    ) -> One: ...
+    @overload
+    def flow_compose(
+        self,
+        flow: Sources,
+        then: Source | Sources,
+        *,
+        store: Literal[False] = False,
+        **options: Unpack[FlowComposeKeywords],
+    ) -> Many: ...
+    @overload
+    def flow_compose(
+        self,
+        flow: Source | Sources,
+        then: Source | Sources,
+        *,
+        store: bool,
+        **options: Unpack[FlowComposeKeywords],
+    ) -> Any: ...
+    def flow_compose(self, flow: Any, then: Any, **options: Any) -> Any:
+        """The flow from frame 1 to 3, given `flow` from 1 to 2 and `then` from 2 to 3."""
+        return self._call(FLOW_OPS["flow_compose"], dict(options, flow=flow, then=then))
+
+    @overload
+    def flow_invert(
+        self, flow: Source, *, store: Literal[False] = False, **options: Unpack[FlowInvertKeywords]
+    ) -> One: ...
+    @overload
+    def flow_invert(
+        self, flow: Sources, *, store: Literal[False] = False, **options: Unpack[FlowInvertKeywords]
+    ) -> Many: ...
+    @overload
+    def flow_invert(
+        self, flow: Source | Sources, *, store: bool, **options: Unpack[FlowInvertKeywords]
+    ) -> Any: ...
+    def flow_invert(self, flow: Any, **options: Any) -> Any:
+        """The flow from frame 2 to 1, given that from 1 to 2. It is unknown where none leads."""
+        return self._call(FLOW_OPS["flow_invert"], dict(options, flow=flow))
+
+    @overload
+    def flow_resize(
+        self, flow: Source, *, store: Literal[False] = False, **options: Unpack[FlowResizeKeywords]
+    ) -> One: ...
+    @overload
+    def flow_resize(
+        self, flow: Sources, *, store: Literal[False] = False, **options: Unpack[FlowResizeKeywords]
+    ) -> Many: ...
+    @overload
+    def flow_resize(
+        self, flow: Source | Sources, *, store: bool, **options: Unpack[FlowResizeKeywords]
+    ) -> Any: ...
+    def flow_resize(self, flow: Any, **options: Any) -> Any:
+        """The flow for frames of another size, with its vectors scaled. No size only converts."""
+        return self._call(FLOW_OPS["flow_resize"], dict(options, flow=flow))
 
     def backward(
         self,

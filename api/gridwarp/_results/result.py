@@ -1,23 +1,24 @@
 """What an op returns."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp import _files
-from gridwarp._conversion import Pixels, as_input_file, fitting_layout, guess_layout
-from gridwarp._inputs import Reusable, Upload, to_upload
-from gridwarp._saving import write_whole
-from gridwarp.contract.calls import Reply
+from gridwarp._results import files
+from gridwarp._results.conversion import PictureArray, as_input_file, fitting_layout, guess_layout
+from gridwarp._results.saving import write_whole
+from gridwarp.contract import flow_files
+from gridwarp.contract.calls import UPRIGHT, Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
-from gridwarp.contract.options import Layout, Options
-from gridwarp.contract.pictures import WRITERS, Picture, notes, png, white_of
+from gridwarp.contract.options import FlowResultOptions, Layout, Options
+from gridwarp.contract.pictures import WRITERS, Picture, notes, png
 from gridwarp.contract.pictures.colour import check_colours, profile_for
 from gridwarp.contract.pictures.png import Draft
 
@@ -26,6 +27,34 @@ if TYPE_CHECKING:
     import torch
 
 _PIL_FORMATS = ("png", "jpeg", "webp")
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_DEPTH = slice(24, 25)
+_JPEG_WEBP_GIF_OR_BMP = re.compile(rb"\xff\xd8\xff|RIFF....WEBP|GIF8|BM", re.DOTALL)
+
+
+class Traits(NamedTuple):
+    """What is known of an input, apart from its values. It shapes the call and the result."""
+
+    picture_bits: int = 0
+    """The depth of a PNG, JPEG, WebP, GIF or BMP file, as its first bytes tell. Otherwise 0."""
+    white: int | None = None
+    """The value of white in an array, and so in a float result."""
+    shape: tuple[int, ...] | None = None
+    """The shape of an array or tensor."""
+    bfloat16: bool = False
+    """Whether the values were bf16, which travel as float32."""
+    layout: Layout | None = None
+    """The axes of a tensor that was a result, where its shape might leave doubt."""
+    orientation: int = UPRIGHT
+    """An EXIF orientation that the server is not told, and that the SDK adds to the result."""
+    png_colour: bytes = b""
+    """PNG colour chunks that the server is not told, and that the SDK adds to the result."""
+
+    @classmethod
+    def of_file(cls, content: bytes) -> Self:
+        if content.startswith(_PNG_SIGNATURE):
+            return cls(16 if content[_PNG_DEPTH] == b"\x10" else 8)
+        return cls(8 if _JPEG_WEBP_GIF_OR_BMP.match(content) else 0)
 
 
 class _Answer:
@@ -48,7 +77,7 @@ class Gradients(_Answer, Mapping[str, NDArray[Any]]):
     def __init__(self, content: bytes, reply: Reply) -> None:
         super().__init__(content, reply)
         self.content = content
-        entries = _files.read_entries(content)
+        entries = files.read_entries(content)
         self._arrays = {name.removeprefix("grad_"): array for name, array in entries.items()}
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -65,7 +94,7 @@ class Gradients(_Answer, Mapping[str, NDArray[Any]]):
         return f"<gridwarp.Gradients: {shapes}>"
 
 
-class Result(_Answer, Reusable):
+class Result(_Answer):
     """One image from the server, to be taken in whichever form suits. Clients create these.
 
     Attributes:
@@ -76,14 +105,14 @@ class Result(_Answer, Reusable):
         warnings: A `RequestWarning` for each option that had no effect.
     """
 
-    def __init__(self, content: bytes, reply: Reply, options: Options, source: Upload) -> None:
+    def __init__(self, content: bytes, reply: Reply, options: Options, source: Traits) -> None:
         content, self._note = notes.split(content)
         super().__init__(content, reply)
         assert options.format, "clients always name one"
         self._options, self._source = options, source
         self._format: AnyFormat = options.format
         self._content: bytes | None = None
-        self._orientation = source.unsent.orientation if options.exif_orientation else 1
+        self._orientation = source.orientation if options.exif_orientation else UPRIGHT
 
     @property
     def content(self) -> bytes:
@@ -100,7 +129,7 @@ class Result(_Answer, Reusable):
         """A new array in the image's layout: H×W or H×W×C for a picture. bf16 comes as float32."""
         if draft := self._draft():
             return np.array(draft.pixels[..., 0] if draft.pixels.shape[2] == 1 else draft.pixels)
-        return _files.read_image(self._format, self._file)
+        return files.read_image(self._format, self._file)
 
     def torch(self) -> "torch.Tensor":
         """A new CPU tensor, shaped as `numpy` is. A bf16 result comes as bf16."""
@@ -128,13 +157,13 @@ class Result(_Answer, Reusable):
         else:
             pixels, picture = self._pixels().for_format("png", None, range)
             format, file = "png", png.draft(pixels, picture)
-        if format == "png" and _files.is_deep_colour(file):
+        if format == "png" and files.is_deep_colour(file):
             raise InvalidInputError(
                 "The result is colour of 16 bits, which a PIL image cannot hold. "
                 "Give `range=(lo, hi)`, the values that become black and white.",
                 code="range_required",
             )
-        image = _files.open_picture(format, file).copy()
+        image = files.open_picture(format, file).copy()
         # Pillow would save none of a PNG's colour chunks.
         if picture.png_colour and (
             icc := profile_for(WRITERS["tiff"], picture, len(image.getbands()))
@@ -149,14 +178,14 @@ class Result(_Answer, Reusable):
             return None
         if self._format in PICTURE_FORMATS:
             return self._pixels().values[..., -1].astype(np.bool_)
-        return _files.read_entries(self._file)["mask"]
+        return files.read_entries(self._file)["mask"]
 
     @property
     def matrix(self) -> NDArray[np.float64] | None:
         """N×3×3, from the image's pixel centres to each result's; None without `return_matrix`."""
         if not getattr(self._options, "return_matrix", False):
             return None
-        return _files.read_entries(self._file)["matrix"]
+        return files.read_entries(self._file)["matrix"]
 
     def save(
         self, path: str | os.PathLike[str], *, range: tuple[float, float] | None = None
@@ -172,7 +201,7 @@ class Result(_Answer, Reusable):
             range: The values that become black and white in a picture, as for `pil`.
         """
         path = Path(path)
-        format = _files.format_of(path)
+        format = files.format_of(path)
         if format not in PICTURE_FORMATS and range is not None:
             detail = f"`range` scales values into a picture, not into {format}. Leave it out."
             raise InvalidInputError(detail, code="invalid_option")
@@ -183,35 +212,34 @@ class Result(_Answer, Reusable):
             mask = None if self._format in PICTURE_FORMATS else self.mask  # Alpha has it already.
             content = self._pixels().for_format(format, mask, range).encode(format, self._options)
         else:
-            content = _files.encode_tensor(format, self._entries())
-        write_whole(path, _files.as_named(path, format, content))
+            content = files.encode_tensor(format, self._entries())
+        write_whole(path, files.as_named(path, format, content))
 
     def _entries(self) -> dict[str, NDArray[Any]]:
         entries = {"image": self.numpy(), "mask": self.mask, "matrix": self.matrix}
         return {name: array for name, array in entries.items() if array is not None}
 
-    def _as_upload(self) -> Upload:
-        """Give its pixels as they lie, in a file where an array could not say what they mean."""
+    def _as_input(self) -> tuple[bytes | NDArray[Any], Traits]:
+        """Give the result to another call: as an array, or as a file if it has tags to keep."""
         if self._format in PICTURE_FORMATS:
-            upload = to_upload(self._file, "image")
-            return replace(upload, unsent=Picture(orientation=self._orientation))
+            return self._file, Traits.of_file(self._file)._replace(orientation=self._orientation)
         array, picture = self.numpy(), self._picture()
-        upload = replace(
-            to_upload(array, "image", copy=False),
+        traits = Traits(
             white=picture.white,
             bfloat16=self._options.precision == "bf16",
-            layout=cast(Layout | None, fitting_layout(picture.layout, array.ndim)),
-            unsent=Picture(orientation=self._orientation, png_colour=picture.png_colour),
+            orientation=self._orientation,
+            png_colour=picture.png_colour,
         )
         # `out_layout` asks for a bare array, but labels must never be blended.
         is_bare = self._options.out_layout and not (picture.scan and picture.scan.holds_labels)
-        if is_bare or not (file := as_input_file(array, replace(picture, orientation=1))):
-            return upload
-        return replace(upload, content=file, shape=None, layout=None)
+        if not is_bare and (file := as_input_file(array, replace(picture, orientation=UPRIGHT))):
+            return file, traits
+        layout = cast(Layout | None, fitting_layout(picture.layout, array.ndim))
+        return array, traits._replace(shape=array.shape, layout=layout)
 
     def _oriented(self, file: bytes) -> bytes:
         """Add the orientation of a PIL image, which the server never saw, to the reply's file."""
-        if self._orientation == 1 or self._format not in ("tiff", *_PIL_FORMATS):
+        if self._orientation == UPRIGHT or self._format not in ("tiff", *_PIL_FORMATS):
             return file
         if orient := WRITERS[self._format].orient:
             return orient(file, self._picture())
@@ -229,15 +257,15 @@ class Result(_Answer, Reusable):
     def _draft(self) -> Draft | None:
         return Draft.read(self._file) if self._format == "png" else None
 
-    def _pixels(self) -> Pixels:
-        return Pixels.of(self.numpy(), self._picture())
+    def _pixels(self) -> PictureArray:
+        return PictureArray.of(self.numpy(), self._picture())
 
     def _picture(self) -> Picture:
         """Give what is known of the result, with what the server could not know of its source."""
         picture, source = replace(self._as_told(), orientation=self._orientation), self._source
         if self._format in PICTURE_FORMATS or self._options.normalises:
             return picture
-        colour = picture.png_colour or source.unsent.png_colour
+        colour = picture.png_colour or source.png_colour
         return replace(picture, white=picture.white or source.white, png_colour=colour)
 
     def _as_told(self) -> Picture:
@@ -245,13 +273,82 @@ class Result(_Answer, Reusable):
         if self._note:
             return self._note
         if self._format in _PIL_FORMATS:
-            return _files.describe_picture(_files.open_picture(self._format, self._file), Picture())
+            return files.describe_picture(files.open_picture(self._format, self._file), Picture())
         options, source = self._options, self._source
-        depth = white_of(np.dtype(source.picture_dtype)) if source.picture_dtype else None
-        if self._format in PICTURE_FORMATS or depth:
+        if self._format in PICTURE_FORMATS or source.picture_bits:
             layout = "DHWC" if "D" in (options.layout or "") else "HWC"
         else:
             layout = options.layout or guess_layout(source.shape or self.numpy().shape)
             layout += "C" * ("C" not in layout and len(options.channels or ()) > 1)
-        white = None if options.normalises else depth or source.white
-        return Picture(alpha=bool(depth), white=white, layout=options.out_layout or layout)
+        white = None if options.normalises else 2**source.picture_bits - 1 or source.white
+        return Picture(
+            alpha=bool(source.picture_bits), white=white, layout=options.out_layout or layout
+        )
+
+
+class FlowResult(Result):
+    """Its unknown vectors are NaN, and false in its `mask`."""
+
+    def __init__(self, content: bytes, reply: Reply, options: FlowResultOptions) -> None:
+        super().__init__(
+            content, reply, Options(format="npy", precision=options.precision), Traits()
+        )
+        assert options.format, "clients always name one"
+        self._format, self._reading = options.format, options
+
+    def numpy(self) -> NDArray[Any]:
+        if self._format == "kitti":
+            levels = files.read_image("png", self._file)
+            return flow_files.from_levels(
+                levels,
+                np.empty(levels[..., :2].shape if levels.ndim == 3 else levels.shape, np.float32),
+            )
+        if self._format in flow_files.FORMATS:
+            vectors = flow_files.read(self._format, self._file)
+            return vectors[..., 0] if vectors.shape[2] == 1 else vectors
+        return files.read_image(self._format, self._file, "flow")
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        return np.asarray(~np.isnan(self._vectors()[..., 0]))
+
+    def save(
+        self, path: str | os.PathLike[str], *, range: tuple[float, float] | None = None
+    ) -> None:
+        path = Path(path)
+        format = files.format_of(path, is_flow=True)
+        if range is not None:
+            raise InvalidInputError("`range` is for pictures. Leave it out.", code="invalid_option")
+        if format == self._format:
+            content = self.content
+        elif format in flow_files.FORMATS:
+            vectors = self._vectors()
+            vectors = vectors[0] if vectors.ndim == 4 and len(vectors) == 1 else vectors
+            is_volume = vectors.shape[-1] == 3
+            flow_files.check_fits(format, (1,) * (vectors.ndim == 3 + is_volume) + vectors.shape)
+            content = b"".join(flow_files.write(format, vectors))
+        else:
+            content = files.encode_tensor(format, {"flow": self.numpy()})
+        write_whole(path, content)
+
+    def _as_input(self) -> tuple[bytes, Traits]:
+        return self._file, Traits()
+
+    def _repr_png_(self) -> None:
+        return None
+
+    def _pixels(self) -> PictureArray:
+        detail = "The result is a flow, and no picture. Use `.numpy()`, or draw it with flow-view."
+        raise InvalidInputError(detail, code="unwritable_result")
+
+    def _vectors(self) -> NDArray[Any]:
+        """With their components last, and x first."""
+        array, how = self.numpy(), self._reading
+        if array.ndim == 2:
+            return array[..., np.newaxis]
+        if self._format in flow_files.FORMATS:
+            return array
+        if how.vector_axis == "first" or (how.vector_axis is None and array.shape[-1] > 3):
+            is_volume = array.ndim > 3 and array.shape[-4] == 3 and array.shape[-3] > 2
+            array = np.moveaxis(array, -4 if is_volume or array.ndim == 5 else -3, -1)
+        return array[..., ::-1] if how.vector_order == "yx" else array
