@@ -12,7 +12,7 @@ int cuDriverGetVersion(int *version) { *version = 11040; return 0; }
 
 
 def environment(directory):
-    """The variables under which a process finds it."""
+    """Build it, and return the variables under which a process finds it."""
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")
     command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", directory / "libcuda.so.1"]
@@ -21,7 +21,7 @@ def environment(directory):
 
 
 def reason():
-    """Some of what this build of torch says of it."""
+    """Return part of the message with which this build of torch rejects it."""
     import torch
 
     return "too old (found version 11040)" if torch.version.cuda else "not compiled with CUDA"

@@ -27,7 +27,7 @@ Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.
 
 
 def environment(*cards):
-    """The variables that give a server these cards, each "good", "unusable" or a path.
+    """Return the variables that give a server these cards, each "good", "unusable" or a path.
 
     A card that is given as a path is unusable while that file exists.
     """
@@ -35,13 +35,12 @@ def environment(*cards):
 
 
 def install():
-    """Called in a worker or a survey, before it imports what uses the GPU."""
-    from gridwarp_service.worker import driver, gpu
+    """Replace the GPU in a worker or a survey, before that imports what uses it."""
+    from gridwarp_service.worker import gpu, jpegs, survey
 
-    driver.find_driver = lambda: "a stand-in"
+    survey.find_driver = lambda: "a stand-in"
     gpu.Gpu = StandInGpu
-    if "gridwarp_service.worker" in sys.orig_argv:
-        from gridwarp_service.worker import jpegs
+    if "--survey" not in sys.orig_argv:
         from tests.kernels.interpreter import speed_up
 
         jpegs.decode = decode_repeating_chroma
@@ -103,7 +102,7 @@ class Card:
         return sum(stream.pending for stream in self.streams)
 
     def fail_an_assertion(self):
-        """It shows at the next wait, and at every one after."""
+        """Queue a device fault, which raises at the next wait and at every later one."""
         self.streams[0].queue(lambda: setattr(self, "has_faulted", True))
 
 
@@ -111,7 +110,7 @@ CARD = Card()
 
 
 class StandInGpu:
-    """Each belongs to one thread, as a lane's does."""
+    """One thread's handle on a card, as each lane has."""
 
     device = torch.device("cpu")
 

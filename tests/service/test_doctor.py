@@ -12,7 +12,7 @@ import pytest
 import gridwarp
 from gridwarp.contract.ops import OPS
 from gridwarp_service.server.doctor.checks import run_checks
-from gridwarp_service.server.doctor.toolchain import find_caches
+from gridwarp_service.server.doctor.examination import find_caches
 from tests.service import old_driver, stand_in_gpu
 from tests.service.process import PATIENCE_SECONDS, sabotage
 

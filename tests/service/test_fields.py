@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from gridwarp_service.protocol import ArrayRef
-from gridwarp_service.worker.field_cache import FieldCache
+from gridwarp_service.worker.cuda import FieldCache
 from tests.service.forms import assert_problem, make_flow, make_image, npy, post, store
 from tests.service.oracle import uniform
 from tests.service.process import Server, wait_for

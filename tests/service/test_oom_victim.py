@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from gridwarp_service.settings import is_killed_as_a_group
-from gridwarp_service.worker import limits
+from gridwarp_service.worker import __main__ as main
 from tests.service.test_host import lay_out
 
 
@@ -22,7 +22,7 @@ from tests.service.test_host import lay_out
 )
 def test_a_worker_volunteers_only_if_it_would_die_alone(monkeypatch, tmp_path, files, volunteers):
     lay_out(tmp_path, "0::/pod/app", files)
-    monkeypatch.setattr(limits, "is_killed_as_a_group", partial(is_killed_as_a_group, tmp_path))
-    monkeypatch.setattr(limits, "Path", Mock(return_value=(score := tmp_path / "oom_score_adj")))
-    limits.die_first()
+    monkeypatch.setattr(main, "is_killed_as_a_group", partial(is_killed_as_a_group, tmp_path))
+    monkeypatch.setattr(main, "Path", Mock(return_value=(score := tmp_path / "oom_score_adj")))
+    main.volunteer_for_oom_kill()
     assert score.exists() == volunteers

@@ -21,8 +21,7 @@ from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
 from gridwarp_service.front.access import Keys
 from gridwarp_service.protocol import StartupError
-from gridwarp_service.server.listeners import exposure
-from gridwarp_service.server.tls import load_tls
+from gridwarp_service.server.listeners import exposure, load_tls
 from gridwarp_service.settings import Settings
 from tests.api.clients import open_client
 from tests.service.forms import assert_problem, make_image, npy, picture

@@ -9,7 +9,7 @@ import torch
 
 import gridwarp
 from gridwarp_service.protocol import ArrayRef, Task
-from gridwarp_service.worker import executor
+from gridwarp_service.worker import cpu
 from tests.calibrations import OWN
 from tests.fuzz.mutations import retagged
 from tests.fuzz.replies import PATTERNS
@@ -53,12 +53,12 @@ def test_a_tiff_of_doubtful_planes_gets_none_of_the_last_callers_pixels(server, 
 
 
 def test_what_a_kernel_leaves_unwritten_is_zero(monkeypatch):
-    monkeypatch.setattr(executor, "run_batch", lambda calls, backend: None)
+    monkeypatch.setattr(cpu, "run_batch", lambda calls, backend: None)
     memory = mmap.mmap(-1, 24)
     memory[:] = b"\xaa" * 24
     image, out = (ArrayRef(at, (1, 1, 2, 2), (4, 4, 2, 1), "int16") for at in (0, 8))
     task = Task("resize", (image,), {}, {"out": out}, None)
-    executor.Executor(memory, torch.device("cpu"), "cpu", resident_bytes=24).run([task])
+    cpu.Executor(memory, torch.device("cpu"), "cpu", resident_bytes=24).run([task])
     assert memory[:] == b"\xaa" * 8 + bytes(8) + b"\xaa" * 8
 
 

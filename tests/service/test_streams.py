@@ -6,12 +6,10 @@ import threading
 import pytest
 import torch
 
+from gridwarp_kernels.batch import observed_by
 from gridwarp_service.protocol import ArrayRef, Task
-from gridwarp_service.worker import progress
-from gridwarp_service.worker.batches import Lane, run_jobs
-from gridwarp_service.worker.cuda import CudaExecutor, pin
-from gridwarp_service.worker.field_cache import FieldCache
-from gridwarp_service.worker.progress import Progress
+from gridwarp_service.worker import batches
+from gridwarp_service.worker.cuda import CudaExecutor, FieldCache, pin
 from tests.service.stand_in_gpu import Card, StandInGpu
 
 HEIGHT, WIDTH = 5, 7
@@ -48,9 +46,12 @@ class Worker:
     def is_right(self, task):
         return self.read(task.outputs["out"]).equal(self.expected)
 
-    def run(self, *jobs, kind="short", report=lambda: True):
-        lane = Lane(self.lanes[0], lock := threading.Lock(), [lock])
-        return run_jobs(lane, list(jobs), Progress(kind, report, lane.executor.catch_up))
+    def open(self, kind):
+        return batches.Lane(kind, self.lanes[0], lock := threading.Lock(), [lock])
+
+    def run(self, *jobs, lane=None):
+        with observed_by(lane := lane or self.open("short")):
+            return lane.run(list(jobs))
 
 
 @pytest.fixture
@@ -96,11 +97,23 @@ def test_a_failed_batch_leaves_nothing_to_touch_memory_later(worker):
 
 
 def test_a_stopped_job_leaves_nothing_to_touch_memory_later(worker, monkeypatch):
-    monkeypatch.setattr(progress, "REPORT_SECONDS", 0)
-    (outcome,) = worker.run([task := worker.warp()], kind="long", report=lambda: False)
+    monkeypatch.setattr(batches, "REPORT_SECONDS", 0)
+    lane = worker.open("long")
+    lane.report = lambda: False
+    (outcome,) = worker.run([task := worker.warp()], lane=lane)
     assert outcome.error.code == "unavailable"
     assert worker.card.pending == 0
     assert not worker.is_right(task)
+
+
+def test_a_lane_runs_the_batch_after_one_that_was_stopped(worker, monkeypatch):
+    monkeypatch.setattr(batches, "REPORT_SECONDS", 0)
+    lane = worker.open("long")
+    lane.report = lambda: False
+    assert worker.run([worker.warp()], lane=lane)[0].error
+    lane.report = lambda: True
+    assert not worker.run([task := worker.warp()], lane=lane)[0].error
+    assert worker.is_right(task)
 
 
 def test_a_device_fault_ends_the_worker_and_is_blamed_on_no_job(worker):

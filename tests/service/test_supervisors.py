@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from gridwarp_service.hub import supervisor
+from gridwarp_service.hub import children, supervisor
 from gridwarp_service.hub.devices import Devices
 from gridwarp_service.hub.hub import LocalHub
 from gridwarp_service.protocol import StartupError
@@ -22,7 +22,7 @@ def test_an_unforeseen_error_at_the_first_start_is_reported(monkeypatch):
         async with hub.running():
             await hub.wait_until_started()
 
-    monkeypatch.setattr(supervisor, "wait_for_hang", fail)
+    monkeypatch.setattr(children, "wait_for_hang", fail)
     with pytest.raises(StartupError, match="can't start new thread"):
         asyncio.run(start())
 
@@ -37,7 +37,7 @@ def test_a_device_on_which_every_backend_failed_is_tried_again_with_the_best(mon
             return [await tried.get() for _ in range(3)]
 
     tried = asyncio.Queue()
-    monkeypatch.setattr(supervisor.children, "configure", refuse)
+    monkeypatch.setattr(children, "configure", refuse)
     monkeypatch.setattr(supervisor, "_FIRST_BACKOFF_SECONDS", 0.01)
     assert asyncio.run(first_three()) == ["auto", "reference", "auto"]
 
@@ -57,7 +57,7 @@ def test_a_worker_whose_watchdog_fails_is_replaced(monkeypatch, caplog):
     async def fail_once_it_serves(*arguments):
         await (fail if next(calls) == 1 else wait_for_hang)(*arguments)
 
-    calls, wait_for_hang = itertools.count(), supervisor.wait_for_hang
-    monkeypatch.setattr(supervisor, "wait_for_hang", fail_once_it_serves)
+    calls, wait_for_hang = itertools.count(), children.wait_for_hang
+    monkeypatch.setattr(children, "wait_for_hang", fail_once_it_serves)
     assert asyncio.run(serve())[-3:] == ["ready", "failed", "ready"]
     assert "can't start new thread" in caplog.text

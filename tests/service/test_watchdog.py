@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gridwarp_service.hub.watchdog import wait_for_hang
+from gridwarp_service.hub.children import wait_for_hang
 
 SPIN = "while :; do :; done"
 

@@ -1,4 +1,4 @@
-"""What this host computes with: devices and versions, found without importing torch here."""
+"""Finds this host's devices and library versions, without importing torch in this process."""
 
 import contextlib
 import logging
@@ -29,20 +29,20 @@ class Survey(BaseModel):
     """Those that torch can use, in its order."""
     no_gpu_reason: str | None = None
     has_gpus: bool = False
-    """Whether there is a sign of any, usable or not."""
+    """Whether the host seems to have a GPU, even one that torch cannot use."""
 
 
 class Devices(NamedTuple):
     names: list[str]
     """One for each worker."""
     needs_all: bool = True
-    """Whether the server must not start without any one of them."""
+    """Whether every one of them must work for the server to start."""
     no_gpu_reason: str | None = None
-    """Why `auto` came to mean the CPU."""
+    """Why `auto` chose the CPU, if it did."""
 
 
 def find_devices(setting: str, survey: Survey | None = None) -> Devices:
-    """Expand `auto`, `cpu`, `cuda` or `cuda:0,1`."""
+    """Resolve the `device` setting (`auto`, `cpu`, `cuda` or `cuda:0,1`) to devices."""
     if setting == "cpu":
         return Devices(["cpu"])
     survey = survey or survey_gpus()
@@ -60,7 +60,7 @@ def find_devices(setting: str, survey: Survey | None = None) -> Devices:
 
 
 def installed_versions() -> dict[str, str]:
-    """Of Python, gridwarp and what it computes with."""
+    """Return the versions of Python, gridwarp and the libraries that it computes with."""
     versions = {"python": platform.python_version()}
     for package in ("gridwarp", "torch", "triton", "numba"):
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -69,7 +69,8 @@ def installed_versions() -> dict[str, str]:
 
 
 def survey_gpus() -> Survey:
-    command = [sys.executable, "-P", "-m", "gridwarp_service.worker.survey"]
+    """List the GPUs from a child process, which may import torch."""
+    command = [sys.executable, "-P", "-m", "gridwarp_service.worker", "--survey"]
     answer = subprocess.run(command, capture_output=True, text=True)
     if answer.returncode != 0:
         reason = answer.stderr.strip().rpartition("\n")[2] or f"status {answer.returncode}"

@@ -1,4 +1,4 @@
-"""The hub, and the interface by which fronts use it."""
+"""The hub, which joins the queue, the workers and the metrics, and its interface for fronts."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from gridwarp.contract.ops import FLOW_OPS, OPS
 from gridwarp_service.hub.devices import Devices, installed_versions
 from gridwarp_service.hub.metrics import Metrics, RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobReport, Scheduler
-from gridwarp_service.hub.supervisor import Supervisor
+from gridwarp_service.hub.supervisor import WorkerSupervisor
 from gridwarp_service.memory.arena import Arena, Regions
 from gridwarp_service.memory.fields import Field, FieldStore, LocalFieldStore
 from gridwarp_service.protocol import StartupError, WorkerConfig
@@ -30,7 +30,7 @@ class HubStatus(NamedTuple):
     """What a front needs to know of the workers."""
 
     is_ready: bool
-    """Whether the devices have been checked, some worker serves, and the hub is staying."""
+    """Whether the devices have been checked, a worker is ready, and the hub is not stopping."""
     is_alive: bool
     """False while every device has been without a worker for over `recovery_timeout_seconds`."""
     host_backend: str | None
@@ -51,22 +51,22 @@ class Hub(Protocol):
 
     @property
     def host_backend(self) -> str | None:
-        """That of `status`, which takes longer to work out."""
+        """The same as `status.host_backend`, but cheap enough to read for every request."""
 
     async def run(self, job: Job) -> JobReport:
-        """Return once a worker has written the job's outputs. It may be cancelled."""
+        """Return once a worker has written the job's outputs. Cancelling withdraws the job."""
 
     async def find_field(self, id: str) -> Field | None:
-        """Do on the event loop what `fields.find` does on other threads."""
+        """Find a stored field from the event loop. Other threads call `fields.find`."""
 
     def count(self, summary: RequestSummary) -> None:
         """Add a request to the metrics."""
 
     async def scrape(self, accept: str) -> tuple[bytes, str]:
-        """The metrics and their media type, for a scraper that sent this `Accept` header."""
+        """Return the metrics and their media type, for a scraper with this `Accept` header."""
 
     async def describe(self) -> dict[str, Any]:
-        """Devices, backends, load, limits and versions."""
+        """Return the contents of `/v1/info`: devices, backends, load, limits and versions."""
 
 
 @dataclass
@@ -87,7 +87,9 @@ class LocalHub:
         self.fields = LocalFieldStore(self.arena)
         self.scheduler = Scheduler(settings.max_batch_bytes)
         self.supervisors = [
-            Supervisor(self._configure(device), settings, self.scheduler, self._follow_workers)
+            WorkerSupervisor(
+                self._configure(device), settings, self.scheduler, self._follow_workers
+            )
             for device in devices.names
         ]
         self.fronts = [FrontState(os.getpid() if fronts == 1 else None) for _ in range(fronts)]
@@ -97,11 +99,12 @@ class LocalHub:
         self._is_leaving = False
         self._metrics = Metrics(lambda: self._describe() | {"is_ready": self.status.is_ready})
         self.scheduler.on_batch = self._metrics.batch_sizes.observe
+        self.run, self.count = self.scheduler.run, self._metrics.count
         self._versions = installed_versions()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Keep the workers alive for the length of the block. Jobs may queue while they start."""
+        """Keep the workers alive during the block. Jobs may queue while they start."""
         self._follow_workers()
         try:
             for supervisor in self.supervisors:
@@ -121,13 +124,13 @@ class LocalHub:
         outcomes = await asyncio.gather(*starts, return_exceptions=not self._devices.needs_all)
         failures = [outcome for outcome in outcomes if isinstance(outcome, StartupError)]
         if failures and not any(supervisor.report for supervisor in self.supervisors):
-            # Cards seldom all fail alike by chance, so the first one's cause speaks for them.
+            # When every card fails, they most likely share a cause, so report only the first.
             raise failures[0]
         for failure in failures:
             logger.error("%s Serving without it until it starts.", failure.detail)
 
     def leave(self) -> None:
-        """Stop being ready. The workers go on, for the requests that were accepted."""
+        """Report that the server is not ready. The workers go on serving accepted requests."""
         self._is_leaving = True
         self._announce()
 
@@ -140,14 +143,8 @@ class LocalHub:
         is_alive = not all(w.is_lost for w in workers)
         return HubStatus(serves and not self._is_leaving, is_alive, self.host_backend)
 
-    async def run(self, job: Job) -> JobReport:
-        return await self.scheduler.run(job)
-
     async def find_field(self, id: str) -> Field | None:
         return self.fields.find(id)
-
-    def count(self, summary: RequestSummary) -> None:
-        self._metrics.count(summary)
 
     async def scrape(self, accept: str) -> tuple[bytes, str]:
         return self._metrics.render(accept)

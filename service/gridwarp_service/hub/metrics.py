@@ -32,7 +32,7 @@ class RequestSummary(NamedTuple):
 
 
 class Metrics:
-    """One service's metrics. No label's value is a caller's to choose, so the series stay few."""
+    """One service's metrics. Callers choose no label's value, so the series stay few."""
 
     def __init__(self, describe: _Describe) -> None:
         self._registry = registry = CollectorRegistry()
@@ -71,7 +71,7 @@ class Metrics:
             _series(self._stages, op, stage).observe(milliseconds / 1000)
 
     def render(self, accept: str) -> tuple[bytes, str]:
-        """The page and its media type, for a scraper that sent this `Accept` header."""
+        """Return the page and its media type, for a scraper that sent this `Accept` header."""
         encode, media_type = choose_encoder(accept)
         return encode(self._registry), media_type
 
@@ -82,7 +82,7 @@ def _series(metric: Counter | Histogram, *labels: object) -> Any:
 
 
 class _State(Collector):
-    """Asks the hub at each scrape, so that the request path keeps no gauge up to date."""
+    """Reads the gauges from the hub at each scrape, so that requests need not update them."""
 
     def __init__(self, describe: _Describe) -> None:
         self._describe = describe

@@ -12,7 +12,7 @@ from gridwarp_service.protocol import LaneKind, Outcome, PackedJob, unless_error
 _NO_WORKER = "No worker is running. Try again shortly."
 _WITHDRAWN = "The request was withdrawn."
 
-# Low estimates. A GPU's is set by its copies, and not by its kernels.
+# Low estimates of each backend's speed. On a GPU the copies limit it, and not the kernels.
 _TAPS_PER_SECOND = {"triton": 2e10, "cpu": 2e9, "reference": 2e7}
 _SECONDS_PER_TASK = 2e-4
 _SHORT_SECONDS, _MEDIUM_SECONDS = 0.05, 2.0
@@ -37,22 +37,22 @@ class Job:
     task_count: int
     nbytes: int
     work: float
-    """The most that it can be, in taps."""
+    """An upper bound on its cost, in filter taps."""
     memory: object = None
-    """What the tasks refer to, and a claim on their scratch. Holding it keeps others from it."""
+    """The tasks' arrays and the claim on their scratch memory, held so that neither is reused."""
     request_id: str = ""
     settle: Callable[[JobResult], None] = field(init=False)
-    """Called once, when no worker can touch the job's memory any more."""
+    """Called once with the result, when no worker can touch the job's memory any more."""
     lane: LaneKind = "short"
     is_withdrawn: bool = False
     was_lost: bool = False
     """Whether a worker has died while running it."""
     is_suspect: bool = False
-    """Whether it must have a worker to itself, so that no other's fault can count as its own."""
+    """Whether it must run alone on a worker, so that another job's crash is not blamed on it."""
 
 
 class Scheduler:
-    """Gives each free lane of a worker what is waiting for its kind, oldest first.
+    """Queues jobs by their estimated time, and gives each free lane the oldest of its kind.
 
     So a job waits only for others of about its own length. Short ones leave in batches, with no
     delay: a lone job leaves at once, and batches grow only because jobs arrive while the lanes are
@@ -100,19 +100,27 @@ class Scheduler:
             self._any_change.set()
 
     async def next_batch(self, lane: LaneKind, running: Callable[[], Sequence[Job]]) -> list[Job]:
-        """Wait for work for one of a worker's lanes. `running` gives the jobs on its others."""
-        self._any_change.set()  # This lane's last batch may have been holding the others back.
+        """Wait for work for one of a worker's lanes. `running` lists that worker's jobs."""
+        self._any_change.set()  # Other lanes may have been waiting for this one's last batch.
         while not (batch := self._take(lane, running())):
-            is_special = self._suspects or any(job.is_suspect for job in running())
-            news = self._any_change if is_special else self._arrivals[lane]
+            has_suspects = self._suspects or any(job.is_suspect for job in running())
+            news = self._any_change if has_suspects else self._arrivals[lane]
             news.clear()
             await news.wait()
         return batch
 
     def finish(
-        self, batch: Sequence[Job], outcomes: Sequence[Outcome], backend: str, seconds: float
+        self, batch: Sequence[Job], outcomes: list[Outcome] | None, backend: str, seconds: float
     ) -> None:
-        """Settle the jobs that have run, and queue those that need the side lane."""
+        """Settle the jobs that have run, and queue those that need the side lane.
+
+        `outcomes` is None if all the jobs ran together and succeeded.
+        """
+        if outcomes is None:
+            self.on_batch(len(batch))
+            for job in batch:
+                job.settle(JobReport(backend, len(batch), seconds))
+            return
         if count := sum(not outcome.needs_side_lane for outcome in outcomes):
             self.on_batch(count)
         for job, outcome in zip(batch, outcomes, strict=True):
@@ -123,9 +131,10 @@ class Scheduler:
                 job.settle(outcome.error or JobReport(backend, outcome.batch_size, seconds))
 
     def retry(self, jobs: Sequence[Job]) -> None:
-        """Run a dead worker's jobs again, until the guilty one has killed a second by itself.
+        """Queue a dead worker's jobs again. Fail one that was alone at its second worker's death.
 
-        A longer job first gets a try beside others, which would wait for all of a suspect's time.
+        Short jobs become suspects, which run alone. A longer job first gets one more try beside
+        others, since they would otherwise all wait for as long as it runs.
         """
         for job in sorted(jobs, key=self._seconds):
             if job.was_lost and len(jobs) == 1:
@@ -138,7 +147,7 @@ class Scheduler:
             arrival.set()
 
     def open(self, backends: Iterable[str]) -> None:
-        """Accept jobs: workers with these backends are there, or on their way."""
+        """Accept jobs, for workers with these backends that are ready or starting."""
         self._is_open = True
         self._taps_per_second = min(_TAPS_PER_SECOND[backend] for backend in backends)
 

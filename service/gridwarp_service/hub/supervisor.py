@@ -13,13 +13,10 @@ import psutil
 
 from gridwarp_service.hub import children
 from gridwarp_service.hub.scheduler import Job, Scheduler
-from gridwarp_service.hub.tasks import alongside
-from gridwarp_service.hub.watchdog import wait_for_hang
 from gridwarp_service.protocol import (
     Answer,
     LaneKind,
     Link,
-    Outcome,
     Ready,
     StartupError,
     UnusableDeviceError,
@@ -39,38 +36,39 @@ _LONGEST_START_SECONDS = 900
 
 
 @dataclass
-class _Lane:
-    """A connection to the worker, which carries one batch at a time."""
+class _LaneState:
+    """The hub's end of one of the worker's lanes, which carries one batch at a time."""
 
     kind: LaneKind
     link: Link
     batch: list[Job] = field(default_factory=list)
     heard_at: float | None = None
-    """When it was given its work or last reported progress, if it has any."""
+    """When it was given its batch or last reported progress. None while it is idle."""
 
 
-class Supervisor:
+class WorkerSupervisor:
     """Runs a worker, and replaces it when it dies or hangs."""
 
     def __init__(
         self,
         config: WorkerConfig,
-        limits: Settings,
+        settings: Settings,
         scheduler: Scheduler,
         on_change: Callable[[], None],
     ) -> None:
         self.device = config.device
         self.state: State = "starting"
         self.report: Ready | None = None
+        """The last worker's answer to its start-up check. None until one has passed it."""
         self._pid: int | None = None
         self.restarts = 0
         self._gpu_bytes: int | None = None
         self._has_served = False
-        self._limits = limits
+        self._settings = settings
         self._config = config
         self._scheduler = scheduler
         self._on_change = on_change
-        self._lanes: list[_Lane] = []
+        self._lanes: list[_LaneState] = []
         self._task: asyncio.Task[None] | None = None
         self._is_stopping = False
         self._first_outcome = asyncio.Event()
@@ -97,7 +95,7 @@ class Supervisor:
     @property
     def is_lost(self) -> bool:
         """Whether no worker has started within `recovery_timeout_seconds` of a death or failure."""
-        since, patience = self._down_since, self._limits.recovery_timeout_seconds
+        since, patience = self._down_since, self._settings.recovery_timeout_seconds
         return since is not None and time.monotonic() - since > patience
 
     @property
@@ -110,7 +108,7 @@ class Supervisor:
 
     @property
     def _device_bytes(self) -> int | None:
-        """What the worker holds: on a GPU as of its last batch, and on the CPU now."""
+        """The worker's memory: on a GPU as of its last batch, and on the CPU its resident size."""
         if self.device == "cpu" and self._pid:
             with contextlib.suppress(psutil.Error, OSError):
                 return psutil.Process(self._pid).memory_info().rss
@@ -146,7 +144,7 @@ class Supervisor:
                 self._fail(StartupError(f"No worker can run on {self.device}: {error!r}."))
             if not self.report:  # If the reference failed too, the backend was not to blame.
                 self._config, self._fallback_reason = asked_for, None
-            # Only workers that achieve nothing are replaced ever more slowly.
+            # Replace a worker at once if it ran a batch, and otherwise with a growing delay.
             backoff = 0 if self._has_served or self._is_stopping else await self._back_off(backoff)
             self.restarts += 1
 
@@ -161,7 +159,7 @@ class Supervisor:
 
     @property
     def _is_past_first_start(self) -> bool:
-        """The first start's failure is not logged here, since `started` raises it."""
+        """Whether to log failures. That of the first start is raised by `started` instead."""
         return bool(self.report or self.restarts)
 
     def _fail(self, error: StartupError) -> None:
@@ -182,17 +180,17 @@ class Supervisor:
         worker = children.running(_WORKER, [self._config.arena_fd], len(kinds))
         try:
             async with worker as (process, links):
-                self._pid, self._lanes = process.pid, list(map(_Lane, kinds, links))
+                self._pid, self._lanes = process.pid, list(map(_LaneState, kinds, links))
                 await self._start_worker(process)
                 async with self._watched(process, self._batch_seconds):
                     await self._feed_until_exit(process)
                 self._enter("starting")
             lost = ", ".join(job.request_id for job in self._running()) or "none"
         finally:
-            # Not sooner: only a dead worker has surely stopped writing to its jobs' memory.
+            # Retry only once the worker is dead, since until then it may write to its jobs' memory.
             self._scheduler.retry(self._running())
             for lane in self._lanes:
-                lane.batch = []  # A traceback may keep the lane, and must not keep that memory.
+                lane.batch = []  # A traceback may keep the lane alive, but must not keep its jobs.
             self._lanes, self._pid, self._gpu_bytes = [], None, None
         message = "Worker on %s died (status %s). Replacing it. Its requests: %s."
         logger.error(message, self.device, process.returncode, lost)
@@ -209,26 +207,25 @@ class Supervisor:
     @property
     def _batch_seconds(self) -> float:
         # The reference backend is slow by design, so it gets as long as anyone would wait.
-        patience = self._limits.request_timeout_seconds if self.backend == "reference" else 0
-        return max(self._limits.batch_timeout_seconds, patience)
+        patience = self._settings.request_timeout_seconds if self.backend == "reference" else 0
+        return max(self._settings.batch_timeout_seconds, patience)
 
     def _watched(
         self, process: asyncio.subprocess.Process, seconds: float
     ) -> AbstractAsyncContextManager[None]:
-        """Kill the worker if it hangs during the block. From there on it is like any death."""
+        """Kill the worker if it hangs during the block."""
 
         def heard_at() -> float | None:
             return min((lane.heard_at for lane in self._lanes if lane.heard_at), default=None)
 
-        async def watch() -> None:
-            stall = self._limits.stall_timeout_seconds
-            fault = await wait_for_hang(process.pid, heard_at, stall, seconds)
-            logger.error("Worker on %s %s. Killing it.", self.device, fault)
+        async def wait_for_fault() -> str:
+            stall = self._settings.stall_timeout_seconds
+            fault = await children.wait_for_hang(process.pid, heard_at, stall, seconds)
             if self.state == "ready":  # A process that is stuck in a driver may be slow to die.
                 self._enter("starting")
-            await children.kill(process)
+            return fault
 
-        return alongside(watch())
+        return children.killed_if_hung(f"Worker on {self.device}", process, wait_for_fault)
 
     async def _feed_until_exit(self, process: asyncio.subprocess.Process) -> None:
         async with asyncio.TaskGroup() as group:
@@ -237,24 +234,21 @@ class Supervisor:
             for feeder in feeders:
                 feeder.cancel()
 
-    async def _feed(self, lane: _Lane) -> None:
+    async def _feed(self, lane: _LaneState) -> None:
+        """Send a lane one batch after another, and answer its progress reports in between."""
+        answer: Answer | None
         with contextlib.suppress(EOFError, ConnectionError):
             while True:
                 lane.batch = await self._scheduler.next_batch(lane.kind, self._running)
-                await self._run_batch(lane)
-                lane.batch = []
-
-    async def _run_batch(self, lane: _Lane) -> None:
-        lane.heard_at = began = time.monotonic()
-        lane.link.send([job.packed for job in lane.batch])
-        answer: Answer | None
-        while (answer := await lane.link.receive()) is None:
-            lane.heard_at = time.monotonic()
-            lane.link.send(not all(job.is_withdrawn for job in lane.batch))
-        seconds, lane.heard_at = time.monotonic() - began, None
-        self._has_served, (outcomes, self._gpu_bytes) = True, answer
-        outcomes = outcomes or [Outcome(len(lane.batch))] * len(lane.batch)
-        self._scheduler.finish(lane.batch, outcomes, self.backend, seconds)
+                lane.heard_at = began = time.monotonic()
+                lane.link.send([job.packed for job in lane.batch])
+                while (answer := await lane.link.receive()) is None:
+                    lane.heard_at = time.monotonic()
+                    lane.link.send(not all(job.is_withdrawn for job in lane.batch))
+                seconds = time.monotonic() - began
+                self._has_served, (outcomes, self._gpu_bytes) = True, answer
+                self._scheduler.finish(lane.batch, outcomes, self.backend, seconds)
+                lane.batch, lane.heard_at = [], None
 
     def _running(self) -> list[Job]:
         return [job for lane in self._lanes for job in lane.batch]

@@ -1,1 +1,1 @@
-"""The programs that put the layers together: the server, a local run, Ray and the doctor."""
+"""The programs that put the layers together: the server, a local run and the doctor."""

@@ -1,4 +1,4 @@
-"""`gridwarp inspect`: say what a file was understood to be."""
+"""`gridwarp inspect`: describes a file as the server would read it."""
 
 import contextlib
 from typing import Any
@@ -54,7 +54,7 @@ def _read(data: memoryview, options: Options, is_field: bool) -> tuple[Input, ND
 
 
 def _guess(data: memoryview, options: Options) -> tuple[Input, NDArray[Any]]:
-    """A field if it holds pairs of floats or can be nothing else; otherwise an image."""
+    """Read a file as a field if it holds pairs of floats or is no image, and else as an image."""
     if options.layout or options.vector_axis:
         return _read(data, options, is_field=not options.layout)
     try:

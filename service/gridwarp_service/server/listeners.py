@@ -1,8 +1,13 @@
-"""The server's ports: opening them, sharing them between fronts, and announcing them."""
+"""The server's ports: opens them, shares them between fronts, announces them and sets up TLS."""
 
 import ipaddress
 import logging
 import socket
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
 
 from gridwarp_service.protocol import StartupError
 from gridwarp_service.settings import Settings
@@ -13,7 +18,7 @@ _BACKLOG = 2048
 
 
 def listen(host: str, port: int, setting: str, *, shared: bool = False) -> socket.socket:
-    """The system deals connections out among the `shared` listeners on a port."""
+    """Open a listener. The system spreads a port's connections over all its `shared` ones."""
     try:
         return socket.create_server(
             (host, port), family=_family(host), backlog=_BACKLOG, reuse_port=shared
@@ -25,13 +30,16 @@ def listen(host: str, port: int, setting: str, *, shared: bool = False) -> socke
 
 
 def find_free(host: str, port: int, setting: str) -> tuple[str, int]:
-    """The address as numbers, if nobody has it. A shared listener would silently join them."""
+    """Check that a port is free, and return its numeric address.
+
+    Opening a shared listener is no such check, since it would silently join another server's.
+    """
     with listen(host, port, setting) as alone:
         return alone.getsockname()[:2]  # type: ignore[no-any-return]
 
 
 def reserve(host: str, port: int) -> socket.socket:
-    """Keep a port for shared listeners that are still to come. This takes no connections."""
+    """Hold a port for shared listeners that open later. The holder accepts no connections."""
     holder = socket.socket(_family(host))
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
@@ -52,7 +60,7 @@ def announce(host: str, port: int, grpc_port: int, settings: Settings) -> None:
 
 
 def exposure(host: str, settings: Settings) -> str | None:
-    """A warning, where listening on this IP address is less safe than its operator may think."""
+    """Return a warning if this IP address exposes the server with no key, or with no TLS."""
     if ipaddress.ip_address(host).is_loopback:
         return None
     if not (settings.api_key or settings.api_key_file or settings.tls_client_ca_file):
@@ -70,3 +78,59 @@ def exposure(host: str, settings: Settings) -> str | None:
 
 def _family(host: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+@dataclass(frozen=True)
+class Tls:
+    """One certificate for both ports: a context for REST, and the PEM files' contents for gRPC."""
+
+    context: ssl.SSLContext
+    chain: bytes
+    key: bytes = field(repr=False)
+    client_authorities: bytes | None
+
+    def for_grpc(self) -> grpc.ServerCredentials:
+        authorities = self.client_authorities
+        return grpc.ssl_server_credentials([(self.key, self.chain)], authorities, bool(authorities))
+
+
+def load_tls(settings: Settings) -> Tls | None:
+    """Load the TLS files, or return None if none is set. Raises `StartupError` for a bad one."""
+    key, authorities = (
+        _read_pem(settings, "tls_key_file"),
+        _read_pem(settings, "tls_client_ca_file"),
+    )
+    if (chain := _read_pem(settings, "tls_cert_file")) is None:
+        if settings.tls_key_file or settings.tls_client_ca_file:
+            raise StartupError("Setting `tls_cert_file`: the other TLS settings need it. Give it.")
+        return None
+    return Tls(_ssl_context(settings), chain, key or chain, authorities)
+
+
+def _read_pem(settings: Settings, name: str) -> bytes | None:
+    file: Path | None = getattr(settings, name)
+    try:
+        return file.read_bytes() if file else None
+    except OSError as error:
+        raise StartupError(f"Setting `{name}`: cannot read {file}: {error.strerror}.") from None
+
+
+def _ssl_context(settings: Settings) -> ssl.SSLContext:
+    """Build REST's context. This checks the files for gRPC too, whose errors name no cause."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        # Without a password to try, OpenSSL would ask the terminal for an encrypted key's.
+        context.load_cert_chain(str(settings.tls_cert_file), settings.tls_key_file, password="")
+    except ssl.SSLError:
+        raise StartupError(
+            "Settings `tls_cert_file` and `tls_key_file`: give a PEM certificate and its own "
+            "unencrypted PEM key."
+        ) from None
+    if settings.tls_client_ca_file:
+        context.verify_mode = ssl.CERT_REQUIRED
+        try:
+            context.load_verify_locations(settings.tls_client_ca_file)
+        except ssl.SSLError:
+            raise StartupError("Setting `tls_client_ca_file`: give PEM certificates.") from None
+    return context

@@ -1,7 +1,8 @@
 """The service inside a calling program: the same pipeline, with no HTTP and no port."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,6 +20,17 @@ logger = logging.getLogger("gridwarp")
 
 _A_WEEK = 7 * 24 * 3600
 _PATIENT = {"request_timeout_seconds": _A_WEEK, "batch_timeout_seconds": _A_WEEK, "max_work": 1e18}
+
+
+@asynccontextmanager
+async def running_service(
+    settings: Settings, devices: Devices, keys: Keys
+) -> AsyncIterator[tuple[LocalHub, Front]]:
+    """Run a hub and one front in this process during the block. The workers start meanwhile."""
+    hub = LocalHub(settings, devices)
+    front = Front(settings, hub, keys)
+    async with hub.running(), front.running():
+        yield hub, front
 
 
 class LocalService:
@@ -46,12 +58,10 @@ class LocalService:
         return self._start_on(last)
 
     def _start_on(self, device: str) -> Self:
-        hub = LocalHub(self._settings, Devices([device]))
-        self._front = Front(self._settings, hub, Keys())
+        running = running_service(self._settings, Devices([device]), Keys())
         with ExitStack() as stack:
             self._portal = stack.enter_context(start_blocking_portal())
-            for running in (hub.running(), self._front.running()):
-                stack.enter_context(self._portal.wrap_async_context_manager(running))
+            hub, self._front = stack.enter_context(self._portal.wrap_async_context_manager(running))
             self._portal.call(hub.wait_until_started)
             self._cleanup = stack.pop_all()
         return self
@@ -62,5 +72,5 @@ class LocalService:
     def send(self, call: Call) -> Reply:
         """Answer a call as the SDK's transports do, or raise a `GridwarpError`."""
         reply: Reply = self._portal.call(self._front.pipeline.answer, call)
-        # A caller may keep the reply for long, and must not keep shared memory with it.
+        # Copy the files out of shared memory, since the caller may keep them for long.
         return replace(reply, files=[File(file.format, [file.content]) for file in reply.files])

@@ -8,18 +8,16 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from gridwarp_service import heap
 from gridwarp_service.front.access import Keys
 from gridwarp_service.front.admission import raise_descriptor_limit
 from gridwarp_service.front.front import Front
 from gridwarp_service.hub.devices import find_devices
 from gridwarp_service.hub.hub import NO_RECOVERY, LocalHub
 from gridwarp_service.logs import start_logging
-from gridwarp_service.protocol import StartupError
+from gridwarp_service.protocol import StartupError, follow_parent
 from gridwarp_service.server import listeners
-from gridwarp_service.server.fronts.supervisor import FrontSupervisor
-from gridwarp_service.server.tls import Tls, load_tls
-from gridwarp_service.server.transports import Transports, run_loop
+from gridwarp_service.server.fronts import FrontSupervisor
+from gridwarp_service.server.transports import Transports, prepare_process, run_loop
 from gridwarp_service.settings import Settings
 
 logger = logging.getLogger("gridwarp")
@@ -31,15 +29,12 @@ def serve(**overrides: Any) -> None:
     Raises:
         SystemExit: The server or its workers cannot start; the one-line message says why.
     """
-    # uvicorn drains on either signal and then raises it again. Both mean a clean exit.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    heap.share_between_threads()
-    heap.keep_freed_pages()
+    prepare_process()
     raise_descriptor_limit()
     try:
         settings = Settings.load(**overrides)
         start_logging(settings.log_format, settings.log_level)
-        tls, keys = load_tls(settings), Keys.load(settings)
+        tls, keys = listeners.load_tls(settings), Keys.load(settings)
         hub = LocalHub(settings, find_devices(settings.device), settings.fronts)
         run_loop(_as_front(hub, keys, tls) if settings.fronts == 1 else _as_parent(hub, keys))
     except StartupError as error:
@@ -49,8 +44,8 @@ def serve(**overrides: Any) -> None:
     logger.info("Stopped.")
 
 
-async def _as_front(hub: LocalHub, keys: Keys, tls: Tls | None) -> None:
-    """A lone front shares the hub's process, which spares each job two trips between processes."""
+async def _as_front(hub: LocalHub, keys: Keys, tls: listeners.Tls | None) -> None:
+    """Run the only front in the hub's process, which saves each job two trips between processes."""
     settings = hub.settings
     transports = Transports(Front(settings, hub, keys), tls)
 
@@ -69,6 +64,7 @@ async def _as_front(hub: LocalHub, keys: Keys, tls: Tls | None) -> None:
 
 
 async def _as_parent(hub: LocalHub, keys: Keys) -> None:
+    """Run each front in a child process, and pass the stopping signals on to them."""
     with contextlib.closing(FrontSupervisor(hub, keys)) as fronts:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, fronts.stop, number)
@@ -79,7 +75,7 @@ async def _as_parent(hub: LocalHub, keys: Keys) -> None:
 
 @contextlib.asynccontextmanager
 async def _awaiting_workers(hub: LocalHub, stop: Callable[[], None]) -> AsyncIterator[None]:
-    """Say when the workers are ready. If they cannot start, `stop` the block and raise why."""
+    """Log when the workers are ready. If they cannot start, call `stop` and raise the cause."""
 
     async def watch() -> None:
         try:
@@ -100,3 +96,8 @@ async def _awaiting_workers(hub: LocalHub, stop: Callable[[], None]) -> AsyncIte
         watcher.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await watcher
+
+
+if __name__ == "__main__":  # How the doctor runs its servers, which must end when it does.
+    follow_parent()
+    serve()

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import math
+import signal
 import socket
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, cast
@@ -11,15 +12,23 @@ from typing import Any, cast
 import uvicorn
 import uvloop
 
+from gridwarp_service import heap
 from gridwarp_service.front.front import Front
 from gridwarp_service.grpc.server import GrpcServer
 from gridwarp_service.rest.app import create_app
 from gridwarp_service.rest.connections import Connections
-from gridwarp_service.server.listeners import address
-from gridwarp_service.server.tls import Tls
+from gridwarp_service.server.listeners import Tls, address
 
 FAREWELL_SECONDS = 2
-"""Once the drain's time is up, its refusals still have to reach their clients."""
+"""Extra time after `drain_seconds`, for the last refusals to reach their clients."""
+
+
+def prepare_process() -> None:
+    """Set up a process that will serve ports. Call it before any thread starts."""
+    heap.share_between_threads()
+    heap.keep_freed_pages()
+    # uvicorn drains on either signal and then raises it again. Both mean a clean exit.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def run_loop(main: Coroutine[Any, Any, None]) -> None:
@@ -28,7 +37,7 @@ def run_loop(main: Coroutine[Any, Any, None]) -> None:
 
 
 class Transports(uvicorn.Server):
-    """uvicorn watches the signals, and this has the front and gRPC drain along with REST.
+    """A uvicorn server that also runs gRPC, and on a signal drains both and the front together.
 
     Build it on the loop that will run it, and call `serve` within `running`.
     """

@@ -1,4 +1,4 @@
-"""Reads the errors of torch, CUDA and Triton."""
+"""Interprets the errors of torch, CUDA and Triton, whose types say little."""
 
 import re
 import textwrap
@@ -21,7 +21,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def cause_of(error: BaseException) -> str:
-    """What went wrong, as one line for an operator."""
+    """Reduce an error to its innermost cause, as one line for an operator."""
     while error.__cause__:
         error = error.__cause__
     # A Triton compile error prints a listing of the source before this.

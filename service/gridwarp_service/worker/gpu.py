@@ -1,4 +1,7 @@
-"""Every call that the service makes of `torch.cuda`. Tests without a GPU replace this class."""
+"""Every call that the service makes to `torch.cuda`. Tests without a GPU replace this class.
+
+It is apart from `cuda.py` so that the survey need not import the kernel library, which is slow.
+"""
 
 from contextlib import AbstractContextManager
 from typing import Any
@@ -9,19 +12,19 @@ from torch.cuda import Stream
 
 
 class Gpu:
-    """One CUDA device. It decides nothing: the order of copies and waits is its caller's."""
+    """One CUDA device. It only forwards calls, and its callers order the copies and waits."""
 
     def __init__(self, name: str) -> None:
         self.device = torch.device(name)
 
     @staticmethod
     def count() -> int:
-        """Raises torch's own reason if it can use none."""
+        """Count the GPUs. If torch can use none, this raises torch's own explanation."""
         torch.cuda.init()  # type: ignore[no-untyped-call]
         return torch.cuda.device_count()
 
     def describe(self) -> dict[str, Any]:
-        """The fields of a `hub.devices.Card`."""
+        """Return the fields of a `hub.devices.Card`."""
         card = torch.cuda.get_device_properties(self.device)
         capability = f"{card.major}.{card.minor}"
         return {"name": card.name, "memory_bytes": card.total_memory, "capability": capability}
@@ -42,7 +45,7 @@ class Gpu:
         return torch.cuda.default_stream(self.device)
 
     def using(self, stream: Stream) -> AbstractContextManager[None]:
-        """The block's allocations, copies and kernels belong to this stream."""
+        """Put a `with` block's allocations, copies and kernels on this stream."""
         return torch.cuda.stream(stream)
 
     def empty_like(self, host: Tensor) -> Tensor:

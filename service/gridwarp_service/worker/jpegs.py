@@ -1,4 +1,4 @@
-"""JPEG on the worker's own device, for `codecs=device`: nvJPEG on a GPU, and else libjpeg."""
+"""Decodes and encodes JPEG in the worker, for `codecs=device`: nvJPEG on a GPU, else libjpeg."""
 
 import contextlib
 import io
@@ -17,31 +17,33 @@ _MOST_LEVELS = 8
 
 
 class CodecError(Exception):
-    """The device cannot take a file, which the host's codec may yet do."""
+    """The device's codec failed on a file. The front then tries again with its own codec."""
 
 
 def decode(files: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-    """1×3×H×W for each, from one launch. On a GPU, the current stream must have no work pending.
+    """Decode the files in one launch, each to 1×3×H×W.
 
-    That is since their memory comes from that stream, and may be written on another.
+    On a GPU, the current stream must have no work pending: the results' memory is allocated on that
+    stream, and may be written on another.
     """
     from torchcodec.decoders import decode_jpeg  # Only this setting needs it to load.
 
-    with _blaming_the_codec():
+    with _as_codec_errors():
         return [image[None] for image in decode_jpeg(list(files), device=device)]
 
 
 def upright(image: Tensor, file: JpegInput) -> Tensor:
+    """Apply the file's orientation to its decoded pixels."""
     turned = image.mT if file.swaps_sides else image
     axes = ["NCHW".index(axis) for axis in file.flipped_axes]
     return turned.flip(axes) if axes else turned
 
 
 def encode(image: Tensor, quality: int, place: Tensor) -> None:
-    """Write 1×3×H×W pixels to bytes on the host: the file's length, and then the file."""
+    """Encode 1×3×H×W pixels into the host bytes `place`: the file's length, and then the file."""
     from torchcodec.encoders import JpegEncoder
 
-    with _blaming_the_codec():
+    with _as_codec_errors():
         file = JpegEncoder(image[0]).to_tensor(quality=quality)
     if (end := FILE_LENGTH.size + len(file)) > len(place):
         raise CodecError("The file is larger than its pixels.")
@@ -50,7 +52,7 @@ def encode(image: Tensor, quality: int, place: Tensor) -> None:
 
 
 def check(device: torch.device) -> None:
-    """Raise unless the device codes as libjpeg does. This also sets nvJPEG up, which is slow."""
+    """Raise unless the device's codec agrees with libjpeg. This also does nvJPEG's slow set-up."""
     ramp = torch.linspace(0, 255, 3 * 64 * 80, device=device).byte().view(1, 3, 64, 80)
     encode(ramp, 95, place := torch.zeros(ramp.numel(), dtype=torch.uint8))
     written = _with_libjpeg(place[FILE_LENGTH.size :].numpy().tobytes())
@@ -64,7 +66,7 @@ def check(device: torch.device) -> None:
 
 
 def _colour_edges(*, progressive: bool) -> bytes:
-    """Write a file of small, saturated squares, with chroma at full size as workers get it."""
+    """Make a JPEG of small, saturated squares. Like those that workers get, it is 4:4:4."""
     squares = 255 * np.random.default_rng(0).integers(0, 2, (13, 17, 3), np.uint8)
     picture = Image.fromarray(squares.repeat(5, axis=0).repeat(5, axis=1))
     picture.save(file := io.BytesIO(), "JPEG", quality=95, subsampling=0, progressive=progressive)
@@ -77,7 +79,7 @@ def _with_libjpeg(file: bytes) -> Tensor:
 
 
 @contextlib.contextmanager
-def _blaming_the_codec() -> Iterator[None]:
+def _as_codec_errors() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

@@ -69,11 +69,10 @@ def fail_an_assertion(device):
         stand_in_gpu.CARD.fail_an_assertion()
 
 
-is_worker = "gridwarp_service.worker" in sys.orig_argv
-is_survey = "gridwarp_service.worker.survey" in sys.orig_argv
-if "STAND_IN_GPUS" in os.environ and (is_worker or is_survey):
+is_worker_or_survey = "gridwarp_service.worker" in sys.orig_argv
+if "STAND_IN_GPUS" in os.environ and is_worker_or_survey:
     from tests.service import stand_in_gpu
 
     stand_in_gpu.install()
-if "SABOTAGE_NO_START" in os.environ and is_worker:
+if "SABOTAGE_NO_START" in os.environ and is_worker_or_survey and "--survey" not in sys.orig_argv:
     sabotage()

@@ -1,5 +1,7 @@
-"""Each op and its gradients, held against a server that runs the reference backend in fp64."""
+"""The calls that the doctor makes: a check of each op and its gradients, and a few timings."""
 
+import statistics
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp import Client, GridwarpError
-from gridwarp_service.server.doctor.report import Check
+from gridwarp import Client, GridwarpError, Result
+from gridwarp_service.server.doctor.report import Check, Timing
 
 _Arrays = Mapping[str, NDArray[Any]]
 
@@ -17,6 +19,7 @@ _HEIGHT, _WIDTH = 19, 45
 # fp32 coordinates, and sums of a few dozen values near 1; docs/numerics.md has the parts.
 _FP32_ERROR = 2e-5
 _FP16_ERROR = 2**-10
+_SECONDS_PER_TIMING = 0.5
 
 
 class _Case(NamedTuple):
@@ -24,11 +27,11 @@ class _Case(NamedTuple):
     call: Callable[..., _Arrays]
     """Takes a client, and options that override the case's own."""
     tolerance: float
-    """For a float result of values above 1, a share of the largest."""
+    """Absolute, but relative to the largest value if a float result has values above 1."""
 
 
 def run_checks(clients: Mapping[str, Client], oracle: Client) -> Iterator[Check]:
-    """`clients` has one for each transport."""
+    """Compare each transport's results with those of `oracle`, a reference backend in fp64."""
     for case in _cases():
         expected = case.call(oracle, precision="fp64")
         for transport, client in clients.items():
@@ -96,7 +99,7 @@ def _cases() -> Iterator[_Case]:
     for reduce in ("softmax", "max"):
         ranked = partial(_forward, "splat", (image, flow, image[..., 0]), reduce=reduce)
         yield _Case(f"splat by {reduce}", ranked, _FP32_ERROR)
-    # It shrinks about the middle, and so leads nowhere outside.
+    # This flow shrinks the picture, so that none of its vectors points outside.
     inward = np.moveaxis(np.indices((_HEIGHT, _WIDTH), np.float32), 0, -1)[..., ::-1] / -8 + 1
     yield _Case("flow_compose", partial(_forward, "flow_compose", (inward, flow)), _FP32_ERROR)
     yield _Case("flow_invert", partial(_forward, "flow_invert", (-inward,)), _FP32_ERROR)
@@ -113,3 +116,30 @@ def _backward(op: Any, inputs: tuple[Any, ...], client: Client, **options: Any) 
 
 def _warp_stored(image: Any, flow: Any, client: Client, **options: Any) -> _Arrays:
     return _forward("warp", (image, client.store_field(flow)), client, **options)
+
+
+def run_timings(clients: Mapping[str, Client]) -> Iterator[Timing]:
+    """Time a few common calls over each transport, one call at a time."""
+    frame = np.random.default_rng(0).integers(256, size=(1080, 1920, 3), dtype=np.uint8)
+    y, x = np.indices(frame.shape[:2], np.float32)
+    flow = 8 * np.stack([np.sin(y / 90), np.cos(x / 120)], axis=-1)
+    for transport, client in clients.items():
+        calls = {
+            "1080p warp by a stored flow": partial(client.warp, frame, client.store_field(flow)),
+            "1080p resize to 360p": partial(client.resize, frame, width=640),
+            "256×256 warp": partial(client.warp, frame[:256, :256], flow[:256, :256]),
+        }
+        for name, call in calls.items():
+            call_ms, compute_ms = _medians(call)
+            yield Timing(name=name, transport=transport, call_ms=call_ms, compute_ms=compute_ms)
+
+
+def _medians(call: Callable[[], Result]) -> tuple[float, float]:
+    call()  # This one may compile.
+    calls, computes, end = [], [], time.perf_counter() + _SECONDS_PER_TIMING
+    while (began := time.perf_counter()) < end:
+        result = call()
+        result.numpy()
+        calls.append(1000 * (time.perf_counter() - began))
+        computes.append(result.timing["compute"])
+    return round(statistics.median(calls), 2), round(statistics.median(computes), 2)

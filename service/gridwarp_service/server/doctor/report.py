@@ -1,12 +1,49 @@
-"""What the doctor found, as data and as text."""
+"""What the doctor found, as data and as text, and the cure for each kind of problem."""
 
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import BaseModel, computed_field
 
 from gridwarp_service.hub.devices import Card
+
+# A problem gets the cure of the first pattern that its cause matches.
+_CURES = {
+    r"^Setting `": "Correct that flag, or its GRIDWARP_* variable.",
+    r"No NVIDIA driver|Found no NVIDIA driver": (
+        "Install NVIDIA's driver. A container needs the GPU passed in, as by `docker run --gpus "
+        "all`, and the driver's folder on its library path. To serve without a GPU, use "
+        "--device cpu."
+    ),
+    r"too old|driver version is insufficient|forward compatibility|unsupported toolchain": (
+        "Upgrade NVIDIA's driver, or install a PyTorch that is built for a CUDA version which "
+        "this driver has, and torchcodec from the same index. docs/server.md says how."
+    ),
+    r"not compiled with CUDA": "This PyTorch is the CPU-only build. Install a CUDA build.",
+    r"no kernel image": "This PyTorch has no code for the card. Install a build that has.",
+    r"PyTorch sees|No CUDA GPUs": (
+        "Compare --device and CUDA_VISIBLE_DEVICES with the cards that `nvidia-smi -L` lists."
+    ),
+    r"is unusable|can use no GPU": (
+        "See in `nvidia-smi` whether another process holds the card, or whether it has failed. "
+        "To leave it out, list the others, as in --device cuda:0,2."
+    ),
+    r"C compiler|Python\.h": (
+        "Install a C compiler and Python's headers: on Debian and Ubuntu, gcc, libc6-dev and "
+        "python3-dev. CC names another compiler."
+    ),
+    r"Permission denied|Read-only file|No space left|Not a directory|no locator": (
+        "Point TRITON_CACHE_DIR and NUMBA_CACHE_DIR at folders that this user can write to."
+    ),
+    r"backend=\"\w+\" (needs|cannot run)": "Unset GRIDWARP_BACKEND, or choose a device to suit it.",
+    r"differs from the reference": (
+        "Do not serve with this backend here. GRIDWARP_BACKEND=reference is slow but right. "
+        "Try other releases of PyTorch, Triton or Numba, and report the fault with this output."
+    ),
+    r"": "Run `gridwarp serve` with the same settings, and read its log.",
+}
 
 
 class Problem(BaseModel):
@@ -33,7 +70,7 @@ class Check(BaseModel):
 
 
 class Timing(BaseModel):
-    """Medians, of a whole call from the SDK and of the worker's part in it."""
+    """The median time of a whole SDK call, and of the worker's part in it."""
 
     name: str
     transport: str
@@ -58,6 +95,11 @@ class Report(BaseModel):
     @property
     def ok(self) -> bool:
         return not self.problems
+
+    def add_problems(self, causes: Iterable[str]) -> None:
+        for cause in causes:
+            cure = next(cure for symptom, cure in _CURES.items() if re.search(symptom, cause))
+            self.problems.append(Problem(cause=cause, cure=cure))
 
     def as_text(self) -> str:
         lines = [

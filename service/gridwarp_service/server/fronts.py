@@ -1,21 +1,32 @@
-"""Keeps a process alive for each front, and stops them all together."""
+"""Runs each front in a child process, for hosts where one Python process would limit the server.
+
+`FrontSupervisor` runs in the hub's process. Each child runs this module, from `_run_front`.
+"""
 
 import asyncio
 import contextlib
 import logging
 import signal
+import socket
+import sys
 from asyncio.subprocess import Process
-from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from collections.abc import AsyncIterator
 
 from gridwarp_service.front.access import Keys
+from gridwarp_service.front.front import Front
 from gridwarp_service.hub import children
 from gridwarp_service.hub.hub import LocalHub
-from gridwarp_service.hub.tasks import alongside
-from gridwarp_service.protocol import StartupError, unless_error
+from gridwarp_service.logs import log_to_stderr
+from gridwarp_service.memory.arena import Arena
+from gridwarp_service.protocol import Link, StartupError, follow_parent, unless_error
 from gridwarp_service.server import listeners
-from gridwarp_service.server.fronts.link import FrontConfig, FrontLink
-from gridwarp_service.server.transports import FAREWELL_SECONDS
+from gridwarp_service.server.remote_hub import NO_ANSWER, FrontConfig, FrontSession, RemoteHub
+from gridwarp_service.server.transports import (
+    FAREWELL_SECONDS,
+    Transports,
+    prepare_process,
+    run_loop,
+)
 
 logger = logging.getLogger("gridwarp")
 
@@ -25,10 +36,10 @@ _LONGEST_START_SECONDS = 120
 
 
 class FrontSupervisor:
-    """The fronts of a hub, and the ports that they share.
+    """Keeps a process alive for each front, on ports that they share, and stops them together.
 
-    Their REST listeners stay open here, so connections that come while one is being replaced wait
-    for the next. gRPC opens its own, and meanwhile its connections go to the others.
+    Their REST listeners stay open here, so connections that arrive while a front is being replaced
+    wait for its successor. gRPC opens its own, so its connections go to the other fronts meanwhile.
     """
 
     def __init__(self, hub: LocalHub, keys: Keys) -> None:
@@ -51,7 +62,7 @@ class FrontSupervisor:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Enter once every front listens, or raise a `StartupError`. Leaving kills any left."""
+        """Start the fronts and wait until all listen. Any still running at the end are killed."""
         starts = [asyncio.get_running_loop().create_future() for _ in self._listeners]
         self._supervising = [
             asyncio.create_task(self._supervise(*each)) for each in enumerate(starts)
@@ -66,7 +77,7 @@ class FrontSupervisor:
             await asyncio.wait(self._supervising)
 
     def stop(self, number: int = signal.SIGTERM) -> None:
-        """Have each front drain and exit."""
+        """Send each front this signal, on which it drains and exits."""
         self._stopping.set()
         self._hub.leave()
         self.close()
@@ -82,7 +93,7 @@ class FrontSupervisor:
     async def _supervise(self, front: int, start: _Start) -> None:
         while not self._stopping.is_set():
             if (error := await self._try_one(front, start)) and not self._stopping.is_set():
-                if not start.done():  # It never worked, so waiting will not mend it.
+                if not start.done():  # A front that has never started fails the whole server.
                     start.set_result(error)
                     return
                 logger.error("%s The next try is in %d s.", error.detail, _RETRY_SECONDS)
@@ -93,7 +104,7 @@ class FrontSupervisor:
             start.set_result(None)
 
     async def _try_one(self, front: int, start: _Start) -> StartupError | None:
-        """Run a front until it ends. Gives why it could not run, if it could not."""
+        """Run one front process until it ends. Return the error if it could not start."""
         try:
             await self._run_one(front, start)
         except StartupError as error:
@@ -115,21 +126,19 @@ class FrontSupervisor:
             self.grpc_port,
             hub.status,
         )
-        inherited = [config.arena_fd, config.listener_fd]
-        async with children.running(f"{__package__}", inherited) as (process, [link]):
+        name, inherited = f"Front {front}", [config.arena_fd, config.listener_fd]
+        async with children.running(__name__, inherited) as (process, [link]):
             self._processes[front], hub.fronts[front].pid = process, process.pid
             try:
-                if self._stopping.is_set():  # The others were told while this one was starting.
+                if self._stopping.is_set():  # `stop` ran while this process was being created.
                     process.terminate()
-                async with alongside(
-                    _kill_after(partial(asyncio.sleep, _LONGEST_START_SECONDS), front, process)
-                ):
-                    await children.configure(f"Front {front}", process, link, config)
+                async with children.killed_if_hung(name, process, _wait_for_start_timeout):
+                    await children.configure(name, process, link, config)
                 if not start.done():
                     start.set_result(None)
-                served = FrontLink(hub, link)
-                async with alongside(_kill_after(served.wait_for_hang, front, process)):
-                    await served.serve()
+                session = FrontSession(hub, link)
+                async with children.killed_if_hung(name, process, session.wait_for_hang):
+                    await session.serve()
             finally:
                 del self._processes[front]
                 hub.fronts[front].pid = None
@@ -138,9 +147,31 @@ class FrontSupervisor:
             logger.error("Front %d died (status %s). Replacing it.", front, process.returncode)
 
 
-async def _kill_after(hang: Callable[[], Awaitable[None]], front: int, process: Process) -> None:
-    """From there on it is like any death."""
-    await hang()
-    if process.returncode is None:
-        logger.error("Front %d does not answer. Killing it.", front)
-        await children.kill(process)
+async def _wait_for_start_timeout() -> str:
+    await asyncio.sleep(_LONGEST_START_SECONDS)
+    return NO_ANSWER
+
+
+async def _run_front(end: socket.socket) -> None:
+    """Serve as one front, in a child process. `end` is its end of the link to the hub."""
+    link = await Link.over(end)
+    config: FrontConfig = await link.receive()
+    hub = RemoteHub(link, Arena(config.regions, config.arena_fd, config.front), config.status)
+    listener = socket.socket(fileno=config.listener_fd)
+    try:
+        tls = listeners.load_tls(config.settings)
+        transports = Transports(Front(config.settings, hub, config.keys), tls)
+        host = listener.getsockname()[0]
+        async with children.alongside(hub.listen()), transports.running(host, config.grpc_port):
+            link.send(None)
+            await transports.serve([listener])
+    except StartupError as error:
+        link.send(error)
+
+
+if __name__ == "__main__":
+    prepare_process()
+    follow_parent()
+    log_to_stderr()
+    with contextlib.suppress(KeyboardInterrupt):
+        run_loop(_run_front(socket.socket(fileno=int(sys.argv[1]))))

@@ -20,7 +20,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 
 class Executor:
-    """Turns tasks into calls of the kernel library."""
+    """Turns one lane's tasks into calls of the kernel library. `CudaExecutor` adds the copies."""
 
     def __init__(
         self, memory: mmap.mmap, device: torch.device, backend: Backend, resident_bytes: int = 0
@@ -34,29 +34,30 @@ class Executor:
         self._tensor = lru_cache(maxsize=1024)(self._new_tensor)
 
     def run(self, tasks: Sequence[Task]) -> None:
-        """Return once every task's outputs are in shared memory."""
+        """Run the tasks, and return once all their outputs are in shared memory."""
         inputs, outputs = self._view(tasks)
         for ref, out in outputs.items():
-            if ref.offset < self._reused_bytes:  # A kernel that skips a pixel must leak nothing.
+            # Reused memory holds other callers' pixels, which a kernel that skips one would leak.
+            if ref.offset < self._reused_bytes:
                 ctypes.memset(out.data_ptr(), 0, out.nbytes)
         self._launch(tasks, inputs | outputs | self._decode(tasks))
         self._encode(tasks, outputs)
 
     def catch_up(self) -> None:
-        """Return once the kernels that were launched so far have ended."""
+        """Wait for the kernels that were launched so far."""
 
     def wait(self) -> None:
-        """Return once nothing that `run` began is still going, even if it raised."""
+        """Wait for every copy and kernel that `run` started, even if it raised."""
 
     def make_room(self) -> None:
-        """Let go of whatever is kept on the device between batches."""
+        """Free the device memory that is cached between batches."""
 
     def held_bytes(self) -> int | None:
-        """The memory that the worker holds on a GPU."""
+        """Return the GPU memory that the worker holds, or None on the CPU."""
         return None
 
     def _view(self, tasks: Sequence[Task]) -> tuple[Tensors, Tensors]:
-        """The tasks' inputs and outputs as tensors over shared memory, each once."""
+        """View the tasks' inputs and their outputs as tensors over shared memory, each once."""
         inputs, outputs, view = {}, {}, self._tensor
         for task in tasks:
             for ref in (*task.inputs, task.grad) if task.grad else task.inputs:
@@ -71,12 +72,12 @@ class Executor:
         return flat.as_strided(ref.shape, ref.strides)
 
     def _bytes(self, ref: ArrayRef) -> torch.Tensor:
-        """The memory of a uint8 array, in which a file may lie."""
+        """View a uint8 array's memory as flat bytes, to read or write a JPEG file there."""
         count = math.prod(ref.shape)
         return torch.frombuffer(self._memory, dtype=torch.uint8, count=count, offset=ref.offset)
 
     def _decode(self, tasks: Sequence[Task]) -> Tensors:
-        """The images that came as files, on the device."""
+        """Decode the images that came as JPEG files, onto the device."""
         files = {task.inputs[0]: task.jpeg_input for task in tasks if task.jpeg_input}
         if not files:
             return {}
@@ -116,7 +117,7 @@ class Executor:
 
 
 def _widen(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """The same values, in a dtype whose gradients can be rounded once to `dtype`."""
+    """Convert a tensor so that its gradient is rounded only once on its way to `dtype`."""
     if dtype == torch.float64:
         return tensor.double()
     is_other_half = tensor.dtype in _HALVES and tensor.dtype != dtype
