@@ -84,6 +84,8 @@ class Lane:
                 ran_together = outcomes.count(Outcome(len(outcomes))) == len(outcomes)
                 answer = None if ran_together else outcomes, self._executor.held_bytes()
                 connection.sendall(pack(answer))
+                # Trimming locks the heap against the other lanes, for about 0.06 ms a MiB that it
+                # frees. So do it once after a spell of work, and not after each batch.
                 if not arrivals.poll(1000 * heap.IDLE_SECONDS):
                     heap.trim()
 
