@@ -40,8 +40,8 @@ def any_client(request, connect, server):
 def serve():
     servers = []
 
-    def start(*script, tls=None):
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Scripted)
+    def start(*script, tls=None, host="127.0.0.1"):
+        server = ThreadingHTTPServer((host, 0), Scripted)
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.script, server.seen = list(script), []

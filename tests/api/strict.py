@@ -1,4 +1,4 @@
-"""One server for the tests that the shared one will not do for, since each start takes seconds."""
+"""One server for all the tests that need limits, keys or TLS, since each start takes seconds."""
 
 import ssl
 from urllib.parse import urlsplit
@@ -13,7 +13,7 @@ MAX_PARTS, MAX_BODY_BYTES, MAX_PIXELS = 8, 2**20, 2**21
 
 
 class StrictServer(Server):
-    """It has low limits, and wants a key and a certificate. `settings` get a client in."""
+    """A server with low limits that wants a key and a certificate. `settings` hold a client's."""
 
     def __init__(self, directory):
         authority, ca_file = trustme.CA(), directory / "ca.crt"
@@ -38,7 +38,7 @@ class StrictServer(Server):
         super().__init__(directory, **self._arguments)
 
     def start_again(self):
-        """On the same ports."""
+        """Start the server again on the same ports."""
         ports = {"port": urlsplit(self.url).port, "grpc_port": urlsplit(self.grpc_url).port}
         super().__init__(self._directory, **self._arguments, **ports)
         self.wait_until_ready()

@@ -5,6 +5,7 @@ import math
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -134,6 +135,17 @@ def test_a_bad_url_is_refused_without_its_password(url):
     with pytest.raises(gridwarp.InvalidInputError, match="The URL") as caught:
         gridwarp.Client(url)
     assert "sesame" not in str(caught.value)
+
+
+def test_a_server_may_have_an_ipv6_address(serve, monkeypatch):
+    monkeypatch.setattr(ThreadingHTTPServer, "address_family", socket.AF_INET6)
+    try:
+        server = serve(RESULT, host="::1")
+    except OSError:
+        pytest.skip("this host has no IPv6 loopback")
+    with gridwarp.Client(f"http://[::1]:{server.server_port}") as client:
+        client.resize(IMAGE, scale=1)
+    assert [each.headers["Host"] for each in server.seen] == [f"[::1]:{server.server_port}"]
 
 
 def test_an_infinite_timeout_is_no_limit(connect, serve):

@@ -1,4 +1,4 @@
-"""A PNG that nobody asked for comes uncompressed, and is still the same PNG to whoever reads it."""
+"""A PNG that the SDK chose comes uncompressed, and reads and saves as a compressed one does."""
 
 import io
 import pickle

@@ -1,4 +1,4 @@
-"""Dots per inch, a GeoTIFF's place and a panorama's tags are true of a result, or are gone."""
+"""Dots per inch, a GeoTIFF's place and a panorama's tags are updated or else dropped."""
 
 import io
 import re

@@ -24,7 +24,7 @@ def test_a_header_is_read_though_another_parse_cuts_in(monkeypatch, width, reade
     parse, thresholds = ast.parse, gc.get_threshold()
 
     def cut_in(phase, _):
-        """A collection is where another thread would get its turn."""
+        """Parse again during a garbage collection, where another thread could cut in."""
         parse("[[1]]")
 
     def parse_once_with_collections(*arguments, **keywords):

@@ -23,7 +23,7 @@ KINDS = [gridwarp.Client, gridwarp.AsyncClient]
 
 
 def start(program, url, **settings):
-    """Without retries, so that a connection which a child has broken shows."""
+    """Turn retries off, so that a connection that a child has broken fails the test."""
     settings = json.dumps({"url": url, "retries": 0, **settings}, default=str)
     command = [sys.executable, "-m", "tests.api.forking", program, settings]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -26,7 +26,7 @@ def mapped(client, field):
 
 
 def callers(server, stack):
-    """Each has had an answer, and will give 15."""
+    """Give callers that have each had an answer from the server, and whose next call gives 15."""
     for url in (server.url, server.grpc_url):
         for kind in ("sync", "async"):
             client = stack.enter_context(open_client(kind, url, server.settings))

@@ -18,7 +18,7 @@ from tests.api.scripted import IMAGE, RESULT, STORED, problem
 
 @pytest.fixture
 def waits(monkeypatch):
-    """The pauses that a client asks for, none of which it gets."""
+    """Record the pauses that a client asks for, and skip them."""
     asked, sleep = [], asyncio.sleep
 
     async def pause(seconds):

@@ -8,7 +8,7 @@ from gridwarp._client.mapping import FAULTS
 
 
 def main() -> None:
-    """Run a command. What the user can put right is one line on stderr, not a traceback."""
+    """Run a command. An error that the user can fix is one line on stderr, with no traceback."""
     try:
         app()
     except FAULTS as fault:

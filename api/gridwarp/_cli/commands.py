@@ -1,4 +1,4 @@
-"""The commands and their arguments."""
+"""The commands and their flags. An op's flags are built from its schema."""
 
 import inspect
 import json
@@ -36,7 +36,7 @@ Fronts = Annotated[
 Codecs = Annotated[
     str | None, typer.Option(help="host (the default), or device: workers decode and encode JPEG.")
 ]
-# A key itself is never a flag, since every user of a machine can read its command lines.
+# The server's keys are never a flag, since every user of a machine can read its command lines.
 ApiKeyFile = Annotated[
     Path | None, typer.Option(help="Keys that callers must send, one a line. Or GRIDWARP_API_KEY.")
 ]
@@ -81,9 +81,10 @@ _CLI_DESCRIPTIONS = {
 def _flags_from(
     schema: type[Schema], runner: Command | None = None, without: Container[str] = ()
 ) -> Callable[[Command], Command]:
-    """Show typer a command's `**flags` as `schema`'s fields and `runner`'s keyword-only parameters.
+    """Give a command a flag for each of `schema`'s fields and `runner`'s keyword-only parameters.
 
-    The fields' values arrive as a form would carry them, or as None, and the schema validates them.
+    typer reads them from the signature, and passes them as keywords. A field's value arrives as
+    text, a bool or None, and the command validates it with the schema.
     """
     shared = inspect.signature(runner).parameters.values() if runner else ()
 
@@ -119,7 +120,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
 
 
 def _command_for(op: Op) -> Command:
-    """An op's command: an argument for each part that it needs, and flags for all the rest."""
+    """Build an op's command, with an argument for each required part and flags for the rest."""
 
     def command(**arguments: Any) -> None:
         paths, flags = split_arguments(op, arguments)

@@ -47,13 +47,17 @@ def run_folders(
     inputs: Inputs,
     concurrency: int,
 ) -> None:
-    """`rows` has each job's own files, and `shared` those that serve all of them."""
+    """Run an op once for each of `rows`, and write the results into the folder `output`.
+
+    `rows` has each call's own files, and `shared` has the files that every call uses.
+    """
     columns = one_each(op, options, len(rows), "files")
-    namesakes = [next(iter(row.values())) for row in rows]
+    # A result is named after the first file of its row.
+    leaders = [next(iter(row.values())) for row in rows]
     parsed = cast(Options | FlowResultOptions, op.options.parse(options))
-    for row, namesake in zip(rows, namesakes, strict=True):
+    for row, leader in zip(rows, leaders, strict=True):
         suffix = _expected_suffix(parsed, {**shared, **row}[op.subject])
-        inputs.protect_from(_path_for(namesake, suffix, output))
+        inputs.protect_from(_path_for(leader, suffix, output))
     loaded = {part: load_part(path, part) for part, path in shared.items()}
     with service as sender:
         sources = {**loaded, **store_shared_field(sender, op, loaded, options), **options}
@@ -67,7 +71,7 @@ def run_folders(
             lambda prepared: finish(sender.send(prepared)),
             concurrency,
         )
-        failures = _write_all(namesakes, replies, output, inputs)
+        failures = _write_all(leaders, replies, output, inputs)
     if failures:
         raise typer.Exit(_ALL_FAILED if failures == len(rows) else _SOME_FAILED)
 
@@ -75,7 +79,7 @@ def run_folders(
 def one_each(
     op: Op, options: Mapping[str, Any], count: int, things: str
 ) -> dict[str, Sequence[Any]]:
-    """The matrices, points or boxes that have an N axis, as one for each of `count` things."""
+    """Split the matrices, points or boxes that have an N axis among `count` files or frames."""
     columns: dict[str, Sequence[Any]] = {}
     for name, array in op.options.parse(options).batched().items():
         if len(array) not in (1, count):
@@ -102,7 +106,7 @@ def store_shared_field(
 
 
 def _expected_suffix(options: Options | FlowResultOptions, subject: Path) -> str:
-    """Foretell a result's suffix, taking the name of its image as true to the content."""
+    """Predict a result's suffix, assuming that its image's name matches its content."""
     format = options.format or "npy"
     if isinstance(options, Options):
         format = options.result_format(format_named(subject.name))
@@ -152,7 +156,7 @@ def _write_one(
             "It is a batch, and a folder takes one file each. Use --format npy."
         )
     target = _path_for(source, file.suffix, folder)
-    inputs.protect_from(target)  # A file whose name belies its format gives an unexpected suffix.
+    inputs.protect_from(target)  # The suffix is unexpected if the image's name was misleading.
     if other := written.get(identity(target)):
         raise InvalidInputError(f"{target} is the result of {other}. Rename one of them.")
     write_file(target, file.content)

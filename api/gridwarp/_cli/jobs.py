@@ -1,4 +1,4 @@
-"""An op's command, and its run on single files."""
+"""Run an op's command: check its arguments, then process one file, folders or a video."""
 
 import os
 import sys
@@ -69,7 +69,7 @@ def run(
     threads: services.Threads = None,
     **options: Any,
 ) -> None:
-    """The keyword-only parameters are flags of every op's command."""
+    """Run an op on `paths`. Each keyword-only parameter becomes a flag of every op's command."""
     tls_files = ca_file, cert_file, key_file
     service = services.open_service(
         url, api_key, tls_files, timeout, device=device, backend=backend, threads=threads
@@ -120,7 +120,7 @@ def run(
 
 
 def _is_folder(source: Path | str) -> bool:
-    """A camera comes as text, and the word equirect stays one beside a folder of that name."""
+    """Tell whether an argument names a folder. `equirect` always means the camera model."""
     is_word = source in ("equirect", "equirectangular")
     return not is_word and os.path.isdir(source)  # noqa: PTH112  # pathlib raises on long JSON.
 

@@ -1,4 +1,4 @@
-"""Write what a command gives, and tell a fault of one file from a fault of the place it goes to."""
+"""Write a command's files and messages, and refuse to overwrite its inputs."""
 
 import errno
 import os
@@ -22,13 +22,13 @@ _PIPES = (stat.S_IFIFO, stat.S_IFCHR, stat.S_IFSOCK)
 
 
 class OutputError(GridwarpError):
-    """No further result can be written. It is no `OSError`, since typer hides a closed pipe's."""
+    """No further result can be written. It is not an `OSError`, since typer hides broken pipes."""
 
     code = "unwritable_result"
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Raises `OutputError` if other files would fail there too, and else `OSError`."""
+    """Write a result. Raise `OutputError` if other files would fail too, and else `OSError`."""
     try:
         write_whole(path, content)
     except OSError as error:
@@ -71,12 +71,12 @@ def unseen_warnings(warnings: Iterable[RequestWarning], seen: set[str]) -> Itera
 
 
 def escape(text: str) -> str:
-    """Spell, as Python does, each character that could steer a terminal or start a new line."""
+    """Escape each character that could control a terminal or start a new line, as `repr` would."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def _takes_files(folder: Path) -> bool:
-    """The error's number cannot tell: one file or its whole folder may be forbidden."""
+    """Test whether a folder is writable. An errno does not say if file or folder was at fault."""
     try:
         with tempfile.NamedTemporaryFile(dir=folder, prefix=".", buffering=0) as probe:
             probe.write(b"\0")

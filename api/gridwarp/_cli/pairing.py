@@ -1,7 +1,7 @@
-"""Tell from the names in two folders whether their files belong together.
+"""Pair the files of several folders, such as frames and flows, by their order and names.
 
-Names are compared by their labels: the words and numbers that differ within a folder. Among their
-like, `frame_0007.png`, `7.npy` and `OpticalFlowIntoFuture_0007_L.pfm` all have the label (7,).
+Names are compared by their labels: the words and numbers that differ within a folder. In folders
+of similar names, `frame_0007.png`, `7.npy` and `FlowIntoFuture_0007_L.pfm` all have the label (7,).
 """
 
 import re
@@ -18,23 +18,25 @@ _FROM_NEXT_FRAME = ("backward_flow", "then")
 
 _Label = tuple[int | str, ...]
 _Reading = list[tuple[_Label, _Label]]
-"""For each place in two folders, the labels there, which must be equal."""
+"""The labels of two folders, paired by position. The folders match if each pair is equal."""
 
 _CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _TOKEN = re.compile(r"(\d+)|([^\W\d_]+)")
 
 
 class SkippedFrame(StrEnum):
+    """Which frame has no flow, when there is one flow fewer than frames."""
+
     FIRST = "first"
     LAST = "last"
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """How the files of folders are given to frames."""
+    """The settings for matching each frame with a file of every other folder."""
 
     skip: SkippedFrame | None
-    """The frame that gets none."""
+    """The frame that gets no file."""
     by_position: bool
     """Whether the order alone decides, whatever the names."""
 
@@ -102,7 +104,7 @@ class Pairing:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """frame2 comes before frame10. Hidden files and folders within are passed over."""
+    """List a folder with frame2 before frame10, skipping hidden files and inner folders."""
     from natsort import natsorted, ns
 
     files = [path for path in folder.iterdir() if path.name[0] != "." and not path.is_dir()]
@@ -118,9 +120,9 @@ def stem_of(path: Path) -> str:
 
 
 def _order_like(frames: Sequence[Path], files: Sequence[Path]) -> list[Path] | None:
-    """Give each frame's namesake among `files`, if all have one and no file is left over.
+    """Order `files` to match the labels of `frames`. None unless they match one to one.
 
-    Sorting cannot: `a` comes before `a_b`, but `a_flow` after `a_b_flow`.
+    Sorting is not enough: `a` comes before `a_b`, but `a_flow` after `a_b_flow`.
     """
     by_label, wanted = dict(zip(_labels(files), files, strict=True)), _labels(frames)
     is_whole = len(by_label) == len(files) == len(wanted) and by_label.keys() == set(wanted)
@@ -179,7 +181,7 @@ def _split(path: Path) -> _Label:
 
 
 def _labels(files: Sequence[Path]) -> list[_Label]:
-    """Drop the words that all names have, and the numbers that all have in one place."""
+    """Give each file's label: its name without the words and numbers that all names share."""
     names = list(map(_split, files))
     words = {each for each in set(names[0]).intersection(*names) if isinstance(each, str)}
     names = [tuple(each for each in name if each not in words) for name in names]

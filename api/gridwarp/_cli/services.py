@@ -46,9 +46,9 @@ def open_service(
     timeout: float | None,
     **settings: Any,
 ) -> Iterator[CallSender]:
-    """The server at `url`, or without one a service of our own with these settings.
+    """Connect to the server at `url`, or if that is None start a local service with `settings`.
 
-    `tls_files` are the authorities to trust, our certificate and its key.
+    `tls_files` are the authorities to trust, the client's certificate and its key.
     """
     settings = _given(settings)
     if url is None:
@@ -58,7 +58,7 @@ def open_service(
         with server_extra("running without --url"):
             from gridwarp_service.server.local import LocalService
         with LocalService(**settings) as service:
-            # As a plain number, since nothing will restart a service of our own.
+            # A plain int turns off the wait for a restart, which a local service never gets.
             yield BlockingSender(service.send, RetryPolicy(int(DEFAULT_RETRIES)))
     elif settings:
         name = next(iter(settings))
@@ -75,6 +75,7 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def server_extra(purpose: str) -> Iterator[None]:
+    """Guard imports of the service, so that a missing package gives the command to install it."""
     detail = f"{purpose} needs the `server` extra: pip install 'gridwarp[server]'"
     if not all(map(find_spec, _WORKER_PACKAGES)):
         raise GridwarpError(detail, code="missing_extra")

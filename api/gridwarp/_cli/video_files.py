@@ -1,4 +1,7 @@
-"""Writes a clip's new frames with its own times, colour tags, rotation and sound, through PyAV."""
+"""Read a video's frames as upright RGB, and write new frames with its times, tags and sound.
+
+This is the only module that imports PyAV, which the `video` extra installs.
+"""
 
 import os
 import struct
@@ -25,7 +28,7 @@ _ACCURATE |= Interpolation.FULL_CHR_H_INT | Interpolation.FULL_CHR_H_INP
 # Containers round their duration, and some count an audio encoder's padding in it.
 _SPARE_SECONDS, _SPARE_FRAMES = 0.1, 1.5
 
-# The codecs that a result keeps, with their encoders. Any other gives way to the first that fits.
+# A result keeps these codecs. Any other is replaced by the first that the container can hold.
 _ENCODERS = {
     "h264": "libx264",
     "vp9": "libvpx-vp9",
@@ -73,7 +76,7 @@ class Turn(NamedTuple):
 
 
 class Clip:
-    """Opening one reads it through, so a file that is cut short is refused before any work."""
+    """An input video. Opening it reads every packet, so a truncated file is refused at once."""
 
     def __init__(self, path: Path, is_turned_upright: bool) -> None:
         self._path = path
@@ -89,7 +92,7 @@ class Clip:
         self.container.close()
 
     def frames(self, carry: Callable[["av.Packet[Any]"], None]) -> Iterator[av.VideoFrame]:
-        """In the order of their times. The other streams' packets go to `carry`."""
+        """Yield the frames in display order, and pass the other streams' packets to `carry`."""
         with self._blaming_the_file():
             for packet in self.container.demux():
                 if packet.stream.index != self.video.index:
@@ -101,7 +104,7 @@ class Clip:
                     yield frame
 
     def pixels_of(self, frame: av.VideoFrame) -> NDArray[Any]:
-        """H×W×C of 8 bits, or of 16 if the video has more."""
+        """Convert a frame to H×W×C RGB of 8 bits, or of 16 if the video has more than 8."""
         converted = VideoReformatter().reformat(
             frame,
             format=_rgb_format(frame),
@@ -114,7 +117,7 @@ class Clip:
         return np.ascontiguousarray(turn.upright(pixels) if turn else pixels)
 
     def turn_of(self, frame: av.VideoFrame) -> Turn | None:
-        """What `pixels_of` does to a frame."""
+        """Give the rotation or mirroring that `pixels_of` applies to a frame, if any."""
         return Turn.of(frame) if self._is_turned_upright else None
 
     def _open(self) -> av.container.InputContainer:
@@ -130,6 +133,7 @@ class Clip:
         raise InvalidInputError(detail, code="empty_input")
 
     def _survey(self, container: av.container.InputContainer) -> int:
+        """Count the frames, and refuse a file that is damaged or shorter than it declares."""
         video, count, end = self._video_of(container), 0, 0.0
         for packet in container.demux():
             if packet.is_corrupt:
@@ -172,7 +176,7 @@ def _rgb_format(frame: av.VideoFrame) -> str:
 
 
 class Recording:
-    """The file appears when the block ends well, and not otherwise."""
+    """An output video, as a context manager. The file appears only if the block does not raise."""
 
     def __init__(self, path: Path, clip: Clip, codec: str | None, crf: int | None) -> None:
         self._path, self._clip, self._codec = path, clip, codec
@@ -200,7 +204,7 @@ class Recording:
             self._cleanup.__exit__(*raised)
 
     def frame_of(self, pixels: NDArray[Any], like: av.VideoFrame) -> av.VideoFrame:
-        """A result as the encoder takes it. Any thread may call this."""
+        """Convert a result into a frame for the encoder. Any thread may call this."""
         if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or pixels.dtype.kind != "u":
             detail = f"a video cannot hold {pixels.dtype} of shape {pixels.shape}."
             raise InvalidInputError(detail, code="unwritable_result")
@@ -240,7 +244,7 @@ class Recording:
             self._mux_video(video.encode(frame))
 
     def carry(self, packet: "av.Packet[Any]") -> None:
-        """Take a packet of sound or subtitles. They wait until the first frame tells its size."""
+        """Copy a sound or subtitle packet. Those before the first frame are held back until it."""
         if self._video is None:
             self._waiting.append(packet)
         elif packet.stream.index in self._converted:
@@ -288,7 +292,7 @@ class Recording:
         return video
 
     def _add_other(self, stream: av.stream.Stream) -> None:
-        """Copy it. Sound that the container cannot hold as it is gets another codec."""
+        """Add a sound or subtitle stream. Sound that the container cannot hold is re-encoded."""
         fitting, context = self._container.supported_codecs, stream.codec_context
         if (
             stream.type in ("audio", "subtitle")
@@ -316,7 +320,7 @@ class Recording:
 
     def _mux_video(self, packets: "list[av.Packet[Any]]") -> None:
         for packet in packets:
-            # Without it, a container would cut the last frame short.
+            # Without a duration, the container would cut the last frame short.
             if self._container.format.name != "avi":
                 packet.duration = self._durations.pop(packet.pts, 0) or packet.duration
             self._container.mux(packet)
@@ -351,7 +355,7 @@ class Recording:
         raise InvalidInputError(detail, code="invalid_option")
 
     def _pixel_format(self, like: av.VideoFrame, width: int, height: int) -> av.VideoFormat:
-        """The encoder's nearest to the source's own. Odd sides rule out halved chroma."""
+        """Choose the encoder's format nearest to the source's. Odd sides rule out 4:2:0."""
         formats = [
             each
             for each in self._encoder.video_formats or [like.format]

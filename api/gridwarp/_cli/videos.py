@@ -44,7 +44,7 @@ def is_video(path: Path) -> bool:
 
 
 class VideoJob:
-    """A video's frames go through the service as arrays, a few at a time."""
+    """Sends a video's frames to the service as arrays, a few at a time, and records the results."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class VideoJob:
         skip_frame: SkippedFrame | None,
         concurrency: int,
     ) -> None:
-        """`listings` has the files of those `paths` that are folders."""
+        """Check the options. `listings` has the files of each of `paths` that is a folder."""
         self._op, self._skip_frame, self._concurrency = op, skip_frame, concurrency
         self._source: Path = paths["image"]
         self._others = {part: path for part, path in paths.items() if part != "image"}
@@ -92,7 +92,7 @@ class VideoJob:
             signal.signal(signal.SIGTERM, before)
 
     def _columns(self, frames: int) -> dict[str, Sequence[Any]]:
-        """What differs from frame to frame: a folder's files, or the rows of an array."""
+        """Collect the arguments that differ by frame: a folder's files, or the rows of an array."""
         count = frames - bool(self._skip_frame)
         columns = one_each(self._op, self._options, count, "frames")
         for part, path in self._others.items():
@@ -151,7 +151,7 @@ class VideoJob:
     def _rows(
         self, frames: Iterator[Any], columns: Mapping[str, Sequence[Any]]
     ) -> Iterator[dict[str, Any]]:
-        """A frame that has no flow gets nothing beside it, and stays as it is."""
+        """Yield each frame with its own arguments. A skipped frame comes with none."""
         length = min(map(len, columns.values()), default=0)
         count = 0
         for count, frame in enumerate(frames, 1):
@@ -168,7 +168,10 @@ class VideoJob:
 
 
 def _rows_of(path: Path | str) -> Sequence[Any] | None:
-    """An npy file is mapped, so that it may be larger than memory."""
+    """Split an npy file into a field for each frame. None if it holds only one.
+
+    The file is memory-mapped, so it may be larger than memory.
+    """
     if not isinstance(path, Path):
         return None
     try:

@@ -1,4 +1,4 @@
-"""The two clients. They differ only in how they wait; the ops are written once, in `Operations`."""
+"""The blocking and the asyncio client. Both take their methods from `Operations`."""
 
 import asyncio
 import os
@@ -34,6 +34,8 @@ _File: TypeAlias = str | os.PathLike[str] | None
 
 
 class _Connected(ABC):
+    """The constructor and the sending of a prepared call, which both clients share."""
+
     def __init__(
         self,
         url: str = "http://localhost:8000",
@@ -45,7 +47,7 @@ class _Connected(ABC):
         cert_file: _File = None,
         key_file: _File = None,
     ) -> None:
-        # Absolute, since a copy may read them from another working directory.
+        # Absolute, since an unpickled client may have another working directory.
         given = ca_file, cert_file, key_file
         files = [None if file is None else Path(file).absolute() for file in given]
         endpoint = Endpoint(url, timeout, api_key, *files)
@@ -63,7 +65,10 @@ class _Connected(ABC):
         return prepared.read(await self._sender.send(prepared))
 
     async def _store_results(self, prepared: PreparedCall) -> Any:
-        """A handle keeps a copy for when the server forgets, so the flow has to come here first."""
+        """Run a flow op with `store=True`: fetch each flow, then upload it as a field.
+
+        The flow comes here first because its handle keeps a copy, for a server that loses it.
+        """
         results = await self._send(prepared.with_options(store=False))
         given = prepared.to_call().options.given()
         how = FieldOptions.parse(
@@ -159,7 +164,7 @@ class AsyncClient(
 
     async def _call(self, op: Op, arguments: dict[str, Any]) -> Any:
         prepared = await asyncio.to_thread(PreparedCall.lossless, op, arguments)
-        if op.is_backward:  # Its reply is unpacked at once.
+        if op.is_backward:  # `Gradients` unpacks its file as it is built, which would block.
             return await asyncio.to_thread(prepared.read, await self._sender.send(prepared))
         return await self._send(prepared)
 

@@ -1,4 +1,4 @@
-"""Turn whatever the caller holds into a file or an array, losing nothing on the way."""
+"""Read the caller's images, fields and cameras into files or arrays, without loss."""
 
 import io
 import json
@@ -80,7 +80,7 @@ class StoredField:
 
 
 def is_source(value: object) -> bool:
-    """Whether this is one image or field, although it may well be iterable."""
+    """Tell whether `value` is a single input, such as a path or an array, and not a series."""
     kinds = str, os.PathLike, bytes, bytearray, memoryview, np.ndarray, Result, StoredField, Mapping
     return (
         isinstance(value, kinds)
@@ -92,7 +92,7 @@ def is_source(value: object) -> bool:
 def load_part(
     source: Source | Calibration | LoadedPart, part: str, *, copy: bool = True
 ) -> LoadedPart:
-    """With `copy`, the caller may go on to change the source."""
+    """Read one input. With `copy`, the caller may change an array as soon as this returns."""
     if isinstance(source, LoadedPart):
         return source
     if isinstance(source, np.ndarray):
@@ -139,7 +139,7 @@ def _from_array(
     is_plain = array.dtype in _TENSOR_DTYPES and array.ndim <= TENSOR_MAX_RANK
     if is_plain and array.size and not np.isfortran(array):
         content = np.array(array, order="C", copy=copy or None)
-    else:  # npy describes what a gRPC `Tensor` cannot.
+    else:  # A gRPC `Tensor` cannot describe such an array, but an npy file can.
         content = encode_tensor("npy", {"image": array})
     traits = Traits(white=white_of(array.dtype), shape=array.shape, bfloat16=bfloat16)
     return LoadedPart(content, traits)
@@ -152,7 +152,7 @@ def _from_tensor(tensor: Any, part: str, copy: bool) -> LoadedPart:
 
 
 def _from_pil(image: Any, part: str) -> LoadedPart:
-    """Send its pixels as they lie. Its orientation stays true of them, and goes on the result."""
+    """Pack a PIL image's pixels as they are stored. Its orientation tag is kept for the result."""
     if image.mode not in (*_PIL_ARRAY_MODES, *_PIL_PICTURE_MODES):
         raise UnsupportedFormatError(
             f"`{part}` is a PIL image in mode {image.mode}. Convert it to RGB or RGBA."
@@ -178,14 +178,17 @@ def _read_tags_of_pil(image: Any) -> Picture:
     # `thumbnail` shrinks an image in place, and leaves its file's tags as they were.
     is_as_stored = image.size == (stored.get(_TIFF_WIDTH), stored.get(_TIFF_HEIGHT))
     return Picture(
-        resolution=None if x == y == 1 else Resolution.of(x, y, 1),  # Pillow's mark for none.
+        resolution=None if x == y == 1 else Resolution.of(x, y, 1),  # 1×1 means unknown.
         place=Place.read(stored.get) if is_as_stored else None,
         nodata=tiff.read_nodata(stored.get(tiff.GDAL_NODATA), is_fp32=image.mode == "F"),
     )
 
 
 def _as_png(image: Any, resolution: Resolution | None) -> bytes:
-    """PNG, unlike npy, keeps palette and transparency. Compressing takes longer than sending."""
+    """Write a PNG, which unlike npy keeps a palette and transparency.
+
+    It is left uncompressed, because compressing would take longer than sending.
+    """
     from PIL import Image, PngImagePlugin
 
     info, chunks, exif = image.info, PngImagePlugin.PngInfo(), Image.Exif()

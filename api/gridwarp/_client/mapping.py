@@ -1,4 +1,4 @@
-"""Keep a few calls in flight over a sequence of any length, and give their outcomes in order."""
+"""`map`: keep a few calls in flight over an iterable, and give their outcomes in order."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ from gridwarp.contract.errors import GridwarpError, InvalidInputError
 from gridwarp.contract.ops import Op
 from gridwarp.contract.spelling import RANKS, rank_of
 
-# Stands in for matrices, points or boxes that are yet to come, while the rest is checked.
+# Stands in for an iterable of matrices, points or boxes while the other options are checked.
 _ANY_ARRAY = (1, 0, 0, 0, 1, 0)
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ Row = dict[str, Any]
 
 DEFAULT_CONCURRENCY = 4
 FAULTS = (GridwarpError, OSError)
-"""What one bad item can raise. Anything else is a bug, and ends the whole sequence."""
+"""The errors that one bad item can cause. Anything else is a bug, and ends the whole sequence."""
 
 _END = object()
 _BEGUN_BEFORE_FORK = (
@@ -42,7 +42,10 @@ _BEGUN_BEFORE_FORK = (
 
 
 class Series:
-    """Sorts `map`'s arguments, and refuses bad ones before the first image is taken."""
+    """The arguments of one `map`: iterables (`columns`), and values that all its calls share.
+
+    Bad options are refused here, before the first image is taken.
+    """
 
     def __init__(
         self, op: Op, arguments: Mapping[str, Any], concurrency: int, return_exceptions: bool
@@ -67,7 +70,7 @@ class Series:
         return PreparedCall.lossless(self._op, {**row, **self._read_once(), **self._keywords})
 
     def checked(self, outcome: Any) -> Any:
-        """An image's result, or its error: returned if the caller asked for that, else raised."""
+        """Return an image's result. Raise its error, or with `return_exceptions` return that."""
         if isinstance(outcome, FAULTS) and not self._return_exceptions:
             raise outcome
         return outcome
@@ -151,7 +154,7 @@ async def async_pipeline(
     send: Callable[[T], Awaitable[Any]],
     concurrency: int,
 ) -> AsyncGenerator[Any, None]:
-    """`pipeline` for asyncio, where a result does not wait for a slow source's next row."""
+    """Do as `pipeline` does, for asyncio. A result is yielded without waiting for the next row."""
     started: asyncio.Queue[asyncio.Future[Any] | None] = asyncio.Queue()
     room = asyncio.Semaphore(concurrency)
 
@@ -197,13 +200,14 @@ async def _cancel(tasks: list[asyncio.Future[Any]]) -> None:
 
 
 def zip_rows(columns: Mapping[str, Iterable[Any]]) -> Iterator[Row]:
+    """Yield one item of each column at a time, by name. Columns of unequal length are refused."""
     iterators = {name: iter(column) for name, column in columns.items()}
     while row := _whole({name: next(items, _END) for name, items in iterators.items()}):
         yield row
 
 
 async def async_zip_rows(columns: Mapping[str, Any]) -> AsyncIterator[Row]:
-    """`zip_rows` for columns of which any may be asynchronous."""
+    """Do as `zip_rows` does, for columns that may be asynchronous iterables."""
     iterators = {name: _async_items(column) for name, column in columns.items()}
     while row := _whole({name: await anext(items, _END) for name, items in iterators.items()}):
         yield row
@@ -219,7 +223,7 @@ async def _async_items(column: Iterable[Any] | AsyncIterable[Any]) -> AsyncItera
 
 
 def _whole(row: Row) -> Row | None:
-    """The row, or None once every column has ended."""
+    """Return the row, or None if every column has ended. Raise if only some have."""
     ended = [name for name, item in row.items() if item is _END]
     if ended and len(ended) < len(row):
         longer = next(name for name in row if name not in ended)

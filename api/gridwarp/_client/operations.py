@@ -37,10 +37,10 @@ Stream: TypeAlias = Iterable[Source] | AsyncIterable[Source]
 
 
 class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
-    """A method for each op. A client says how a call is sent, and so what comes back.
+    """A method for each op. A subclass sends the calls, and so decides what they return.
 
-    The type parameters are what a single image gives, what a list gives, what `backward` gives,
-    and what `map` gives without and with `return_exceptions`.
+    The type parameters are what is returned for one image, for a list, by `backward`, and by `map`
+    without and with `return_exceptions`.
     """
 
     @abstractmethod
@@ -114,8 +114,8 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     def transform(self, image: Any, matrix: Any = None, **options: Any) -> Any:
         """Warp an image by a 2×3 or 3×3 matrix from source to destination, as OpenCV does.
 
-        A volume takes 3×4 or 4×4. `points` and `to_points` may stand in for the matrix, and N of
-        either give N results. They have the image's size unless the options give another.
+        A volume takes 3×4 or 4×4. `points` and `to_points` may stand in for the matrix, and N
+        matrices or sets of points give N results. By default they have the image's size.
         """
         return self._call(OPS["transform"], dict(options, image=image, matrix=matrix))
 
@@ -172,7 +172,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         **options: Unpack[ReprojectKeywords],
     ) -> Many: ...
     def reproject(self, image: Any, camera: Any, to_camera: Any = None, **options: Any) -> Any:
-        """See an image through another camera: by default, its own without the distortion.
+        """Render an image as another camera would see it. By default, remove lens distortion.
 
         A camera is a calibration file's path or bytes, a dict of its entries, or "equirect".
         """
@@ -207,7 +207,10 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         **options: Unpack[FlowComposeKeywords],
     ) -> Any: ...
     def flow_compose(self, flow: Any, then: Any, **options: Any) -> Any:
-        """The flow from frame 1 to 3, given `flow` from 1 to 2 and `then` from 2 to 3."""
+        """Chain `flow`, from frame 1 to 2, and `then`, from 2 to 3, into the flow from 1 to 3.
+
+        Unknown vectors are NaN. With `store=True`, it returns a `StoredField`.
+        """
         return self._call(FLOW_OPS["flow_compose"], dict(options, flow=flow, then=then))
 
     @overload
@@ -223,7 +226,10 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         self, flow: Source | Sources, *, store: bool, **options: Unpack[FlowInvertKeywords]
     ) -> Any: ...
     def flow_invert(self, flow: Any, **options: Any) -> Any:
-        """The flow from frame 2 to 1, given that from 1 to 2. It is unknown where none leads."""
+        """Turn the flow from frame 1 to 2 into the flow from frame 2 to 1.
+
+        It is NaN at pixels that no vector leads to. With `store=True`, it returns a `StoredField`.
+        """
         return self._call(FLOW_OPS["flow_invert"], dict(options, flow=flow))
 
     @overload
@@ -239,7 +245,10 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         self, flow: Source | Sources, *, store: bool, **options: Unpack[FlowResizeKeywords]
     ) -> Any: ...
     def flow_resize(self, flow: Any, **options: Any) -> Any:
-        """The flow for frames of another size, with its vectors scaled. No size only converts."""
+        """Resize a flow for frames of another size, and scale its vectors to match.
+
+        With no size, it only converts the file. With `store=True`, it returns a `StoredField`.
+        """
         return self._call(FLOW_OPS["flow_resize"], dict(options, flow=flow))
 
     def backward(
@@ -253,7 +262,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         weight: Source | None = None,
         **options: Unpack[AnyOpKeywords],
     ) -> Grads:
-        """The gradients of an op's inputs, given the gradient of its result.
+        """Compute the gradients of an op's inputs from the gradient of its result.
 
         Args:
             op: The name of the op's method.
@@ -317,7 +326,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
             images: Any iterable, even an endless one; for `AsyncClient` also an asynchronous one.
             field: One flow, map, grid, matrix or camera for all, or an iterable with one for each.
             weight: For `splat`: one for all, or an iterable.
-            concurrency: How many images may have been taken whose results have not.
+            concurrency: How many images may be in flight, or waiting for the caller, at once.
             return_exceptions: Give a failed image's error in place of its result, and go on.
             options: The op's own. `points`, `boxes` and `backward_flow` may be iterables too.
         """

@@ -1,4 +1,4 @@
-"""From a method's arguments to a call, and from its reply to what the method returns."""
+"""Turn a method's arguments into a call, and its reply into what the method returns."""
 
 import pickle
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ def op_named(name: str, ops: Mapping[str, Op] = OPS) -> Op:
 
 
 def name_operand(op: Op, operand: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Name the argument that follows the image: a field, a camera, a matrix or nothing."""
+    """Give the argument after the image its name: that of a field, a camera or the matrix."""
     others = [part for part in op.required_parts[1:] if part != "grad"]
     name = others[0] if others else "matrix" if op.options.takes("matrix") else None
     if name is None and operand is not None:
@@ -38,7 +38,7 @@ def name_operand(op: Op, operand: Any, keywords: Mapping[str, Any]) -> dict[str,
 
 
 def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Tell the sources, by part, from the options."""
+    """Separate an op's parts from its options. An optional part that is None is dropped."""
     keywords = dict(arguments)
     sources = {part: keywords.pop(part) for part in op.parts if part in keywords}
     for part in op.optional_parts:
@@ -48,7 +48,7 @@ def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any
 
 
 class PreparedCall(NamedTuple):
-    """An op's arguments, validated and read. It does no I/O, so any kind of client can send it."""
+    """An op's arguments, with its parts read and its options validated, for either client."""
 
     op: Op
     parts: Mapping[str, Sequence[LoadedPart]]
@@ -56,17 +56,17 @@ class PreparedCall(NamedTuple):
     many: bool
     """Whether the caller gave a list of images, and so expects a list of results."""
     wants_drafts: bool = False
-    """Whether PNG is our own choice, so that nobody may ever read the file."""
+    """Whether a PNG may come uncompressed, because the SDK chose that format itself."""
     wants_notes: bool = False
-    """Whether the files go into `Result`s, which take the notes off."""
+    """Whether each file may be followed by a note on the picture, which a `Result` strips off."""
     has_arrays: bool = False
-    """Whether the caller's list has an image that may be an array, though a slice of it may not."""
+    """Whether any image in the caller's whole list may be an array. Slices keep this value."""
 
     @classmethod
     def of(cls, op: Op, arguments: Mapping[str, Any], *, copy: bool = True) -> Self:
-        """Validate the options among `arguments`, and read the sources, which may be lists.
+        """Validate the options among `arguments`, and read the parts, which may be lists.
 
-        Arrays need no `copy` if the caller is blocked until the call has ended.
+        Pass `copy=False` only if the arrays cannot change before the call has ended.
         """
         sources, keywords = split_arguments(op, arguments)
         parts = {part: _load_parts(source, part, copy) for part, source in sources.items()}
@@ -74,11 +74,10 @@ class PreparedCall(NamedTuple):
 
     @classmethod
     def lossless(cls, op: Op, arguments: Mapping[str, Any], *, copy: bool = True) -> "PreparedCall":
-        """Do as `of`, and choose what the caller left open so that the reply loses nothing.
+        """Prepare a call as `of` does, and by default ask for a format that loses nothing.
 
-        The server would answer a JPEG with a JPEG. The caller has yet to say whether they want an
-        array or a file, and neither should have been through lossy compression. A repeated call is
-        planned once.
+        The server would answer a JPEG with a JPEG, but the caller may go on to ask for an array
+        or for another format. The options of a repeated call come from a cache.
         """
         sources, keywords = split_arguments(op, arguments)
         if any(map(_is_list, sources.values())) or not (key := key_of(keywords)):
@@ -108,7 +107,7 @@ class PreparedCall(NamedTuple):
 
     @property
     def stored(self) -> StoredField | None:
-        """The handle that the field came as. Its content is among `parts` all the same."""
+        """The call's `StoredField`, if it has one. `parts` holds that field's content as well."""
         fields = self.parts.get(self.op.field or "", ())
         return fields[0].stored if len(fields) == 1 else None
 
@@ -141,7 +140,7 @@ class PreparedCall(NamedTuple):
         return "npz" if options.mask else "npy"
 
     def _is_batch(self) -> bool:
-        """Whether an image gives N results, as far as can be told here."""
+        """Tell whether one image gives N results, as far as the options and shapes show."""
         shapes = (each.traits.shape or () for each in self.parts.get(self.op.field or "", ()))
         if any(len(shape) == 4 and shape[0] > 1 for shape in shapes):
             return True
@@ -149,7 +148,7 @@ class PreparedCall(NamedTuple):
         return bool(counts) and not (self.many and counts == {len(self.subjects)})
 
     def to_call(self, field_id: str | None = None) -> Call:
-        """A `field_id` goes in place of the field's content."""
+        """Build the call to send. With a `field_id`, the field's content is left out."""
         parts = {name: [each.content for each in given] for name, given in self.parts.items()}
         if field_id:
             del parts[self.op.field or ""]
@@ -163,7 +162,10 @@ class PreparedCall(NamedTuple):
         )
 
     def _all_options(self) -> Options | FlowResultOptions:
-        """With those that the field was stored with, and no `layout` that is for other images."""
+        """Add the options that the field was stored with, and drop a `layout` that cannot apply.
+
+        `layout` describes a list's arrays, and a slice of that list may hold only pictures.
+        """
         given, changes = self.options.model_fields_set, {}
         if stored := self.stored:
             changes = {k: v for k, v in stored._options.given().items() if k not in given}
@@ -173,7 +175,7 @@ class PreparedCall(NamedTuple):
         return self.options.model_copy(update=changes) if changes else self.options
 
     def read(self, reply: Reply) -> Result | list[Result] | Gradients:
-        """What the caller gets for one image: a list, if that gave a batch of pictures."""
+        """Build what a call on one image returns. A batch of pictures becomes a list."""
         if self.op.is_backward:
             return Gradients(reply.files[0].content, reply)
         results = self.results(reply)
@@ -181,7 +183,7 @@ class PreparedCall(NamedTuple):
         return results if len(results) > 1 or are_pictures else results[0]
 
     def results(self, reply: Reply) -> list[Result]:
-        """One for each of the reply's files, in order."""
+        """Build a `Result` for each of the reply's files, in order."""
         options = self._all_options()
         if not isinstance(options, Options):
             return [FlowResult(file.content, reply, options) for file in reply.files]
@@ -193,9 +195,9 @@ class PreparedCall(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _plan_once(op: Op, keywords: bytes, traits: tuple[tuple[str, Traits], ...]) -> tuple[Any, ...]:
-    """Work out the fields of a `PreparedCall` that follow `op` and `parts`, for single parts.
+    """Work out the fields of a `PreparedCall` after `op` and `parts`, for a call with no lists.
 
-    It sees only its cache key, so what it keeps cannot depend on anything else.
+    It is given only its cache key, so what is cached cannot depend on anything else.
     """
     parts = {name: [LoadedPart(b"", each)] for name, each in traits}
     return PreparedCall._from_parts(op, parts, pickle.loads(keywords), False)._without_loss()[2:]

@@ -1,4 +1,4 @@
-"""Get a call through: try again when the server is busy, and put back a field that it forgot.
+"""Send a call, retry it while the server is busy or down, and upload again a field that it lost.
 
 The logic is written once, as coroutines. For a blocking client nothing in them ever suspends, so
 `finish` can run them without an event loop.
@@ -32,9 +32,10 @@ T = TypeVar("T")
 
 
 class RetryPolicy:
-    """A client's settings for retries, and what its calls have learnt of the server.
+    """A client's retry settings, and whether its server has answered so far.
 
-    A server that has answered before is taken to be restarting, and any other for a wrong address.
+    If a server that has answered before is down, it is assumed to be restarting, and calls wait
+    for it. If it has never answered, the address is probably wrong, and calls fail early.
     """
 
     def __init__(self, retries: int, timeout: float | None = None) -> None:
@@ -51,7 +52,7 @@ class RetryPolicy:
         return self.is_default and self._has_answered and not self._is_given_up
 
     def note(self, error: BaseException | None) -> None:
-        """Learn from an attempt, which succeeded if it has no error."""
+        """Record the outcome of an attempt. `error` is None if it succeeded."""
         if error is None:
             self._has_answered, self._is_given_up = True, False
         elif isinstance(error, GridwarpError) and error.code not in _NOT_FROM_GRIDWARP:
@@ -59,7 +60,7 @@ class RetryPolicy:
             self._is_given_up &= _is_down(error)
 
     def give_up(self) -> None:
-        """Until the server is back, so that a thousand images do not each wait for it."""
+        """Stop waiting for a restart until the server is back, so that later calls fail early."""
         self._is_given_up = True
 
 
@@ -71,6 +72,7 @@ class CallSender(ABC):
         self._policy = policy
 
     async def send(self, prepared: PreparedCall) -> Reply:
+        """Send a call. A stored field goes by its id, and is uploaded if the server lacks it."""
         if field := prepared.stored:
             with suppress(FieldNotStoredError):
                 return await self._send(prepared.to_call(field.id))
@@ -82,13 +84,14 @@ class CallSender(ABC):
         return await self._send(prepared.to_call())
 
     async def store_field(self, file: LoadedPart, options: FieldOptions) -> StoredField:
-        """It takes a file and no array, so that the id is the same over every transport."""
+        """Upload a field. It must be a file, so that its id is the same over every transport."""
         reply = await self._send(Call(STORE_FIELD, {"field": [file.content]}, options))
         return StoredField(reply.field_id, file, options)
 
     async def _send(self, call: Call) -> Reply:
         started = time.monotonic()
-        try:  # Setting tenacity up would take a tenth of a small call, so it waits for a failure.
+        # Setting tenacity up would take a tenth of a small call, so the first attempt goes without.
+        try:
             reply = await self._attempt(call)
         except GridwarpError as error:
             failures = [error]
@@ -148,22 +151,22 @@ def finish(coroutine: Coroutine[Any, Any, T]) -> T:
 
 
 class _DefaultRetries(int):
-    """Tells `retries` that was left out from the same number given, which is a hard limit."""
+    """Marks `retries` as left out. The same number, if the caller gives it, is a hard limit."""
 
 
 DEFAULT_RETRIES: int = _DefaultRetries(3)
 
-# A drain may take 30 s, and a start about 10.
+# A server may take 30 s to drain and about 10 s to start.
 _RESTART_SECONDS = 60.0
 _FIRST_WAIT, _RESTART_WAIT, _LONGEST_WAIT = 0.25, 1.0, 30.0
-# Not 504: a job that ran out of time once would cost that time again. Not our own 500: it may
-# have killed two workers already.
+# 504 is not retried, since the job would time out again. Nor is gridwarp's own 500, since that job
+# may have crashed two workers already.
 _DOWN = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 _NOT_FROM_GRIDWARP = ("unreachable", "timeout", "unexpected_reply", "forked")
 
 
 class _Attempts:
-    """One call's course under a policy. Its methods are tenacity's hooks, in their order."""
+    """The retry state of one call. tenacity calls `retry`, `wait` and `stop`, in that order."""
 
     def __init__(self, policy: RetryPolicy, started: float) -> None:
         self._policy = policy
@@ -177,11 +180,11 @@ class _Attempts:
             return False
         self._is_restarting = _is_down(error) and self._policy.awaits_restart
         may_pass = _is_down(error) or error.status == HTTPStatus.TOO_MANY_REQUESTS
-        # Coming back early would be no use, so a longer wait than ours is the caller's to decide.
+        # An early retry would be refused, so a long `Retry-After` is left to the caller.
         return may_pass and (error.retry_after or 0) <= _LONGEST_WAIT
 
     def wait(self, state: tenacity.RetryCallState) -> float:
-        """What the server asked for or a doubling wait, stretched so that clients drift apart."""
+        """Give the seconds to sleep: `Retry-After` or an exponential backoff, plus jitter."""
         longest = _RESTART_WAIT if self._policy.is_default else _LONGEST_WAIT
         doubling = tenacity.wait_exponential(_FIRST_WAIT, longest)(state)
         asked = getattr(_error_of(state), "retry_after", None) or 0
@@ -189,7 +192,7 @@ class _Attempts:
 
     def stop(self, state: tenacity.RetryCallState) -> bool:
         if self._is_restarting:
-            # These attempts use no retries: a server that is just back is often full.
+            # These attempts are not counted, which keeps the retries for a full, new server.
             now = time.monotonic()
             self._deadline = min(self._deadline, now + _RESTART_SECONDS)
             if now + state.upcoming_sleep < self._deadline:
@@ -205,7 +208,7 @@ def _error_of(state: tenacity.RetryCallState) -> BaseException | None:
 
 
 def _is_down(error: BaseException | None) -> bool:
-    """Whether a restart may be the cause."""
+    """Tell whether a restart of the server could have caused this error."""
     if not isinstance(error, GridwarpError):
         return False
     # Some proxies, Ray's among them, answer 500 for a replica that died.

@@ -23,7 +23,7 @@ _LABEL = re.compile(r"`(\w+)(?:\[(\d+)\])?`")
 
 
 class Splitter:
-    """It starts from a server's default limits, and keeps any lower one that a refusal names."""
+    """Cuts lists into requests. It assumes the default limits until a refusal names lower ones."""
 
     def __init__(self) -> None:
         self._max_parts = 256
@@ -32,7 +32,7 @@ class Splitter:
     async def results(
         self, whole: PreparedCall, send: Callable[[PreparedCall], Awaitable[Reply]]
     ) -> list[Result] | Result:
-        """A result for each image, in order, or their stack. A request that fails ends the call."""
+        """Give a result for each image, in order, or one stack. The first failure is raised."""
         whole.to_call().check_parts()  # The server would see only a slice of uneven lists.
         answered: list[tuple[_Piece, Reply]] = []
         start, most = 0, (total := len(whole.subjects))
@@ -54,7 +54,10 @@ class Splitter:
         return [result for piece, reply in answered for result in piece.call.results(reply)]
 
     def _count_that_fits(self, whole: PreparedCall, indices: range) -> int:
-        """At least one, since only the server can say that an image is too large."""
+        """Count how many of these images fit in one request.
+
+        It is at least 1, since only the server can say that an image is too large.
+        """
         shared = [len(spell(value)) for value in whole.options.given().values()]
         own = [given for given in whole.parts.values() if len(given) > 1]
         for name, given in whole.parts.items():
@@ -82,7 +85,7 @@ class Splitter:
 
 
 class _Piece:
-    """Some of a list's images as a call. Errors and warnings get their indices in the list."""
+    """A slice of a list as one call. It renumbers images in errors and warnings for the list."""
 
     def __init__(self, whole: PreparedCall, indices: range) -> None:
         self.indices = indices
@@ -120,7 +123,7 @@ class _Piece:
 
 
 def _stacked(whole: PreparedCall, answered: list[tuple[_Piece, Reply]]) -> list[Result] | Result:
-    """What one request would have given: one stack, or else a result for each image."""
+    """Join the replies as one request would have: in one stack if their shapes agree."""
     if len(answered) == 1:
         results = whole.results(answered[0][1])
         return results if len(results) > 1 else results[0]
@@ -139,5 +142,5 @@ def _stacked(whole: PreparedCall, answered: list[tuple[_Piece, Reply]]) -> list[
 
 
 def _may_fit_in_pieces(error: GridwarpError) -> bool:
-    """A refusal of one part or option opens with its name."""
+    """Tell whether the whole request was too large, and not a part that the error starts with."""
     return isinstance(error, TooLargeError) and not _LABEL.match(error.detail)

@@ -1,4 +1,4 @@
-"""A result's array on its way to a picture, by the contract's rules."""
+"""Convert a result's array into a picture, by the same rules as the server."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -16,14 +16,14 @@ _MAX_CHANNELS = 4
 
 
 class PictureArray(NamedTuple):
-    """[N×][D×]H×W×C values, with what is known of them."""
+    """[N×][D×]H×W×C values, with the `Picture` that describes them."""
 
     values: NDArray[Any]
     picture: Picture
 
     @classmethod
     def of(cls, array: NDArray[Any], picture: Picture) -> Self:
-        """`array` may lack the axis of one channel, or have gained those of a batch or several."""
+        """Rearrange `array`, which may have more or fewer N and C axes than `picture` names."""
         layout = fitting_layout(picture.layout, array.ndim)
         if layout is None:
             raise InvalidInputError(
@@ -36,7 +36,7 @@ class PictureArray(NamedTuple):
     def for_format(
         self, format: str, mask: NDArray[np.bool_] | None, range: tuple[float, float] | None
     ) -> Self:
-        """As that format's writer takes them."""
+        """Convert the values for that format's writer, or refuse what the format cannot hold."""
         values, picture = self
         if range is not None and not range[0] < range[1]:
             detail = "`range` takes (lo, hi) with lo below hi."
@@ -57,7 +57,7 @@ class PictureArray(NamedTuple):
         return WRITERS[format].encode(self.values, self.picture, options)
 
     def for_a_glance(self) -> Self:
-        """A volume's middle slice; with no known white, from the least value to the greatest."""
+        """Make a preview: of a volume's middle slice, and stretched if its white is unknown."""
         values, picture = self
         if picture.layout == "DHWC":
             values, picture = values[len(values) // 2], replace(picture, layout="HWC")
@@ -70,7 +70,7 @@ class PictureArray(NamedTuple):
 
 
 def as_input_file(array: NDArray[Any], picture: Picture) -> bytes | None:
-    """Write a result for another call, in a file that says what it means. None if an array can."""
+    """Write a result as another call's input file, to keep its tags. None if an array will do."""
     if not (format := _format_that_says_all(array, picture)):
         return None
     if format != "tiff":
@@ -85,7 +85,7 @@ def as_input_file(array: NDArray[Any], picture: Picture) -> bytes | None:
 
 
 def guess_layout(shape: tuple[int, ...]) -> str:
-    """`CHW` or `HWC` if exactly one of the two candidate channel axes is short enough."""
+    """Guess `HW`, `CHW` or `HWC` from a shape. It is empty if the channel axis is in doubt."""
     if len(shape) < 3:
         return "HW"
     first, last = shape[-3] <= _MAX_CHANNELS, shape[-1] <= _MAX_CHANNELS
@@ -93,12 +93,14 @@ def guess_layout(shape: tuple[int, ...]) -> str:
 
 
 def fitting_layout(named: str, rank: int) -> str | None:
+    """Add or drop N and C until the layout has `rank` axes. None if that cannot be done."""
     lacks_c, lacks_n = "C" * ("C" not in named), "N" * ("N" not in named)
     layouts = named, named.removesuffix("C"), lacks_n + named, lacks_n + named + lacks_c
     return next((each for each in layouts if named and len(each) == rank), None)
 
 
 def _format_that_says_all(array: NDArray[Any], picture: Picture) -> str | None:
+    """Choose a format that keeps all of `picture`'s tags. None if none is needed, or none fits."""
     if picture.scan:
         return "nifti"
     white, channels = white_of(array.dtype), array.shape[-1] if picture.layout[-1:] == "C" else 1
@@ -118,7 +120,7 @@ def _format_that_says_all(array: NDArray[Any], picture: Picture) -> str | None:
 
 
 def _extent(values: NDArray[Any]) -> tuple[float, float]:
-    """The least and the greatest finite value, which are never the same."""
+    """Give the least and the greatest finite value, moved apart if they are equal."""
     finite = values[np.isfinite(values)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
     return (low, high) if low < high else (min(low, 0.0), max(high, 1.0))

@@ -24,7 +24,7 @@ _PNG_DEPTH = 24
 
 
 def format_of(path: Path, *, is_flow: bool = False) -> AnyFormat:
-    """The format that a file's name asks for."""
+    """Give the format that a file's name asks for, or raise `InvalidInputError`."""
     formats: tuple[AnyFormat, ...] = get_args(FlowFormat if is_flow else Format)
     if format := format_named(path.name, formats):
         return format
@@ -34,7 +34,7 @@ def format_of(path: Path, *, is_flow: bool = False) -> AnyFormat:
 
 
 def as_named(path: Path, format: AnyFormat, content: bytes) -> bytes:
-    """A NIfTI file is gzipped or not as its name says."""
+    """Gzip or unzip a NIfTI file, as its name asks. Other formats are returned unchanged."""
     if format != "nifti" or not format_named(path.name, [format]):
         return content
     return nifti.packed(content, is_gzipped=path.suffix.lower() == ".gz")
@@ -75,13 +75,13 @@ def read_image(format: AnyFormat, content: bytes, entry: str = "image") -> NDArr
 
 
 def is_deep_colour(png: bytes) -> bool:
-    """Pillow would cut such a file down to 8 bits."""
+    """Tell whether a PNG has 16 bits with colour or alpha, which Pillow would cut to 8."""
     depth, colour = png[_PNG_DEPTH : _PNG_DEPTH + 2]
     return depth == 16 and colour != GREY
 
 
 def open_picture(format: AnyFormat, content: bytes) -> "PIL.Image.Image":
-    """Open a PNG, JPEG or WebP. `Image.open` takes one of 180 megapixels for a bomb."""
+    """Open a PNG, JPEG or WebP without `Image.open`, which refuses one above 180 megapixels."""
     from PIL import JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     match format:
@@ -116,7 +116,7 @@ def encode_tensor(format: AnyFormat, entries: Mapping[str, NDArray[Any]]) -> byt
 
 
 def _from_safetensors(dtype: str, shape: list[int], data: bytes) -> NDArray[Any]:
-    """safetensors' own NumPy reader refuses bf16, which is the upper half of a float32."""
+    """Read one entry, with bf16 widened to float32. safetensors' NumPy reader refuses bf16."""
     if dtype == "BF16":
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
     code = "?" if dtype == "BOOL" else f"<{_SAFETENSORS_KINDS[dtype[0]]}{int(dtype[1:]) // 8}"

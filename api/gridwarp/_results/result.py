@@ -1,4 +1,4 @@
-"""What an op returns."""
+"""What a call returns: an image, a flow or gradients."""
 
 import os
 import re
@@ -58,6 +58,8 @@ class Traits(NamedTuple):
 
 
 class _Answer:
+    """The attributes that every reply has."""
+
     def __init__(self, content: bytes, reply: Reply) -> None:
         self._file = content
         self.timing = {stage: round(duration, 2) for stage, duration in reply.timing.items()}
@@ -126,13 +128,13 @@ class Result(_Answer):
         return f"<gridwarp.Result: {self._format}, {len(self.content):,} bytes>"
 
     def numpy(self) -> NDArray[Any]:
-        """A new array in the image's layout: H×W or H×W×C for a picture. bf16 comes as float32."""
+        """Give a new array in the image's layout: H×W[×C] for a picture. bf16 comes as float32."""
         if draft := self._draft():
             return np.array(draft.pixels[..., 0] if draft.pixels.shape[2] == 1 else draft.pixels)
         return files.read_image(self._format, self._file)
 
     def torch(self) -> "torch.Tensor":
-        """A new CPU tensor, shaped as `numpy` is. A bf16 result comes as bf16."""
+        """Give a new CPU tensor with the shape of `numpy()`. A bf16 result comes as bf16."""
         try:
             import torch
         except ModuleNotFoundError:
@@ -144,7 +146,7 @@ class Result(_Answer):
         return tensor.bfloat16() if is_bfloat16 else tensor
 
     def pil(self, *, range: tuple[float, float] | None = None) -> "PIL.Image.Image":
-        """The result as a PIL image.
+        """Give the result as a PIL image.
 
         Args:
             range: The values that become black and white, for a result that PIL cannot hold as it
@@ -164,7 +166,7 @@ class Result(_Answer):
                 code="range_required",
             )
         image = files.open_picture(format, file).copy()
-        # Pillow would save none of a PNG's colour chunks.
+        # Pillow drops a PNG's colour chunks when it saves, but keeps an ICC profile.
         if picture.png_colour and (
             icc := profile_for(WRITERS["tiff"], picture, len(image.getbands()))
         ):
@@ -246,7 +248,7 @@ class Result(_Answer):
         return self._pixels().encode(self._format, self._options)
 
     def _repr_png_(self) -> bytes | None:
-        """What a notebook shows."""
+        """Give a preview for a notebook, or None if the result is no single picture."""
         if self._format == "png":
             return self.content
         try:
@@ -261,7 +263,7 @@ class Result(_Answer):
         return PictureArray.of(self.numpy(), self._picture())
 
     def _picture(self) -> Picture:
-        """Give what is known of the result, with what the server could not know of its source."""
+        """Describe the result, adding what the SDK knows of its source and the server does not."""
         picture, source = replace(self._as_told(), orientation=self._orientation), self._source
         if self._format in PICTURE_FORMATS or self._options.normalises:
             return picture
@@ -269,7 +271,7 @@ class Result(_Answer):
         return replace(picture, white=picture.white or source.white, png_colour=colour)
 
     def _as_told(self) -> Picture:
-        """The server's note, the file's own account, or what can be told from the call."""
+        """Describe the result by the server's note, or else by its file, or else by the call."""
         if self._note:
             return self._note
         if self._format in _PIL_FORMATS:
@@ -287,7 +289,7 @@ class Result(_Answer):
 
 
 class FlowResult(Result):
-    """Its unknown vectors are NaN, and false in its `mask`."""
+    """A flow. Its unknown vectors are NaN, and false in its `mask`."""
 
     def __init__(self, content: bytes, reply: Reply, options: FlowResultOptions) -> None:
         super().__init__(
@@ -342,7 +344,7 @@ class FlowResult(Result):
         raise InvalidInputError(detail, code="unwritable_result")
 
     def _vectors(self) -> NDArray[Any]:
-        """With their components last, and x first."""
+        """Give the flow with its components on the last axis, in the order x, y[, z]."""
         array, how = self.numpy(), self._reading
         if array.ndim == 2:
             return array[..., np.newaxis]

@@ -1,4 +1,4 @@
-"""Write a file so that nobody ever finds half of it, and its links and permissions stay."""
+"""Write files atomically, keeping symbolic links and permissions. Pipes and devices work too."""
 
 import os
 import secrets
@@ -27,7 +27,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 @contextmanager
 def draft_for(path: Path) -> Iterator[Path]:
-    """Give a seekable file to fill, whose content goes to `path` if the block ends well."""
+    """Give a temporary file to fill. Its content goes to `path` unless the block raises."""
     if is_stream(path):
         with tempfile.NamedTemporaryFile() as file:
             yield Path(file.name)
@@ -66,12 +66,12 @@ def _open_stream(path: Path) -> BinaryIO:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
-    """Give a hidden file beside the target, and rename it to the target if the block ends well."""
+    """Give a hidden file beside the target, and rename it to the target unless the block raises."""
     target = target_of(path)
     older = target.stat() if target.exists() else None
     draft = target.parent / f".{secrets.token_hex(8)}.part"
     try:
-        # The older file may be private, so its successor is too until it has that file's mode.
+        # The old file may be private, so the new one is private until it gets that mode.
         draft.touch(0o600 if older else 0o666, exist_ok=False)
         yield draft
         if older:

@@ -7,13 +7,13 @@ each process.
 
 from typing import Protocol
 
-from gridwarp._transports import forks  # noqa: F401  # It must see a fork that precedes any client.
+from gridwarp._transports import forks  # noqa: F401  # Its hooks must precede the first fork.
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp.contract.calls import Call, Reply
 
 
 class Transport(Protocol):
-    """Threads may share one."""
+    """A blocking transport. Threads may share one."""
 
     def send(self, call: Call) -> Reply: ...
 
@@ -21,7 +21,7 @@ class Transport(Protocol):
 
 
 class AsyncTransport(Protocol):
-    """It may be built before the loop that will use it is running."""
+    """A transport for asyncio. It may be built before its event loop is running."""
 
     async def send(self, call: Call) -> Reply: ...
 

@@ -20,11 +20,11 @@ import httpx
 
 from gridwarp._transports.endpoint import Endpoint
 
-# Less than servers and proxies keep a connection, so that none closes one just as it is used.
+# Shorter than the keep-alive of servers and proxies, so that none closes a connection at its reuse.
 _IDLE_SECONDS = 5
 _MAX_HEAD_BYTES = _READ_BYTES = 2**18
 _PIECES_AT_ONCE = 16
-# Unlike the default, neither takes a descriptor.
+# The default selector, epoll or kqueue, would cost a file descriptor for each connection.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
@@ -48,7 +48,7 @@ class DirectClient:
         self._is_closed = False
 
     def post(self, path: str, headers: Mapping[str, str], body: Iterable[memoryview]) -> Response:
-        """Make one request, whose headers must give its length."""
+        """Send a POST and read the reply. `headers` must include the body's `Content-Length`."""
         head = f"POST {self._prefix}{path} HTTP/1.1\r\n{self._own_lines}{_spell(headers)}\r\n"
         connection = self._reuse() or self._connect()
         try:
@@ -106,7 +106,7 @@ class _Connection:
         self._selector.register(opened, selectors.EVENT_READ)
 
     def is_open(self) -> bool:
-        """Tell whether the server has kept it. Between requests, only its end can be read."""
+        """Tell whether an idle connection is still open. It is readable once the server closes."""
         return not self._selector.select(0)
 
     def close(self) -> None:
@@ -127,7 +127,7 @@ class _Connection:
         return True
 
     def _send_together(self, pieces: deque[memoryview]) -> None:
-        """Hand the system many pieces at once, so that the server is woken for fewer of them."""
+        """Write many pieces in one system call, so that the server is woken less often."""
         while pieces:
             sent = self._socket.sendmsg(islice(pieces, _PIECES_AT_ONCE))
             while pieces and sent >= len(pieces[0]):

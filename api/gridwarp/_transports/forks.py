@@ -1,4 +1,4 @@
-"""Keep a forked child off its parent's connections, and out of a gRPC that the fork has broken."""
+"""Keep a forked child from using its parent's connections, or a gRPC that the fork has broken."""
 
 import os
 import sys
@@ -86,7 +86,7 @@ class _GrpcState:
 
 
 def _is_a_thread_in_grpc() -> bool:
-    """This finds the program's own use of gRPC too."""
+    """Tell whether any thread is inside gRPC, even for the program's own channels or servers."""
     # `grpc.aio` polls on a thread that has no Python frame of its own, so only its name tells.
     if any("_poll_wrapper" in thread.name for thread in threading.enumerate()):
         return True
@@ -95,7 +95,7 @@ def _is_a_thread_in_grpc() -> bool:
 
 
 def _set_connections_aside() -> None:
-    """Closing or collecting one could end it for the parent too, so the child does neither."""
+    """Keep inherited connections alive but unused. Closing one could end it for the parent too."""
     for holder in _holders:
         _inherited.extend(holder._held.values())
         holder._held.clear()

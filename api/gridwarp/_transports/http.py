@@ -1,4 +1,4 @@
-"""Calls as multipart forms."""
+"""The REST transports, which post a call as a multipart form and read its reply."""
 
 import asyncio
 import base64
@@ -37,19 +37,21 @@ _WARNING = re.compile(r'(\w+); detail=("(?:[^"\\]|\\.)*")')
 
 # A timeout counts from the start of one write, and asyncio copies what it cannot write at once.
 _SLICE_BYTES = 2**20
-# The longest allowed, which a server finds soonest. No file holds it by chance.
+# The longest boundary allowed is the quickest to search for. It is random, so no file holds it.
 _BOUNDARY = secrets.token_hex(35)
 _OPENING = f"--{_BOUNDARY}\r\nContent-Disposition: form-data; "
 _CLOSING = f"--{_BOUNDARY}--\r\n".encode()
 
 
 class _HttpSettings:
+    """The endpoint and TLS context, which both REST transports share."""
+
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._tls: ssl.SSLContext | None = _tls(endpoint)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copy reads the files at its first call: an error in unpickling would hang a `Pool`.
+        # The TLS files are read at the first call: an error in unpickling would hang a `Pool`.
         return vars(self) | {"_tls": None}
 
     def _settings(self) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class _HttpSettings:
 
 
 class HttpTransport(_HttpSettings):
-    """Posts forms over connections that it keeps open."""
+    """Posts forms over a `DirectClient`, or through httpx if a proxy is configured."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -99,7 +101,7 @@ class HttpTransport(_HttpSettings):
 
 
 class AsyncHttpTransport(_HttpSettings):
-    """The same for asyncio."""
+    """Posts forms through httpx, for asyncio."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -118,7 +120,7 @@ class AsyncHttpTransport(_HttpSettings):
             await self._open().aclose()
 
     def _open(self) -> httpx.AsyncClient:
-        """Connections serve only the loop that opened them, and a worker may run one per task."""
+        """Give the httpx client for the running loop. Connections cannot move between loops."""
         running = asyncio.get_running_loop()
         loop, http = self._http.get() or (None, None)
         if http is None or loop not in (None, running):
@@ -128,6 +130,8 @@ class AsyncHttpTransport(_HttpSettings):
 
 
 class _Form:
+    """A call as a multipart form. Its arrays and files are sent without a copy."""
+
     def __init__(self, call: Call) -> None:
         self._pieces: list[bytes | memoryview] = []
         self._text = b""
@@ -217,7 +221,7 @@ def _files(media_type: str, response: Response) -> list[File]:
 
 
 def _tls(endpoint: Endpoint) -> ssl.SSLContext:
-    if not endpoint.is_secure:  # Loading the authorities would cost every copy more than its call.
+    if not endpoint.is_secure:  # Loading the system's certificates takes longer than a call.
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     endpoint.check_files()
     try:
@@ -250,7 +254,7 @@ def _error(problem: Mapping[str, Any], response: Response) -> GridwarpError:
 
 
 def _retry_after(response: Response) -> float | None:
-    """The header holds seconds, or from some proxies a date."""
+    """Read `Retry-After` as seconds from now. Some proxies give a date."""
     value = response.headers.get("retry-after", "")
     with suppress(ValueError):
         return max(0.0, float(value))

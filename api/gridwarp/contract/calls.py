@@ -41,7 +41,7 @@ class Call(NamedTuple):
     wants_drafts: bool = False
     """Whether a PNG may come uncompressed. It travels as a `Prefer` header."""
     wants_notes: bool = False
-    """Likewise, whether a file may be followed by one of `pictures.notes`."""
+    """Whether a file may be followed by a note that describes its picture. Also in `Prefer`."""
 
     @classmethod
     def parse(
@@ -60,16 +60,16 @@ class Call(NamedTuple):
         return call
 
     def preferring(self, header: str) -> Self:
-        """With what a `Prefer` header asks for."""
+        """Copy the call, with the preferences that a `Prefer` header states."""
         return self._replace(wants_drafts=DRAFTS in header, wants_notes=NOTES in header)
 
     def headers(self) -> dict[str, str]:
-        """Which `preferring` reads back."""
+        """Give the `Prefer` header for this call, which `preferring` reads back."""
         wishes = [DRAFTS] * self.wants_drafts + [NOTES] * self.wants_notes
         return {PREFER: ", ".join(wishes)} if wishes else {}
 
     def values(self) -> dict[str, Any]:
-        """The options that were given, and any `field_id`, which `parse` reads back."""
+        """Give the options that were set, and any `field_id`, as `parse` takes them."""
         return self.options.given() | ({FIELD_ID: self.field_id} if self.field_id else {})
 
     def check_parts(self) -> None:
@@ -116,12 +116,12 @@ class File(NamedTuple):
 
 @dataclass(slots=True)
 class Reply:
-    """What a call gave. Only an op that a worker runs has a timing, and what follows it here."""
+    """A call's outcome. `timing` and the later fields are set only for ops that a worker runs."""
 
     files: Sequence[File] = ()
     """A result for each image, in order; or one stack of them, or the pictures of a batch."""
     arrays: Sequence[Arrays] = ()
-    """In place of `files`, for a call that wants arrays: by the names that an npz would have."""
+    """In place of `files` if the call has `wants_arrays`. The keys are those of an npz result."""
     field_id: str = ""
     request_id: str = ""
     timing: Mapping[str, float] = field(default_factory=dict)
@@ -129,7 +129,7 @@ class Reply:
     backend: str = ""
     batch_size: int = 1
     exif_orientations: Sequence[int] = ()
-    """By which each image was turned upright. It may be empty if none was turned."""
+    """The orientation that turned each image upright. It may be empty if none was turned."""
     warnings: Sequence[RequestWarning] = ()
     memory: object = None
     """What a server has set aside for sending the reply, for as long as the reply exists."""
@@ -141,12 +141,12 @@ class Reply:
 
 
 def bytes_in(part: Part) -> memoryview:
-    """A file's bytes, or an array's values in C order. Dense ones are not copied."""
+    """View a file's bytes, or an array's values in C order. A contiguous array is not copied."""
     if isinstance(part, np.ndarray):
         return np.frombuffer(np.ascontiguousarray(part), np.uint8).data
     return memoryview(part)
 
 
 def part_label(name: str, index: int, count: int) -> str:
-    """What errors call one of `count` parts of this name."""
+    """Name one of `count` parts for an error message: `image`, or `image[2]` among several."""
     return name if count == 1 else f"{name}[{index}]"

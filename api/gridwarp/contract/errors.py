@@ -1,4 +1,4 @@
-"""The errors and warnings that the service gives, transports carry and the SDK gives again."""
+"""The errors and warnings that the service reports and the SDK passes on to its caller."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class GridwarpError(Exception):
         status: The HTTP status that stands for the error.
         code: A stable name for programs to match on.
         detail: A sentence for people, naming the part or option at fault and the cure.
-        retry_after: The seconds that the server asked to be left alone for, if it did.
+        retry_after: The seconds that the server asked to wait before a retry, if it did.
         request_id: The server's name for the request, as in its log. Empty if it gave none.
     """
 

@@ -11,7 +11,7 @@ GZIP = b"\x1f\x8b"
 
 
 class FileType(NamedTuple):
-    """What files of one format are called."""
+    """The media type and the file suffixes of one format."""
 
     media_type: str
     suffix: str
@@ -32,7 +32,7 @@ FILE_TYPES: dict[AnyFormat, FileType] = {
     "kitti": FileType("image/png", ".png"),
     "nifti": FileType("application/x-nifti", ".nii", (".nii.gz",)),
 }
-# Of two with the same names, the first is meant.
+# png and kitti share a media type. Reversing lets the first one, png, win.
 BY_MEDIA_TYPE = {kind.media_type: format for format, kind in reversed(FILE_TYPES.items())}
 PICTURE_FORMATS: tuple[Format, ...] = ("png", "jpeg", "webp", "tiff", "nifti")
 GRADIENT_FORMATS: tuple[Format, ...] = ("npz", "safetensors")
@@ -44,6 +44,6 @@ def suffix_of(format: AnyFormat, is_gzipped: bool) -> str:
 
 
 def format_named(name: str, among: Iterable[AnyFormat] = FILE_TYPES) -> AnyFormat | None:
-    """The format that a file's name ends in."""
+    """Find the format whose suffix a file's name ends in, if any."""
     suffixes = {each: (FILE_TYPES[each].suffix, *FILE_TYPES[each].other_suffixes) for each in among}
     return next((each for each, ends in suffixes.items() if name.lower().endswith(ends)), None)

@@ -1,4 +1,4 @@
-"""Reads npy files on any thread. Only the header goes through NumPy, so nothing is unpickled."""
+"""Read and write npy headers, on any thread. NumPy parses only the header, so nothing unpickles."""
 
 import functools
 import io
@@ -16,7 +16,7 @@ _PREFIX_BYTES = 8
 _RETRIES = 3
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     shape: tuple[int, ...]
     is_fortran: bool
     dtype: np.dtype[Any]
@@ -24,7 +24,7 @@ class Header(NamedTuple):
 
 
 def header_length(start: bytes | memoryview) -> int:
-    """Give how many bytes precede the values of the file that begins so."""
+    """Give the length of an npy file's header, from the file's first 12 bytes."""
     length_end = _PREFIX_BYTES + (2 if start[6:7] == b"\x01" else 4)
     return length_end + int.from_bytes(start[_PREFIX_BYTES:length_end], "little")
 
@@ -37,8 +37,8 @@ def header_for(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     return header.getvalue()
 
 
-def read_header(start: bytes) -> Header:
-    """The header is a Python literal, and a bad one can raise almost anything."""
+def read_header(start: bytes) -> NpyHeader:
+    """Parse the header at the start of a file. A damaged one can raise almost any exception."""
     header = start[: header_length(start)]
     for _ in range(_RETRIES):
         # Before 3.11.8, Python's parser may raise this if another thread is parsing too.
@@ -48,15 +48,15 @@ def read_header(start: bytes) -> Header:
 
 
 def view(file: bytes) -> NDArray[Any]:
-    """The array, read-only and where it lies."""
+    """Give a read-only view of an npy file's array, without a copy."""
     shape, is_fortran, dtype, length = read_header(file)
     values = np.frombuffer(file, dtype, math.prod(shape), length)
     return values.reshape(shape, order="F" if is_fortran else "C")
 
 
-@functools.lru_cache(maxsize=256)  # NumPy compiles the header, which a small request would notice.
-def _parse(header: bytes) -> Header:
+@functools.lru_cache(maxsize=256)  # NumPy parses it as Python source, which is slow.
+def _parse(header: bytes) -> NpyHeader:
     stream = io.BytesIO(header)
     if npy_format.read_magic(stream) == (1, 0):
-        return Header(*npy_format.read_array_header_1_0(stream), len(header))
-    return Header(*npy_format.read_array_header_2_0(stream), len(header))
+        return NpyHeader(*npy_format.read_array_header_1_0(stream), len(header))
+    return NpyHeader(*npy_format.read_array_header_2_0(stream), len(header))

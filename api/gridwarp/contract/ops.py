@@ -47,7 +47,7 @@ class Op:
 
     @property
     def subject(self) -> str:
-        """The part that it works on. Each of those gives a result."""
+        """The name of its first part, such as `image`. Each part of that name gives a result."""
         return next(iter(self.parts))
 
     @property
@@ -70,7 +70,7 @@ class Op:
         return self.options.takes(name) or (name == FIELD_ID and self.field is not None)
 
     def unknown_name(self, name: str) -> InvalidInputError:
-        """The error for a name that is neither a part nor an option of this op."""
+        """Build the error for a name that is neither a part nor an option of this op."""
         known = sorted(filter(self.takes_option, (*self.options.model_fields, FIELD_ID)))
         return InvalidInputError(
             f"Unknown field {name[:80]!r}.{suggest(name, [*self.parts, *known])} "

@@ -1,7 +1,7 @@
-"""Every option, with its type, default and description. An op's backward takes the op's own.
+"""Every option, with its type, default and description. A backward takes its op's options.
 
-Those of `Options` say how files are read and written. The server hands each of the others to the
-kernels, as the keyword argument of that name, unless the op's plan has used it up.
+Those of `Options` say how files are read and written. The server passes each of the others to the
+kernel as the keyword argument of that name, unless the op's plan has consumed it.
 """
 
 from typing import Annotated, Literal, Self, cast, get_args

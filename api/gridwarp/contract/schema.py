@@ -24,13 +24,13 @@ _MAX_KEY_BYTES, _MAX_ITEMS = 4096, 64
 
 
 class Schema(BaseModel):
-    """A set of options, which is read however its author spelt their names and values."""
+    """A set of options. It accepts any case, and other libraries' names and values."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
     @classmethod
     def takes(cls, name: str) -> bool:
-        """Whether `parse` knows an option by this name."""
+        """Tell whether `parse` knows an option by this name."""
         return name in cls.model_fields or read_name(name) in cls.model_fields
 
     @classmethod
@@ -71,12 +71,12 @@ class Schema(BaseModel):
         return {k: v for k, v in vars(self).items() if k in names and v is not None}
 
     def batched(self) -> dict[str, tuple[Any, ...]]:
-        """The small arrays that have an N axis."""
+        """Give the options, such as `matrix` or `boxes`, that hold N arrays and not one."""
         arrays = ((name, rank, vars(self).get(name)) for name, rank in RANKS.items())
         return {name: array for name, rank, array in arrays if array and rank_of(array) > rank}
 
     def for_images(self, indices: range, count: int) -> Self:
-        """The options for some of a call's images, which take one each of N matrices or boxes."""
+        """Give the options for the images at `indices`, with their share of N matrices or boxes."""
         own = {}
         for name, array in self.batched().items():
             if len(array) == count:
@@ -93,7 +93,7 @@ class Schema(BaseModel):
         return self.parse(self.model_dump(exclude_unset=True, exclude=set(own)) | own)
 
     def to_form(self) -> dict[str, str]:
-        """The same, spelled as form fields."""
+        """Give the options that were not left out, as the text of form fields."""
         return {name: spell(value) for name, value in self.given().items()}
 
     @field_validator("*", mode="before")
@@ -107,7 +107,7 @@ class Schema(BaseModel):
 
 
 def key_of(values: Mapping[str, Any]) -> bytes | None:
-    """Pickle a few plain values, as the key of a cache. None for arrays and other objects.
+    """Pickle a few plain values as a cache key. None if they are long, or hold other objects.
 
     A pickle tells apart what equality does not, such as 0.0 and -0.0, or 1 and True.
     """

@@ -1,4 +1,7 @@
-"""Options as people type them: in any case, with stray spaces, in other libraries' words."""
+"""Read options as people type them: in any case, with stray spaces, in other libraries' words.
+
+Small arrays, such as matrices and boxes, may also come as files. They are kept as nested tuples.
+"""
 
 import difflib
 import json
@@ -57,7 +60,7 @@ _BETWEEN_ITEMS = re.compile(r"\s*,\s*|\s+")
 _BETWEEN_ROWS = re.compile(r"[\])][\s,]*[\[(]|;")
 
 RANKS = {"matrix": 2, "points": 2, "to_points": 2, "boxes": 1, "rotation": 2}
-"""The axes of each for one result. With one more, the first is N."""
+"""The options that are small arrays, with their rank for one result. A batch adds an axis, N."""
 MAX_NUMBERS = 2**17
 MAX_NPY_BYTES = 8 * MAX_NUMBERS + 2**12
 
@@ -75,12 +78,12 @@ def spell(value: object) -> str:
 
 
 def read_name(name: str) -> str:
-    """The name of the option that `name` stands for, if it stands for any."""
+    """Normalise an option's name, and translate other libraries' names such as `padding_mode`."""
     return _OTHER_NAMES.get(_fold(name), _fold(name))
 
 
 def suggest(word: str, valid: Collection[str]) -> str:
-    """A question, with a space before it, that offers the valid word nearest to a misspelt one."""
+    """Give " Did you mean `x`?" for the valid word nearest to `word`, or "" if none is near."""
     others = {other: own for other, own in (_OTHER_NAMES | _OTHER_WORDS).items() if own in valid}
     known = others | {_fold(own): own for own in valid}
     nearest = difflib.get_close_matches(_fold(word[:_MAX_QUOTED]), known, n=1)
@@ -88,7 +91,7 @@ def suggest(word: str, valid: Collection[str]) -> str:
 
 
 def choices_of(annotation: object) -> Iterator[str]:
-    """The words that a type admits, however deep its `Literal` lies."""
+    """Yield the strings of every `Literal` in a type annotation."""
     if get_origin(annotation) is Literal:
         yield from get_args(annotation)
     else:
@@ -97,7 +100,7 @@ def choices_of(annotation: object) -> Iterator[str]:
 
 
 def read_choice(word: Any, choices: Collection[str]) -> Any:
-    """The choice that `word` stands for. What is not text is left for the schema to refuse."""
+    """Find the choice that `word` stands for. Other types are left for the schema to refuse."""
     word = str(word) if type(word) is int else word
     if not isinstance(word, str):
         return word
@@ -144,7 +147,7 @@ def _fold(word: str) -> str:
 
 
 def rank_of(value: object) -> int:
-    """How deep lists go along their first items, or an array's axes."""
+    """Count an array's axes, or how deeply lists are nested along their first items."""
     if isinstance(value, list | tuple):
         return 1 + (rank_of(value[0]) if value else 0)
     return int(getattr(value, "ndim", 0))
@@ -161,7 +164,7 @@ def _read_array(value: Any) -> tuple[Any, ...]:
 
 
 def _read_matrix(value: Any) -> tuple[Any, ...]:
-    """One matrix is flat. N of them keep their shape."""
+    """Read one matrix as a flat tuple, or N matrices as an N×rows×columns tuple."""
     is_text = isinstance(value := _opened(value), str)
     if _THREE_DEEP.match(value) if is_text else rank_of(value) > 2:
         matrices = _read_array(value)
@@ -179,7 +182,7 @@ def _read_matrix(value: Any) -> tuple[Any, ...]:
 
 
 def _opened(value: Any) -> Any:
-    """A file is npy or text."""
+    """Turn a file's bytes into an array if it is npy, and else into text. Other values pass."""
     if not isinstance(value, bytes):
         return value
     if not value.startswith(npy.SIGNATURE):
@@ -189,7 +192,7 @@ def _opened(value: Any) -> Any:
     except Exception:  # The header is a Python literal, and a bad one can raise almost anything.
         raise ValueError("it is a damaged npy file, or one of objects") from None
     _check_count(array.size)
-    if array.dtype.names:  # Fields may take no bytes, and so be any number.
+    if array.dtype.names:  # A record may have any number of empty fields, which `size` misses.
         raise ValueError("give only numbers, not records")
     return array
 
