@@ -1,4 +1,4 @@
-"""Seeded damage to a file: to its bytes, and to the headers of those formats that guard them."""
+"""Damages a file at random: its bytes, a TIFF's tags, or a PNG's chunks under valid checksums."""
 
 import re
 import struct

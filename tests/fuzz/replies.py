@@ -1,4 +1,4 @@
-"""The front's reply to a file, when the heap and shared memory hold a pattern from before."""
+"""Runs a file through the front with the heap and shared memory prefilled with a pattern."""
 
 import contextlib
 import ctypes
@@ -48,7 +48,7 @@ def poisoned(pattern):
 
 
 def reply_to(kind, file):
-    """The reply under each pattern, which must be the same: a refusal, or a list of bytes."""
+    """Return the reply, a refusal or a list of bytes, and check that no pattern changes it."""
     replies = []
     for pattern in PATTERNS:
         with poisoned(pattern):
@@ -61,7 +61,7 @@ def reply_to(kind, file):
 
 
 def _answer(kind, file):
-    """Do all that the front does. Gives what a worker would read, and that image as a file."""
+    """Validate, decode and encode a call. Return the worker's inputs and the encoded image."""
     op, part, _, others, options = KINDS[kind]
     parts = {name: [each] for name, each in others.items()}
     if part in OPS[op].parts:

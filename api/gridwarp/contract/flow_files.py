@@ -40,7 +40,7 @@ def check_fits(format: str, shape: tuple[int, ...]) -> None:
 
 
 def write(format: str, vectors: NDArray[Any]) -> list[bytes | memoryview]:
-    """The file's pieces."""
+    """Write H×W×V vectors in the format, as a list of the file's pieces."""
     height, width, components = vectors.shape
     if format == "kitti":
         levels = _to_levels(vectors)
@@ -86,7 +86,7 @@ def read(format: str, file: bytes) -> NDArray[np.float32]:
 
 
 def from_levels(levels: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]:
-    """A KITTI PNG's H×W disparity, or its H×W×2 flow."""
+    """Convert a KITTI PNG's 16-bit samples into `out`: an H×W disparity or an H×W×2 flow."""
     if levels.ndim == 2:
         np.multiply(levels, np.float32(1 / _KITTI_DISPARITY_STEPS), out=out)
         out[levels == 0] = np.nan

@@ -20,7 +20,7 @@ _INVISIBLE = 2.0**-30
 
 
 def premultiplied(encoded: Encoded, *, wide: bool) -> Encoded:
-    """A picture of 8 or 16 bits with its colours multiplied by its alpha; in fp64 if `wide`."""
+    """Describe an 8- or 16-bit picture as premultiplied floats, in fp64 if `wide`."""
 
     def fill(out: NDArray[Any]) -> None:
         out[...] = encoded.load()
@@ -31,15 +31,15 @@ def premultiplied(encoded: Encoded, *, wide: bool) -> Encoded:
 
 
 def premultiply(pixels: NDArray[Any]) -> None:
-    """Premultiply floats in place."""
+    """Multiply float colours by their alpha, in place."""
     opacity = pixels[..., -1]
     opacity[opacity == 0] = _FAINT
-    for channel in range(pixels.shape[-1] - 1):  # Long loops, where broadcasting makes short ones.
+    for channel in range(pixels.shape[-1] - 1):  # Faster than broadcasting over few channels.
         pixels[..., channel] *= opacity
 
 
 def unpremultiply(product: NDArray[Any], white: int) -> NDArray[Any]:
-    """Undo `weigh`, into new floats."""
+    """Divide colours by their alpha, into a new array of floats."""
     pixels = np.zeros(product.shape, product.dtype)
     opacity = product[..., -1]
     covered, faint = opacity != 0, opacity < 1
@@ -54,7 +54,7 @@ def unpremultiply(product: NDArray[Any], white: int) -> NDArray[Any]:
 
 
 def cmyk_to_rgb(inks: NDArray[np.uint8], profile: bytes | None) -> NDArray[Any]:
-    """H×W×4 to sRGB through the profile, or without a usable one as (1 - ink) × (1 - black)."""
+    """Convert H×W×4 CMYK to sRGB by its profile, or without one as (1 - ink) × (1 - black)."""
     height, width, _ = inks.shape
     image = Image.frombytes("CMYK", (width, height), inks.tobytes())
     if profile:

@@ -26,7 +26,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 @dataclass(frozen=True)
 class Encoded:
-    """An array as a file holds it, known from the file's headers alone."""
+    """Describes the array in a file from the file's headers alone, and can decode it later."""
 
     format: str
     dtype: np.dtype[Any]
@@ -35,22 +35,22 @@ class Encoded:
     decode: Callable[[memoryview], None]
     """Writes the values, densely and in `order`, to a buffer of exactly `nbytes`."""
     layout: str | None = None
-    """The axes' names, where the format fixes them."""
+    """The names of the axes, such as `HWC`, if the file gives them."""
     order: Literal["C", "F"] = "C"
     offset: int | None = None
-    """Where the file already holds the very bytes that `decode` would write."""
+    """Where the values start in the file, if they can be used there without decoding."""
     picture: Picture | None = None
     indices: "Encoded | None" = None
-    """A palette picture's other reading: its indices, in place of its colours."""
+    """For a palette picture, its indices in place of its colours."""
     shrunk: "Callable[[int], Encoded] | None" = None
-    """The picture with its sides divided by 2, 4 or 8 and rounded up, where that decodes sooner."""
+    """Describes the picture at 1/2, 1/4 or 1/8 of its size, rounded up, if that decodes faster."""
     nodata: float | None = None
     """The value that marks holes, or unknown vectors."""
     valid: "Callable[[], Encoded] | None" = None
-    """Probes the array beside it in an archive that says which of its vectors are known."""
+    """Probes the array in the same archive that says which of this field's vectors are known."""
     vector_order: str = "xy"
     convention: str = ""
-    """Whose kind of field it is, in a format that several tools fill in different ways."""
+    """For a NIfTI field, its axes (`LPS` or `RAS`), or else words for an error to quote."""
     depends_on_values: bool = False
     """Whether its values were read to describe it, so that its header alone would not do."""
 
@@ -71,7 +71,7 @@ Pieces = Sequence[bytes | memoryview]
 
 
 class ArrayWriter(NamedTuple):
-    """For a format that holds arrays as they are: `image` and `mask`, or gradients."""
+    """How to write a format that holds arrays as they are: `image` and `mask`, or gradients."""
 
     encode: Callable[[Arrays], Pieces]
     holds_mask: bool = True
@@ -82,15 +82,12 @@ class ArrayWriter(NamedTuple):
 
 @dataclass(frozen=True)
 class FileFormat:
-    """Any module of this package without an underscore is a format, and has one as `FORMAT`.
-
-    The module's name is the format's, in `Encoded.format` and in the option `format`.
-    """
+    """How a format is recognised, read and written. `_registry.FORMATS` lists them all."""
 
     title: str
     """What messages call it."""
     signature: bytes | None = None
-    """A pattern for a file's first bytes. None where the file is of another format."""
+    """A pattern for a file's first bytes. None for KITTI, whose files are recognised as PNG."""
     probe: Callable[[memoryview, str], Encoded | Entries] | None = None
     """Reads the headers, given the file and what errors call it."""
     writer: Writer | ArrayWriter | None = None
@@ -107,7 +104,7 @@ class FileFormat:
     heap_per_pixel: int = 0
     """The bytes that its library takes to decode, beyond a few copies of the values."""
     subprocess_bytes: int = 0
-    """The memory of a process that reads it, before that has read anything."""
+    """If a child process reads it, that process's memory before it reads anything."""
 
 
 def filled_by(
@@ -133,13 +130,13 @@ def filled_by(
 
 
 def picture_axes(height: int, width: int, channels: int) -> tuple[tuple[int, ...], str]:
-    """A picture's shape and layout; grey has no channel axis."""
+    """Return a picture's shape and layout. A grey picture has no channel axis."""
     return ((height, width), "HW") if channels == 1 else ((height, width, channels), "HWC")
 
 
 @dataclass(frozen=True)
 class Header:
-    """What a file claims about the values that follow its first `length` bytes."""
+    """The header of a file of plain values, which start at byte `length` and need no decoding."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -166,7 +163,7 @@ class Header:
             np.frombuffer(values, self.dtype).byteswap(inplace=True)
 
     def describe(self, data: memoryview, format: str, layout: str | None = None) -> Encoded:
-        """Describe the values behind a checked header."""
+        """Describe the values that follow this header in `data`. Call `check` first."""
 
         def decode(out: memoryview) -> None:
             # NumPy lets go of the GIL while it copies, which a memoryview assignment does not.
@@ -184,7 +181,7 @@ def without_bfloat16(array: NDArray[Any]) -> NDArray[Any]:
 
 
 class BufferFile(io.RawIOBase):
-    """`io.BytesIO` would copy the whole buffer first."""
+    """A read-only file over a buffer. Unlike `io.BytesIO`, it does not copy the buffer."""
 
     def __init__(self, data: memoryview) -> None:
         self._data = data
@@ -223,7 +220,7 @@ class BufferFile(io.RawIOBase):
 
 
 def damaged(part: str, format: str, fault: object) -> InvalidInputError:
-    """The refusal for a file that breaks its own format's rules."""
+    """Build the error for a file that breaks its own format's rules."""
     return InvalidInputError(
         f"`{part}` is a damaged {format} file: {str(fault)[:200].rstrip('.')}. "
         "Check that the whole file was sent, or write it again.",
@@ -232,12 +229,12 @@ def damaged(part: str, format: str, fault: object) -> InvalidInputError:
 
 
 def unsupported(part: str, what: str, cure: str) -> UnsupportedFormatError:
-    """The refusal for a sound file that cannot be used."""
+    """Build the error for a valid file that cannot be used."""
     return UnsupportedFormatError(f"`{part}` is {what}. {cure}.")
 
 
 def not_read(part: str, format: str, reason: object) -> UnsupportedFormatError:
-    """The refusal for a part of a format that its library says it lacks."""
+    """Build the error for a feature of a format that its library does not support."""
     what = f"a kind of {format} that is not read here: {str(reason)[:200].rstrip('.')}"
     return unsupported(part, what, "Send it as PNG or npy")
 

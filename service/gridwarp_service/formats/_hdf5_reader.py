@@ -38,7 +38,7 @@ def main(nbytes: int, index: int | None = None) -> None:
 
 
 def _arrays(file: h5py.File) -> list[h5py.Dataset]:
-    """The numeric datasets that lie in the file itself; none may lead to another on this host."""
+    """List the numeric datasets stored in the file itself. Others could read this host's files."""
     found: list[object] = []
     file.visititems(lambda _, item: found.append(item))  # Follows hard links only.
     return [
@@ -52,7 +52,7 @@ def _arrays(file: h5py.File) -> list[h5py.Dataset]:
 
 
 def _check_chunks(array: h5py.Dataset) -> None:
-    """Refuse a chunk that unpacks short. libhdf5 would make up the rest from its own memory."""
+    """Refuse a chunk that decompresses short. libhdf5 would pad it with uninitialised memory."""
     if not array.chunks:
         return
     settings, nbytes = array.id.get_create_plist(), math.prod(array.chunks) * array.dtype.itemsize
@@ -70,7 +70,7 @@ def _check_chunks(array: h5py.Dataset) -> None:
 
 
 def _unfiltered(content: bytes, code: int, name: bytes, most: int) -> bytes:
-    """Undo one filter, as far as the length goes."""
+    """Undo one filter's effect on a chunk's length. The bytes may stay shuffled."""
     match code:
         case h5z.FILTER_SHUFFLE:
             return content

@@ -53,7 +53,7 @@ class Input(_layouts.Strided):
     nodata: float | None = None
     """The value that an image's file says its holes have."""
     contradicts_layout: bool = False
-    """Whether the option `layout` names other axes than its file does, which it is read with."""
+    """Whether the option `layout` disagrees with the file's own axes, which were used instead."""
 
     @property
     def format(self) -> str:
@@ -65,7 +65,7 @@ class Input(_layouts.Strided):
 
     @property
     def channels(self) -> int:
-        """An image's channels, or the components of a field's vectors."""
+        """The number of an image's channels, or of the components of a field's vectors."""
         return self.shape[self.axes.index("C")]
 
     @cached_property
@@ -84,11 +84,11 @@ class Input(_layouts.Strided):
 
     @property
     def scan(self) -> Scan | None:
-        """Where it lies in a body. A field that has one is in millimetres."""
+        """The geometry in its NIfTI header, if any. A field that has one is in millimetres."""
         return self.encoded.picture.scan if self.encoded.picture else None
 
     def decoding_bytes(self, file_bytes: int) -> int:
-        """The most heap that decoding it was measured to take."""
+        """Estimate the peak heap use of decoding it, from factors measured for each format."""
         format = FORMATS[self.format]
         if format.subprocess_bytes:  # The file and the values pass through pipes.
             return format.subprocess_bytes + 2 * file_bytes + 4 * self.nbytes
@@ -110,7 +110,7 @@ class Input(_layouts.Strided):
         return self.view(buffer)
 
     def fill(self, values: tuple[float, ...]) -> tuple[float, ...]:
-        """The `fill` option in the terms of the decoded image."""
+        """Return the `fill` option's values, premultiplied if the decoded image is."""
         if not (self.is_premultiplied and any(values)):
             return values
         pixel = np.full((1, self.channels), values, np.float64)
@@ -156,7 +156,7 @@ def probe_image(
         encoded = _bilevel(encoded, options)
     file_dtype, turned_by, nodata = encoded.dtype, 1, encoded.nodata
     encoded = _widened(encoded, part)
-    # A hole is known by the values that the file has.
+    # `nodata` is compared with the file's own values, so those must not be premultiplied.
     plain |= hasattr(options, "nodata") and (options.nodata, nodata) != (None, None)
     if picture := encoded.picture:
         turned_by = picture.orientation if options.exif_orientation else 1
@@ -216,13 +216,13 @@ def probe_field(
 
 
 def describe_map(part: str, dtype: np.dtype[Any], shape: tuple[int, int, int]) -> Input:
-    """An H×W×2 field that comes from no file."""
+    """Describe an H×W×2 field that is already in memory and has no file to decode."""
     encoded = Encoded(ARRAY_FORMAT, dtype, shape, _already_decoded, "HWC")
     return _arrange(encoded, part, "HWC", "NHWC")
 
 
 def derive_map(part: str, like: Input, fill: Callable[[NDArray[Any]], None]) -> Input:
-    """A float64 field of another's size, which `fill` writes as N×[D×]H×W×V."""
+    """Describe a float64 field of the size of `like`, which `fill` writes as N×[D×]H×W×V."""
     encoded = filled_by(fill, ARRAY_FORMAT, np.float64, like.shape, like.axes, like.encoded.picture)
     return _arrange(encoded, part, like.axes, like.axes)
 
@@ -276,13 +276,16 @@ def _widened(encoded: Encoded, part: str) -> Encoded:
 
 
 def _bilevel(encoded: Encoded, options: Options) -> Encoded:
-    """Black and white as grey, so that a filter keeps thin lines, unless 0 and 1 were meant."""
+    """Read a 1-bit picture as grey of 0 and 255, so that a filter keeps its thin lines.
+
+    It stays bool where the options show that the values 0 and 1 are wanted.
+    """
     assert encoded.picture
     writer = FORMATS[options.format or options.tensor_format or encoded.format].writer
-    is_for_eyes = isinstance(writer, Writer) and not writer.holds_data
+    is_for_display = isinstance(writer, Writer) and not writer.holds_data
     wants_numbers = encoded.picture.white is None or options.precision != "auto"
     has_own_scale = options.range or options.normalises
-    if options.copies_pixels or has_own_scale or (wants_numbers and not is_for_eyes):
+    if options.copies_pixels or has_own_scale or (wants_numbers and not is_for_display):
         return replace(encoded, picture=replace(encoded.picture, white=None))
 
     def fill(out: NDArray[Any]) -> None:
@@ -296,22 +299,21 @@ def _can_return_indices(options: Options) -> bool:
     if options.channels or options.normalises:
         return False
     writer = FORMATS[options.format or options.tensor_format or "png"].writer
-    if (
-        isinstance(writer, Writer) and writer.is_for_viewing
-    ):  # A mask would go into alpha, which indices lack.
+    if isinstance(writer, Writer) and writer.is_for_viewing:
+        # A mask would go into alpha, which indices lack.
         return writer.holds_palette and not (options.mask or options.range)
     return not options.range
 
 
 def _agrees(named: str, own: str) -> bool:
-    """Tell whether two layouts differ only by a batch, a lone channel or a file's planes."""
+    """Tell whether two layouts differ only in a batch axis, a single channel or planar storage."""
     named, own = named.replace("N", ""), own.replace("N", "")
     space = own.replace("C", "")
     return named in (own, f"{space}C") or (own == space == named.replace("C", ""))
 
 
 def _may_rename(encoded: Encoded, named: str) -> bool:
-    """Tell whether a file's pages or planes may be the axes of an array that `named` describes."""
+    """Tell whether the layout `named` may replace the one that the file suggests."""
     own = encoded.layout or named
     if len(own) != len(named):
         return False
@@ -321,7 +323,7 @@ def _may_rename(encoded: Encoded, named: str) -> bool:
 
 
 def _with_layout(encoded: Encoded, named: str | None, part: str) -> Encoded:
-    """Settle the axes. A format that fixes them overrules `named`; others only suggest them."""
+    """Decide the layout: the file's if its format fixes one, else `named`, else by the shape."""
     format = FORMATS[encoded.format]
     if format.suggests_layout and named and named != encoded.layout:
         if encoded.layout and named.replace("N", "D") == encoded.layout.replace("N", "D"):
@@ -341,7 +343,7 @@ def _with_layout(encoded: Encoded, named: str | None, part: str) -> Encoded:
 
 
 def _as_vectors(encoded: Encoded, part: str, is_flat: bool) -> Encoded:
-    """Decode the formats that dress vectors up as pictures, and refuse real pictures."""
+    """Describe the vectors of a field, even one stored as a picture. Refuse ordinary pictures."""
     if field := FORMATS[encoded.format].as_field(encoded, part):
         return field
     is_rgb_array = is_flat and encoded.shape[2:] in ((3,), (4,)) and encoded.shape[0] > 2
@@ -359,7 +361,7 @@ def _as_vectors(encoded: Encoded, part: str, is_flat: bool) -> Encoded:
 
 
 def _settled_by_values(encoded: Encoded) -> Encoded:
-    """Name the axes where both readings give the same field, as for a 2×2×2 array of zeros."""
+    """Pick a layout if vectors first and last give the same field, as for 2×2×2 zeros."""
     if encoded.layout or (layout := _CUBES.get(encoded.shape)) is None:
         return encoded
     values = encoded.load()

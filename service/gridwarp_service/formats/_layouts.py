@@ -1,4 +1,4 @@
-"""Which axis is which, and the strides that put a file's axes in the kernels' order.
+"""Works out which axis is which, and the strides that put a file's axes in the kernels' order.
 
 A layout names an array's axes with the letters N, C, D, H and W. In a field, C is the vector.
 """
@@ -19,7 +19,7 @@ _IMAGE_CANDIDATES = {2: ("HW",), 3: ("HWC", "CHW"), 4: ("NHWC", "NCHW")}
 
 @dataclass(frozen=True)
 class Strided:
-    """How to see `nbytes` of flat memory as an array whose axes are in the kernels' order."""
+    """The dtype, shape and strides that view a flat buffer in the kernels' axis order."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -31,7 +31,7 @@ class Strided:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def view(self, buffer: memoryview) -> NDArray[Any]:
-        """See the start of `buffer` as the array, without copying."""
+        """View the start of `buffer` as the array, without copying."""
         strides = [stride * self.dtype.itemsize for stride in self.strides]
         return np.ndarray(self.shape, self.dtype, buffer, strides=strides)
 
@@ -41,25 +41,25 @@ def spatial_axes(layout: str) -> str:
 
 
 def image_axes(layout: str) -> str:
-    """The order in which kernels take an image that is stored in `layout`."""
+    """Return the axis order in which kernels take an image that is stored in `layout`."""
     return f"NC{spatial_axes(layout)}"
 
 
 def field_axes(layout: str) -> str:
-    """The order in which kernels take a field that is stored in `layout`."""
+    """Return the axis order in which kernels take a field that is stored in `layout`."""
     return f"N{spatial_axes(layout)}C"
 
 
 def rearrange(
     shape: tuple[int, ...], layout: str, axes: str, order: str = "C"
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shape and strides that present a dense array in `layout` with its axes as `axes`."""
+    """Return the shape and strides that view a dense array in `layout` in the order `axes`."""
     extents = dict(zip(layout, shape, strict=True))
     strides, step = {}, 1
     for axis in layout if order == "F" else reversed(layout):
         strides[axis] = step
         step *= extents[axis]
-    # An absent axis has one element and may have any stride; these keep the array looking dense.
+    # An absent axis has one element, so any stride is valid. These keep the array contiguous.
     strides = {"N": step, "C": 1} | strides
     return tuple(extents.get(axis, 1) for axis in axes), tuple(strides[axis] for axis in axes)
 
@@ -142,7 +142,7 @@ def resolve_field_layout(
 
 
 def resolve_weight_layout(shape: tuple[int, ...], image_size: tuple[int, ...], part: str) -> str:
-    """Find the axes of one value for each pixel, with or without a batch and an axis of 1."""
+    """Find the layout of an array with one value for each pixel. N and C axes are optional."""
     space = "DHW"[-len(image_size) :]
     for layout in (space, f"{space}C", f"N{space}", f"N{space}C", f"NC{space}"):
         if len(layout) == len(shape) and _channels(shape, layout) == 1:

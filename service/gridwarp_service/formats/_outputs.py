@@ -28,7 +28,7 @@ _PRECISIONS: dict[str, np.dtype[Any]] = {
     "fp64": np.dtype(np.float64),
 }
 _FP16_MAX = 65_504
-# Pillow tells the SDK of these files' alpha, palette and profile.
+# The SDK reads these formats' alpha, palette and profile with Pillow, so they need no note.
 _NEED_NO_NOTE = ("png", "jpeg", "webp")
 
 
@@ -51,12 +51,12 @@ class Output(_layouts.Strided):
     picture: Picture
     nodata: float | None = None
     is_of_a_picture: bool = False
-    """Whether the image's file said more of it than an array can."""
+    """Whether the image's file had metadata that an array format would lose."""
     image_size: tuple[int, ...] = ()
 
     @property
     def channels(self) -> int:
-        """Of the finished result. A premultiplied one keeps them all until then."""
+        """The number of channels after `finish`. Until then, a premultiplied result has all."""
         return len(self.options.channels or range(self.shape[1]))
 
     @property
@@ -83,7 +83,7 @@ class Output(_layouts.Strided):
 
     @property
     def written_picture(self) -> Picture:
-        """What its file says, if that is one picture with no mask."""
+        """The tags to write, where the result is one picture with no mask."""
         assert isinstance(self.writer, Writer)
         profile = pictures.profile_for(self.writer, self.picture, self.shape[1])
         return replace(self.picture, profile=profile)
@@ -95,7 +95,7 @@ class Output(_layouts.Strided):
         return self.final_dtype == np.float16 and is_wide and not self.options.normalises
 
     def check_values(self, image: NDArray[Any]) -> None:
-        """Refuse a decoded image that has such integers."""
+        """Refuse a decoded image whose integers are too large for an fp16 result."""
         if not self.checks_values:
             return
         if self.is_premultiplied:
@@ -107,9 +107,12 @@ class Output(_layouts.Strided):
             )
 
     def finish(self, result: NDArray[Any], mask: NDArray[np.bool_] | None = None) -> Arrays:
-        """What a kernel wrote as the caller gets it: `image` and `mask`, perhaps as views."""
+        """Convert what a kernel wrote to the caller's dtype and layout, as `image` and `mask`.
+
+        The arrays may be views of the kernel's.
+        """
         if self.is_premultiplied:
-            result = np.moveaxis(self._straightened(np.moveaxis(result, 1, -1)), -1, 1)
+            result = np.moveaxis(self._unpremultiplied(np.moveaxis(result, 1, -1)), -1, 1)
         elif self.dtype != self.final_dtype:
             top = min(np.iinfo(self.final_dtype).max, np.iinfo(self.dtype).max)
             result = result.clip(0, top).astype(self.final_dtype)
@@ -119,27 +122,31 @@ class Output(_layouts.Strided):
         return {"image": image, "mask": mask if "N" in self.layout else mask[0]}
 
     def npy_header(self) -> bytes | None:
-        """Give what makes an npy file of the kernel's memory, if a header is all that it lacks."""
+        """Return the header that makes the kernel's memory an npy file, if a header is enough."""
         if self.format != "npy" or not self.is_written_in_place or self.is_of_a_picture:
             return None
         extents = dict(zip(_layouts.image_axes(self.layout), self.shape, strict=True))
         return npy.header_for(self.dtype, tuple(extents[axis] for axis in self.layout))
 
     def split(self, arrays: Arrays) -> Iterator[Arrays]:
-        """What goes into each file: a batch of pictures takes one for each."""
+        """Yield the arrays of each file to write. A batch of pictures takes one file for each."""
         if isinstance(self.writer, ArrayWriter) or "N" not in self.layout or self.picture.is_series:
             return iter([arrays])
         return ({name: each[n] for name, each in arrays.items()} for n in range(self.shape[0]))
 
     def encode(self, arrays: Arrays, *, as_draft: bool = False, with_note: bool = False) -> File:
-        """Write a finished result, or gradients. One of several boxes comes with its `matrix`."""
-        picture = replace(self.picture, layout=self.layout, nodata=self._mark())
+        """Write a finished result, or gradients, as a file.
+
+        Where a resize has several boxes, `arrays` also holds this box's `matrix`, by which the
+        picture's resolution and place are updated.
+        """
+        keeps_batch = isinstance(self.writer, ArrayWriter) or self.picture.is_series
+        layout = self.layout if keeps_batch else self.layout.removeprefix("N")
+        picture = replace(self.picture, layout=layout, nodata=self._rounded_nodata())
         if isinstance(self.writer, ArrayWriter):
             pieces = self.writer.encode(arrays)
             with_note &= self.is_of_a_picture
         else:
-            if not picture.is_series:
-                picture = replace(picture, layout=self.layout.removeprefix("N"))
             if "matrix" in arrays:
                 picture = picture.resized(arrays["matrix"], self.image_size, self.shape[2:])
             pixels, picture = pictures.arrange(arrays["image"], picture)
@@ -151,13 +158,15 @@ class Output(_layouts.Strided):
             with_note &= has_tags or self.format not in _NEED_NO_NOTE
         return File(self.format, [*pieces, notes.write(picture)] if with_note else pieces)
 
-    def _mark(self) -> float | None:
+    def _rounded_nodata(self) -> float | None:
         """Round `nodata` to the result's dtype."""
+        if self.nodata is None:
+            return None
         with np.errstate(over="ignore"):
-            return None if self.nodata is None else float(self.final_dtype.type(self.nodata))
+            return float(self.final_dtype.type(self.nodata))
 
-    def _straightened(self, weighed: NDArray[Any]) -> NDArray[Any]:
-        pixels, options = _colours.unpremultiply(weighed, _white(self.source_dtype)), self.options
+    def _unpremultiplied(self, product: NDArray[Any]) -> NDArray[Any]:
+        pixels, options = _colours.unpremultiply(product, _white(self.source_dtype)), self.options
         if options.channels:
             pixels = pixels[..., list(options.channels)]
         if options.normalises:
@@ -194,11 +203,11 @@ def plan_output(
     assert writer
     channels, picture = _count_channels(image, options), _picture_of_result(image, options)
     _check_options(format, writer, options)
+    # A series that came in one file goes back in one, where the format can hold it.
+    if picture.is_series and (is_batch or not (isinstance(writer, Writer) and writer.holds_data)):
+        picture = replace(picture, is_series=False)
     if isinstance(writer, Writer):
-        # What came in one file goes back in one, where the format can hold it.
-        is_series = picture.is_series and writer.holds_data and not is_batch
-        picture = replace(picture, is_series=is_series)
-        files = 1 if may_split or is_series else batch
+        files = 1 if may_split or picture.is_series else batch
         pictures.check_fits(format, files, size, channels, f"Use {_tensor_format(options)}")
         pictures.check_meaning(format, picture, channels)
         if not options.range:
@@ -227,8 +236,6 @@ def plan_output(
     counts = batch, image.channels if image.is_premultiplied else channels, *size
     extents = dict(zip(axes, counts, strict=True))
     shape, strides = _layouts.rearrange(tuple(extents[axis] for axis in written), written, axes)
-    if isinstance(writer, ArrayWriter):
-        picture = replace(picture, is_series=False)
     return Output(
         image.dtype if image.is_premultiplied or name_of(final) in WIDENED else final,
         shape,
@@ -254,9 +261,9 @@ def plan_flow_output(
     dtype: str,
     wants_arrays: bool,
 ) -> Output:
-    """For N×[D×]H×W×V vectors, which are `dtype` unless the options say otherwise.
+    """Choose the format, dtype and strides of a flow op's N×[D×]H×W×V result.
 
-    A tensor keeps `flow`'s layout.
+    The vectors are `dtype` unless the options say otherwise. A tensor keeps `flow`'s layout.
     """
     format: AnyFormat = "safetensors" if wants_arrays or options.store else options.format or "npy"
     final = _PRECISIONS.get(options.precision) or np.dtype(dtype)
@@ -280,7 +287,7 @@ def plan_flow_output(
 
 
 def _picture_of_result(image: Input, options: Options) -> Picture:
-    """The image's own, less what new channels or values make untrue."""
+    """Return the image's tags, without those that new channels or values make untrue."""
     picture, format = image.encoded.picture or Picture(), FORMATS[image.format]
     # A format that is written as a picture marks its alpha, and one of arrays cannot.
     marks_alpha = isinstance(format.writer, Writer)
@@ -302,7 +309,7 @@ def _picture_of_result(image: Input, options: Options) -> Picture:
 
 
 def _leaves_pages_open(options: Options) -> bool:
-    """Tell whether a call fits a batch of pages as well as a volume. Only a resize can."""
+    """Tell whether a call treats a batch of pages and a volume alike, as only a resize can."""
     if not isinstance(options, ResizeOptions):
         return False
     return not (options.layout or options.depth or len(options.scale or ()) == 3)

@@ -82,7 +82,7 @@ _COMPONENTS: dict[str, list[tuple[str, ...]]] = {
     "map": [("map_x", "map_y", "map_z"), ("mapx", "mapy", "mapz"), ("map1", "map2")],
 }
 _FRACTION_STEPS = 32
-# As people name the two maps that OpenCV gives: left_map1 and left_map2, or mapLx and mapLy.
+# OpenCV's two maps are usually named like left_map1 and left_map2, or mapLx and mapLy.
 _FIRST_OF_A_PAIR, _SECOND = re.compile(r"[1xX](?=[^1xX]*$)"), {"1": "2", "x": "y", "X": "Y"}
 _ROUTES = {"flow": "warp", "map": "remap"}
 _FIELD_ROLES = ("flow", "map", "grid")
@@ -121,7 +121,10 @@ def probe(
 
 
 def header_of(data: Part) -> bytes | memoryview | None:
-    """Give all that `probe` reads of an array, or of a file of plain values. None for others."""
+    """Return the bytes that determine what `probe` says of an array or a file of plain values.
+
+    Other files give None, because no fixed header determines that for them.
+    """
     if isinstance(data, np.ndarray):
         return f"{name_of(data.dtype)} {data.dtype.isnative} {data.shape}".encode()
     format = _recognise(data)
@@ -142,9 +145,10 @@ def _recognise_start(start: bytes) -> FileFormat | None:
 
 
 def _choose(entries: Entries, part: str, key: str | None, option: str | None) -> Encoded:
-    """The array that `key` names, else the only one, else the one named after the part.
+    """Pick the array that `key` names, else the only one, else the one named after the part.
 
-    A flow or a map may also be one array for each component. `option` is what sets `key`.
+    A flow or a map may also be one array for each component. `option` is the option that sets
+    `key`.
     """
     if not entries:
         raise unsupported(part, "an archive with no arrays", "Send one that holds an array")
@@ -177,7 +181,7 @@ def _choose(entries: Entries, part: str, key: str | None, option: str | None) ->
 
 
 def unknown_unless(valid: Encoded, field: Encoded, layout: str, part: str) -> Encoded:
-    """Describe a field in this layout as floats that are NaN wherever `valid` is below a half."""
+    """Describe `field` as floats that are NaN wherever the array `valid` is below 0.5."""
     shape = [1 if axis == "C" else side for axis, side in zip(layout, field.shape, strict=True)]
     if [side for side in valid.shape if side > 1] != [side for side in shape if side > 1]:
         raise InvalidInputError(
@@ -201,7 +205,10 @@ def _components(entries: Entries, role: str) -> list[str]:
 
 
 def _fixed_point(entries: Entries, key: str | None) -> Encoded | None:
-    """OpenCV's CV_16SC2 pair: whole pixels, and an index into a table of their fractions."""
+    """Describe OpenCV's CV_16SC2 pair of maps as one float map, or return None for other arrays.
+
+    One array holds whole pixels, and the other an index into a table of their fractions.
+    """
     names = list(entries)
     if len(names) != 2 or key not in (None, *names):
         first = key or "map1"

@@ -32,12 +32,12 @@ _MAX_SIDE = 2**31
 
 
 def describe(exif: bytes, xmp: bytes, width: int, height: int) -> Picture:
-    """Give what an EXIF block and an XMP packet say of a picture that is stored at this size."""
+    """Read a picture's EXIF block and XMP packet. The size is that of its stored pixels."""
     return describe_tags(_read_exif(exif).get, xmp, width, height) if exif or xmp else _UNTAGGED
 
 
 def describe_tags(tag: Callable[[int], Any], xmp: bytes, width: int, height: int) -> Picture:
-    """As `describe`, from tags by their codes. As in viewers, broken ones are passed over."""
+    """Do as `describe`, where `tag` looks up a TIFF tag by its code. Broken tags are ignored."""
     orientation = tag(tags.ORIENTATION)
     if orientation is None and xmp:
         orientation = _read_xmp_orientation(xmp)
@@ -53,7 +53,7 @@ def describe_tags(tag: Callable[[int], Any], xmp: bytes, width: int, height: int
 
 
 def dots_per_unit(tag: Callable[[int], Any]) -> tuple[float, float]:
-    """Give the resolution across and down, or 0 where the tag holds no fraction."""
+    """Return the x and y resolution, each 0 if its tag holds no fraction."""
 
     def fraction(code: int) -> float:
         match tag(code):
@@ -89,8 +89,9 @@ def _read_xmp_orientation(xmp: bytes) -> int | None:
 def _read_panorama(xmp: bytes, width: int, height: int) -> Panorama | None:
     """Read the GPano tags of a picture that has this size once upright.
 
-    As in Google's Photo Sphere specification, they outlast a resize that keeps the aspect, and
-    any other aspect shows that they are stale. Stale, partial or impossible tags give None.
+    As Google's Photo Sphere specification says, the tags stay valid after a resize that keeps the
+    aspect ratio, and any other ratio shows that they are stale. Stale, partial or impossible tags
+    give None.
     """
     if b"GPano:" not in xmp or _find_in_xmp(xmp, b"GPano:ProjectionType") not in (
         b"",
@@ -114,7 +115,7 @@ def _read_panorama(xmp: bytes, width: int, height: int) -> Panorama | None:
 
 
 def _find_in_xmp(xmp: bytes, name: bytes) -> bytes:
-    """Give a tag's value, as an attribute or as an element. It is empty if there is none."""
+    """Return a tag's value, written as an attribute or an element, or b"" if it is absent."""
     found = re.search(name + rb"""(?:\s{0,99}=\s{0,99}["']|>)\s{0,99}([\w.+-]{1,20})""", xmp)
     return found[1].lower() if found else b""
 
@@ -124,12 +125,12 @@ def swaps_sides(orientation: int) -> bool:
 
 
 def turn_of(orientation: int) -> tuple[bool, str]:
-    """Whether rows and columns change places, and which axes are then reversed."""
+    """Return whether an orientation swaps rows and columns, and which axes it then reverses."""
     return swaps_sides(orientation), _FLIPS[orientation]
 
 
 def upright(encoded: Encoded, orientation: int) -> Encoded:
-    """The picture turned as `orientation` says, with its channels last."""
+    """Describe the picture as turned by its EXIF `orientation`, with its channels last."""
     assert encoded.layout
     layout = "".join(axis for axis in "NDHWC" if axis in encoded.layout)
     if (orientation, layout) == (1, encoded.layout):
@@ -152,7 +153,7 @@ def upright(encoded: Encoded, orientation: int) -> Encoded:
 
 
 def _matrix_of(orientation: int, width: int, height: int) -> NDArray[np.float64]:
-    """Give the matrix from stored pixel centres to upright ones, whose size this is."""
+    """Return the matrix from stored pixel centres to those of an upright picture of this size."""
     matrix = np.eye(3)[[1, 0, 2]] if swaps_sides(orientation) else np.eye(3)
     for row, (axis, side) in enumerate({"W": width, "H": height}.items()):
         if axis in _FLIPS[orientation]:

@@ -7,6 +7,7 @@ of a frame, and a few bytes of AV1 can make the decoder fill a huge one.
 import io
 import math
 import struct
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -42,13 +43,16 @@ _MAX_TABLE_BYTES = 2**17
 # libavif looks each entry up among all the items before it. A tile has an entry in each table.
 _MAX_ENTRIES = 2**13
 
+# As Pillow opens an AVIF it parses the EXIF, and would log a warning for each broken tag.
+warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
+
 
 class _Item(NamedTuple):
     """A picture, a tile, an alpha plane, a thumbnail or a block of metadata."""
 
     kind: bytes
     properties: dict[bytes, memoryview]
-    """By the type of their box. `colr` has two kinds, which go by their own names."""
+    """By the type of their box, except that a `colr` box is under its subtype, such as `nclx`."""
     extents: list[memoryview]
     """The pieces of its content."""
 
@@ -108,7 +112,7 @@ def _bit_depth(item: _Item) -> int:
 
 
 def _colour_chunk(properties: dict[bytes, memoryview]) -> bytes:
-    """PNG's `cICP`, for colours that are not sRGB. Once decoded, they are full-range RGB."""
+    """Write PNG's `cICP` chunk for colours other than sRGB. Decoded, they are full-range RGB."""
     given = struct.unpack_from(">4xHH", properties[b"nclx"]) if b"nclx" in properties else _SRGB
     codes = [
         usual if code == _UNSPECIFIED or not 0 < code < 256 else code
@@ -129,7 +133,7 @@ def _light_chunks(properties: dict[bytes, memoryview]) -> Iterator[bytes | memor
 
 
 def _window(properties: dict[bytes, memoryview], height: int, width: int) -> list[range] | None:
-    """The rows and columns of the clean aperture, which is given by its size and its centre."""
+    """Return the rows and columns of the crop box ("clean aperture"), or None if there is none."""
     if b"clap" not in properties:
         return None
     numbers = struct.unpack_from(">4IiIiI", properties[b"clap"])
@@ -188,7 +192,7 @@ def _boxes(data: memoryview) -> Iterator[tuple[bytes, memoryview]]:
 
 
 def _children(data: memoryview) -> dict[bytes, memoryview]:
-    """Give the first box of each type, which is the one that libavif takes."""
+    """Return the first box of each type, which is the one that libavif takes."""
     children: dict[bytes, memoryview] = {}
     for kind, box in _boxes(data):
         children.setdefault(kind, box)
@@ -290,7 +294,7 @@ class _Bits:
 
 
 def count_av1_pixels(streams: Iterable[memoryview]) -> int:
-    """Return the most pixels that decoding these streams, one after another, can paint."""
+    """Return the most pixels that decoding these AV1 streams, one after another, can produce."""
     sequence, pixels = None, 0
     for index, (kind, content) in enumerate(chain.from_iterable(map(_units, streams))):
         if index == _MAX_UNITS:
@@ -305,7 +309,7 @@ def count_av1_pixels(streams: Iterable[memoryview]) -> int:
 
 
 def _units(stream: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Give each unit's type and content. One that states no length runs to the end."""
+    """Yield each unit's (OBU's) type and content. One that states no length runs to the end."""
     while stream:
         kind, has_extension, has_length = stream[0] >> 3 & 15, stream[0] & 4, stream[0] & 2
         start, length = 2 if has_extension else 1, 0 if has_length else len(stream)
@@ -338,7 +342,7 @@ def _read_sequence(bits: _Bits) -> _Sequence:
 
 
 def _read_timing(bits: _Bits) -> tuple[bool, int]:
-    """Return whether it models the decoder's buffer, and the width of a frame's time."""
+    """Return whether the sequence has a decoder model, and the bits in a frame's timestamp."""
     delay_bits = time_bits = 0
     if bits.take():
         bits.take(64)  # The clock.
@@ -360,7 +364,7 @@ def _read_timing(bits: _Bits) -> tuple[bool, int]:
 
 
 def _frame_pixels(bits: _Bits, sequence: _Sequence) -> int:
-    if sequence.size_bits is None or bits.take():  # The second only shows an earlier frame.
+    if sequence.size_bits is None or bits.take():  # The bit is `show_existing_frame`.
         return sequence.pixels
     kind, is_shown = bits.take(2), bits.take()
     is_shown_key = kind == _KEY_FRAME and is_shown

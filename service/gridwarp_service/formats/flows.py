@@ -47,7 +47,7 @@ def _read_header(format: str, title: str, data: memoryview, part: str) -> Header
 
 
 def _pfm_as_field(encoded: Encoded, part: str) -> Encoded:
-    """A disparity as it is, or a flow without the third channel that pads it."""
+    """Read one channel as a disparity, and three as a flow whose third channel is padding."""
     if encoded.layout == "HW":
         return encoded
 
@@ -63,7 +63,7 @@ def _pfm_as_field(encoded: Encoded, part: str) -> Encoded:
 
 
 def kitti_as_field(png: Encoded, part: str) -> Encoded | None:
-    """Read 16-bit grey as a disparity, and 16-bit RGB as a flow."""
+    """Read a 16-bit PNG as KITTI's disparity if grey, or its flow if RGB. Unknowns become NaN."""
     if png.dtype != np.uint16:
         return None
 

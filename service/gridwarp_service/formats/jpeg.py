@@ -61,7 +61,7 @@ _COLOURSPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
 _FIRST_ARITHMETIC_FRAME = 0xC9
 _PLAIN_FRAMES = (0xC0, 0xC2)  # Baseline and progressive.
 _MAX_PIXELS_PER_BYTE = 8 * 64  # Huffman coding spends at least a bit on each block.
-# Whether the decoder stopped inside a restart interval or between two, this lets it go on.
+# Filler that lets a decoder continue, whether it ran out inside a restart interval or between two.
 _MORE_DATA = b"".join(b"Z" * 64 + bytes((0xFF, 0xD0 + index % 8)) for index in range(9))
 _UNITS_PER_INCH = {1: 1, 2: _tags.CENTIMETRES_PER_INCH}
 # Cameras embed no profile for Adobe RGB. They set the EXIF tag InteroperabilityIndex to R03.
@@ -92,7 +92,7 @@ def probe(data: memoryview, part: str) -> Encoded:
         raise damaged(part, "JPEG", f"it is too short to hold {width}×{height} pixels")
     if frame.marker not in _SEQUENTIAL:
         with blaming_the_file(part, "JPEG"):
-            list(read_segments(data))  # That counts its scans.
+            list(read_segments(data))  # This raises if there are too many scans.
 
     colourspace = _COLOURSPACES[components]
     pieces = sorted(_find(header, PROFILE, PROFILE_PREFIX))
@@ -115,7 +115,7 @@ def probe(data: memoryview, part: str) -> Encoded:
             if bits == 12 and frame.marker != _LOSSLESS and _has_usual_sampling(frame):
                 _check_codes(data, frame)
             if colourspace == "CMYK":
-                # Adobe's files, and so everyone's, hold inks inverted.
+                # CMYK JPEGs follow Adobe, and store their values inverted.
                 inverted = decode(data, colourspace, np.zeros((*out.shape[:2], 4), np.uint8), size)
                 out[...] = _colours.cmyk_to_rgb(~inverted, profile)
             else:
@@ -129,10 +129,12 @@ def probe(data: memoryview, part: str) -> Encoded:
 
 
 def copy_if_plain(data: memoryview, buffer: memoryview) -> bool:
-    """Copy a file that any decoder reads as this one does into a buffer for its RGB pixels.
+    """Copy the file into `buffer`, for a GPU to decode, if that gives the same pixels as here.
 
-    Its chroma must be at full size: libjpeg interpolates thinned chroma, and nvJPEG repeats it.
-    Other decoders paint over damage, so its codes are read here. They may also act on EXIF.
+    Return whether it was copied. `buffer` has the size of the RGB pixels. Chroma must be at full
+    size, because libjpeg interpolates subsampled chroma and nvJPEG repeats it. Other decoders hide
+    damage, so the entropy-coded data is checked here. They may also apply EXIF's orientation, so
+    the copy's EXIF segments are marked as comments.
     """
     header = _header(data)
     frame = next(segment for segment in header if segment.marker in FRAMES)
@@ -159,7 +161,7 @@ def _header(data: memoryview) -> list[Segment]:
 
 
 def _choose_resolution(header: Sequence[Segment], exifs: Resolution | None) -> Resolution | None:
-    """Take JFIF's if that has a unit, as most readers do, unless it is only EXIF's rounded."""
+    """Prefer JFIF's resolution if it has a unit, as most readers do, unless it rounds EXIF's."""
     found = _find(header, JFIF, JFIF_PREFIX)
     if not found or len(found[0]) < JFIF_DENSITY.size:
         return exifs
@@ -196,13 +198,13 @@ def _is_common(frame: Segment) -> bool:
 
 
 def _has_usual_sampling(frame: Segment) -> bool:
-    """Tell whether chroma alone is thinned, and by a usual amount."""
+    """Tell whether only chroma is subsampled, and by a common factor."""
     luma, *others = _samplings(frame) or [0]
     return others in ([], [0x11] * 2, [0x11, 0x11, luma]) and luma in _COMMON_SAMPLINGS
 
 
 def _check_codes(data: memoryview, frame: Segment) -> None:
-    """Raise if a 12-bit file's codes are garbled. Called 8-bit, the strict decoder reads them."""
+    """Raise if a 12-bit file is garbled, by relabelling it as 8-bit for the strict decoder."""
     _, height, width, _ = _FRAME.unpack_from(frame.content)
     relabelled, size = bytearray(data), (-(-height // 8), -(-width // 8))
     relabelled[frame.end - len(frame.content)] = 8
@@ -210,7 +212,10 @@ def _check_codes(data: memoryview, frame: Segment) -> None:
 
 
 def _decode(data: memoryview, colourspace: str, out: NDArray[Any], size: _Size) -> NDArray[Any]:
-    """libjpeg shrinks as far as it can without going below `size`, if that is not 0×0."""
+    """Decode an 8-bit file with a common sampling into `out`. Raise if any pixels are missing.
+
+    libjpeg shrinks the picture as far as it can without going below `size`, unless that is 0×0.
+    """
 
     def run(file: bytes | memoryview, into: NDArray[Any], strict: bool) -> NDArray[Any]:
         decoded = simplejpeg.decode_jpeg(
@@ -234,7 +239,7 @@ def _decode(data: memoryview, colourspace: str, out: NDArray[Any], size: _Size) 
 
 
 def _decode_rare(data: memoryview, colourspace: str, out: NDArray[Any], _: _Size) -> NDArray[Any]:
-    # A lossless file's colours cannot be converted, so only inks are asked for by name.
+    # libjpeg cannot convert a lossless file's colours, so only CMYK is asked for by name.
     asked = colourspace if colourspace == "CMYK" else None
 
     def run(file: bytes, into: NDArray[Any]) -> NDArray[Any]:
@@ -246,7 +251,10 @@ def _decode_rare(data: memoryview, colourspace: str, out: NDArray[Any], _: _Size
 def _decode_whole(
     run: Callable[[bytes, NDArray[Any]], NDArray[Any]], file: bytes, out: NDArray[Any]
 ) -> NDArray[Any]:
-    """For a decoder that does not say if the data runs out: only then does more of it matter."""
+    """Decode with `run`, which does not report truncation, and raise if the file is truncated.
+
+    The file is decoded again with data appended. That changes the pixels only if it ended early.
+    """
     extended = file.removesuffix(_END) + _MORE_DATA + _END
     if (run(file, out) != run(extended, np.zeros_like(out))).any():
         raise ValueError("it ends before its last pixels")
@@ -262,7 +270,7 @@ def _find(header: Sequence[Segment], marker: int, prefix: bytes) -> list[bytes]:
 
 
 def read_segments(data: memoryview) -> Iterator[Segment]:
-    """The segments up to the picture's end or the file's, whatever lies between them.
+    """Yield the segments up to the picture's end or the file's, skipping any bytes between them.
 
     Raises:
         ValueError: There are too many scans.
@@ -280,11 +288,11 @@ def read_segments(data: memoryview) -> Iterator[Segment]:
 
 
 def _tidy(data: memoryview) -> bytes:
-    """The same picture without the slips that libjpeg warns about and viewers overlook.
+    """Rewrite the file without the harmless faults that libjpeg warns about and viewers ignore.
 
     Those are stray bytes between segments, an unknown JFIF version, a broken profile, wrong
-    parameters in a sequential scan and a missing end. libjpeg stops at its first warning, so they
-    must go before it can tell whether pixels are missing.
+    parameters in a sequential scan and a missing end marker. libjpeg stops at its first warning, so
+    they must go before it can tell whether pixels are missing.
 
     Raises:
         ValueError: Whole scans are missing.

@@ -1,4 +1,4 @@
-"""NIfTI-1 and -2, gzipped or not. nibabel reads the header, which is taken as ITK takes it."""
+"""NIfTI-1 and -2, gzipped or not. nibabel parses the header, and it is interpreted as ITK does."""
 
 import math
 import struct
@@ -81,7 +81,7 @@ def probe(data: memoryview, part: str) -> Encoded:
 
 
 def as_field(encoded: Encoded, part: str) -> Encoded:
-    """Millimetres left, back and up."""
+    """Describe a displacement field in ITK's LPS axes: millimetres left, back and up."""
     layout = encoded.layout or ""
     if encoded.convention not in ("LPS", "RAS"):
         raise unsupported(part, f"a NIfTI that holds {encoded.convention}", _ITK_CURE)
@@ -153,7 +153,7 @@ def _read_scan(header: Any, is_gzipped: bool) -> Scan:
 
 
 def _read_grid(header: Any) -> Grid:
-    """An affine that makes no sense counts as not set, as long as the other one is sound."""
+    """Read the voxel grid. A singular or non-finite affine is ignored if the other one is valid."""
     sides = header["pixdim"][1:4].tolist()
     pixdim = tuple(side if side and math.isfinite(side) else 1.0 for side in sides)
     grid = Grid(pixdim, int(header["xyzt_units"]) & _UNIT_OF_SPACE, qform_code=0, sform_code=0)
@@ -188,7 +188,10 @@ def _is_sound(affine: NDArray[np.float64]) -> bool:
 
 
 def _read_label_table(data: memoryview, part: str, header: Any) -> bytes:
-    """Other extensions are left unread: many repeat the geometry, which an op changes."""
+    """Return the extension that names a label map's values, or b"" if there is none.
+
+    Other extensions are left unread, because many repeat the geometry, which an op changes.
+    """
     with blaming_the_file(part, "NIfTI"), _open(data) as stream:
         start = stream.read(min(header.get_data_offset(), _MAX_LABEL_TABLE_BYTES))
     # Four bytes say whether there are extensions. Each begins with its length and its code.
@@ -204,7 +207,7 @@ def _read_label_table(data: memoryview, part: str, header: Any) -> bytes:
 
 
 def _convention(header: Any, sides: tuple[int, ...]) -> str:
-    """What its values would mean as a field. No tool's can be told from the numbers."""
+    """Name the tool or axis convention of a field, from its header. The values cannot tell."""
     intent, name = int(header["intent_code"]), header["intent_name"].item()
     if intent in _FSL_INTENTS:
         return "one of FSL's warps"

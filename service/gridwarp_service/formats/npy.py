@@ -54,7 +54,7 @@ def _read_header(start: bytes, file_length: int, part: str) -> Header:
 
 
 def _encode_npy(array: NDArray[Any]) -> tuple[bytes, memoryview]:
-    """An array's npy file as header and values; dense values are not copied."""
+    """Write an npy file as two pieces, header and values. Dense values are not copied."""
     array = np.asarray(without_bfloat16(array), order="C")
     return npy.header_for(array.dtype, array.shape), bytes_in(array)
 

@@ -38,7 +38,11 @@ def probe(
     part: str,
     max_pixels_per_byte: int | None = None,
 ) -> Encoded:
-    """`max_pixels_per_byte` is None where a plain picture of any size fits in a few bytes."""
+    """Describe an 8-bit picture that Pillow's `plugin` reads. `name` is the format's title.
+
+    `max_pixels_per_byte` is the format's best compression ratio. It is None where a flat picture of
+    any size fits in a few bytes.
+    """
     with _open(name, plugin, data, part) as image:
         if getattr(image, "is_animated", False):
             raise animated(part, name)
@@ -89,7 +93,7 @@ _DESCRIPTION = struct.Struct("<14xI20xii24x4s52xII")
 """The header's length, dots per metre, the colour space, and a profile's start and length."""
 _FILE_HEADER, _BIT_FIELDS, _EMBEDDED = 14, 3, b"DEBM"
 _SHORTEST_USUAL, _SHORTEST_WITH_ALPHA, _SHORTEST_WITH_PROFILE = 40, 56, 124
-_MAX_PIXELS_PER_BYTE = 128  # Run lengths' best.
+_MAX_PIXELS_PER_BYTE = 128  # The best ratio of run-length coding.
 
 
 def _probe_bmp(data: memoryview, part: str) -> Encoded:

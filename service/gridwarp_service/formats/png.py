@@ -46,7 +46,7 @@ _MAX_STORED_BYTES = 2**26
 
 
 def probe(data: memoryview, part: str) -> Encoded:
-    chunks = dict(_described_by(data, part))
+    chunks = dict(_metadata_chunks(data, part))
     if len(chunks.get(b"IHDR", b"")) != png.HEADER.size:
         raise damaged(part, "PNG", "it has no header")
     if int.from_bytes(chunks.get(b"acTL", b"")[:4]) > 1:
@@ -97,7 +97,10 @@ def probe(data: memoryview, part: str) -> Encoded:
 
 
 def _inflated(file: memoryview, nbytes: int) -> bytes | memoryview:
-    """The file with its rows stored. One that is in any way odd is left for libpng to judge."""
+    """Rewrite the file with its rows uncompressed, so that libpng has nothing left to inflate.
+
+    A file that is irregular in any way is returned unchanged, for libpng to accept or refuse.
+    """
     chunks = [each for each in png.read_chunks(file) if each.kind == b"IDAT"]
     is_one_run = all(before.end == after.start for before, after in pairwise(chunks))
     if nbytes > _MAX_STORED_BYTES or not (is_one_run and all(c.is_sound(file) for c in chunks)):
@@ -114,10 +117,10 @@ def _inflated(file: memoryview, nbytes: int) -> bytes | memoryview:
     return b"".join((file[: chunks[0].start], *tail))
 
 
-def _described_by(data: memoryview, part: str) -> Iterator[tuple[bytes, memoryview]]:
-    """The chunks that say what the pixels mean. Only an orientation may follow them.
+def _metadata_chunks(data: memoryview, part: str) -> Iterator[tuple[bytes, memoryview]]:
+    """Yield the kind and content of each metadata chunk. After IDAT, only EXIF and XMP count.
 
-    A text chunk goes by its keyword, and starts with its kind.
+    A text chunk is yielded under its keyword, with its kind at the start of its content.
     """
     has_pixels = False
     for kind, content, _ in png.read_chunks(data):
@@ -133,7 +136,7 @@ def _described_by(data: memoryview, part: str) -> Iterator[tuple[bytes, memoryvi
 
 
 def _read_tags(chunks: dict[bytes, memoryview]) -> tuple[bytes, bytes]:
-    """Give the EXIF block and the XMP packet."""
+    """Return the EXIF block and the XMP packet, each empty if absent."""
     exif = bytes(chunks.get(b"eXIf", b""))
     for keyword in _EXIF_AS_HEX:
         if keyword in chunks and not exif:
@@ -151,7 +154,7 @@ def _read_resolution(chunk: bytes | memoryview) -> Resolution | None:
 
 
 def _read_text(chunk: memoryview) -> bytes:
-    """Its start, at least. As in viewers, a broken one is passed over."""
+    """Return up to `_MAX_TEXT_BYTES` of a text chunk. As in viewers, a broken one is ignored."""
     kind, text = bytes(chunk[:4]), bytes(chunk[4:])
     if kind == b"zTXt":
         is_deflated, text = True, text[1:]
@@ -175,7 +178,7 @@ def _read_palette(chunks: dict[bytes, memoryview]) -> bytes:
 
 
 def _read_profile(chunk: bytes) -> bytes | None:
-    """An iCCP chunk's profile. As in viewers, a broken one is passed over."""
+    """Return the ICC profile in an iCCP chunk. As in viewers, a broken one is ignored."""
     inflater = zlib.decompressobj()
     try:
         profile = inflater.decompress(chunk.partition(b"\0")[2][1:], _MAX_PROFILE_BYTES)

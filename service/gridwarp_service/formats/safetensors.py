@@ -61,7 +61,7 @@ def entries(data: memoryview, part: str) -> Entries:
 
 
 def pieces(arrays: Mapping[str, NDArray[Any]]) -> list[bytes | memoryview]:
-    """The file as its header and each array's values; dense values are not copied."""
+    """Write the file as its header and each array's values. Dense values are not copied."""
     # Widest first, so that every tensor is aligned without the gaps that the format forbids.
     ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)
     table, position = {}, 0
@@ -77,7 +77,10 @@ def pieces(arrays: Mapping[str, NDArray[Any]]) -> list[bytes | memoryview]:
 
 
 def lone_header(array: NDArray[Any]) -> bytes:
-    """What a bare array's `field_id` hashes before its values. Changing it would change ids."""
+    """Return the header that is hashed before a bare array's values to make its `field_id`.
+
+    Changing these bytes would change the ids.
+    """
     row = _Row(dtype=_NAMES[array.dtype.name], shape=array.shape, data_offsets=(0, array.nbytes))
     header = json.dumps({"tensor": row.model_dump()}).encode()
     header += b" " * (-(_LENGTH.size + len(header)) % 64)

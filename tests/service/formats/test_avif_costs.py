@@ -1,10 +1,13 @@
 """An AVIF is admitted by the size of its picture, so it may not hold far more than that."""
 
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 from gridwarp import InvalidInputError
 from gridwarp_service.formats import avif
@@ -110,3 +113,16 @@ def test_a_frame_counts_by_its_own_size(first, second, pixels):
     frames = [memoryview(bytes.fromhex(frame)) for frame in (first, second)]
     assert avif.count_av1_pixels(frames[:1]) == pixels[0]
     assert avif.count_av1_pixels(frames) == sum(pixels)
+
+
+def test_broken_exif_tags_write_nothing_to_the_log():
+    (exif := Image.Exif())[270] = "a" * 3000
+    sound = exif.tobytes().removeprefix(b"Exif\0\0")
+    tags = b"".join(struct.pack(">HHII", 1000 + n, 7, 9999, 8) for n in range(200))
+    broken = (b"MM\0*" + struct.pack(">IH", 8, 200) + tags).ljust(len(sound), b"\0")
+    file = pil_file(noise((8, 8, 3)), "AVIF", exif=exif).replace(sound, broken)
+    assert broken in file
+    # In a process of its own, because pytest replaces the filters on warnings.
+    script = "import sys, gridwarp_service.formats as f; f.probe_image(sys.stdin.buffer.read())"
+    run = subprocess.run([sys.executable, "-c", script], input=file, capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")

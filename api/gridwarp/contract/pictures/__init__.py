@@ -1,6 +1,6 @@
-"""How an array becomes a picture's file. The server and the SDK's `save` both write through this.
+"""Writes an array as a picture file, for both the server and the SDK's `save`.
 
-Each format's module has its `WRITER`, and loads its library only when it writes.
+Each format's module has a `WRITER`, and imports its library only when it writes.
 """
 
 from gridwarp.contract.pictures.colour import profile_for

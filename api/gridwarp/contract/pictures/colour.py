@@ -1,4 +1,4 @@
-"""How each format says what a picture's colours mean: PNG by its chunks, and all by a profile."""
+"""Converts between the two ways to tag a picture's colours: PNG's chunks and ICC profiles."""
 
 import struct
 from collections.abc import Callable
@@ -62,7 +62,7 @@ _SRGB_PRIMARIES, _SRGB_CURVE, _UNSPECIFIED = 1, 13, 2
 
 
 def fits_a_profile(picture: Picture) -> bool:
-    """Tell whether an ICC profile can say what the picture's chunks do. None says HDR."""
+    """Tell whether an ICC profile can express the picture's colour chunks. HDR cannot be."""
     cicp = _chunks(picture.png_colour).get(b"cICP")
     return not cicp or _named_by(cicp) is not None
 
@@ -79,12 +79,12 @@ def check_colours(picture: Picture, what: str, cure: str) -> None:
 
 
 def profile_for(writer: Writer, picture: Picture, channels: int) -> bytes | None:
-    """Give the ICC profile that describes these channels of the picture in the writer's format."""
+    """Return the ICC profile to write with this many channels of the picture, if any fits."""
     is_colour = picture.palette is not None or not writer.holds_grey
     if not (space := {1: _GREY, 3: _RGB}.get(3 if is_colour else channels - picture.alpha)):
         return None
     profile = picture.profile
-    # In a PNG, `cICP` goes before a profile, and a profile before the other chunks.
+    # In a PNG, `cICP` overrules a profile, and a profile overrules the other colour chunks.
     if not writer.holds_png_colour and (not profile or b"cICP" in _chunks(picture.png_colour)):
         return _from_chunks(picture.png_colour, space) if picture.png_colour else None
     if profile and (profile[_SPACE], space) == (_GREY, _RGB) and channels - picture.alpha == 1:
@@ -107,7 +107,7 @@ def _named_by(cicp: bytes) -> tuple[tuple[float, ...], _Curve] | None:
 
 @lru_cache(maxsize=16)
 def _from_chunks(png_colour: bytes, space: bytes) -> bytes | None:
-    """Write a profile for a PNG's chunks, unless they say sRGB or nothing sensible."""
+    """Build an ICC profile from a PNG's colour chunks. Return None for sRGB or invalid ones."""
     chunks = _chunks(png_colour)
     srgb = primaries, curve = _PRIMARIES[_SRGB_PRIMARIES], _CURVES[_SRGB_CURVE]
     if b"cICP" in chunks:

@@ -26,13 +26,13 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
     import imagecodecs  # simplejpeg would give other pixels than Pillow's at the same quality.
 
     chroma = options.subsampling if pixels.shape[2] == 3 else None
-    dense = pixels.ravel().reshape(pixels.shape)  # It minds even the stride of a lone channel.
+    dense = pixels.ravel().reshape(pixels.shape)  # imagecodecs checks even a lone axis's stride.
     file = imagecodecs.jpeg8_encode(dense, options.quality, subsampling=chroma)
     return with_tags(memoryview(file), picture, pixels.shape[:2])
 
 
 def with_tags(file: memoryview, picture: Picture, size: tuple[int, ...]) -> bytes:
-    """Add what is known of a picture of this (height, width) to a file that has only its pixels."""
+    """Add a picture's resolution, tags and profile to a bare JPEG of this (height, width)."""
     _, rest = _split_off(file[len(START) :], JFIF, JFIF_PREFIX)
     xmp = tags.xmp_packet(picture, size)
     segments = _jfif(picture), _exif(picture), xmp and write_segment(EXIF, XMP_PREFIX + xmp)
@@ -53,7 +53,7 @@ def _jfif(picture: Picture) -> bytes:
 
 
 def _exif(picture: Picture) -> bytes:
-    """JFIF has only whole dots per inch, and EXIF has their fractions too."""
+    """Write the EXIF segment. It repeats the resolution, because JFIF holds only whole numbers."""
     block = tags.exif_block(picture, with_resolution=True)
     return block and write_segment(EXIF, tags.EXIF_PREFIX + block)
 
@@ -69,7 +69,7 @@ def write_segment(marker: int, content: bytes) -> bytes:
 
 
 def _split_off(data: memoryview, marker: int, prefix: bytes) -> tuple[memoryview, memoryview]:
-    """Give the first segment if it is of this kind, and all that follows."""
+    """Split off the first segment if it has this marker and prefix. Return it and the rest."""
     is_there = data[:2] == bytes((0xFF, marker)) and data[4:][: len(prefix)] == prefix
     end = 2 + int.from_bytes(data[2:4]) if is_there else 0
     return data[:end], data[end:]

@@ -1,7 +1,7 @@
-"""How large a picture's pixels are, and where on a map or a sphere they lie.
+"""A picture's resolution, its place on a map, and the part of a sphere that it shows.
 
-Each record's `moved` takes a 3×3 matrix from the picture's pixel centres to a result's, and gives
-the record that is true of that result. What no file could say comes back as None.
+Each record's `moved` takes a 3×3 matrix from the picture's pixel centres to a result's, and returns
+the record for that result, or None if no file could express it.
 """
 
 import math
@@ -35,7 +35,10 @@ class Resolution(NamedTuple):
 
     @classmethod
     def of(cls, x: float, y: float, per_inch: float | None, z: float | None = None) -> Self | None:
-        """Make one from dots per unit, given how many units an inch has, if that is known."""
+        """Build one from dots per unit and the units in an inch, which is None for no unit.
+
+        Return None for values that are out of range or say nothing.
+        """
         dots = [each * (per_inch or 1) for each in (x, y, z) if each is not None]
         if not all(_LEAST_DOTS < each < _MOST_DOTS for each in dots):
             return None
@@ -55,13 +58,16 @@ class Resolution(NamedTuple):
         return cls.of(per_inch(x), per_inch(y), 1)
 
     def moved(self, matrix: Matrix) -> Self | None:
-        """Also takes a volume's 4×4."""
+        """Return the resolution after a 3×3 matrix, or after a volume's 4×4."""
         x, y = (abs(matrix[:2, :2]) @ (self.x, self.y)).tolist()
         z = self.z and self.z * (float(matrix[2, 2]) if len(matrix) == 4 else 1)
         return self.of(x, y, 1 if self.is_absolute else None, z)
 
     def rounded(self, per_inch: float, most: int) -> tuple[int, int] | None:
-        """Give whole dots per unit, or else whole numbers in their ratio, if they fit `most`."""
+        """Round to whole dots per unit, or to a whole ratio if there is no unit.
+
+        Return None unless both numbers are from 1 to `most`.
+        """
         if self.is_absolute:
             x, y = round(self.x / per_inch), round(self.y / per_inch)
         else:
@@ -78,7 +84,7 @@ class Panorama(NamedTuple):
     height: float
 
     def moved(self, matrix: Matrix, old: tuple[int, ...], new: tuple[int, ...]) -> Self | None:
-        """Also takes the (height, width) of the picture and of the result."""
+        """Return the part that a result shows. `old` and `new` are each (height, width)."""
         corners = np.array([[-0.5, -0.5, 1], [new[1] - 0.5, new[0] - 0.5, 1]])
         start, end = (np.linalg.solve(matrix, corners.T).T[:, :2] + 0.5) / old[::-1] * self[2:]
         (left, top), (width, height) = (start + self[:2]).tolist(), (end - start).tolist()
@@ -123,7 +129,7 @@ class Place(NamedTuple):
         return cls(scale, tiepoints, transformation, tuple(map(int, keys)), doubles, text)
 
     def tags(self) -> list[tuple[int, str, int, Any, bool]]:
-        """Give them as tifffile's `extratags`."""
+        """Return the tags as tifffile's `extratags`."""
         codes = PIXEL_SCALE, TIEPOINTS, TRANSFORMATION, GEO_KEYS, GEO_DOUBLES, GEO_TEXT
         tags = zip(codes, "dddHds", self, strict=True)
         return [(code, kind, len(values), values, False) for code, kind, values in tags if values]
@@ -151,7 +157,7 @@ class Place(NamedTuple):
         return (_RASTER_TYPE, 0, 1, _PIXEL_IS_POINT) in entries
 
     def _has_scale(self) -> bool:
-        """Tell whether `scale` counts. As in GDAL, it goes before a matrix if it has a tiepoint."""
+        """Tell whether `scale` applies. As in GDAL, it overrules a matrix if it has a tiepoint."""
         return bool(self.scale and (self.tiepoints or not self.transformation))
 
     def _to_map(self) -> Matrix:

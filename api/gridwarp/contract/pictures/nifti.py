@@ -45,7 +45,7 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
 
 
 def decode(file: bytes) -> NDArray[Any]:
-    """What `encode` was given, without the axis of a single channel."""
+    """Read a file that `encode` wrote back into an array. A single channel has no axis."""
     import nibabel
 
     file = packed(file, is_gzipped=False)
@@ -61,7 +61,7 @@ def decode(file: bytes) -> NDArray[Any]:
 
 
 def packed(file: bytes, *, is_gzipped: bool) -> bytes:
-    """Other programs go by a file's name, so its content must be as that says."""
+    """Gzip or gunzip a file as needed, since other programs expect what its name says."""
     if file.startswith(GZIP) == is_gzipped:
         return file
     compress, decompress = igzip.compress, igzip.decompress

@@ -1,7 +1,8 @@
-"""A `Picture` that travels behind a result's file, for a client that asks for it.
+"""Appends a `Picture` to a result's file as a JSON note, for a client that asks for it.
 
 An npy file cannot say that its last channel is alpha, that 4095 is white or where a scan lies, and
-a profile is too long for a header. With the note, `save` writes what the server would have written.
+a profile is too long for an HTTP header. With the note, `save` writes the file that the server
+would have written.
 """
 
 import struct
@@ -27,7 +28,7 @@ def write(picture: Picture) -> bytes:
 
 
 def split(content: bytes) -> tuple[bytes, Picture | None]:
-    """The file, and the note if it has one."""
+    """Split a reply's content into the file and its note, which is None if there is none."""
     if not content.endswith(_MARK):
         return content, None
     end = len(content) - _END.size

@@ -51,7 +51,7 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options | None = Non
 
 
 def draft(pixels: NDArray[Any], picture: Picture, options: Options | None = None) -> bytes:
-    """As `Draft` reads it, where that can hold the picture."""
+    """Write an uncompressed draft, or an ordinary PNG if there is a palette or 16 bits."""
     if picture.palette is not None or pixels.dtype != np.uint8:
         return encode(pixels, picture)
     rows = stored(_unfiltered(pixels).data)
@@ -63,7 +63,7 @@ def orient(file: bytes, picture: Picture) -> bytes:
 
 
 def stored(rows: bytes | memoryview) -> list[bytes | memoryview]:
-    """The end of a file that holds these rows as they are. ISA-L has no such level."""
+    """Write the IDAT and IEND chunks for rows left uncompressed. ISA-L has no such level."""
     import imagecodecs
 
     blocks = bytes(imagecodecs.deflate_encode(cast(bytes, rows), level=0))
@@ -71,7 +71,10 @@ def stored(rows: bytes | memoryview) -> list[bytes | memoryview]:
 
 
 def palette_entries(picture: Picture, least: int) -> NDArray[np.uint8]:
-    """RGBA rows. `fill` may be a label that the palette lacks, such as 255, which is then black."""
+    """Return the palette as RGBA rows, padded with black to at least `least` of them.
+
+    The padding is for a `fill` label that the palette lacks, such as 255.
+    """
     palette = picture.palette or b""
     palette += b"\0\0\0\xff" * (least - len(palette) // 4)
     return np.frombuffer(palette, np.uint8).reshape(-1, 4)
@@ -123,7 +126,7 @@ class Chunk(NamedTuple):
 
 
 def read_chunks(file: memoryview) -> Iterator[Chunk]:
-    """Up to the picture's end or the file's. The last may be cut short."""
+    """Yield the chunks up to IEND or the file's end. The last may be truncated."""
     start = len(SIGNATURE)
     while (body := start + _CHUNK_START.size) <= len(file):
         length, kind = _CHUNK_START.unpack_from(file, start)
@@ -134,12 +137,12 @@ def read_chunks(file: memoryview) -> Iterator[Chunk]:
 
 
 def chunk(kind: bytes, content: bytes | memoryview) -> list[bytes | memoryview]:
-    """Its pieces, so that a long one is copied only when the file is joined."""
+    """Write a chunk as separate pieces, so that its content is copied only once, by the join."""
     return [_CHUNK_START.pack(len(content), kind), content, _checksum(kind, content)]
 
 
 def header(pixels: NDArray[Any]) -> bytes:
-    """The start of a file for H×W×C pixels of 8 or 16 bits."""
+    """Write the signature and IHDR chunk for H×W×C pixels of 8 or 16 bits."""
     height, width, channels = pixels.shape
     colour = (GREY, GREY_ALPHA, RGB, RGBA)[channels - 1]
     fields = HEADER.pack(width, height, 8 * pixels.itemsize, colour, 0)
@@ -147,7 +150,7 @@ def header(pixels: NDArray[Any]) -> bytes:
 
 
 def compressed(pixels: NDArray[Any]) -> Iterator[bytes | memoryview]:
-    """The rest of that file. Its strips are deflated apart, so that cores can share them."""
+    """Yield the IDAT and IEND chunks. Strips of rows are deflated separately, on several cores."""
     rows_each = -(-_STRIP_BYTES // pixels[0].nbytes)
     strips = [pixels[top : top + rows_each] for top in range(0, len(pixels), rows_each)]
     checksum, start = 1, _ZLIB_HEADER
@@ -159,7 +162,7 @@ def compressed(pixels: NDArray[Any]) -> Iterator[bytes | memoryview]:
 
 
 def _unfiltered(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """A draft's rows."""
+    """Return a draft's rows: the pixels, each row led by filter type 0."""
     rows = np.empty((len(pixels), 1 + pixels[0].size), np.uint8)
     rows[:, 0], rows[:, 1:] = 0, _as_rows(pixels)
     return rows
@@ -173,7 +176,7 @@ class Draft(NamedTuple):
 
     @classmethod
     def read(cls, file: bytes) -> Self | None:
-        """None for any other PNG that a server writes: it is filtered, deep or has a palette."""
+        """Read a draft. Return None for any other PNG that the server writes."""
         first, *_, last = chunks = list(read_chunks(memoryview(file)))
         width, height, depth, colour, _ = HEADER.unpack(first.content)
         is_alone = last.kind == b"IDAT" != chunks[-2].kind
@@ -191,7 +194,7 @@ class Draft(NamedTuple):
 
 
 def _deflate(strip: NDArray[Any]) -> tuple[bytes, int, int]:
-    """Blocks that others may follow, with the Adler-32 and the length of the rows in them."""
+    """Filter and deflate a strip. Return non-final blocks, and their rows' Adler-32 and length."""
     rows, step = _as_rows(strip), strip.shape[2] * strip.itemsize
     filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
     filtered[:, 0], filtered[:, 1 : 1 + step] = _SUB_FILTER, rows[:, :step]

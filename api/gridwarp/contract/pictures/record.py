@@ -1,4 +1,4 @@
-"""What is known of a picture beside its values, and what a format can hold of that."""
+"""`Picture`, a picture's metadata, and `Writer`, which says what a format can hold."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
@@ -52,7 +52,7 @@ class Picture:
         return replace(self, resolution=None, place=None, panorama=None)
 
     def resized(self, matrix: Matrix, old: tuple[int, ...], new: tuple[int, ...]) -> Self:
-        """Give what is true after a resize, whose matrix leads from the size `old` to `new`."""
+        """Update resolution, place and panorama for a resize by `matrix`, from `old` to `new`."""
         kept = [0, 1, -1]
         flat = matrix[kept][:, kept]
         return replace(

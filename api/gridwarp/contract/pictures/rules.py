@@ -1,4 +1,4 @@
-"""What each format can hold, and how values, channels and a mask are brought to that."""
+"""Checks that a format can hold a result, and converts its values, channels and mask to fit."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -89,7 +89,7 @@ def as_pixels(
     mask: NDArray[np.bool_] | None = None,
     range: tuple[float, ...] | None = None,
 ) -> tuple[NDArray[Any], Picture]:
-    """What `writer` encodes for arranged values that have passed the checks."""
+    """Convert values from `arrange` that have passed the checks into pixels for `writer`."""
     is_label_map = writer.holds_palette and mask is None and not range
     if picture.palette is not None and writer.is_for_viewing and not is_label_map:
         pixels, picture = _coloured(pixels, picture)
@@ -115,7 +115,7 @@ def _levelled(
     has_mask: bool,
     range: tuple[float, ...] | None,
 ) -> tuple[NDArray[Any], Picture]:
-    """The values in a dtype that the format holds, with white at its top if that is an integer."""
+    """Convert values to a dtype that the format holds. An integer's maximum becomes white."""
     own = white_of(pixels.dtype)
     if range:
         scan = picture.scan and picture.scan.without_meaning()
@@ -136,7 +136,7 @@ def _levelled(
 
 
 def _stretch(values: NDArray[Any], *ends: float, top: int) -> NDArray[Any]:
-    """From black at one end to `top` at the other. Values beyond saturate, and NaN is black."""
+    """Map the range `ends` to 0..`top`. Values beyond it saturate, and NaN becomes 0."""
     low, high = ends
     wide = np.float64 if top > _EIGHT or values.itemsize > 4 or values.dtype.char in "iI" else "f"
     with np.errstate(all="ignore"):

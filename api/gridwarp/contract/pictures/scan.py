@@ -19,10 +19,11 @@ _TOLERANCE = 1e-4
 
 
 class Grid(NamedTuple):
-    """Where the voxels lie. By default, where ITK puts an array that does not say.
+    """Where the voxels lie. The defaults are ITK's for an array with no geometry.
 
-    A header has two affines, from a voxel's (x, y, z) to lengths right, forward and up. Each has a
-    code for what it measures from, such as the scanner or a template, or 0 if it is not set.
+    A header has two affines, qform and sform, from a voxel's (x, y, z) to lengths right, forward
+    and up. Each has a code for its origin, such as the scanner or a template, or 0 if it is not
+    set.
     """
 
     pixdim: tuple[float, ...] = (1.0, 1.0, 1.0)
@@ -57,14 +58,14 @@ class Grid(NamedTuple):
 
     @property
     def spacing(self) -> _Floats:
-        """Millimetres between voxels, x first."""
+        """The millimetres between voxels, x first."""
         return np.abs(self.pixdim) * _MILLIMETRES.get(self.unit, 1)
 
     def as_itk_reads(self, axes: int = 3) -> _Floats:
-        """The affine in millimetres, 3×3 for two axes.
+        """Return the affine as ITK reads it, in millimetres: 4×4, or 3×3 for two axes.
 
         ITK takes the origin and the directions from one of the two affines, but the spacing always
-        from `pixdim`, where a negative one reverses its axis.
+        from `pixdim`, where a negative value reverses its axis.
         """
         if self._prefers_sform():
             affine = self.sform
@@ -75,7 +76,7 @@ class Grid(NamedTuple):
         return _affine(linear * scale, affine[:axes, 3] * scale)
 
     def resized(self, to_source: _Floats) -> Self:
-        """The grid whose voxels lie where a 4×4 matrix, which scales and shifts, puts them here."""
+        """Return the grid of a resized result, whose voxels the 4×4 `to_source` maps to these."""
         has_no_affine = not (self.qform_code or self.sform_code)
         # With neither affine, a header could not say that the origin has moved.
         needs_qform = has_no_affine and np.abs(to_source[:3, 3]).max() > _TOLERANCE
@@ -122,12 +123,12 @@ class Slices(NamedTuple):
 
     @property
     def axis(self) -> int | None:
-        """0 is x."""
+        """The axis along which slices were taken, where 0 is x, or None if unknown."""
         return (None, 0, 1, 2)[self.dim_info >> 4 & 3]
 
 
 class Time(NamedTuple):
-    """The fourth axis."""
+    """The step, start and unit of the fourth axis."""
 
     step: float = 1.0
     start: float = 0.0
@@ -153,7 +154,7 @@ class Scan(NamedTuple):
         return self.meaning is not None and self.meaning.intent_code in _LABEL_INTENTS
 
     def without_meaning(self) -> Self:
-        """For values that are no longer of the kind that the header described."""
+        """Drop the intent, label table and colour flag, when they would be untrue of a result."""
         return self._replace(meaning=None, label_table=b"", is_colour=False)
 
 

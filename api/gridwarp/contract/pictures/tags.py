@@ -1,5 +1,8 @@
 """The EXIF block and the XMP packet in which a written picture says how it is to be shown."""
 
+from functools import lru_cache
+
+from gridwarp.contract.pictures.measures import Resolution
 from gridwarp.contract.pictures.record import Picture
 
 EXIF_PREFIX = b"Exif\0\0"
@@ -27,8 +30,13 @@ _PACKET = (
 
 def exif_block(picture: Picture, *, with_resolution: bool) -> bytes:
     """Write the orientation and the resolution, with no prefix. Empty if there is neither."""
-    tags: dict[int, float] = {ORIENTATION: picture.orientation} if picture.orientation != 1 else {}
-    if with_resolution and (dots := picture.resolution):
+    return _write_exif(picture.orientation, picture.resolution if with_resolution else None)
+
+
+@lru_cache(maxsize=64)  # Pillow takes as long over these tags as libjpeg over a small picture.
+def _write_exif(orientation: int, dots: Resolution | None) -> bytes:
+    tags: dict[int, float] = {ORIENTATION: orientation} if orientation != 1 else {}
+    if dots:
         unit = INCH if dots.is_absolute else NO_UNIT
         tags |= {X_RESOLUTION: dots.x, Y_RESOLUTION: dots.y, RESOLUTION_UNIT: unit}
     if not tags:

@@ -31,7 +31,7 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
 
 
 def orient(file: bytes, picture: Picture) -> bytes:
-    """Only a file that starts with the chunk VP8X may have EXIF, which a flag there announces."""
+    """Add an EXIF chunk with the orientation, and the VP8X chunk whose flag must announce it."""
     from PIL.WebPImagePlugin import WebPImageFile
 
     chunks, image = dict(_read_chunks(file)), WebPImageFile(io.BytesIO(file))

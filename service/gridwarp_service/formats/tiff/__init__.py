@@ -101,7 +101,7 @@ def _open(data: memoryview, part: str) -> Iterator[tifffile.TiffFile]:
 
 
 def _stacks(file: tifffile.TiffFile, part: str) -> list[tifffile.TiffPageSeries]:
-    """The runs of equal pages, without previews. A writer that appends makes one for each page."""
+    """List the runs of equal pages, without previews. Appended pages each make their own run."""
     stacks = [s for s in file.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
     if not stacks:
         raise damaged(part, "TIFF", "it has no pages")
@@ -153,7 +153,7 @@ def _name_axes(axes: str, shape: tuple[int, ...]) -> str | None:
 
 
 def _interpret_colours(encoded: Encoded, page: tifffile.TiffPage, part: str) -> Encoded:
-    """Turn samples into grey or RGB, or refuse their colour model."""
+    """Describe the samples converted to grey or RGB, or refuse their colour model."""
     kind, layout = page.photometric, encoded.layout or ""
     if kind in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE):
         return _from_grey_or_rgb(encoded, page, colours=1)
@@ -173,12 +173,12 @@ def _interpret_colours(encoded: Encoded, page: tifffile.TiffPage, part: str) -> 
 
 
 def _is_bilevel(page: tifffile.TiffPage) -> bool:
-    """Whether it is a picture in black and white, and not an array of bool that tifffile wrote."""
+    """Tell whether a page is a black-and-white picture, not a bool array that tifffile wrote."""
     return page.bitspersample == 1 and not page.parent.is_shaped
 
 
 def _from_grey_or_rgb(encoded: Encoded, page: tifffile.TiffPage, colours: int) -> Encoded:
-    """The samples with black at zero and straight alpha. Floats are data, and stay as they are."""
+    """Describe the samples with black at zero and straight alpha. Floats stay as they are."""
     assert encoded.picture
     layout, is_unsigned = encoded.layout or "", encoded.dtype in (np.uint8, np.uint16)
     extra = page.extrasamples[-1] if page.extrasamples else None
@@ -187,7 +187,7 @@ def _from_grey_or_rgb(encoded: Encoded, page: tifffile.TiffPage, colours: int) -
     is_negative = page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE
     # tifffile marks the bool arrays that it writes as white-is-zero, but means them as they are.
     is_negative &= is_unsigned or _is_bilevel(page)
-    # It stretches samples of several sizes, such as 5, 6 and 5 bits, over their dtype.
+    # tifffile stretches samples of several sizes, such as 5, 6 and 5 bits, over their dtype.
     bits = page.bitspersample if isinstance(page.bitspersample, int) else 8 * encoded.dtype.itemsize
     white = 2 ** min(bits, 64) - 1
     is_stretched = encoded.dtype == np.uint8 and white in (3, 15)  # As in a PNG.

@@ -96,7 +96,7 @@ def check_directories(data: memoryview) -> None:
 
 
 def _lengths_read(data: memoryview, form: TiffFormat) -> Iterator[int]:
-    """Give the bytes of each page's directory, of its previews' and of their tags."""
+    """Yield the bytes that tifffile would read for each page's and preview's directory and tags."""
     position = _number_at(data, form.offsetsize, form.offsetformat)
     while position:
         tags, position = _read_directory(data, form, position)
@@ -112,7 +112,7 @@ def _lengths_read(data: memoryview, form: TiffFormat) -> Iterator[int]:
 
 
 def _read_directory(data: memoryview, form: TiffFormat, at: int) -> tuple[list[_Tag], int | None]:
-    """Give its tags and the next directory's offset, which is None if the file ends first."""
+    """Return a directory's tags and the next one's offset, which is None if the file ends first."""
     start = at + form.tagnosize
     end = start + (_number_at(data, at, form.tagnoformat) or 0) * form.tagsize
     if (following := _number_at(data, end, form.offsetformat)) is None:
@@ -137,7 +137,7 @@ def _number_at(data: memoryview, at: int, format: str) -> int | None:
 
 
 def read_ome_xml(xml: str, pages: int) -> dict[str, str]:
-    """Give the attributes of the first image's pixels, such as `PhysicalSizeX`.
+    """Check OME-XML, and return the attributes of its first `Pixels`, such as `PhysicalSizeX`.
 
     Raises:
         ValueError: The XML is far larger once expanded, or claims too many planes.
@@ -209,7 +209,7 @@ def check_pixels(stacks: Sequence[TiffPageSeries], data: memoryview, part: str) 
 
 
 def _check_planes(page: TiffPage, part: str) -> None:
-    """Refuse doubt as to whether samples are interleaved: tifffile would read only one plane."""
+    """Refuse a page that is not clearly interleaved or planar: tifffile would read one plane."""
     values = [tag.value for tag in page.tags.getall("PlanarConfiguration") or ()]
     if page.samplesperpixel > 1 and set(values) not in (set(), {1}, {2}):
         found = " and ".join(map(str, values))
@@ -217,7 +217,7 @@ def _check_planes(page: TiffPage, part: str) -> None:
 
 
 def _bits(page: TiffPage) -> int:
-    """The least that a sample takes. Thinned chroma takes next to nothing."""
+    """Return the fewest bits that a sample takes. Subsampled chroma takes next to nothing."""
     bits = max(1, int(np.min(page.bitspersample)))
     return max(1, bits // 3) if page.photometric == PHOTOMETRIC.YCBCR else bits
 
@@ -254,7 +254,7 @@ def check_segments(stacks: Sequence[TiffPageSeries], data: memoryview) -> None:
 
 
 def in_bit_order(segment: memoryview, page: TiffPage) -> bytes:
-    """Give a strip's or tile's bytes as its decompressor takes them."""
+    """Return a strip's or tile's bytes in the bit order that its decompressor takes."""
     is_reversed = page.fillorder == FILLORDER.LSB2MSB
     return bytes(imagecodecs.bitorder_decode(bytes(segment)) if is_reversed else segment)
 
@@ -265,7 +265,7 @@ def _count_jpeg_pixels(headers: Sequence[jpeg.Segment]) -> int:
 
 
 def _try_libjpeg(segment: memoryview, tables: bytes | None, page: TiffPage) -> None:
-    """Decode as tifffile will. Where libjpeg refuses, that tries a decoder which can crash."""
+    """Raise if libjpeg refuses a strip. tifffile would then try a decoder that can crash."""
     colours: dict[str, Any] = {}
     if not page.extrasamples:
         colours["outcolorspace"] = _COLOURSPACES.get(page.photometric)
@@ -277,13 +277,18 @@ def _try_libjpeg(segment: memoryview, tables: bytes | None, page: TiffPage) -> N
 
 
 def check_lzw(stream: bytes) -> None:
-    """Raise `ValueError` unless every Clear code is followed by a byte, a Clear or the end."""
+    """Raise `ValueError` unless every Clear code is followed by a byte, a Clear or the end.
+
+    After a Clear the table is empty, so the next code must stand for a single byte. imagecodecs
+    2026.3.6, the last for Python 3.11, does not check that. Any other code makes it follow a
+    pointer that an earlier file left in the table's memory, and return what lies there.
+    """
     if any(code > _END for code in _codes_after_clears(stream)):
         raise ValueError("an LZW code refers to a table that is still empty")
 
 
 def _codes_after_clears(stream: bytes) -> Iterator[int]:
-    """Read a table's worth of codes at a time, to find the next Clear among them."""
+    """Yield the code after each Clear, unpacking a whole table's codes at a time with NumPy."""
     is_old_style = stream[:1] == b"\0"  # Such files pack their codes from the lowest bit up.
     # The four bytes that start at each byte.
     words = np.ndarray(len(stream), "<u4" if is_old_style else ">u4", stream + bytes(3), 0, (1,))
@@ -311,7 +316,7 @@ def _codes_after_clears(stream: bytes) -> Iterator[int]:
 
 @cache
 def _lzw_layout(first_bit: int, is_old_style: bool) -> tuple[NDArray[Any], ...]:
-    """For each code after a Clear: its first byte, its shift and mask, and the bits read so far."""
+    """Return the first byte, shift, mask and end bit of each code that can follow a Clear."""
     # Each code but the first adds an entry. New-style files widen their codes one entry early.
     entries = _END + np.arange(_MOST_CODES) + (not is_old_style)
     widths = 9 + np.searchsorted([512, 1024, 2048], entries, "right")

@@ -1,4 +1,4 @@
-"""The pages that tifffile misreads or refuses, through libtiff: fax codes, and YCbCr.
+"""Decodes the pages that tifffile misreads or refuses, with libtiff: fax codes and YCbCr.
 
 libtiff only warns of rows that are garbled or missing, and leaves the missing ones unwritten.
 """
@@ -30,7 +30,7 @@ _losses: ContextVar[set[re.Pattern[str]] | None] = ContextVar("losses", default=
 
 
 def _note_losses(record: logging.LogRecord) -> bool:
-    """What codecs say of callers' files stays out of the server's log."""
+    """Record libtiff's warnings of lost rows, and keep all codec messages out of the log."""
     if (losses := _losses.get()) is not None:
         losses.update(
             each for each in (_RUNS_OUT, _WRONG_LENGTH) if each.search(record.getMessage())
@@ -48,7 +48,7 @@ def must_decode(page: tifffile.TiffPage) -> bool:
 
 
 def is_ycbcr(page: tifffile.TiffPage) -> bool:
-    """But for an interleaved JPEG, which libjpeg converts."""
+    """Tell whether libtiff must convert a page from YCbCr. libjpeg converts interleaved JPEG."""
     is_jpeg = (page.compression, page.planarconfig) == (COMPRESSION.JPEG, PLANARCONFIG.CONTIG)
     return page.photometric == PHOTOMETRIC.YCBCR and not is_jpeg
 
@@ -86,7 +86,7 @@ def _admits_noise(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
 
 
 def _check_length(data: memoryview, page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
-    """As it gives RGBA, libtiff passes over strips that it cannot inflate."""
+    """Raise if a page's strips decompress short, which libtiff ignores when it gives RGBA."""
     key = page.keyframe
     assert key
     if key.compression == COMPRESSION.JPEG:
