@@ -38,7 +38,8 @@ def try_kind(kind, rounds, seed):
     sound = KINDS[kind][2]
     assert isinstance(reply_to(kind, sound), list)  # Its libraries are loaded, too.
     cap = psutil.Process().memory_info().rss + BYTES
-    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 8 * BYTES,) * 2)
+    _, hard = resource.getrlimit(resource.RLIMIT_AS)  # Kept, so the next kind can set its own.
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 8 * BYTES, hard))
     draw, outcomes, path = random.Random(f"{seed} {kind}"), Counter(), KEPT / kind
     for _ in range(rounds // FEWER_ROUNDS.get(kind, 1)):
         path.write_bytes(file := mutated(sound, draw))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gridwarp import InvalidInputError
 from gridwarp.contract import flow_files, npy, pictures
 from gridwarp.contract.calls import Arrays, File
-from gridwarp.contract.formats import AnyFormat, Format
+from gridwarp.contract.formats import AnyFormat
 from gridwarp.contract.options import FlowResultOptions, Options, ResizeOptions
 from gridwarp.contract.pictures import Picture, Writer, notes, unwritable, white_of
 from gridwarp_service.formats import _colours, _layouts
@@ -196,9 +196,8 @@ def plan_output(
         is_batch: Whether the result has an N axis even if that is 1.
         may_split: Whether a batch may become several pictures.
     """
-    own = cast(Format, image.format) if FORMATS[image.format].writer else "png"
-    own = "png" if own == "jpeg" and image.file_dtype != np.uint8 else own
-    format = options.format or options.tensor_format or own
+    is_deep_jpeg = image.format == "jpeg" and image.file_dtype != np.uint8
+    format = options.result_format(None if is_deep_jpeg else image.format)
     writer, batch = FORMATS[format].writer, batch or image.batch
     assert writer
     channels, picture = _count_channels(image, options), _picture_of_result(image, options)

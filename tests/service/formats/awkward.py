@@ -17,7 +17,7 @@ XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 
 
 def plain_tiff(strip, height, width, **tags):
-    """One strip, and tags of shorts by their numbers, as `t259=4`."""
+    """Write a TIFF of one strip. Its SHORT tags are given by number, as `t259=4`."""
     tags = {256: width, 257: height, 273: 8, 278: height, 279: len(strip)} | {
         int(name[1:]): value for name, value in tags.items()
     }
@@ -52,7 +52,7 @@ def bit_field_bmp(words, masks):
 
 
 def resampled_jpeg(pixels, samplings, mode="RGB"):
-    """A picture whose blocks are dealt out to its components anew, which scrambles it soundly.
+    """Write a valid JPEG whose blocks are reassigned to its components, which scrambles it.
 
     All of them are given one table of codes, so any order of blocks can be read. The new size
     takes no more blocks than there are.
@@ -81,7 +81,7 @@ def raw_profile(orientation):
 
 
 def cropped_avif(pixels, left, top, width, height, **options):
-    """With a crop box added to its tables, since no writer at hand makes one."""
+    """Add a crop box to an AVIF's tables, since no writer at hand makes one."""
     file = bytearray(imagecodecs.avif_encode(pixels, 100, **options))
     centre = 2 * left + width - pixels.shape[1], 2, 2 * top + height - pixels.shape[0], 2
     clap = struct.pack(">I4s4IiIiI", 40, b"clap", width, 1, height, 1, *centre)

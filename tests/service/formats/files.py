@@ -90,23 +90,23 @@ def png_file(pixels, **options):
 
 
 def png_pixels(content):
-    """H×W×C by pypng, which shares no code with libpng."""
+    """Decode to H×W×C with pypng, which shares no code with libpng."""
     width, height, rows, info = png.Reader(bytes=content).read()
     dtype = np.uint16 if info["bitdepth"] == 16 else np.uint8
     return np.array([list(row) for row in rows], dtype).reshape(height, width, -1)
 
 
 def read_image(content, **options):
-    """N×C×H×W, not premultiplied."""
+    """Decode an image to N×C×H×W, not premultiplied."""
     return probe_image(memoryview(content), "image", Options.parse(options), plain=True).load()
 
 
 def read_pixels(content, **options):
-    """H×W×C."""
+    """Decode a picture to H×W×C."""
     return read_image(content, **options)[0].transpose(1, 2, 0)
 
 
 def read_field(content, image_size, part="flow", **options):
-    """N×H×W×V."""
+    """Decode a field to N×H×W×V."""
     options = Options.parse(options)
     return probe_field(memoryview(content), part, options, image_size=image_size).load()

@@ -35,13 +35,13 @@ def tiles(stream=STREAM, tile=(64, 64), size=(64, 64), **layout):
 
 
 def with_empty_pieces(file):
-    """Its table gives each piece no bytes, and its first item 65,535 of them."""
+    """Rewrite the `iloc` table so that the first item has 65,535 extents of no bytes."""
     at = file.index(b"iloc") + 8
     return file[:at] + b"\0" + file[at + 1 : at + 10] + b"\xff\xff" + file[at + 12 :]
 
 
 def with_references(file, count):
-    """To items that it lacks."""
+    """Add `count` references to items that the file lacks."""
     more = struct.pack(
         f">I4s{count + 2}H", 12 + 2 * count, b"dimg", 9, count, *range(10, 10 + count)
     )

@@ -60,7 +60,7 @@ def probe(name, content):
 
 
 def attempt(name, content):
-    """The values, or the refusal."""
+    """Return the decoded values, or the error that refuses the file."""
     try:
         probed = probe(name, content)
         return probed.load() if probed.nbytes < 2**24 else None

@@ -1,4 +1,4 @@
-"""Decoders and shared memory: they let go of it at once."""
+"""Decoders release their references to shared memory as soon as they finish."""
 
 import contextlib
 import gc
