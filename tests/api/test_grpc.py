@@ -13,6 +13,7 @@ import pytest
 import trustme
 
 import gridwarp
+from gridwarp.contract import statuses
 from gridwarp.v1 import gridwarp_pb2 as pb
 
 RANDOM = np.random.default_rng(0)
@@ -46,11 +47,12 @@ def connect(request):
 
 @contextlib.contextmanager
 def stand_in(store_field, credentials=None):
-    """A gRPC server on a loopback port that has only `StoreField`."""
+    """A gRPC server on a loopback port that has only `StoreField`, whole or in chunks."""
     handler = grpc.unary_unary_rpc_method_handler(
         store_field, None, pb.StoreFieldReply.SerializeToString
     )
-    service = grpc.method_handlers_generic_handler("gridwarp.v1.Gridwarp", {"StoreField": handler})
+    methods = {"StoreField": handler, "Chunked": grpc.stream_stream_rpc_method_handler(store_field)}
+    service = grpc.method_handlers_generic_handler("gridwarp.v1.Gridwarp", methods)
     with ThreadPoolExecutor(1) as pool:
         server = grpc.server(pool, [service])
         if credentials:
@@ -138,6 +140,7 @@ def test_tls_with_a_private_authority_a_client_certificate_and_a_key(connect, tm
     [
         (grpc.StatusCode.UNAUTHENTICATED, gridwarp.AuthenticationError),
         (grpc.StatusCode.UNAVAILABLE, gridwarp.UnavailableError),
+        (grpc.StatusCode.CANCELLED, gridwarp.UnavailableError),
         (grpc.StatusCode.UNIMPLEMENTED, gridwarp.ServerError),
     ],
 )
@@ -147,6 +150,21 @@ def test_a_proxy_s_refusal_is_a_gridwarp_error(connect, code, kind):
         pytest.raises(kind, match="says the proxy"),
     ):
         connect(f"grpc://{address}").store_field(FLOW)
+
+
+def test_a_refusal_that_comes_while_chunks_are_sent_reaches_the_caller(connect):
+    def refuse(requests, context):
+        next(requests)
+        code, details, trailers = statuses.to_status(gridwarp.OverloadedError("No room."))
+        context.set_trailing_metadata(trailers)
+        context.abort(code, details)
+
+    field = np.zeros((3000, 3000, 2), np.float32)
+    with stand_in(refuse) as address:
+        client = connect(f"grpc://{address}")
+        for _ in range(20):  # Whether a write is under way at that moment is up to chance.
+            with pytest.raises(gridwarp.OverloadedError, match="No room"):
+                client.store_field(field)
 
 
 def test_grpc_is_imported_only_when_it_is_used():

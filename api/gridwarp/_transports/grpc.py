@@ -1,7 +1,8 @@
-"""Calls as gRPC messages."""
+"""The gRPC transports: they send calls as messages, and turn statuses into errors."""
 
 import asyncio
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -25,17 +26,20 @@ from gridwarp.contract.ops import ALL_OPS
 from gridwarp.contract.payloads import Pieces
 
 _PORT, _TLS_PORT = 50051, 443
-_LONG_BYTES = 4 * chunks.CHUNK_BYTES
+_LONG_BYTES = 4 * 2**20
 
 _Pems: TypeAlias = list[bytes | None]
 """The authorities to trust, the client's key and its certificate."""
 
 
 class _Transport:
-    """It opens no channel before the first call, so until then a fork is always safe."""
+    """Makes calls over one blocking channel.
+
+    It opens no channel before the first call, so until then a fork is always safe.
+    """
 
     def __init__(self, endpoint: Endpoint) -> None:
-        target_of(endpoint)  # A bad URL is refused now.
+        target_of(endpoint)  # A bad URL is refused at once.
         self._endpoint = endpoint
         self._pems: _Pems | None = _read_pems(endpoint)
         self._channel: PerProcess[_Channel] = PerProcess()
@@ -43,46 +47,73 @@ class _Transport:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_pems": None}  # A private key stays in its file.
 
-    def _open(self, api: ModuleType) -> "_Channel":
+    def _open(self, api: ModuleType = grpc) -> "_Channel":
         self._pems = self._pems or _read_pems(self._endpoint)
         return _Channel(api, self._endpoint, self._pems)
 
+    @contextmanager
+    def _in_chunks(self, call: Call, request: Pieces) -> Iterator[Iterator[bytes]]:
+        """Start to send a long request, and give its reply's chunks. Waiting for one blocks."""
+        replies = self._channel.get_or_open(self._open).start_chunked(call, request)
+        try:
+            yield replies
+        finally:
+            replies.cancel()  # After an interrupt, gRPC's thread would go on sending.
 
-class GrpcTransport(_Transport):
-    """Makes calls over one channel."""
-
-    def send(self, call: Call) -> Reply:
-        request = messages.write_call(call)
-        with grpc_state.in_use(), _translated_errors(self._endpoint):
-            channel = self._channel.get_or_open(lambda: self._open(grpc))
-            if sum(map(len, request)) > _LONG_BYTES:
-                reply = channel.in_chunks(call, request)
-            else:
-                reply = channel.start(call, b"".join(request))
-        return _read_reply(call, reply, self._endpoint)
-
-    def close(self) -> None:
+    def _close_channel(self) -> None:
         if channel := self._channel.get():
             with grpc_state.in_use():
                 channel.close()
 
 
+class GrpcTransport(_Transport):
+    """Sends `Client`'s calls."""
+
+    def send(self, call: Call) -> Reply:
+        request = messages.write_call(call)
+        with grpc_state.in_use(), _translated_errors(self._endpoint):
+            if _is_long(request):
+                with self._in_chunks(call, request) as replies:
+                    reply = chunks.join(replies)
+            else:
+                reply = self._channel.get_or_open(self._open).start(call, request)
+            return messages.read_reply(call.op, reply)
+
+    def close(self) -> None:
+        self._close_channel()
+
+
 class AsyncGrpcTransport(_Transport):
-    """The same for asyncio. Cancelling a call cancels it on the server too."""
+    """Sends `AsyncClient`'s calls. Cancelling one cancels it on the server too.
+
+    Short requests go by `grpc.aio`, and long ones by the blocking channel. If a call ends while
+    `grpc.aio` is writing a chunk, that reports `INTERNAL` in place of the call's real status.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._aio_channel: PerProcess[_Channel] = PerProcess()
 
     async def send(self, call: Call) -> Reply:
-        request = await asyncio.to_thread(lambda: b"".join(messages.write_call(call)))
+        request = await asyncio.to_thread(messages.write_call, call)
+        loop = asyncio.get_running_loop()
         with grpc_state.in_use(), _translated_errors(self._endpoint):
-            channel = self._channel.get()
-            # A channel serves only the loop that opened it.
-            if channel is None or channel.loop is not asyncio.get_running_loop():
-                channel = self._channel.replace(self._open(grpc.aio))
-            reply = await channel.start(call, request)
-        return await asyncio.to_thread(_read_reply, call, reply, self._endpoint)
+            if _is_long(request):
+                # On a thread of its own, since slow calls would fill the loop's few.
+                with ThreadPoolExecutor(1) as thread, self._in_chunks(call, request) as replies:
+                    reply = await loop.run_in_executor(thread, chunks.join, replies)
+            else:
+                channel = self._aio_channel.get()
+                if channel is None or channel.loop is not loop:  # It serves only its own loop.
+                    channel = self._aio_channel.replace(self._open(grpc.aio))
+                reply = await channel.start(call, request)
+            return await asyncio.to_thread(messages.read_reply, call.op, reply)
 
     async def close(self) -> None:
-        if channel := self._channel.take():
+        if channel := self._aio_channel.take():
             await channel.close()
+        self._close_channel()
+        self._channel.take()  # A later call opens another.
 
 
 class _Channel:
@@ -113,16 +144,13 @@ class _Channel:
         self._chunked = channel.stream_stream(f"/{messages.SERVICE_NAME}/{chunks.METHOD}")
         self._endpoint = endpoint
 
-    def start(self, call: Call, request: bytes) -> Any:
-        return self._methods[call.op.method](request, **self._settings(call))
+    def start(self, call: Call, request: Pieces) -> Any:
+        """Send a request as one message. Give its reply's bytes, or with `grpc.aio` their call."""
+        return self._methods[call.op.method](b"".join(request), **self._settings(call))
 
-    def in_chunks(self, call: Call, request: Pieces) -> memoryview:
-        """Send a long request in pieces, and join those of its reply."""
-        replies = self._chunked(chunks.cut(request, call.op.method), **self._settings(call))
-        try:
-            return memoryview(chunks.join(replies))
-        finally:
-            replies.cancel()  # After an interrupt, gRPC's thread would go on sending.
+    def start_chunked(self, call: Call, request: Pieces) -> Any:
+        """Start to send a request in chunks. Give the call, which yields its reply's."""
+        return self._chunked(chunks.cut(request, call.op.method), **self._settings(call))
 
     def _settings(self, call: Call) -> dict[str, Any]:
         key, timeout = self._endpoint.api_key, self._endpoint.timeout
@@ -132,7 +160,7 @@ class _Channel:
 
 
 def target_of(endpoint: Endpoint) -> str:
-    """The URL's host and port, as gRPC names them."""
+    """Give the URL's host and port, as gRPC names them."""
     url = urlsplit(endpoint.url)
     if url.path.strip("/") or url.query or url.username:
         detail = f"A gRPC URL has a host and a port and no more, as in grpc://localhost:{_PORT}."
@@ -142,22 +170,21 @@ def target_of(endpoint: Endpoint) -> str:
     return f"dns:///{url.netloc}"
 
 
+def _is_long(request: Pieces) -> bool:
+    return sum(map(len, request)) > _LONG_BYTES
+
+
 def _read_pems(endpoint: Endpoint) -> _Pems:
     paths = (endpoint.ca_file, endpoint.key_file or endpoint.cert_file, endpoint.cert_file)
     return [path.read_bytes() if path else None for path in paths]
-
-
-def _read_reply(call: Call, wire: bytes | memoryview, endpoint: Endpoint) -> Reply:
-    try:
-        return messages.read_reply(call.op, wire)
-    except DecodeError as error:
-        raise _foreign_error(grpc.StatusCode.OK, str(error), endpoint) from None
 
 
 @contextmanager
 def _translated_errors(endpoint: Endpoint) -> Iterator[None]:
     try:
         yield
+    except DecodeError as failure:
+        raise _foreign_error(grpc.StatusCode.OK, str(failure), endpoint) from None
     except grpc.RpcError as failure:
         error = _error_for(failure, endpoint)
         try:
@@ -175,11 +202,12 @@ def _error_for(failure: grpc.RpcError, endpoint: Endpoint) -> GridwarpError:
 
 
 def _foreign_error(code: grpc.StatusCode, details: str, endpoint: Endpoint) -> GridwarpError:
-    """The error for a call that gRPC itself or a proxy ended."""
+    """Give the error for a call that gRPC itself or a proxy ended."""
     match code:
         case grpc.StatusCode.DEADLINE_EXCEEDED:
             return endpoint.timed_out()
         case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.CANCELLED:
+            # A stopping server cancels the calls that no handler has yet. They can be sent again.
             return endpoint.unreachable(details)
         case grpc.StatusCode.UNAUTHENTICATED:
             return AuthenticationError(f"{endpoint.url} wants a valid `api_key` ({details}).")

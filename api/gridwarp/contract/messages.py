@@ -55,7 +55,7 @@ def request_type(method: str) -> type[Message]:
 
 
 def write_call(call: Call) -> Pieces:
-    """The request of the call's method, with its parts where they lie."""
+    """Serialise a call as its method's request. Long parts stay views, and are not copied."""
     parts = [(name, part) for name, given in call.parts.items() for part in given]
     _check_length(sum(len(bytes_in(part)) for _, part in parts), "The request")
     message, payloads = request_type(call.op.method)(), Payloads()
@@ -87,7 +87,7 @@ def write_call(call: Call) -> Pieces:
 
 
 def op_of(request: Message) -> Op:
-    """The op of any method's request, or of a `Frame`."""
+    """Give the op of any method's request, or of a `Frame`."""
     name = request.DESCRIPTOR.name
     if name in _OPS_BY_REQUEST:
         return _OPS_BY_REQUEST[name]
@@ -145,7 +145,7 @@ def read_call(
 
 
 def write_reply(op: Op, reply: Reply, frame: int | None = None) -> Pieces:
-    """The reply of the op's method, or of a stream to the frame of this index."""
+    """Serialise the reply of the op's method, or a stream's reply to the frame of this index."""
     _check_length(reply.nbytes, "The reply")
     if op.gives == "field_id":
         return [pb.StoreFieldReply(id=reply.field_id).SerializeToString()]
@@ -172,7 +172,7 @@ def write_reply(op: Op, reply: Reply, frame: int | None = None) -> Pieces:
 
 
 def read_reply(op: Op, wire: bytes | memoryview) -> Reply:
-    """The reply to a call that asked for files, or stored a field."""
+    """Parse the reply to a call that asked for files, or stored a field."""
     if op.gives == "field_id":
         return Reply(field_id=pb.StoreFieldReply.FromString(bytes(wire)).id)
     message = (payloads := Payloads()).parse(pb.Reply, wire)
@@ -192,7 +192,7 @@ def read_reply(op: Op, wire: bytes | memoryview) -> Reply:
 
 
 def word_of(enum: EnumDescriptor, number: int, field: str) -> str:
-    """An enum's value as the options spell it: MODE_BICUBIC is `bicubic`."""
+    """Spell an enum's value as the options do: MODE_BICUBIC is `bicubic`."""
     if number == 0 or number not in enum.values_by_number:
         choices = ", ".join(value.name for value in enum.values if value.number)
         detail = f"`{field}` is {number}, which is no {enum.name}. The choices are {choices}."
@@ -240,7 +240,7 @@ def _check_length(payload: int, what: str) -> None:
 
 
 def _refuse_unknown_fields(message: Message) -> None:
-    """Protobuf skips them, but a result computed without an option is a wrong result."""
+    """Refuse fields that protobuf would skip: a result that ignores an option is wrong."""
     if unknown := UnknownFieldSet(message):
         raise InvalidInputError(
             f"This server's {message.DESCRIPTOR.name} has no field number "
@@ -250,7 +250,7 @@ def _refuse_unknown_fields(message: Message) -> None:
 
 
 def _places(message: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
-    """Each part's and option's field, with the message that has it."""
+    """Yield each part's and option's field, with the message that has it."""
     for field in cast(Sequence[FieldDescriptor], message.DESCRIPTOR.fields):
         if _is_leaf(field):
             yield message, field

@@ -29,18 +29,19 @@ class Payloads:
         self._by_ticket: dict[bytes, Pieces] = {}
 
     def put(self, *pieces: bytes | memoryview) -> bytes:
-        """What to set a field to. The pieces must not change until it is serialised."""
+        """Give the value for a field of these pieces, which must not change until it is sent."""
         if sum(map(len, pieces)) < _LONG_BYTES:
             return b"".join(pieces)
         self._by_ticket[ticket := secrets.token_bytes(_TICKET_BYTES)] = list(pieces)
         return ticket
 
     def get(self, field: bytes) -> bytes | memoryview:
-        """The content of a parsed message's field, perhaps as a view of what was parsed."""
+        """Give the content of a parsed message's field. A long one is a view of what was parsed."""
         [content] = self._redeem(field)
         return content
 
     def parse(self, kind: type[_M], wire: bytes | memoryview) -> _M:
+        """Parse a message, with tickets in its long fields. `get` gives their contents."""
         if len(wire) >= _LONG_BYTES:
             allowance = iter(range(_MOST_FIELDS))
             swapper = _Swapper(lambda field: [self.put(field)], _LONG_BYTES, allowance)
@@ -48,6 +49,7 @@ class Payloads:
         return kind.FromString(bytes(wire))
 
     def serialise(self, message: Message) -> Pieces:
+        """Serialise a message, with each ticket's pieces in its place. They are not copied."""
         wire = message.SerializeToString()
         if not self._by_ticket:
             return [wire]
@@ -85,9 +87,10 @@ class _Swapper(NamedTuple):
 
 
 def _fields(wire: memoryview) -> Iterator[tuple[int, int, int, int]]:
-    """Each one's number, and where its length, if any, and its content start and where it ends.
+    """Yield each field's number, and three offsets: of its length, its content and its end.
 
-    They stop at anything malformed, which protobuf will then refuse.
+    For a field without a length, the first two are equal. The fields stop at anything malformed,
+    which protobuf will then refuse.
     """
     end = 0
     while tag := _read_varint(wire, end):
@@ -105,7 +108,7 @@ def _fields(wire: memoryview) -> Iterator[tuple[int, int, int, int]]:
 
 
 def _read_varint(wire: memoryview, start: int) -> tuple[int, int] | None:
-    """Its value, and where it ends."""
+    """Give the value of the varint at `start` and the offset of its end, or None if it is cut."""
     value = 0
     for index, byte in enumerate(islice(wire[start:], _LONGEST_VARINT)):
         value |= (byte & 0x7F) << 7 * index

@@ -1,4 +1,4 @@
-"""An error as an exception, as a protobuf message and as a gRPC status, each from the others."""
+"""Converts an error between its three forms: exception, protobuf message and gRPC status."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -62,7 +62,7 @@ def to_status(error: GridwarpError) -> Status:
 
 
 def from_trailers(trailers: Iterable[Any]) -> GridwarpError | None:
-    """The error that a gridwarp server put into a status. None if another party ended the call."""
+    """Give the error that a gridwarp server put into a status, or None if there is none."""
     message = pb.Error()
     for key, value in trailers:
         if key == _DETAILS_KEY and isinstance(value, bytes):

@@ -1,155 +1,198 @@
-"""Reads messages, whose size is not known until all of one is on the heap.
+"""Reads gRPC messages, and limits the memory that unfinished ones take.
 
-A read that has begun lets its sender go on to the message's end, and only ending the call stops it.
-It claims nothing, since the message may never come. Two things keep such messages from filling
-memory: reads begin in turns, and if they pile up all the same, some of their calls end with 429.
+gRPC gathers a message on the heap, and tells neither its size nor its progress until all of it is
+there. An idle stream and a half-sent gigabyte look the same, so a fixed limit on reads would either
+keep small requests waiting or bound nothing. gRPC's own memory quota has no Python interface. So
+the process watches its own size, and ends calls when that grows too much.
 """
 
 import asyncio
-import contextlib
-import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
-from gridwarp import OverloadedError
-from gridwarp_service.front.admission import connection_limit
-from gridwarp_service.grpc import sockets
-from gridwarp_service.grpc.heap import heap_bytes
-from gridwarp_service.grpc.sockets import Peer
-from gridwarp_service.grpc.turns import ROUND_SECONDS, Turns
-from gridwarp_service.grpc.unfinished import PendingRead, Sender, Senders, shed
-from gridwarp_service.memory.budget import Budget
-from gridwarp_service.settings import Settings
+import psutil
 
-Read = Callable[[], Awaitable[object]]
+from gridwarp import OverloadedError
+from gridwarp_service import heap
+from gridwarp_service.memory.budget import Budget
+
+Receive = Callable[[], Awaitable[object]]
 
 MESSAGE_COPIES = 3
 """How many times a message lies on the heap while gRPC assembles it."""
 
-_FEWEST_TURNS, _FEWEST_TURNS_EACH = 4, 2
+_TURNS, _LONGEST_TURN_SECONDS = 2, 0.15
 # A stream whose last frame took less than this share of the room needs no turn for its next.
 _SMALL_SHARE = 64
-_FASTEST_BYTES_PER_SECOND = 2 * 2**30
-_LONGEST_PAUSE_SECONDS = 1.0
-_POLL_SECONDS = 0.02
-_LATE_SECONDS = 0.03
-_NOISE_BYTES = 2**20
+# With less room, the growth of caches and the loading of codecs would pass for messages.
+_LEAST_ROOM_BYTES = 2**26
+_FASTEST_BYTES_PER_SECOND = 4 * 2**30
+_SHORTEST_PAUSE_SECONDS = 0.01
+
+
+class Received:
+    """Holds a message's bytes until they are taken, so that no caller keeps them once parsed."""
+
+    def __init__(self, data: bytes | memoryview) -> None:
+        self.nbytes = len(data)
+        self._unparsed = [data]
+
+    def take(self) -> bytes | memoryview:
+        return self._unparsed.pop()
+
+
+class _Line:
+    """Starts reads a few at a time, so that a burst of messages passes through the same pages.
+
+    A sender that is slow or silent would hold up the line. So once a turn has lasted for too long,
+    all the reads that are waiting start.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: dict[Callable[[], None], None] = {}
+        self._turns: dict[Callable[[], None], asyncio.TimerHandle] = {}
+
+    def join(self, start: Callable[[], None]) -> None:
+        self._waiting[start] = None
+        self._advance()
+
+    def leave(self, start: Callable[[], None]) -> None:
+        self._waiting.pop(start, None)
+        if timer := self._turns.pop(start, None):
+            timer.cancel()
+            self._advance()
+
+    def _advance(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._waiting and len(self._turns) < _TURNS:
+            del self._waiting[start := next(iter(self._waiting))]
+            self._turns[start] = loop.call_later(_LONGEST_TURN_SECONDS, self._overtake, start)
+            start()
+
+    def _overtake(self, slow: Callable[[], None]) -> None:
+        del self._turns[slow]
+        waiting, self._waiting = self._waiting, {}
+        for start in waiting:
+            start()
 
 
 class MessageReader:
-    """Reads for all of a front's calls. Keep `watch` running beside them."""
+    """Reads for all of a front's calls. Keep `limit_memory` running beside them.
 
-    def __init__(self, settings: Settings, budget: Budget, fronts: int) -> None:
+    A read gives None if its call has no more messages. It may raise `OverloadedError`, and then the
+    call must end at once, since only that stops its message.
+    """
+
+    def __init__(self, budget: Budget) -> None:
         self._budget = budget
         # Any more than this could not be claimed once it had arrived.
-        self._room = budget.total // MESSAGE_COPIES
-        self._own_room = self._room // fronts
-        self._harmless = self._own_room // 2
-        self._small = self._own_room // _SMALL_SHARE
-        turns = max(self._room // settings.max_body_bytes, _FEWEST_TURNS) // fronts
-        self._turns = Turns(max(turns, _FEWEST_TURNS_EACH))
-        self._senders = Senders(connection_limit(settings))
-        self._holders: list[Sender] = []
-        # The loop keeps only weak references to tasks.
-        self._reading: set[asyncio.Future[object]] = set()
+        self._room = max(budget.total // MESSAGE_COPIES, _LEAST_ROOM_BYTES)
+        self._calls, self._streams = _Line(), _Line()  # So that idle streams delay no call.
+        # An event for each read, oldest first, that is set when its message comes or to end it.
+        self._unfinished: dict[asyncio.Event, None] = {}
+        self._tasks: set[asyncio.Future[object]] = set()  # The loop keeps only weak references.
 
-    async def message(self, peer: Peer, read: Read) -> object:
-        """What `read` gives, or an `OverloadedError`, after which the call must end at once."""
-        return await self._read(peer, read, is_stream=False, needs_turn=True)
+    async def message(self, receive: Receive) -> Received | None:
+        """Read a unary call's request, in its turn."""
+        return await self._read(receive, self._calls)
 
-    def frames(self, peer: Peer, read: Read) -> Read:
-        """Likewise for a stream. It pauses while a frame like the last would be refused."""
+    async def chunk(self, receive: Receive) -> Received | None:
+        """Read a message that should be short, without a turn."""
+        return await self._read(receive, None)
+
+    def frames(self, receive: Receive) -> Callable[[], Awaitable[Received | None]]:
+        """Make the read of a stream. It pauses while a frame like the last would be refused."""
         last: int | None = None
 
-        async def read_frame() -> object:
+        async def read_frame() -> Received | None:
             nonlocal last
             if last:
                 await self._wait_for_room(MESSAGE_COPIES * last)
-            needs_turn = last is None or last > self._small
-            frame = await self._read(peer, read, is_stream=True, needs_turn=needs_turn)
-            last = len(frame) if isinstance(frame, bytes) else 0
+            is_small = last is not None and last < self._room // _SMALL_SHARE
+            frame = await self._read(receive, None if is_small else self._streams)
+            last = frame.nbytes if frame else 0
             return frame
 
         return read_frame
 
-    async def watch(self, port: int) -> None:
-        """Measuring the senders takes time, so it is done only when the heap gives a reason."""
-        lowest = measured = heap_bytes()
-        is_late = False
+    async def limit_memory(self) -> None:
+        """For ever, end the newest reads while the process has grown by more than it claims."""
+        process = psutil.Process()
+        usual = _private_bytes(process)
+
+        def measure_spare() -> int:
+            nonlocal usual
+            usual = min(usual, size := _private_bytes(process))
+            return usual + self._budget.in_use + self._room - size
+
+        spare = self._room
         while True:
-            heap, began = heap_bytes(), time.monotonic()
-            lowest = min(lowest, heap)
-            is_arriving = any(not each.is_stalled for each in self._holders)
-            is_quiet = not is_arriving and abs(heap - measured) < _NOISE_BYTES
-            # While the loop is held up, reads do not begin and whole messages are not handed over.
-            needs_review = self._turns.is_due and not is_late
-            matters = needs_review or heap - lowest > self._harmless
-            if (matters and not is_quiet) or self._senders.has_many_gone:
-                await self._measure_and_shed(port, lowest)
-                measured = heap
-            if needs_review:
-                pouring = sum(each.held for each in self._holders if each.is_sending)
-                self._turns.review(is_quiet=is_quiet, may_grow=pouring < self._harmless)
-            held = sum(each.held for each in self._holders) if matters else heap - lowest
-            is_late = await self._pause(self._harmless - held, spent=time.monotonic() - began)
+            earlier = list(self._unfinished)  # Small messages end during the pause, and are spared.
+            await asyncio.sleep(max(spare / _FASTEST_BYTES_PER_SECOND, _SHORTEST_PAUSE_SECONDS))
+            if (spare := measure_spare()) >= 0 or not earlier:
+                continue
+            heap.trim()  # Freed pages are not messages.
+            if (spare := measure_spare()) >= 0:
+                continue
+            suspects = [is_over for is_over in earlier if not is_over.is_set()]
+            # Ending half at a time spares old idle streams, but is too slow for a flood.
+            kept = len(suspects) // (2 if -spare < self._room // 2 else 16)
+            for is_over in suspects[kept:]:
+                is_over.set()
+            if not self._tasks:  # Something else has grown, and ending calls would not free it.
+                usual += self._room // 2 - spare
 
-    async def _measure_and_shed(self, port: int, lowest_heap: int) -> None:
-        connections = await sockets.traffic(port)
-        self._holders = self._senders.measure(connections, max(heap_bytes() - lowest_heap, 0))
-        if self._holders:
-            shed(self._holders, self._room, self._own_room)
+    async def _read(self, receive: Receive, line: _Line | None) -> Received | None:
+        is_over = asyncio.Event()
+        reading: asyncio.Future[object] | None = None
 
-    async def _pause(self, spare_bytes: int, spent: float) -> bool:
-        """Until the spare room could have filled, or a read waits. Say if the loop was held up."""
-        due = time.monotonic() + (least := max(ROUND_SECONDS, spent))
-        await asyncio.sleep(least)
-        is_late = time.monotonic() > due + _LATE_SECONDS
-        with contextlib.suppress(TimeoutError):
-            seconds = min(spare_bytes / _FASTEST_BYTES_PER_SECOND, _LONGEST_PAUSE_SECONDS)
-            async with asyncio.timeout(seconds):
-                await self._turns.is_wanted.wait()
-        return is_late
+        def start() -> None:
+            # On a task that is never cancelled, since gRPC would leak a message that came later.
+            nonlocal reading
+            self._tasks.add(reading := asyncio.ensure_future(receive()))
+            reading.add_done_callback(partial(self._finish, is_over))
 
-    async def _read(self, peer: Peer, read: Read, *, is_stream: bool, needs_turn: bool) -> object:
-        pending = PendingRead(self._senders.at(peer), is_stream, partial(self._begin, read))
-        pending.sender.reads[pending] = None
+        self._unfinished[is_over] = None
         try:
-            if needs_turn:
-                self._turns.ask(pending)
+            if line:
+                line.join(start)
             else:
-                pending.begin(pending)
-            await pending.is_over.wait()
+                start()
+            await is_over.wait()
         finally:
-            pending.sender.reads.pop(pending, None)
-            self._turns.leave(pending)
-        if not (pending.result and pending.result.done()):
+            del self._unfinished[is_over]
+            is_over.set()
+            if line:
+                line.leave(start)
+        if not (reading and reading.done()):
             raise too_much_arriving()
-        return pending.result.result()
+        return Received(data) if isinstance(data := reading.result(), bytes) else None
 
-    def _begin(self, read: Read, pending: PendingRead) -> None:
-        # It is never cancelled, since gRPC would then leak a message that came after all.
-        pending.result = asyncio.ensure_future(read())
-        pending.result.add_done_callback(partial(self._finish, pending))
-        self._reading.add(pending.result)
-
-    def _finish(self, pending: PendingRead, done: asyncio.Future[object]) -> None:
-        self._reading.discard(done)
-        pending.sender.reads.pop(pending, None)
-        pending.is_over.set()
-        if not (done.cancelled() or done.exception()) and isinstance(data := done.result(), bytes):
-            pending.sender.deliver(len(data))
-            self._turns.leave(pending, was_large=len(data) > self._small)
+    def _finish(self, is_over: asyncio.Event, reading: asyncio.Future[object]) -> None:
+        self._tasks.remove(reading)
+        is_over.set()
+        if not reading.cancelled():
+            reading.exception()  # Or asyncio would log the failure of a read that was given up.
 
     async def _wait_for_room(self, nbytes: int) -> None:
         await asyncio.sleep(0)  # The last frame makes its claim first.
         while True:
-            with contextlib.suppress(OverloadedError):
+            with suppress(OverloadedError):
                 # A guess must leave room for the work that would free memory.
-                self._budget.claim(min(nbytes, self._budget.total // _FEWEST_TURNS)).release()
-                return
-            await asyncio.sleep(_POLL_SECONDS)
+                return self._budget.claim(min(nbytes, self._budget.total // 4)).release()
+            await asyncio.sleep(2 * _SHORTEST_PAUSE_SECONDS)
 
 
 def too_much_arriving() -> OverloadedError:
-    detail = "Unfinished messages take too much of `memory_bytes`. Try again shortly."
-    return OverloadedError(detail)
+    """Make the error for a call that was ended while its message was arriving."""
+    return OverloadedError(
+        "Unfinished messages take too much of `memory_bytes`. Try again shortly, and send a long "
+        "request by `Chunked`."
+    )
+
+
+def _private_bytes(process: psutil.Process) -> int:
+    """Give the process's resident memory without shared pages. Only Linux tells; elsewhere 0."""
+    memory = process.memory_info()
+    return int(memory.rss - getattr(memory, "shared", memory.rss))

@@ -3,26 +3,31 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import suppress
+from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection
 
 from gridwarp.contract.messages import MAX_MESSAGE_BYTES, SERVICE_NAME
 from gridwarp_service.front.admission import connection_limit
 from gridwarp_service.front.front import Front
-from gridwarp_service.grpc.draining import Drain
 from gridwarp_service.grpc.handlers import Handlers
-from gridwarp_service.grpc.health import Health
 from gridwarp_service.grpc.reading import MessageReader
 from gridwarp_service.protocol import StartupError
 from gridwarp_service.settings import Settings
 
-_LOOKAHEAD_BYTES = 2**18
+_LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES, _WINDOW_SHARE = 2**18, 2**23, 512
 _NO_LIMIT = 2**31 - 1
 _HANDSHAKE_SECONDS = 5
 _PING_SECONDS, _PING_TIMEOUT_SECONDS = 300, 60
+_POLL_SECONDS, _WATCH_SECONDS = 0.05, 0.2
+_LONGEST_REFUSAL_SECONDS = 0.5
+# A reply that gRPC has written may still be on its way, and closing could lose its end.
+_LINGER_SECONDS = 1.0
 
 
 class GrpcServer:
@@ -35,18 +40,17 @@ class GrpcServer:
         # Its core would write to stderr, past our log, for each client that fails a handshake.
         os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
         settings, fronts = front.settings, front.arena.regions.fronts
-        self._port = 0
-        self._watching: asyncio.Task[None] | None = None
-        self._drain = Drain()
-        self._reader = MessageReader(settings, front.arena.budget, fronts)
-        self._handlers = Handlers(front, self._reader, self._drain)
-        options = _call_options(settings) | _connection_options(settings, fronts)
+        self._closing = asyncio.Event()
+        self._reader = MessageReader(front.arena.budget)
+        self._handlers = Handlers(front, self._reader, self._closing)
+        self._limiting: asyncio.Task[None] | None = None
+        options = _call_options(settings, front.arena.budget.total) | _connection_options(
+            settings, fronts
+        )
         self._server = grpc.aio.server(
             handlers=[self._handlers.for_server()], options=list(options.items())
         )
-        health_pb2_grpc.add_HealthServicer_to_server(
-            Health(front, SERVICE_NAME, self._drain), self._server
-        )
+        health_pb2_grpc.add_HealthServicer_to_server(_Health(front, self._closing), self._server)
         names = (SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME)
         reflection.enable_server_reflection(names, self._server)
 
@@ -54,34 +58,89 @@ class GrpcServer:
         """Listen on `HOST:PORT`."""
         try:
             if credentials:
-                self._port = self._server.add_secure_port(address, credentials)
+                self._server.add_secure_port(address, credentials)
             else:
-                self._port = self._server.add_insecure_port(address)
+                self._server.add_insecure_port(address)
         except RuntimeError:
             raise StartupError(f"Cannot listen for gRPC on {address}.") from None
         await self._server.start()
-        self._watching = asyncio.create_task(self._reader.watch(self._port))
+        self._limiting = asyncio.create_task(self._reader.limit_memory())
 
     def stop(self, grace_seconds: float) -> Awaitable[None]:
         """Finish the calls and frames that were accepted. Call it before admission drains."""
-        self._drain.closing.set()
+        self._closing.set()
         return self._finish(time.monotonic() + grace_seconds)
 
     async def _finish(self, deadline: float) -> None:
-        if port := self._port:
-            await self._drain.close_connections(port, deadline)
-            self._port = 0  # Anybody may take it now.
-        await self._server.stop(max(deadline - time.monotonic(), 0))
-        if self._watching:
-            self._watching.cancel()
+        handlers = self._handlers
+        # Stopping cancels each call that no handler has yet, and few clients retry `CANCELLED`.
+        # So handlers first refuse calls as `UNAVAILABLE`, until their callers have backed off.
+        seen, until = 0, min(time.monotonic() + _LONGEST_REFUSAL_SECONDS, deadline)
+        while seen != handlers.begun and time.monotonic() < until:
+            seen = handlers.begun
+            await asyncio.sleep(_POLL_SECONDS)
+        stopping = asyncio.create_task(self._server.stop(max(deadline - time.monotonic(), 0)))
+        while handlers.ended < handlers.begun and not stopping.done():
+            await asyncio.wait([stopping], timeout=_POLL_SECONDS)
+        # gRPC would also wait for each idle client to acknowledge the stop, which a dead one never
+        # does. A second, shorter grace overrides the first.
+        await asyncio.gather(stopping, self._server.stop(_LINGER_SECONDS))
+        if self._limiting:
+            self._limiting.cancel()
 
 
-def _call_options(settings: Settings) -> dict[str, int]:
+class _Health:
+    """The standard health service, which says what `/readyz` says.
+
+    Unlike the library's servicer, it asks the front each time, and ends its watches on exit.
+    """
+
+    _NAMES = ("", SERVICE_NAME)
+
+    def __init__(self, front: Front, closing: asyncio.Event) -> None:
+        self._front = front
+        self._closing = closing
+
+    async def Check(
+        self, request: HealthCheckRequest, context: grpc.aio.ServicerContext[Any, Any]
+    ) -> HealthCheckResponse:
+        if request.service not in self._NAMES:
+            await context.abort(grpc.StatusCode.NOT_FOUND, f"The service is {SERVICE_NAME}.")
+        return self._status(request.service)
+
+    async def List(self, request: object, context: object) -> "health_pb2.HealthListResponse":
+        statuses = {name: self._status(name) for name in self._NAMES}
+        return health_pb2.HealthListResponse(statuses=statuses)
+
+    async def Watch(
+        self, request: HealthCheckRequest, context: object
+    ) -> AsyncIterator[HealthCheckResponse]:
+        last = None
+        while True:
+            is_final = self._closing.is_set()
+            if (status := self._status(request.service)) != last:
+                yield (last := status)
+            if is_final:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), _WATCH_SECONDS)
+
+    def _status(self, name: str) -> HealthCheckResponse:
+        if name not in self._NAMES:
+            return HealthCheckResponse(status="SERVICE_UNKNOWN")
+        is_serving = self._front.is_ready and not self._closing.is_set()
+        return HealthCheckResponse(status="SERVING" if is_serving else "NOT_SERVING")
+
+
+def _call_options(settings: Settings, budget: int) -> dict[str, int]:
+    window = min(max(budget // _WINDOW_SHARE, _LEAST_WINDOW_BYTES), _MOST_WINDOW_BYTES)
     return {
         "grpc.max_receive_message_length": min(int(settings.max_body_bytes), MAX_MESSAGE_BYTES),
-        # Windows would otherwise grow to hold whole messages that nobody has asked for yet.
+        # A call may send this much before its handler reads, and so in each round trip. With
+        # probing, windows would grow to hold whole messages that nobody has asked for yet.
         "grpc.http2.bdp_probe": 0,
-        "grpc.http2.lookahead_bytes": _LOOKAHEAD_BYTES,
+        "grpc.http2.lookahead_bytes": window,
+        "grpc.http2.max_frame_size": window,
         # Past 1,000 calls that wait for a handler, or after 30 s of waiting, gRPC would cancel
         # them. A handler's refusal says why, and that a retry may succeed.
         "grpc.server.max_pending_requests": _NO_LIMIT,

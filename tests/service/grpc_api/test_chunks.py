@@ -1,5 +1,7 @@
 """A request in chunks is answered as it would be whole."""
 
+import asyncio
+
 import grpc
 import numpy as np
 import pytest
@@ -9,8 +11,10 @@ import gridwarp
 from gridwarp.contract import chunks, statuses
 from gridwarp.v1 import gridwarp_pb2 as pb
 from gridwarp.v1.gridwarp_pb2_grpc import GridwarpStub
+from tests.api.test_grpc import Blocking
 from tests.service.forms import make_image
 from tests.service.grpc_api.messages import channel_to, image_of, warp
+from tests.service.process import wait_for
 
 WIRE = warp().SerializeToString()
 HEAD = {"method": "Warp", "length": len(WIRE)}
@@ -52,14 +56,30 @@ def test_chunks_that_make_no_request_are_refused(server, stub, sent, code, cause
     server.wait_until_idle()
 
 
-def test_the_sdk_sends_a_large_request_in_chunks(server, monkeypatch):
+@pytest.mark.parametrize("kind", [gridwarp.Client, Blocking], ids=["sync", "async"])
+def test_the_sdk_sends_a_large_request_in_chunks(server, monkeypatch, kind):
     lengths, cut = [], chunks.cut
     monkeypatch.setattr(chunks, "cut", lambda *a: (lengths.append(len(c)) or c for c in cut(*a)))
-    with gridwarp.Client(server.grpc_url) as client:
+    with kind(server.grpc_url) as client:
         moved = client.warp(LARGE, SHIFT, padding="wrap")
         assert_array_equal(moved.numpy(), np.roll(LARGE, -3, axis=1))
-        assert max(lengths) < 2**20 + 64 < LARGE.nbytes + SHIFT.nbytes < sum(lengths)
+        assert max(lengths) < chunks.CHUNK_BYTES + 64 < LARGE.nbytes + SHIFT.nbytes < sum(lengths)
         stored = client.store_field(SHIFT)
         assert client.warp(LARGE, stored, padding="wrap").content == moved.content
         with pytest.raises(gridwarp.InvalidInputError, match="`flow` is 1201×1299"):
             client.warp(LARGE, SHIFT[1:])
+
+
+def test_cancelling_an_async_call_in_chunks_ends_it_on_the_server(server):
+    async def cancel():
+        async with gridwarp.AsyncClient(server.grpc_url) as client:
+            call = asyncio.create_task(client.warp(LARGE, SHIFT))
+            await asyncio.to_thread(wait_for, server.jobs)
+            call.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await call
+            await asyncio.to_thread(wait_for, lambda: not server.info()["requests"])
+
+    with server.worker_paused():
+        asyncio.run(cancel())
+    server.wait_until_idle()

@@ -64,8 +64,10 @@ def test_newcomers_pass_idlers_of_every_kind(server):
             (frame,) = GridwarpStub(channel).Stream(iter([TINY_FRAME]), timeout=TIMEOUT_SECONDS)
         assert image_of(frame.reply).max() == 7
         assert pb.FrameReply.FromString(wire.ask("Stream", TINY_FRAME)).HasField("reply")
-        wait_for(lambda: not server.info()["requests"])
+        # A call counts from its headers on, as a REST upload does. A frame counts once whole.
+        wait_for(lambda: server.info()["requests"] == 600)
         assert not idlers & wire.ended
+    server.wait_until_idle()
 
 
 @pytest.mark.lengthy
@@ -89,16 +91,19 @@ def test_streams_that_rest_after_a_large_frame_claim_nothing(small):
 
 
 @pytest.mark.lengthy
-def test_stalled_messages_give_up_their_memory_and_an_idle_stream_stays(small):
+def test_stalled_messages_give_up_their_memory_and_an_older_idle_stream_stays(small):
     outbox = queue.SimpleQueue()
     with channel_to(small) as channel, ExitStack() as stack:
         idle = GridwarpStub(channel).Stream(iter(outbox.get, None))
         stack.callback(outbox.put, None)
-        wires = [stack.enter_context(Wire(small)) for _ in range(6)]
-        for wire, method in zip(wires, ["Stream", "Warp"] * 3, strict=True):
+        outbox.put(TINY_FRAME)
+        next(idle)
+        before = resident_bytes(small)
+        wires = [stack.enter_context(Wire(small)) for _ in range(12)]
+        for wire, method in zip(wires, ["Stream", "Warp"] * 6, strict=True):
             wire.half_send(method, BUDGET // 5)
-        for wire in wires:
-            wire.wait_until_ended([1])
+        # Each front has room for a third of the budget, where 2.4 budgets were sent.
+        wait_for(lambda: resident_bytes(small) - before < len(small.info()["fronts"]) * BUDGET // 2)
         assert_newcomers_are_answered(small, wires[0])
         outbox.put(FRAME)
         assert image_of(next(idle).reply).max() == 7
@@ -128,7 +133,7 @@ def test_idle_streams_that_all_wake_at_once_are_shed_and_their_memory_returns(sm
             method = channel.stream_stream("/gridwarp.v1.Gridwarp/Stream")
             streams.append(method(iter(outbox.get, None)))
             stack.callback(outbox.put, None)
-            outbox.put(b"")  # After so small a frame, the next is read without a turn.
+            outbox.put(b"")
             assert outcome(streams[-1]) == 422
         before = resident_bytes(small)
         for outbox in outboxes:

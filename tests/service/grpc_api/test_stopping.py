@@ -1,8 +1,9 @@
-"""However busy its callers are, a stopping server gives each call a reply or `UNAVAILABLE`."""
+"""A stopping server gives each call a reply, or a status on which its client tries again."""
 
 import collections
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -21,7 +22,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"),
 ]
 
-CALLERS = 48
+CALLERS, BACKOFF_SECONDS = 48, 1
 LARGE = warp(np.zeros((500, 500, 3), np.uint8), np.zeros((500, 500, 2), np.float32))
 
 
@@ -37,6 +38,7 @@ def keep_calling(server, stub, number, outcomes):
             outcomes[number].append("OK")
         except grpc.RpcError as error:
             outcomes[number].append(error.code().name)
+            time.sleep(BACKOFF_SECONDS)
 
 
 def stop_while_busy(server, number, *, holds_worker=False):
@@ -59,7 +61,7 @@ def stop_while_busy(server, number, *, holds_worker=False):
 @pytest.mark.parametrize(
     ("fronts", "number", "is_out_of_time"), [(1, signal.SIGTERM, False), (2, signal.SIGINT, True)]
 )
-def test_busy_callers_are_never_cancelled(tmp_path, fronts, number, is_out_of_time):
+def test_busy_callers_that_back_off_are_never_cancelled(tmp_path, fronts, number, is_out_of_time):
     with Server(tmp_path, fronts=fronts, drain_seconds=0.3 if is_out_of_time else 600) as server:
         server.wait_until_ready()
         outcomes = stop_while_busy(server, number, holds_worker=is_out_of_time)
@@ -88,10 +90,10 @@ def test_a_drain_finishes_what_is_under_way_and_waits_for_nothing_else(tmp_path)
             server.process.terminate()
             wait_for(lambda: is_refused(server))
             assert stub.Warp.future(warp()).code() == grpc.StatusCode.UNAVAILABLE
-            deaf.wait_until_closed()
         assert image_of(accepted.result()).shape == (1100, 1100, 3)
         uploader.send(upload, message[100:])
         uploader.wait_until_ended([upload])
         reply = pb.Reply.FromString(uploader.replies[upload][len(prefix(0)) :])
         assert image_of(reply).shape == IMAGE.shape
         assert server.wait_for_exit() == 0
+        deaf.wait_until_closed()
