@@ -162,7 +162,7 @@ class _Channel:
 def target_of(endpoint: Endpoint) -> str:
     """Give the URL's host and port, as gRPC names them."""
     url = urlsplit(endpoint.url)
-    if url.path.strip("/") or url.query or url.username:
+    if url.path.strip("/") or url.query or "@" in url.netloc:
         detail = f"A gRPC URL has a host and a port and no more, as in grpc://localhost:{_PORT}."
         raise InvalidInputError(detail, code="invalid_url")
     if url.port is None:
@@ -210,14 +210,14 @@ def _foreign_error(code: grpc.StatusCode, details: str, endpoint: Endpoint) -> G
             # A stopping server cancels the calls that no handler has yet. They can be sent again.
             return endpoint.unreachable(details)
         case grpc.StatusCode.UNAUTHENTICATED:
-            return AuthenticationError(f"{endpoint.url} wants a valid `api_key` ({details}).")
+            return AuthenticationError(f"{endpoint.shown_url} wants a valid `api_key` ({details}).")
         case grpc.StatusCode.RESOURCE_EXHAUSTED if "larger than max" in details:
             return TooLargeError(
                 f"The request is longer than the server's `max_body_bytes` ({details}). "
                 "Send less at a time."
             )
     detail = (
-        f"{endpoint.url} answered {code.name} ({details}), and not as gridwarp does. "
+        f"{endpoint.shown_url} answered {code.name} ({details}), and not as gridwarp does. "
         "Check the URL and any proxy in between."
     )
     return ServerError(detail, code="unexpected_reply", status=502)
