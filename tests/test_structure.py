@@ -1,9 +1,10 @@
-"""What import-linter cannot say of the structure that docs/architecture.md describes."""
+"""Checks of the structure in docs/architecture.md that import-linter cannot express."""
 
 import ast
-import importlib
 import inspect
 from pathlib import Path
+from types import SimpleNamespace
+from typing import get_type_hints
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ import pytest
 import gridwarp_kernels
 from gridwarp import Client
 from gridwarp.contract import flow_files
+from gridwarp.contract.calls import Call
 from gridwarp.contract.formats import FILE_TYPES, AnyFormat, Format
 from gridwarp.contract.ops import FLOW_OPS, OPS, FlowOpName, OpName
 from gridwarp.contract.options import Options
 from gridwarp.contract.spelling import choices_of
-from gridwarp_service.formats import probe_field, probe_image
 from gridwarp_service.formats._registry import FORMATS
+from gridwarp_service.ops.validation import DEFINITIONS, validate
+from gridwarp_service.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 USED_UP = {
@@ -27,7 +30,7 @@ USED_UP = {
 
 
 def imports():
-    """Each source module's name, with the whole name of each thing that it imports."""
+    """Yield each source module's name, with the full name of each thing that it imports."""
     for folder in ("api", "kernels", "service"):
         for path in (ROOT / folder).rglob("*.py"):
             module = ".".join(path.relative_to(ROOT / folder).with_suffix("").parts)
@@ -58,14 +61,23 @@ def test_every_op_is_a_method_of_the_clients():
     assert set(choices_of(FlowOpName)) == FLOW_OPS.keys() <= set(dir(Client))
 
 
+def test_every_op_has_a_definition_that_takes_its_options():
+    specs = {**OPS, **FLOW_OPS}
+    assert DEFINITIONS.keys() == specs.keys()
+    for name, spec in specs.items():
+        assert issubclass(spec.options, get_type_hints(DEFINITIONS[name].plan)["options"])
+
+
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def test_every_option_that_is_not_about_files_reaches_the_kernel(op):
     given = {"transform": {"matrix": [1, 0, 0, 0, 1, 0]}, "resize": {"width": 3}}.get(op.name, {})
-    inputs = [probe_image(np.zeros((5, 6)))]
-    if op.field or "camera" in op.parts:
-        inputs.append(probe_field(np.zeros((5, 6, 2)), "field", image_size=(5, 6)))
-    module = importlib.import_module(f"gridwarp_service.ops.{op.name}")
-    plan = module.plan(getattr(module, "ViewOptions", op.options).parse(given), *inputs)
+    parts = dict.fromkeys(op.required_parts, (np.zeros((5, 6, 2)),))
+    parts |= {"image": [np.zeros((5, 6))]} | (
+        {"camera": [b"equirect"]} if "camera" in parts else {}
+    )
+    no_fields = SimpleNamespace(find=lambda id: None)
+    [item] = validate(Call.parse(op, parts, given), Settings(), no_fields)
+    plan = item.plan
 
     expected = op.options.model_fields.keys() - Options.model_fields.keys()
     expected -= set(USED_UP.get(op.name, "").split())

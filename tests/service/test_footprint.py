@@ -1,4 +1,4 @@
-"""The budget's estimates, against the memory that real processes take."""
+"""The estimates of a request's memory are upper bounds on what real processes take."""
 
 import re
 import sys
@@ -205,4 +205,4 @@ def test_a_burst_of_many_times_the_budget_gets_429_and_stays_near_it(tmp_path, t
             }
         peak = status_bytes(server.process.pid, "VmHWM") - before
         print(f"By {transport}, the front grew by {peak >> 20} MiB")
-        assert peak < 2 * budget  # Which is what the default leaves in a container.
+        assert peak < 2 * budget  # By default the budget is half of the spare memory.

@@ -185,7 +185,7 @@ class Result(_Answer):
     @property
     def matrix(self) -> NDArray[np.float64] | None:
         """N×3×3, from the image's pixel centres to each result's; None without `return_matrix`."""
-        if not getattr(self._options, "return_matrix", False):
+        if not self._options.returns_matrix:
             return None
         return files.read_entries(self._file)["matrix"]
 

@@ -125,9 +125,14 @@ class Options(FieldOptions):
         return self.mean is not None or self.std is not None
 
     @property
+    def returns_matrix(self) -> bool:
+        """Whether the op has the option `return_matrix`, and it is set."""
+        return False
+
+    @property
     def tensor_format(self) -> Format | None:
         """The default `format`, where other options call for a tensor."""
-        if getattr(self, "return_matrix", False):
+        if self.returns_matrix:
             return "npz"
         if self.out_layout or self.normalises:
             return "npz" if self.mask else "npy"
@@ -148,12 +153,26 @@ class Options(FieldOptions):
     @property
     def copies_pixels(self) -> bool:
         """Whether each pixel of the result is one of the image's, never a mix of several."""
-        return getattr(self, "mode", None) == "nearest"
+        return False
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether the result of a label map holds only its labels, never a blend of them."""
+        return self.copies_pixels
 
     @property
     def adds_pixels(self) -> bool:
         """Whether the result is a plain sum, which may be beyond the range of the image."""
         return False
+
+    @property
+    def leaves_pages_open(self) -> bool:
+        """Whether the call would fit a batch of pages as well as it fits a volume."""
+        return False
+
+    def nodata_or(self, in_file: float | None) -> float | None:
+        """Give `nodata`, or else the file's own value. None for an op that has no holes."""
+        return None
 
 
 class PaddedOptions(Options):
@@ -177,6 +196,13 @@ class SamplingOptions(PaddedOptions):
     ties: Ties = "even"
     """How `nearest` rounds a half: to `even` as PyTorch does, or `up` as ITK does."""
     nodata: float | None = Field(None, description=_NODATA)
+
+    @property
+    def copies_pixels(self) -> bool:
+        return self.mode == "nearest"
+
+    def nodata_or(self, in_file: float | None) -> float | None:
+        return in_file if self.nodata is None else self.nodata
 
 
 class FlowOptions(PaddedOptions):
@@ -205,8 +231,8 @@ class SplatOptions(FlowOptions):
     """How pixels that land together combine. `linear`, `softmax` and `max` need a `weight`."""
 
     @property
-    def copies_pixels(self) -> bool:
-        return False  # Pixels that land together mix, even under `nearest`.
+    def keeps_labels(self) -> bool:
+        return self.reduce == "max"  # The others mix what lands together, even under `nearest`.
 
     @property
     def adds_pixels(self) -> bool:
@@ -245,6 +271,10 @@ class TransformOptions(SamplingOptions):
     depth: Side | None = None
     """The result's depth, for a volume. Left out, it is the volume's."""
     return_matrix: bool = Field(False, description=_RETURN_MATRIX)
+
+    @property
+    def returns_matrix(self) -> bool:
+        return self.return_matrix
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -323,6 +353,21 @@ class ResizeOptions(Sizes, Options):
     """For a NIfTI image, in place of a size: millimetres between voxels, one or one per axis."""
     nodata: float | None = Field(None, description=_NODATA)
     return_matrix: bool = Field(False, description=_RETURN_MATRIX)
+
+    @property
+    def copies_pixels(self) -> bool:
+        return self.mode == "nearest"
+
+    def nodata_or(self, in_file: float | None) -> float | None:
+        return in_file if self.nodata is None else self.nodata
+
+    @property
+    def leaves_pages_open(self) -> bool:
+        return not (self.layout or self.depth or len(self.scale or ()) == 3)
+
+    @property
+    def returns_matrix(self) -> bool:
+        return self.return_matrix
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

@@ -157,7 +157,7 @@ def probe_image(
     file_dtype, turned_by, nodata = encoded.dtype, 1, encoded.nodata
     encoded = _widened(encoded, part)
     # `nodata` is compared with the file's own values, so those must not be premultiplied.
-    plain |= hasattr(options, "nodata") and (options.nodata, nodata) != (None, None)
+    plain |= options.nodata_or(nodata) is not None
     if picture := encoded.picture:
         turned_by = picture.orientation if options.exif_orientation else 1
         encoded = _tags.upright(encoded, turned_by)

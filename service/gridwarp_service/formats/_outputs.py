@@ -13,7 +13,7 @@ from gridwarp import InvalidInputError
 from gridwarp.contract import flow_files, npy, pictures
 from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.formats import AnyFormat
-from gridwarp.contract.options import FlowResultOptions, Options, ResizeOptions
+from gridwarp.contract.options import FlowResultOptions, Options
 from gridwarp.contract.pictures import Picture, Writer, notes, unwritable, white_of
 from gridwarp_service.formats import _colours, _layouts
 from gridwarp_service.formats._format import BFLOAT16, ArrayWriter
@@ -296,7 +296,7 @@ def _picture_of_result(image: Input, options: Options) -> Picture:
         orientation=1,
         panorama=picture.panorama if image.turned_by == picture.orientation else None,
         is_series=format.holds_series and "N" in image.layout,
-        has_plain_pages=picture.has_plain_pages and _leaves_pages_open(options),
+        has_plain_pages=picture.has_plain_pages and options.leaves_pages_open,
         has_data_channels=marks_alpha and not (picture.alpha or options.channels),
     )
     colours = tuple(range(min(image.channels - picture.alpha, 3)))
@@ -305,13 +305,6 @@ def _picture_of_result(image: Input, options: Options) -> Picture:
     if options.channels and options.channels[-1] != image.channels - 1:
         picture = replace(picture, alpha=False)
     return picture
-
-
-def _leaves_pages_open(options: Options) -> bool:
-    """Tell whether a call treats a batch of pages and a volume alike, as only a resize can."""
-    if not isinstance(options, ResizeOptions):
-        return False
-    return not (options.layout or options.depth or len(options.scale or ()) == 3)
 
 
 def _count_channels(image: Input, options: Options) -> int:
@@ -346,7 +339,7 @@ def _check_options(format: str, writer: Writer | ArrayWriter, options: Options) 
         other = "png" if format == "jpeg" else "npz"
         raise unwritable(format, "a mask", f"Use `format={other}`, or leave `mask` out")
     is_archive = isinstance(writer, ArrayWriter) and writer.holds_mask
-    if getattr(options, "return_matrix", False) and not is_archive:
+    if options.returns_matrix and not is_archive:
         raise unwritable(format, "a matrix", "Use `format=npz`, or leave `return_matrix` out")
     if isinstance(writer, ArrayWriter):
         if options.range:

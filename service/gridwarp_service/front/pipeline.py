@@ -10,7 +10,7 @@ import numpy as np
 
 from gridwarp import ServerError
 from gridwarp.contract.calls import Arrays, Call, File, Part, Reply, bytes_in
-from gridwarp.contract.options import FieldOptions, FlowResultOptions, FlowViewOptions
+from gridwarp.contract.options import FieldOptions, FlowViewOptions
 from gridwarp_service import ops
 from gridwarp_service.formats import Input, probe_field, safetensors
 from gridwarp_service.front import device_codecs
@@ -93,7 +93,7 @@ class Pipeline:
 
     def _encode(self, call: Call, work: Work) -> tuple[list[File], list[Arrays], str]:
         """Give the reply's files, its arrays and its `field_id`, of which it has one."""
-        if isinstance(call.options, FlowResultOptions) and call.options.store:
+        if work.plan.items[0].is_stored:
             return [], [], self._store_result(work)
         if call.wants_arrays:
             return [], as_arrays(work), ""

@@ -136,7 +136,7 @@ class Planner:
             decoding_bytes=files + decoded + checked + others,
             encoding_bytes=0 if is_in_place else results,
             npy_header=items[0].result.output.npy_header() if is_in_place else None,
-            warnings=tuple(ops.find_warnings(call.options)),
+            warnings=items[0].plan.warnings,
         )
 
     def _key(self, call: Call, inputs: Inputs, copies: Copies, on_device: bool) -> Hashable | None:

@@ -1,15 +1,13 @@
-"""A file for each op: what it checks, its result's shape and its cost.
+"""Plans the kernel calls of a request from its options and headers, and estimates their cost.
 
-An op's module is named after it. Its `plan` takes the options, the image and the op's other parts,
-all known from their headers alone, and gives a `Plan` or says why they do not fit together.
+Each op is one `OpDefinition`. `validate` takes a call through the checks that all ops share, and
+asks the definition for the rest.
 """
 
-from gridwarp_service.ops._footprint import scratch_bytes
-from gridwarp_service.ops._items import Item, Recipe, Source, are_stacked
-from gridwarp_service.ops._limits import check_input
-from gridwarp_service.ops._validation import validate
-from gridwarp_service.ops._warnings import find_warnings
-from gridwarp_service.ops._work import check_work, most_work, recipe_work
+from gridwarp_service.ops.checks import check_input
+from gridwarp_service.ops.cost import check_work, most_work, recipe_work, scratch_bytes
+from gridwarp_service.ops.plan import Item, Recipe, Source, are_stacked
+from gridwarp_service.ops.validation import validate
 
 __all__ = [
     "Item",
@@ -18,7 +16,6 @@ __all__ = [
     "are_stacked",
     "check_input",
     "check_work",
-    "find_warnings",
     "most_work",
     "recipe_work",
     "scratch_bytes",

@@ -10,9 +10,10 @@ from gridwarp import InvalidInputError
 from gridwarp.contract.calls import File
 from gridwarp.contract.options import FlowViewOptions
 from gridwarp.contract.pictures import Picture, png
-from gridwarp_service.formats import Input, resolve_field_layout, without_bfloat16
-from gridwarp_service.ops._library import rules
-from gridwarp_service.ops._scans import refuse_physical
+from gridwarp_kernels import rules
+from gridwarp_service.formats import Input, without_bfloat16
+from gridwarp_service.ops.checks import check_axes_are_known
+from gridwarp_service.ops.scans import refuse_physical
 
 _BLOCK_PIXELS = 1 << 16
 # Red, yellow, green, cyan, blue, magenta and red again, spaced as the eye tells them apart.
@@ -21,7 +22,7 @@ _HUE_STEPS = np.cumsum([0, 15, 6, 4, 11, 13, 6])
 
 
 def scratch_bytes(flow: Input, file_bytes: int) -> int:
-    """The heap that drawing takes: the flow's values, its colours and their PNG."""
+    """Estimate the heap that drawing takes: the flow's values, its colours and their PNG."""
     return flow.decoding_bytes(file_bytes) + flow.nbytes + 12 * math.prod(flow.size)
 
 
@@ -31,8 +32,7 @@ def draw(flow: Input, options: FlowViewOptions) -> File:
     if flow.batch != 1 or len(flow.size) != 2 or max(flow.size) > png.MAX_SIDE:
         detail = f"`{flow.part}` has shape {flow.encoded.shape}. Send one 2-D flow that fits a PNG."
         raise InvalidInputError(detail, code="invalid_field")
-    if flow.encoded.layout is None:  # No image will come to settle a doubt about the axes.
-        resolve_field_layout(flow.encoded.shape, None, None, flow.part)
+    check_axes_are_known(flow)
     if (flow.channels == 1) != (options.disparity is not None):
         raise InvalidInputError(
             f"`{flow.part}` has one value for each pixel. Set `disparity` to left or right."
@@ -58,12 +58,12 @@ def draw(flow: Input, options: FlowViewOptions) -> File:
 
 
 def is_known(vectors: NDArray[Any]) -> NDArray[Any]:
-    """Which rows hold neither NaN nor the huge values that mark an unknown flow."""
+    """Tell which rows hold neither NaN nor the huge values that mark an unknown flow."""
     return np.asarray((np.abs(vectors, dtype=np.float64) <= rules.UNKNOWN_FLOW).all(axis=1))
 
 
 def _vectors(values: NDArray[Any], options: FlowViewOptions) -> tuple[NDArray[Any], NDArray[Any]]:
-    """u and v, which are 0 where unknown."""
+    """Give u and v, which are 0 where the flow is unknown."""
     values = np.where(is_known(values)[:, np.newaxis], values.astype(np.float64), 0)
     if options.disparity is None:
         return values[:, 0], values[:, 1]

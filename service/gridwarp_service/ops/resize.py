@@ -1,75 +1,174 @@
-"""`resize`: one side alone keeps the aspect, and two leave a volume's third as it is."""
+"""`resize`: a whole image, boxes in it or a scan by its spacing, with a separable filter."""
 
-import math
-from itertools import pairwise
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gridwarp import InvalidInputError, TooLargeError
+from gridwarp import InvalidInputError, RequestWarning, TooLargeError
 from gridwarp.contract.options import MAX_SIDE, ResizeOptions, Sizes
-from gridwarp_service.formats import Input, turn_of
-from gridwarp_service.ops._checks import check_fill, given_sides, spell_size, wrong_axes
-from gridwarp_service.ops._library import geometry, refusing_bad_geometry, rules
-from gridwarp_service.ops._plan import (
-    TABLE_BYTES_PER_PIXEL,
-    TABLE_TAPS_PER_PIXEL,
-    Cost,
-    Plan,
-    kernel_options,
-)
+from gridwarp.contract.pictures import Writer
+from gridwarp_kernels import geometry, rules
+from gridwarp_service.formats import Input, Output, probe_image, turn_of
+from gridwarp_service.ops import checks, scans
+from gridwarp_service.ops.cost import resize_cost
+from gridwarp_service.ops.definition import OpDefinition, Parts, kernel_options
+from gridwarp_service.ops.plan import ImageArrays, Plan
 
 _Size = tuple[int, ...]
+_Floats = NDArray[np.float64]
 
 # Sides are limited because of the weight tables.
 _MAX_SIDE = 2**20
 # The Python around each box takes as long as this many taps.
 _TAPS_PER_BOX = 10**6
-# What a decoder leaves of the shrink.
+# A decoder that shrinks leaves at least this factor to the filter, whose quality is better.
 _LEFT_TO_THE_FILTER = 2
-# A header's spacing is rounded to fp32, and so off by up to this share.
+# A header's spacing is rounded to fp32, and so off by up to this fraction.
 _ROUNDING = 1e-6
 _USED = *Sizes.model_fields, "shrink_on_load", "return_matrix", "spacing"
+_UNUSED_FILL = RequestWarning("fill_without_pad", "A resize uses `fill` only with `fit=pad`.")
 
 
-def plan(options: ResizeOptions, image: Input) -> Plan:
-    check_fill(options.fill, image)
-    needs_matrices = options.return_matrix or image.scan
-    keywords = kernel_options(options, _USED) | {"boxes": None, "fit": None, "fill": None}
-    if options.spacing:
-        return _plan_spacing(options, image, keywords)
-    if not options.boxes and options.fit == "stretch":
-        size = new_size(options, image)
-        whole = Plan(
-            "resize", keywords | {"size": size}, size, cost(options.mode, image.size, size)
+def _check_labels(options: ResizeOptions, parts: Parts, image: Input) -> tuple[()]:
+    # The schema refuses this pair when both are given, so here `nearest` is a label map's default.
+    if options.align_corners and options.mode == "nearest":
+        raise InvalidInputError(
+            f"`{image.part}` is a label map, which is sampled with `nearest`, and that has no "
+            "`align_corners`. Leave it out, or set `mode=bilinear` to blend the labels.",
+            code="invalid_option",
         )
-        if not needs_matrices:
-            return whole
-        matrix = geometry.matrix_of(image.size, size, align_corners=options.align_corners)
-        return whole._replace(matrices=matrix[np.newaxis])
+    return ()
 
-    regions, size = _regions(options, image)
-    boxes = np.array([region.box for region in regions])
-    keywords |= {"size": size, "boxes": boxes.tolist()}
+
+def _plan(options: ResizeOptions, image: Input) -> Plan:
+    checks.check_fill(options.fill, image)
+    if options.spacing:
+        return _plan_spacing(options, image, options.spacing)
+    picture = image.encoded.picture
+    needs_matrices = options.return_matrix or image.scan or (picture and picture.has_measures)
+    if options.boxes or options.fit != "stretch":
+        regions, size = _regions(options, image)
+        plan = _plan_boxes(options, image, np.array([region.box for region in regions]), size)
+        matrices = np.stack([region.matrix for region in regions]) if needs_matrices else None
+        return plan._replace(matrices=matrices)
+    plan = _plan_whole(options, image.size, new_size(options, image))
+    if not needs_matrices:
+        return plan
+    matrix = geometry.matrix_of(image.size, plan.size, align_corners=options.align_corners)
+    return plan._replace(matrices=matrix[np.newaxis])
+
+
+def _plan_whole(options: ResizeOptions, old: _Size, new: _Size) -> Plan:
+    keywords = kernel_options(options, _USED)
+    keywords |= {"size": new, "boxes": None, "fit": None, "fill": None}
+    warnings = (_UNUSED_FILL,) if any(options.fill) and options.fit != "pad" else ()
+    return Plan("resize", keywords, new, resize_cost(options.mode, old, new), warnings=warnings)
+
+
+def _plan_boxes(options: ResizeOptions, image: Input, boxes: _Floats, size: _Size) -> Plan:
+    """Plan the resize of N×4 boxes, each at the cost of the largest."""
+    width, height = np.ceil((boxes[:, 2:] - boxes[:, :2]).max(axis=0))
+    plan = _plan_whole(options, (int(height), int(width)), size)
+    plan.keywords["boxes"] = boxes.tolist()
     if options.fit == "pad":
-        keywords |= {"fit": "pad", "fill": image.fill(options.fill)}
-    largest = np.ceil((boxes[:, 2:] - boxes[:, :2]).max(axis=0))
-    each = cost(options.mode, (int(largest[1]), int(largest[0])), size)
-    each = each._replace(taps=each.taps + _TAPS_PER_BOX / image.channels, result_arrays=3)
-    matrices = np.stack([region.matrix for region in regions]) if needs_matrices else None
-    return Plan("resize", keywords, size, each, matrices=matrices)
+        plan.keywords.update(fit="pad", fill=image.fill(options.fill))
+    taps = plan.cost.taps + _TAPS_PER_BOX / image.channels
+    return plan._replace(cost=plan.cost._replace(taps=taps, result_arrays=3))
+
+
+def _plan_spacing(options: ResizeOptions, image: Input, spacing: tuple[float, ...]) -> Plan:
+    """Plan voxels of exactly this spacing, as many as best cover the image, centred on it."""
+    if image.scan is None:
+        detail = f"`spacing` is for NIfTI, and `{image.part}` has no millimetres. Use `scale`."
+        raise InvalidInputError(detail, code="invalid_option")
+    checks.check_one_per_axis("spacing", spacing, image)
+    with np.errstate(over="ignore"):
+        scale = (image.scan.grid.spacing[: len(image.size)] / spacing).clip(max=MAX_SIDE)
+    size = new_size(Sizes.model_construct(scale=tuple(scale.tolist())), image)
+    old, new = np.array(image.size), np.array(size)
+    extents = new / scale[::-1]
+    matrix = geometry.matrix_of(extents.tolist(), size, ((old - extents) / 2).tolist())
+    plan = _plan_whole(options, image.size, size)._replace(matrices=matrix[np.newaxis])
+    # A single voxel takes in the whole axis, however much wider it is.
+    is_whole = (new == 1) | np.isclose(extents, old, rtol=_ROUNDING, atol=0)
+    if is_whole.all():
+        return plan
+    factors = (new / np.where(is_whole, old, extents)).tolist()
+    plan.keywords.update(scale=factors, fit=geometry.regions.CENTRED)
+    return plan._replace(cost=plan.cost._replace(result_arrays=1))
 
 
 def new_size(options: Sizes, image: Input) -> _Size:
-    sides = list(zip(given_sides(options, image), image.size, strict=True))
+    """Give the result's size. One side alone keeps the aspect; two leave a volume's third as is."""
+    sides = list(zip(checks.given_sides(options, image), image.size, strict=True))
     ratios = [new / old for new, old in sides if new]
     scales = _scales(options, image) or (ratios[0] if len(ratios) == 1 else 1,) * len(sides)
     pairs = zip(sides, scales, strict=True)
     return _checked(image, tuple(new or rules.scaled_side(old, by) for (new, old), by in pairs))
 
 
-def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, ResizeOptions] | None:
-    """By how much a decoder may shrink the image first, and the same resize of what that gives."""
+def _regions(options: ResizeOptions, image: Input) -> tuple[list[geometry.Region], _Size]:
+    if len(image.size) != 2:
+        raise checks.wrong_axes("`boxes` and `fit` are for 2-D images", image, "Leave them out")
+    own, sides = (image.size[0], image.size[1]), checks.given_sides(options, image)
+    with checks.refusing_bad_geometry():
+        regions, size = geometry.plan_regions(
+            own, options.boxes, sides, _scales(options, image), options.fit
+        )
+    return regions, _checked(image, size)
+
+
+def _scales(options: Sizes, image: Input) -> tuple[float, ...] | None:
+    """Give `scale` as a factor for each axis, with x last."""
+    if not options.scale:
+        return None
+    checks.check_one_per_axis("scale", options.scale, image)
+    return options.scale[::-1] * (len(image.size) // len(options.scale))
+
+
+def _checked(image: Input, size: _Size) -> _Size:
+    if max(*size, *image.size) > _MAX_SIDE:
+        raise TooLargeError(
+            f"This resizes {checks.spell_size(image.size)} to {checks.spell_size(size)}, and a "
+            f"resize takes no side over {_MAX_SIDE:,}. Work on something smaller."
+        )
+    return size
+
+
+def _describe(output: Output, plan: Plan, image: Input) -> ImageArrays:
+    """Move a scan's grid, and a picture's resolution and place, by the resize's matrices."""
+    if plan.matrices is None:
+        return ImageArrays(output)
+    if image.scan:
+        output = scans.resized(output, image, plan.matrices)
+    picture, matrices = output.picture, plan.matrices if output.options.returns_matrix else None
+    if not picture.has_measures:
+        return ImageArrays(output, matrices)
+    if len(plan.matrices) == 1:
+        picture = picture.resized(plan.matrices[0], output.image_size, plan.size)
+    elif isinstance(output.writer, Writer):  # Each box's file gets its own as it is written.
+        matrices = plan.matrices
+    else:
+        picture = picture.unmeasured()
+    return ImageArrays(replace(output, picture=picture), matrices)
+
+
+def _decode_smaller(
+    options: ResizeOptions, parts: Parts, image: Input
+) -> tuple[Input, Plan] | None:
+    """Plan the same resize from a JPEG that is decoded at a fraction of its size."""
+    if image.format != "jpeg" or not (shrinking := shrink_on_load(options, image)):
+        return None
+    factor, boxes, size = shrinking
+    smaller = probe_image(*parts.select("image"), options, shrink=factor)
+    if smaller.size == image.size:
+        return None
+    return smaller, _plan_boxes(options, smaller, boxes, size)
+
+
+def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, _Floats, _Size] | None:
+    """Give the factor by which a decoder may shrink, the boxes in its output, and the new size."""
     is_averaging = options.antialias and options.mode != "nearest" and not options.align_corners
     if not (options.shrink_on_load and is_averaging and options.nodata is None):
         return None
@@ -78,93 +177,11 @@ def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, ResizeOpt
     shrink = ((boxes[:, 2:] - boxes[:, :2]) / sizes).min()
     if not (factor := next((f for f in (8, 4, 2) if shrink >= _LEFT_TO_THE_FILTER * f), 0)):
         return None
-    # A last block that is not whole gives a whole pixel, of which the box takes its share. On an
-    # axis that turning the picture reverses, that block comes first.
+    # A partial block at the edge is decoded as a whole pixel, of which the box covers a part. On an
+    # axis that the EXIF orientation reverses, that block comes first.
     _, flips = turn_of(image.turned_by)
     lead = [-side % factor * (axis in flips) for axis, side in zip("HW", image.size, strict=True)]
-    shrunk = tuple(map(tuple, ((boxes + np.tile(lead[::-1], 2)) / factor).tolist()))
-    return factor, options.model_copy(
-        update={
-            "boxes": shrunk if options.batched() else shrunk[0],
-            "fit": "pad" if options.fit == "pad" else "stretch",
-            "height": size[0],
-            "width": size[1],
-            "scale": None,
-        }
-    )
+    return factor, (boxes + np.tile(lead[::-1], 2)) / factor, size
 
 
-def cost(mode: str, old: _Size, new: _Size) -> Cost:
-    size, pixels = list(old), [math.prod(old)]
-    for axis in rules.resize_order(old, new):
-        size[axis] = new[axis]
-        pixels.append(math.prod(size))
-    # A filter that is stretched reads each source pixel as often as a plain one has taps.
-    taps = rules.TAPS.get(mode, 2) * sum(map(max, pairwise(pixels)))
-    sides = sum(old) + sum(new)
-    return Cost(
-        taps + TABLE_TAPS_PER_PIXEL * sides,
-        sum_arrays=1,
-        extra_pixels=max(pixels[1:-1]),
-        table_bytes=TABLE_BYTES_PER_PIXEL * sides,
-    )
-
-
-def _regions(options: ResizeOptions, image: Input) -> tuple[list[geometry.Region], _Size]:
-    if len(image.size) != 2:
-        raise wrong_axes("`boxes` and `fit` are for 2-D images", image, "Leave them out")
-    own, sides = (image.size[0], image.size[1]), given_sides(options, image)
-    with refusing_bad_geometry():
-        regions, size = geometry.plan_regions(
-            own, options.boxes, sides, _scales(options, image), options.fit
-        )
-    return regions, _checked(image, size)
-
-
-def _plan_spacing(options: ResizeOptions, image: Input, keywords: dict[str, Any]) -> Plan:
-    """Voxels of exactly that size, as many as fill the image most nearly, about its middle."""
-    assert options.spacing
-    scale = _scale_for(options.spacing, image)
-    size = new_size(Sizes.model_construct(scale=scale), image)
-    old, new = np.array(image.size), np.array(size)
-    extents = new / scale[::-1]
-    matrix = geometry.matrix_of(extents.tolist(), size, ((old - extents) / 2).tolist())
-    keywords, each = keywords | {"size": size}, cost(options.mode, image.size, size)
-    # A single voxel takes in the whole axis, however much wider it is.
-    is_whole = (new == 1) | np.isclose(extents, old, rtol=_ROUNDING, atol=0)
-    if not is_whole.all():
-        factors = (new / np.where(is_whole, old, extents)).tolist()
-        keywords |= {"scale": factors, "fit": geometry.regions.CENTRED}
-        each = each._replace(result_arrays=1)
-    return Plan("resize", keywords, size, each, matrices=matrix[np.newaxis])
-
-
-def _scale_for(spacing: tuple[float, ...], image: Input) -> tuple[float, ...]:
-    if image.scan is None:
-        detail = f"`spacing` is for NIfTI, and `{image.part}` has no millimetres. Use `scale`."
-        raise InvalidInputError(detail, code="invalid_option")
-    if len(spacing) not in (1, len(image.size)):
-        cure = "Give one value, or one for each axis"
-        raise wrong_axes(f"`spacing` has {len(spacing)} values", image, cure)
-    with np.errstate(over="ignore"):
-        scale = image.scan.grid.spacing[: len(image.size)] / spacing
-    return tuple(scale.clip(max=MAX_SIDE).tolist())
-
-
-def _scales(options: Sizes, image: Input) -> tuple[float, ...] | None:
-    """For each axis, with x last."""
-    if not options.scale:
-        return None
-    if len(options.scale) not in (1, len(image.size)):
-        cure = "Give one value, or one for each axis"
-        raise wrong_axes(f"`scale` has {len(options.scale)} values", image, cure)
-    return options.scale[::-1] * (len(image.size) // len(options.scale))
-
-
-def _checked(image: Input, size: _Size) -> _Size:
-    if max(*size, *image.size) > _MAX_SIDE:
-        raise TooLargeError(
-            f"This resizes {spell_size(image.size)} to {spell_size(size)}, and a resize takes no "
-            f"side over {_MAX_SIDE:,}. Work on something smaller."
-        )
-    return size
+RESIZE = OpDefinition(_check_labels, _plan, _describe, shortcut=_decode_smaller)

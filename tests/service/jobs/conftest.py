@@ -1,4 +1,4 @@
-"""Whole jobs, on a real server."""
+"""Fixtures for tests that run a user's task from start to end on a real server."""
 
 import pytest
 

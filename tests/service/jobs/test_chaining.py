@@ -1,4 +1,4 @@
-"""The SDK takes what it gives."""
+"""A result of the SDK can be passed to its next call."""
 
 import asyncio
 import pickle

@@ -1,4 +1,4 @@
-"""One frame in, and a model's input out."""
+"""Crops, fitted matrices and normalisation, which turn a frame into a model's input."""
 
 import io
 import json

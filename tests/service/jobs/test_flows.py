@@ -1,4 +1,4 @@
-"""Flows in and flows out, and what the service adds to holes."""
+"""The ops that take and give flows, and the service's handling of `nodata`."""
 
 import io
 

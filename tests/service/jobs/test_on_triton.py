@@ -1,4 +1,4 @@
-"""Ops that are built on the kernels, served by Triton and held against OpenCV and geometry."""
+"""Ops that are built on the kernels, served by Triton and compared with OpenCV and geometry."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Geometry with no switch set gives the right picture, on both transports."""
+"""A call with default options gives the right picture, on both transports."""
 
 import cv2
 import numpy as np

@@ -197,7 +197,7 @@ def test_time_stays_and_slice_timing_while_the_slices_do(client):
 
 
 def seeded(seed, values, codes, **fields):
-    """A file near the origin, whose qform, sform and `pixdim` all disagree."""
+    """Make a file near the origin, whose qform, sform and `pixdim` all disagree."""
     random = np.random.default_rng(seed)
     unit, per_millimetre = [(2, 1), (0, 1), (1, 1e-3), (3, 1e3)][seed % 4]
     header = nibabel.Nifti1Header()

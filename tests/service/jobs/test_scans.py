@@ -1,4 +1,4 @@
-"""NIfTI images and fields, beside SimpleITK."""
+"""NIfTI images and fields, compared with SimpleITK."""
 
 import gzip
 import json
@@ -153,7 +153,7 @@ def test_spacing_is_exact_about_the_middle(client, spacing, size):
 
 
 def ramps(sides, spacing):
-    """A scan whose three channels are each voxel's own x, y and z."""
+    """Make a scan whose three channels are each voxel's own x, y and z."""
     values = np.moveaxis(np.indices(sides, np.float32), 0, -1)[:, :, :, np.newaxis]
     return nifti_file(values, np.diag([*spacing, 1]))
 

@@ -1,0 +1,182 @@
+"""Estimates a request's work, and the memory it needs outside the arena, from its headers.
+
+The unit of work is a tap: one value read, weighted and added. One core does about two billion a
+second, and any other step counts as the number of taps that would take as long. The figures are
+from timings of worst-case inputs, so an ordinary request takes several times less.
+
+The memory figures are upper bounds on what the codecs and kernels were measured to take, and
+tests/service/test_footprint.py holds them to that.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+from gridwarp import TooLargeError
+from gridwarp_kernels import rules
+from gridwarp_service.ops.plan import Cost, Item, Source, are_stacked
+from gridwarp_service.settings import Settings
+
+# The bytes of a resize's weight tables for each pixel of an axis, and the taps to compute them.
+_TABLE_BYTES_PER_PIXEL, _TABLE_TAPS_PER_PIXEL = 300, 500
+# Under a field, every pixel's footprint may be wide. That multiplies the taps, and takes arrays for
+# the pixels' positions and order, and bytes for the chunk that is being sampled.
+_WIDE_TAPS, _WIDE_ARRAYS, _WIDE_BYTES = 3, 6, 2**25
+
+# Taps for each pixel of the result: its position, and a cache miss if the field is noisy.
+_POSITION = 12
+# For each row of the result. This matters when rows are only a few pixels long.
+_ROW = 200
+# For each value of the image and the result. Splats and gradients pass over theirs many times.
+_VALUE, _SUMMED_VALUE = 1, 30
+_SUMMED_TAP = 4
+# For each value that a plain torch op reads or writes.
+_PASS = 3
+# A footprint's taps each need a weight of their own. Their gradients cost several times more.
+_FOOTPRINT_WEIGHT, _FOOTPRINT_GRADIENT = 4, 6
+
+# The reference backend holds indices, weights and values for whole images at once.
+_REFERENCE_COPIES, _REFERENCE_GRADIENT_COPIES = 16, 40
+_SCATTER_COPIES = 5
+_ENCODER_COPIES = 4
+# The gradient of an antialiased pixel passes through five 2-D vectors, perhaps in fp64.
+_FOOTPRINT_GRADIENT_BYTES = 80
+
+
+def filter_taps(mode: str, size: tuple[int, ...]) -> int:
+    return math.prod(rules.TAPS[mode] * side for side in size)
+
+
+def resize_cost(mode: str, old: tuple[int, ...], new: tuple[int, ...]) -> Cost:
+    """Estimate a separable resize from the size `old` to `new`."""
+    size, pixels = list(old), [math.prod(old)]
+    for axis in rules.resize_order(old, new):
+        size[axis] = new[axis]
+        pixels.append(math.prod(size))
+    # When shrinking, the filter widens: each source pixel is read once for each tap of the mode.
+    taps = rules.TAPS.get(mode, 2) * sum(map(max, pairwise(pixels)))
+    sides = sum(old) + sum(new)
+    return Cost(
+        taps + _TABLE_TAPS_PER_PIXEL * sides,
+        sum_arrays=1,
+        extra_pixels=max(pixels[1:-1]),
+        table_bytes=_TABLE_BYTES_PER_PIXEL * sides,
+    )
+
+
+def antialiased(
+    cost: Cost,
+    mode: str,
+    old: tuple[int, ...],
+    new: tuple[int, ...],
+    shrink: float | None,
+    share: float,
+) -> Cost:
+    """Add antialiasing to the cost of sampling. `shrink` and `share` are `plan_sampling`'s."""
+    greatest, taps = math.inf if shrink is None else shrink, rules.TAPS[mode]
+    if not (need := rules.antialias_for(greatest, mode)):
+        return cost
+    if len(new) == 2:
+        most = math.prod(new) * min(math.sqrt(2) * taps * greatest + 1, rules.MAX_TAPS) ** 2
+        expected = min(filter_taps(mode, old), most)  # Footprints tend to cover the image once.
+        cost = cost._replace(footprint_taps=(expected, most if shrink else _WIDE_TAPS * most))
+        if need == rules.NARROW_FOOTPRINTS:
+            return cost
+
+    # The reduced copy is a resize. A volume's has three passes, with filters `length` times longer.
+    passes, length = (3, min(greatest, 2 * rules.VOLUME_SHRINK)) if len(new) == 3 else (1, 1)
+    copying = passes * taps * (length + 1) * share * math.prod(old)
+    tables = math.ceil(length) * sum(old)
+    return cost._replace(
+        taps=2 * cost.taps + copying + _TABLE_TAPS_PER_PIXEL * tables,
+        sum_arrays=passes * share,
+        result_arrays=passes if shrink else _WIDE_ARRAYS,
+        table_bytes=_TABLE_BYTES_PER_PIXEL * tables + (0 if shrink else _WIDE_BYTES),
+    )
+
+
+def most_work(items: Sequence[Item]) -> float:
+    """Give the taps that the kernels take at worst, whatever the fields hold."""
+    return sum(_work(item, item.plan.cost.footprint_taps[1]) for item in items)
+
+
+def recipe_work(items: Sequence[Item]) -> float:
+    """Give the taps that a front takes to make the maps that are not cached, each counted once."""
+    recipes = (source.recipe for item in items for source in item.sources if source.recipe)
+    return sum({recipe.id: recipe.work for recipe in recipes}.values())
+
+
+def check_work(items: Sequence[Item], limits: Settings) -> None:
+    """Refuse a request whose expected work is over `max_work`."""
+    expected = sum(_work(item, item.plan.cost.footprint_taps[0]) for item in items)
+    expected += recipe_work(items)
+    if expected > limits.max_work:
+        raise TooLargeError(
+            f"The request is about {expected:.2g} taps of work, and `max_work` is "
+            f"{limits.max_work:.2g}. Work on something smaller, or with a smaller filter."
+        )
+
+
+def _work(item: Item, footprint_taps: float) -> float:
+    cost, channels, pixels = item.plan.cost, item.image.channels, math.prod(item.plan.size)
+    sums, batch = item.grad or cost.scatters, item.result.output.shape[0]
+    # An image that serves N results is passed over once, unless each of them adds to it.
+    share = 1 if sums or cost.pixel_bytes else item.image.batch / batch
+    values = (share * math.prod(item.image.size) + pixels) * channels
+    rows = pixels // item.plan.size[-1]
+    work: float = _POSITION * pixels + _ROW * rows + (_SUMMED_VALUE if sums else _VALUE) * values
+    work += _PASS * (cost.passes * values + cost.result_arrays * pixels * channels)
+    work += cost.taps * channels * (_SUMMED_TAP if sums else 1)
+    if item.grad and footprint_taps:
+        footprint_taps = _FOOTPRINT_GRADIENT * (footprint_taps + cost.taps)
+    work += footprint_taps * (channels + _FOOTPRINT_WEIGHT)
+    return float(batch * work * item.sum_itemsize / 4)
+
+
+def scratch_bytes(
+    items: Sequence[Item],
+    to_decode: Collection[Source],
+    host_backend: str | None,
+    reply_copies: int,
+) -> int:
+    """Give the most heap that a request takes at any one of its stages.
+
+    `host_backend` is the backend of a worker that computes in the host's memory, if there is one.
+    """
+    decode = max((each.input.decoding_bytes(len(each.data)) for each in to_decode), default=0)
+    compute = sum(_computing_bytes(item, host_backend) for item in items) if host_backend else 0
+    is_stacked = are_stacked(items)
+    encode = sum(_encoding_bytes(item, is_stacked) for item in items)
+    encode += reply_copies * sum(item.result_bytes for item in items)
+    return max(decode, compute, encode)
+
+
+def _computing_bytes(item: Item, backend: str) -> int:
+    image, output, cost = item.image, item.result.output, item.plan.cost
+    batch, is_summed = output.shape[0], bool(item.grad or cost.scatters)
+    # An image that serves N results is read where it lies, unless each of them adds to it.
+    images = batch if is_summed or backend != "cpu" else image.batch
+    results = batch * math.prod(item.plan.size)
+    pixels = images * (math.prod(image.size) + cost.extra_pixels) + results
+    each = (max(image.channels, output.shape[1]) + 1) * item.sum_itemsize
+    around_kernel = cost.sum_arrays if cost.passes else 0
+    copies: float
+    if backend != "cpu":
+        copies = (_REFERENCE_GRADIENT_COPIES if item.grad else _REFERENCE_COPIES) + around_kernel
+    else:
+        copies = _SCATTER_COPIES + around_kernel if is_summed else cost.sum_arrays
+    around = cost.result_arrays * results * each + cost.pixel_bytes * batch * math.prod(image.size)
+    if item.grad and any(cost.footprint_taps):
+        around += _FOOTPRINT_GRADIENT_BYTES * results
+    if copies:
+        return around + cost.table_bytes + math.ceil(copies * pixels * each)
+    # A plain warp copies only an input whose layout or dtype its loops cannot read.
+    return around + sum(source.input.nbytes for source in item.sources) + output.nbytes
+
+
+def _encoding_bytes(item: Item, is_stacked: bool) -> int:
+    output = item.result.output
+    if item.is_written_in_place:
+        return item.result_bytes if is_stacked else 0
+    copies = _ENCODER_COPIES * (2 if output.is_widened else 1) + is_stacked
+    return copies * item.result_bytes + output.encoding_bytes

@@ -1,0 +1,180 @@
+"""The ops that move an image by a field: `warp`, `remap`, `grid_sample` and `splat`."""
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from gridwarp import InvalidInputError
+from gridwarp.contract.calls import bytes_in
+from gridwarp.contract.options import (
+    FlowOptions,
+    PaddedOptions,
+    SamplingOptions,
+    SplatOptions,
+    WarpOptions,
+)
+from gridwarp_kernels import rules
+from gridwarp_service.formats import Input, Output, check_orientation, probe_weight
+from gridwarp_service.ops import checks, scans
+from gridwarp_service.ops.cost import antialiased, filter_taps
+from gridwarp_service.ops.definition import (
+    OpDefinition,
+    Parts,
+    kernel_options,
+    vector_options,
+    without_measures,
+)
+from gridwarp_service.ops.plan import Cost, ImageArrays, Plan, Source
+
+_FLOW_OPTIONS = "flow_scale", "flow_resize", "disparity"
+
+
+def plan_sampling(
+    kernel: str,
+    options: SamplingOptions,
+    image: Input,
+    size: tuple[int, ...],
+    used: Container[str] = (),
+    shrink: float | None = None,
+    share: float = 1,
+) -> Plan:
+    """Plan a kernel that samples the image at computed coordinates.
+
+    `shrink` is the most that it shrinks the image, where that is known without reading a field.
+    `share` is the largest fraction of the image's pixels that one result reads.
+    """
+    if options.antialias and len(image.size) == 3 and shrink is None:
+        raise checks.wrong_axes("`antialias` by a field is for 2-D images", image, "Leave it out")
+    cost = Cost(filter_taps(options.mode, size), has_wide_sums=options.deterministic)
+    if options.antialias and options.mode != "nearest":
+        cost = antialiased(cost, options.mode, image.size, size, shrink, share)
+    plan = Plan(kernel, _padded_options(options, image, used), size, cost)
+    return scans.like_itk(plan, options) if image.scan else plan
+
+
+def _padded_options(
+    options: PaddedOptions, image: Input, used: Container[str] = ()
+) -> dict[str, Any]:
+    checks.check_one_per_axis("padding", options.padding, image)
+    checks.check_fill(options.fill, image)
+    return kernel_options(options, used) | {"fill": image.fill(options.fill)}
+
+
+def _check_flow(options: FlowOptions, image: Input, flow: Input) -> None:
+    if flow.size != image.size and options.flow_resize is None:
+        check_orientation(image, flow, options)
+        raise checks.size_mismatch(
+            flow,
+            image,
+            "Send a flow of the image's size, or set `flow_resize` to scale (its vectors count "
+            "its own pixels) or keep (they count the image's)",
+        )
+    checks.check_disparity(options.disparity, flow)
+
+
+def _read_flows(options: WarpOptions, parts: Parts, image: Input) -> tuple[Source, Source | None]:
+    flow, backward = parts.field_for("flow", options, image), None
+    if "backward_flow" in parts.call.parts:
+        backward = parts.field_for("backward_flow", options, image)
+    elif image.scan and flow.input.scan and not parts.call.op.is_backward:
+        return scans.as_map(flow, image, options), None
+    for each in filter(None, (flow, backward)):
+        scans.refuse_physical(each.input)
+    return flow, backward
+
+
+def _plan_warp(options: WarpOptions, image: Input, flow: Source, backward: Source | None) -> Plan:
+    if flow.input.scan:  # `_read_flows` has turned its millimetres into a map.
+        return plan_sampling("remap", options, image, flow.input.size, _FLOW_OPTIONS)
+    _check_flow(options, image, flow.input)
+    plan = plan_sampling("warp", options, image, image.size)
+    plan.keywords.update(vector_options(flow.input, (backward or flow).input))
+    if backward is None:
+        return plan
+    _check_flow(options, image, backward.input)
+    checks.check_same_order(flow.input, backward.input)
+    return plan._replace(cost=plan.cost._replace(passes=15, pixel_bytes=80 * len(image.size)))
+
+
+def _describe_warp(
+    output: Output, plan: Plan, image: Input, flow: Source, backward: Source | None
+) -> ImageArrays:
+    """Put the result on a NIfTI flow's grid."""
+    if field := flow.input.scan:
+        output = scans.with_header(output, image, grid=field.grid)
+    return without_measures(output)
+
+
+WARP = OpDefinition(_read_flows, _plan_warp, _describe_warp)
+
+
+def _by_positions(kernel: str, part: str) -> OpDefinition[SamplingOptions, Source]:
+    """Define an op whose field holds a position in the image for each pixel of the result."""
+
+    def read(options: SamplingOptions, parts: Parts, image: Input) -> tuple[Source]:
+        field = parts.field_for(part, options, image)
+        scans.refuse_physical(field.input)
+        return (field,)
+
+    def plan(options: SamplingOptions, image: Input, field: Source) -> Plan:
+        checks.check_vectors(field.input)
+        sampling = plan_sampling(kernel, options, image, field.input.size)
+        return sampling._replace(keywords=sampling.keywords | vector_options(field.input))
+
+    return OpDefinition(read, plan)
+
+
+REMAP, GRID_SAMPLE = _by_positions("remap", "map"), _by_positions("grid_sample", "grid")
+
+
+def _read_flow_and_weight(
+    options: SplatOptions, parts: Parts, image: Input
+) -> tuple[Source, Source | None]:
+    flow, weight = parts.field_for("flow", options, image), None
+    if "weight" in parts.call.parts:
+        part, label = parts.select("weight")
+        weight = Source(bytes_in(part), probe_weight(part, label, image.size, options))
+    scans.refuse_physical(flow.input)
+    if weight is None and options.reduce == "max" and scans.holds_labels(image):
+        # Of labels that land together the greatest wins, so that none is lost to the background.
+        data = bytes_in(parts.select("image")[0])
+        weight = Source(data, probe_weight(data, f"weight[for {image.part}]", image.size))
+    return flow, weight
+
+
+def _plan_splat(options: SplatOptions, image: Input, flow: Source, weight: Source | None) -> Plan:
+    is_weighted = options.reduce in ("linear", "softmax", "max")
+    if is_weighted and weight is None:
+        detail = f"`weight` is missing, and `reduce={options.reduce}` needs it. Send it as a file."
+        raise InvalidInputError(detail, code="missing_part")
+    if weight and not is_weighted:
+        raise InvalidInputError(
+            f"`reduce={options.reduce}` does not use `weight`. Leave that out, or set `reduce` to "
+            "linear, softmax or max.",
+            code="invalid_option",
+        )
+    if weight and weight.input.size != image.size:
+        raise checks.size_mismatch(weight.input, image, "Send a weight for each pixel of the image")
+    _check_flow(options, image, flow.input)
+    dtype = rules.splat_dtype(
+        image.dtype.name, weight.input.dtype.name if weight else None, options.reduce
+    )
+    taps = filter_taps(options.mode, image.size)
+    cost = Cost(taps, scatters=True, has_wide_sums=options.deterministic)
+    if options.reduce in ("max", "softmax"):  # These go tap by tap, at worst, and in fp64.
+        each = 1 if options.mode == "nearest" else 2 ** len(image.size)
+        cost = cost._replace(passes=5 * each, pixel_bytes=60 * each, has_wide_sums=True)
+    keywords = _padded_options(options, image) | vector_options(flow.input)
+    return Plan("splat", keywords, image.size, cost, np.dtype(dtype))
+
+
+def _splat_labels(options: SplatOptions) -> SplatOptions:
+    """Default to `reduce=max` as well, since labels that land together would be averaged."""
+    options = scans.nearest_by_default(options)
+    if options.mode == "nearest" and "reduce" not in options.model_fields_set:
+        return options.model_copy(update={"reduce": "max"})
+    return options
+
+
+SPLAT = OpDefinition(_read_flow_and_weight, _plan_splat, for_labels=_splat_labels)
