@@ -15,10 +15,10 @@ from torch import Tensor
 
 import gridwarp_kernels as gk
 from benchmarks import gpu_cases as cases
-from gridwarp_kernels import _plans
-from gridwarp_kernels._backends.triton.shapes import SHAPES, LaunchShape
-from gridwarp_kernels._ops import library
-from gridwarp_kernels._ops.library import pack
+from gridwarp_kernels._backends.triton.launch import SHAPES, LaunchShape
+from gridwarp_kernels._ops.fields import plan_warp
+from gridwarp_kernels._ops.gather import scatter_op, slope_op
+from gridwarp_kernels._ops.registration import pack
 
 # Pixels per thread, warps and rounds.
 PROGRAMS = [
@@ -32,14 +32,12 @@ Run = Callable[[], object]
 
 
 def kernel_runs(image: Tensor, flow: Tensor, mode: str = "bilinear") -> dict[str, list[Run]]:
-    sampling, grad = pack(_plans.warp(image, flow, mode=mode).sampling), image.clone()
+    sampling, grad = pack(plan_warp(image, flow, mode=mode).sampling), image.clone()
     size = image.shape[2:]
     return {
         "gather": [partial(gk.warp, image, flow, mode=mode)],
-        "scatter": [
-            partial(library.scatter, grad, flow, size, sampling, grad.dtype, False, "triton")
-        ],
-        "field_gradient": [partial(library.slope, image, flow, grad, sampling, "triton")],
+        "scatter": [partial(scatter_op, grad, flow, size, sampling, grad.dtype, False, "triton")],
+        "field_gradient": [partial(slope_op, image, flow, grad, sampling, "triton")],
     }
 
 

@@ -20,9 +20,12 @@ from gridwarp_kernels._options import Backend, Mode, Padding, Reduce, ResizeMode
 
 if TYPE_CHECKING:
     from gridwarp_kernels import functional
-    from gridwarp_kernels._api import grid_sample, remap, resize, splat, transform, warp
-    from gridwarp_kernels._cameras import reproject
-    from gridwarp_kernels._flows import flow_compose, flow_invert, flow_resize
+    from gridwarp_kernels._ops.flows import flow_compose, flow_invert, flow_resize
+    from gridwarp_kernels._ops.reproject import reproject
+    from gridwarp_kernels._ops.resize import resize
+    from gridwarp_kernels._ops.splat import splat
+    from gridwarp_kernels._ops.transform import transform
+    from gridwarp_kernels._ops.warp import grid_sample, remap, warp
     from gridwarp_kernels._warming import warm_up
     from gridwarp_kernels.functional import patch_torch
 
@@ -48,10 +51,10 @@ __all__ = [
 ]
 
 _MODULE_OF = {
-    **dict.fromkeys(("grid_sample", "remap", "resize", "splat", "transform", "warp"), "_api"),
-    **dict.fromkeys(("flow_compose", "flow_invert", "flow_resize"), "_flows"),
+    **dict.fromkeys(("grid_sample", "remap", "warp"), "_ops.warp"),
+    **{name: f"_ops.{name}" for name in ("reproject", "resize", "splat", "transform")},
+    **dict.fromkeys(("flow_compose", "flow_invert", "flow_resize"), "_ops.flows"),
     **dict.fromkeys(("functional", "patch_torch"), "functional"),
-    "reproject": "_cameras",
     "warm_up": "_warming",
 }
 _TORCH_FREE = {"_options", "geometry", "rules"}

@@ -6,9 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridwarp_kernels import _api, functional
-from gridwarp_kernels._checks import check_image
-from gridwarp_kernels._ops.library import is_interleaved, new_image
+from gridwarp_kernels import functional
+from gridwarp_kernels._ops.checks import check_image
+from gridwarp_kernels._ops.registration import is_interleaved, new_image
+from gridwarp_kernels._ops.resize import resize
+from gridwarp_kernels._ops.transform import transform
+from gridwarp_kernels._ops.warp import grid_sample, remap, warp
 from gridwarp_kernels._options import Mode
 
 _SIDE = 48
@@ -30,11 +33,11 @@ def warm_up(image: Tensor, modes: Sequence[Mode] = ("bilinear", "nearest")) -> N
     small = new_image(image[:1], size, image.dtype, is_interleaved(image)).zero_()
     field = torch.zeros(1, *size, axes, dtype=torch.float32, device=image.device)
     for mode in modes:
-        _api.warp(small, field, mode=mode)
-        _api.remap(small, field, mode=mode)
-        _api.grid_sample(small, field, mode=mode)
+        warp(small, field, mode=mode)
+        remap(small, field, mode=mode)
+        grid_sample(small, field, mode=mode)
         for scale in (1, 0.7):  # A shrink is antialiased.
-            _api.transform(small, np.diag([*[scale] * axes, 1]), mode=mode)
+            transform(small, np.diag([*[scale] * axes, 1]), mode=mode)
         functional.grid_sample(small, field, mode)
         for height, width in _RESIZES:
-            _api.resize(small, (*size[2:], height, width), mode=mode)
+            resize(small, (*size[2:], height, width), mode=mode)

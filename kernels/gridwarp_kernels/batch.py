@@ -7,27 +7,42 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
-from gridwarp_kernels import _api, _backends, _flows, _plans, _values, rules
-from gridwarp_kernels._caches import plan_cache
-from gridwarp_kernels._checks import ArgumentError, shape_text
-from gridwarp_kernels._dtypes import gradient_dtype, sum_dtype
-from gridwarp_kernels._ops import antialias, splat
+from gridwarp_kernels import _backends, rules
+from gridwarp_kernels._ops import antialias, flows, resize, splat, transform, warp
+from gridwarp_kernels._ops.checks import ArgumentError, choose_backend, shape_text
+from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample, plan_remap, plan_warp
+from gridwarp_kernels._ops.resize import ResizePlan, plan_resize
+from gridwarp_kernels._ops.splat import SplatPlan, plan_splat
+from gridwarp_kernels._ops.transform import plan_transform
+from gridwarp_kernels._ops.values import VALUE_OPTIONS
 from gridwarp_kernels._options import Backend
-from gridwarp_kernels._plans import GatherPlan, ResizePlan, SplatPlan
-from gridwarp_kernels._progress import Observer, observed_by, op_by_op
-from gridwarp_kernels._resampling import Resampling
-from gridwarp_kernels._sampling import Gather, Sampling, Scatter
+from gridwarp_kernels._tasks.caches import plan_cache
+from gridwarp_kernels._tasks.dtypes import gradient_dtype, sum_dtype
+from gridwarp_kernels._tasks.progress import Observer, observed_by, op_by_op
+from gridwarp_kernels._tasks.resampling import Resampling
+from gridwarp_kernels._tasks.sampling import Gather, Sampling, Scatter
 
 __all__ = ["ArgumentError", "KernelCall", "Observer", "gradients", "observed_by", "run_batch"]
 
 _AnyPlan = GatherPlan | ResizePlan | SplatPlan
 _Replan = Callable[[Sequence[Tensor]], _AnyPlan | None]
-_PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
-    op: getattr(_plans, op)
-    for op in ("warp", "remap", "grid_sample", "transform", "resize", "splat")
+_FUNCTIONS: dict[str, Any] = {
+    function.__name__: function
+    for function in (
+        *(warp.warp, warp.remap, warp.grid_sample, transform.transform, resize.resize, splat.splat),
+        *(flows.flow_compose, flows.flow_invert, flows.flow_resize),
+    )
 }
-# These take more than one kernel, so such a call shares no launch.
-_OWN_STEPS = {*_values.OPTIONS, "boxes", "fit"}
+_PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
+    "warp": plan_warp,
+    "remap": plan_remap,
+    "grid_sample": plan_grid_sample,
+    "transform": plan_transform,
+    "resize": plan_resize,
+    "splat": plan_splat,
+}
+# A call with one of these options takes several kernels, and so shares no launch.
+_OWN_STEPS = {*VALUE_OPTIONS, "boxes", "fit"}
 
 
 class KernelCall(NamedTuple):
@@ -54,7 +69,7 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     """
     if not calls:
         return
-    backend = _backends.choose(backend, calls[0].out.device)
+    backend = choose_backend(backend, calls[0].out.device)
     gathers: dict[Sampling, list[Gather]] = defaultdict(list)
     resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     splats: dict[Sampling, list[tuple[SplatPlan, KernelCall]]] = defaultdict(list)
@@ -81,14 +96,14 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
 def gradients(
     op: str, inputs: Sequence[Tensor], options: Mapping[str, Any], grad: Tensor, backend: Backend
 ) -> tuple[Tensor, ...]:
-    """The gradient of each input of the public function `op`, given `grad`, that of its result.
+    """Compute the gradient of each input of the public function `op`, given its result's `grad`.
 
     Each has its input's dtype; for integers, the float that their sums are kept in.
     """
     leaves = [t.detach().to(gradient_dtype(t.dtype)).requires_grad_() for t in inputs]
     dtype = sum_dtype(leaves[0].dtype, grad.dtype)
     with torch.enable_grad():
-        result = getattr(_api, op)(
+        result = _FUNCTIONS[op](
             *leaves, **_given(options) | {"out_dtype": dtype, "backend": backend}
         )
     if grad.shape != result.shape:
@@ -101,7 +116,7 @@ def gradients(
 
 
 def _plan(call: KernelCall) -> _AnyPlan | None:
-    """Check a call and plan its one kernel. None if it takes more than one."""
+    """Check a call and plan its one kernel. Return None if it takes more than one."""
     options = _given(call.options)
     if not _is_one_kernel(call.op, len(call.inputs), options):
         return None
@@ -114,7 +129,7 @@ def _plan(call: KernelCall) -> _AnyPlan | None:
 
 
 def _plan_once(call: KernelCall) -> _AnyPlan | None:
-    """Do as `_plan`, or put the call's tensors into the plan of an earlier call with its key."""
+    """Plan a call, or put its tensors into the plan of an earlier call with the same key."""
     if call.key is None:
         return _plan(call)
     if kept := _kept_under(call.key, call.out.device):
@@ -127,12 +142,15 @@ def _plan_once(call: KernelCall) -> _AnyPlan | None:
 
 @plan_cache(256)
 def _kept_under(key: Hashable, device: torch.device) -> list[_Replan]:
-    """Give the place where a key's plan is kept. It starts empty."""
+    """Return the list, empty at first, that holds the plan for a key."""
     return []
 
 
 def _for_other_inputs(plan: _AnyPlan | None, inputs: Sequence[Tensor]) -> _Replan | None:
-    """Make a function that gives the same plan for other inputs. None if it has read these."""
+    """Make a function that repeats a plan for other inputs of the same layouts.
+
+    Return None if the plan holds tensors that were computed from these inputs.
+    """
     if plan is None:
         return lambda inputs: None
     pairs = list(zip(cast(Sequence[Tensor], plan), inputs, strict=False))
@@ -163,12 +181,13 @@ def _is_one_kernel(op: str, inputs: int, options: Mapping[str, Any]) -> bool:
 
 
 def _run_alone(call: KernelCall, options: Mapping[str, Any], backend: Backend) -> None:
+    function = _FUNCTIONS[call.op]
     if call.op not in _PLANNERS:
-        result = getattr(_flows, call.op)(*call.inputs, **options, backend=backend).movedim(-1, 1)
+        result = function(*call.inputs, **options, backend=backend).movedim(-1, 1)
     elif call.mask is None:
-        result = getattr(_api, call.op)(*call.inputs, **options, backend=backend)
+        result = function(*call.inputs, **options, backend=backend)
     else:
-        result, mask = getattr(_api, call.op)(*call.inputs, **options, mask=True, backend=backend)
+        result, mask = function(*call.inputs, **options, mask=True, backend=backend)
         call.mask.copy_(mask)
     call.out.copy_(result)
 
@@ -190,7 +209,7 @@ def _run_splats(
 
 
 def _check_buffers(call: KernelCall, plan: _AnyPlan) -> None:
-    """Kernels trust the buffers' shapes, so a wrong one would be written out of bounds."""
+    """Refuse buffers of the wrong shape, dtype or device, which kernels would write beyond."""
     batch, channels = plan.image.shape[:2]
     needed = ((batch, channels, *plan.size), plan.dtype, plan.image.device)
     given = (tuple(call.out.shape), call.out.dtype, call.out.device)

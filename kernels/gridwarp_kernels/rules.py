@@ -38,12 +38,12 @@ _INTEGER_RANGES = {
 
 
 def most_shrink(mode: str) -> float:
-    """The shrink at which a filter's radius reaches `MAX_RADIUS`."""
+    """Return the shrink at which a filter's radius reaches `MAX_RADIUS`."""
     return 2 * MAX_RADIUS / TAPS[mode]
 
 
 def antialias_for(shrink: float, mode: str, is_panorama: bool = False) -> bool | str:
-    """The cheapest value of `antialias` that serves a warp which shrinks by at most so much.
+    """Choose the cheapest value of `antialias` for a warp that shrinks by at most `shrink`.
 
     A panorama has wide footprints at its poles and seems to at its seam, whatever it has elsewhere.
     """
@@ -52,12 +52,12 @@ def antialias_for(shrink: float, mode: str, is_panorama: bool = False) -> bool |
 
 
 def scaled_side(side: int, scale: float) -> int:
-    """The length of a side that is resized by a factor."""
+    """Return the length of a side that is resized by a factor."""
     return max(1, math.floor(side * scale + 0.5))
 
 
 def resize_order(old: Sequence[int], new: Sequence[int]) -> list[int]:
-    """The axes in the order in which a resize takes them. -1 is x.
+    """Return the axes in the order in which a resize filters them. -1 is x.
 
     x comes before y, unless the image loses over twice as many rows as columns, and z comes first
     if it shrinks. That is Pillow 13's order, which shows in uint8 results. It also keeps the image
@@ -71,12 +71,12 @@ def resize_order(old: Sequence[int], new: Sequence[int]) -> list[int]:
 
 
 def size_or_own(given: Sequence[int | None], own: Sequence[int]) -> tuple[int, ...]:
-    """A transform's size: each side that was given, and otherwise the image's."""
+    """Return a transform's size: each side that was given, and otherwise the image's."""
     return tuple(old if new is None else new for new, old in zip(given, own, strict=True))
 
 
 def common_batch(first: int, second: int) -> int | None:
-    """The N of two inputs together, or None if they do not fit. An N of 1 serves any other."""
+    """Return the batch size of two inputs together, or None if they clash. An N of 1 broadcasts."""
     if first == second or second == 1:
         return first
     return second if first == 1 else None
@@ -87,7 +87,7 @@ def is_float(dtype: str) -> bool:
 
 
 def holds(dtype: str, value: float) -> bool:
-    """Whether the value can be written in this dtype. A float may round it."""
+    """Tell whether the value can be written in this dtype. A float may round it."""
     if is_float(dtype):
         return True
     low, high = _INTEGER_RANGES[dtype]
@@ -95,17 +95,17 @@ def holds(dtype: str, value: float) -> bool:
 
 
 def sum_dtype(*dtypes: str) -> str:
-    """What values are added up in: fp32, unless that cannot hold every value of one of `dtypes`."""
+    """Choose the dtype of sums: fp32, or fp64 if fp32 cannot hold every value of `dtypes`."""
     return "float64" if any(dtype in _BEYOND_FP32 for dtype in dtypes) else "float32"
 
 
 def gradient_dtype(dtype: str) -> str:
-    """An input's own dtype, or for integers the float that they are added up in."""
+    """Return a gradient's dtype: the input's own, or for integers the dtype of their sums."""
     return dtype if is_float(dtype) else sum_dtype(dtype)
 
 
 def wider(first: str, second: str) -> str:
-    """The narrowest dtype that holds the values of both."""
+    """Return the narrowest dtype that holds the values of both."""
     if first == second:
         return first
     if first in _INTEGER_RANGES and second in _INTEGER_RANGES:
@@ -117,7 +117,7 @@ def wider(first: str, second: str) -> str:
 
 
 def splat_dtype(image: str, weight: str | None, reduce: str) -> str:
-    """A splat's result is as wide as its image and its weight, and a sum is at least fp32."""
+    """Return a splat's dtype: the wider of its image's and weight's, and for a sum fp32 or more."""
     if reduce == "max":  # It only picks pixels.
         return image
     return sum_dtype(image) if reduce == "sum" else wider(image, weight or image)

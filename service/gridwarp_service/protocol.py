@@ -27,8 +27,8 @@ from typing import Any, BinaryIO, Literal, NamedTuple, Self, TypeVar
 import numpy as np
 
 from gridwarp import GridwarpError, ServerError
+from gridwarp.contract.options import Backend as Backend
 
-Backend = Literal["auto", "triton", "cpu", "reference"]
 LaneKind = Literal["short", "side", "medium", "long"]
 """Jobs go by their length. A short one moves to the side lane if it turns out to need more time."""
 Codecs = Literal["host", "device"]

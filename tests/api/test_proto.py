@@ -38,8 +38,8 @@ def test_generated_files_are_up_to_date(tmp_path):
     pytest.importorskip("grpc_tools", reason="grpcio-tools needs a recent grpcio")
     subprocess.run([sys.executable, ROOT / "scripts/generate_stubs.py", tmp_path], check=True)
     fresh = {path.relative_to(tmp_path): path.read_text() for path in tmp_path.rglob("*.*")}
-    committed = {path: (ROOT / "api" / path).read_text() for path in fresh}
-    assert len(fresh) == 5
+    committed = {path: (ROOT / path).read_text() for path in fresh}
+    assert len(fresh) == 6
     assert committed == fresh, "Run scripts/generate_stubs.py."
 
 

@@ -17,8 +17,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import gridwarp_kernels as gk
-from gridwarp_kernels import _backends
 from gridwarp_kernels._backends.triton import tiles
+from gridwarp_kernels._ops import checks
 from gridwarp_kernels.rules import NARROW_FOOTPRINTS
 
 U8, F16, BF16, F32, F64 = torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64
@@ -134,7 +134,7 @@ def compile_for(capability, run):
 
     with (
         mock.patch.object(triton.JITFunction, "run", compile_only),
-        mock.patch.object(_backends, "_interprets", return_value=True),
+        mock.patch.object(checks, "_interprets", return_value=True),
     ):
         run()
     return compiled

@@ -7,7 +7,7 @@ import torch
 
 import gridwarp_kernels as gk
 from gridwarp_kernels._backends.cpu import threads
-from gridwarp_kernels._caches import clear_plan_caches
+from gridwarp_kernels._tasks.caches import clear_plan_caches
 from tests.kernels.cases import OPS, Draw, assert_gradient_agrees, assert_same_bits
 from tests.kernels.conftest import TARGETS
 from tests.kernels.test_gradients import differentiate

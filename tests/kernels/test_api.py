@@ -1,19 +1,22 @@
 """The public functions: their dtype rule, their refusals and their examples."""
 
 import doctest
+import inspect
 
 import pytest
 import torch
 
 import gridwarp_kernels as gk
-from gridwarp_kernels import _api
 from tests.kernels.cases import Draw, assert_agrees, name, oracle
 
 IMAGE, FLOW = torch.ones(2, 3, 4, 5), torch.zeros(2, 4, 5, 2)
 
 
-def test_the_examples_run():
-    failed, attempted = doctest.testmod(_api)
+@pytest.mark.parametrize(
+    "function", ["warp", "transform", "resize", "splat", "reproject", "flow_invert", "patch_torch"]
+)
+def test_the_examples_in_each_module_run(function):
+    failed, attempted = doctest.testmod(inspect.getmodule(getattr(gk, function)))
     assert attempted
     assert not failed
 

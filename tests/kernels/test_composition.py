@@ -6,9 +6,10 @@ from torch.autograd import forward_ad
 from torch.func import grad, jacrev, jvp, vmap
 
 import gridwarp_kernels as gk
-from gridwarp_kernels import _backends, _plans
-from gridwarp_kernels._ops import library
-from gridwarp_kernels._ops.library import pack
+from gridwarp_kernels import _backends
+from gridwarp_kernels._ops.fields import plan_warp
+from gridwarp_kernels._ops.registration import pack
+from gridwarp_kernels._ops.resize import plan_resize
 from tests.kernels.cases import Draw
 
 pytestmark = pytest.mark.lengthy
@@ -131,13 +132,13 @@ def test_compiles_under_autocast_with_plain_numbers(default_target):
 
 def test_opcheck(default_target):
     (image, field), backend = inputs(default_target), default_target.backend
-    plain, smooth = (pack(_plans.warp(image, field, antialias=a).sampling) for a in (False, True))
-    resampling = pack(_plans.resize(image, 3).resampling)
+    plain, smooth = (pack(plan_warp(image, field, antialias=a).sampling) for a in (False, True))
+    resampling, ops = pack(plan_resize(image, 3).resampling), torch.ops.gridwarp
     for op, arguments in [
-        (library.gather, (image, field, (5, 6), plain, torch.float32, True, True, backend)),
-        (library.scatter, (image, field, (5, 6), plain, torch.float16, True, backend)),
-        (library.slope, (image, field, image, plain, backend)),
-        (library.gradients, (image, field, image, smooth, False, backend)),
-        (library.resize, (image, (3, 3), resampling, torch.float64, False, backend)),
+        (ops.gather, (image, field, (5, 6), plain, torch.float32, True, True, backend)),
+        (ops.scatter, (image, field, (5, 6), plain, torch.float16, True, backend)),
+        (ops.slope, (image, field, image, plain, backend)),
+        (ops.gradients, (image, field, image, smooth, False, backend)),
+        (ops.resize, (image, (3, 3), resampling, torch.float64, False, backend)),
     ]:
-        assert set(torch.library.opcheck(op, arguments).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}

@@ -15,7 +15,7 @@ import torch
 import gridwarp_kernels as gk
 from gridwarp_kernels._backends.cpu import threads
 from gridwarp_kernels._backends.cpu.resize import one_pass
-from gridwarp_kernels._caches import clear_plan_caches
+from gridwarp_kernels._tasks.caches import clear_plan_caches
 from tests.kernels import test_gather
 from tests.kernels.cases import MODES, Draw, assert_gradient_agrees, assert_same_bits, name, oracle
 from tests.kernels.conftest import Target

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridwarp_kernels as gk
 from gridwarp_kernels import functional
+from gridwarp_kernels._ops import registration
 from tests.kernels.cases import Draw, assert_same_bits
 from tests.kernels.test_cpu import run_python
 
@@ -151,3 +152,59 @@ def test_a_forked_child_can_use_torchs_threads_after_its_parent():
         assert os.wait()[1] == 0
         assert gk.warp(image, flow).equal(expected)
     """)
+
+
+PRIVATE_NAMES = [
+    (torch._C, "_are_functorch_transforms_active"),
+    (torch._C, "_has_storage"),
+    (torch._C, "_is_tracing"),
+    (torch._C, "_len_torch_dispatch_stack"),
+    (torch.autograd.forward_ad, "_current_level"),
+    (torch.autograd.profiler, "_is_profiler_enabled"),
+]
+
+
+def other_ways(image, field):
+    """Calls that read torch's private flags outside `direct.layouts`."""
+    shrunk = gk.remap(image, 90 * field, antialias=True)
+    pushed = gk.splat(image, field, image[:, 0], reduce="softmax")
+    return shrunk + pushed + torch.vmap(CALLS["warp"])(image[None], field[None])[0]
+
+
+@pytest.mark.lengthy
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
+def test_a_torch_without_a_private_flag_takes_the_dispatcher(tmp_path):
+    calls = CALLS["warp"], CALLS["interpolate"], other_ways
+    torch.save([with_gradients(call, inputs()) for call in calls], tmp_path / "expected.pt")
+    names = [(module.__name__, name) for module, name in PRIVATE_NAMES]
+    run_python(f"""
+        import os, sys, numba, pytest, torch._dynamo
+
+        def check(module, name):
+            # torch itself needs the name, so it is missing only while the library is imported.
+            kept = vars(module).pop(name)
+            import gridwarp_kernels
+            setattr(module, name, kept)
+
+            from gridwarp_kernels._ops import direct
+            from tests.kernels.test_direct import CALLS, inputs, other_ways, with_gradients
+            assert direct.layouts(*inputs()) is None
+            warped, resized, others = torch.load({str(tmp_path / "expected.pt")!r})
+            close = torch.testing.assert_close
+            close(with_gradients(CALLS["warp"], inputs()), warped, rtol=0, atol=0)
+            close(with_gradients(CALLS["interpolate"], inputs()), resized, rtol=0, atol=0)
+            close(with_gradients(other_ways, inputs()), others)
+
+        for module, name in {names}:
+            if os.fork() == 0:  # An op can be registered only once in a process.
+                check(sys.modules[module], name)
+                os._exit(0)
+            assert os.wait()[1] == 0, name
+    """)
+
+
+def test_a_gradient_that_needs_a_missing_private_name_is_refused(monkeypatch):
+    monkeypatch.setattr(registration, "_set_key_excluded", None)
+    image, field = inputs()
+    with pytest.raises(NotImplementedError, match="call it eagerly"):
+        torch.func.grad(lambda image: gk.remap(image, field, antialias=True).sum())(image)

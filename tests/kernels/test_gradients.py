@@ -5,10 +5,9 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import gridwarp_kernels as gk
-from gridwarp_kernels import _plans
 from gridwarp_kernels._backends.reference.coordinates import locate
 from gridwarp_kernels._backends.reference.gather import sample
-from gridwarp_kernels.batch import gradients
+from gridwarp_kernels.batch import _PLANNERS, gradients
 from tests.kernels.cases import MODES, OPS, Draw, assert_gradient_agrees, assert_same_bits, name
 
 pytestmark = pytest.mark.lengthy
@@ -22,7 +21,7 @@ def differentiate(function, inputs, grad):
 
 def check(target, draw, op, image, field, **options):
     def plain(image, field):
-        image, field, size, sampling, _ = getattr(_plans, op.__name__)(image, field, **options)
+        image, field, size, sampling, _ = _PLANNERS[op.__name__](image, field, **options)
         return sample(sampling, image, locate(sampling, field, image.shape[2:], size))
 
     exact_inputs = image.double(), field.double()

@@ -11,8 +11,8 @@ from torch.func import grad, vmap
 import gridwarp_kernels as gk
 from gridwarp_kernels import geometry
 from gridwarp_kernels._backends.reference.coordinates import densify
-from gridwarp_kernels._ops import library, reduced
-from gridwarp_kernels._sampling import Sampling
+from gridwarp_kernels._ops import gather, reduced, resize
+from gridwarp_kernels._tasks.sampling import Sampling
 from tests.kernels import test_gather
 from tests.kernels.cases import PADDINGS, Draw, assert_gradient_agrees, assert_same_bits, name
 from tests.kernels.test_gradients import differentiate
@@ -113,8 +113,9 @@ def test_a_panoramas_seam_is_no_shrink(target):
 def test_no_pixel_reads_more_taps_for_a_greater_shrink(shrink, last_row, monkeypatch):
     """The kernels' own footprints are bounded, so this counts their pixels and the copies'."""
     image, results = torch.ones(1, 1, 300, 300), []
-    new_image = library.new_image
-    monkeypatch.setattr(library, "new_image", lambda *a: results.append(a[1]) or new_image(*a))
+    new_image = gather.new_image
+    for module in (gather, resize):
+        monkeypatch.setattr(module, "new_image", lambda *a: results.append(a[1]) or new_image(*a))
     matrix = [[shrink, 0, 0], [0, shrink, 0], last_row]
     found = gk.transform(image, matrix, inverse=True, height=20, width=20, padding="wrap")
     torch.testing.assert_close(found, torch.ones(1, 1, 20, 20))

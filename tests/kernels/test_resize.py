@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._tables import Table
+from gridwarp_kernels._tasks.tables import Table
 from tests.kernels.cases import (
     FLOATS,
     INTEGERS,

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import gridwarp_kernels as gk
 from gridwarp_kernels._backends.cpu.jobs import Job
-from gridwarp_kernels._caches import clear_plan_caches
+from gridwarp_kernels._tasks.caches import clear_plan_caches
 from tests.kernels.cases import Draw
 from tests.kernels.test_drop_in import Model, inputs
 

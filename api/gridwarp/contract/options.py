@@ -39,6 +39,7 @@ Fit = Literal["stretch", "contain", "cover", "pad"]
 CameraModel = Literal["pinhole", "fisheye"]
 CameraResize = Literal["scale"]
 StereoSide = Literal["left", "right"]
+Backend = Literal["auto", "triton", "cpu", "reference"]
 
 MAX_SIDE = 2**29
 

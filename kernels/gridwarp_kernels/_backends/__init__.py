@@ -1,6 +1,6 @@
-"""Picks a backend and hands it tasks. All compute the same, to rounding, at different speeds."""
+"""Hands tasks to a backend. All three compute the same, to rounding, at different speeds."""
 
-import importlib.util
+import importlib
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, Protocol, cast
@@ -8,12 +8,10 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._caches import MAX_CACHED_SIDE, clear_plan_caches
-from gridwarp_kernels._checks import one_of
-from gridwarp_kernels._dtypes import SUPPORTED
-from gridwarp_kernels._options import Backend
-from gridwarp_kernels._resampling import Resampling, Resize, plan_passes
-from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
+from gridwarp_kernels._tasks.caches import MAX_CACHED_SIDE, clear_plan_caches
+from gridwarp_kernels._tasks.dtypes import SUPPORTED
+from gridwarp_kernels._tasks.resampling import Resampling, Resize, plan_passes
+from gridwarp_kernels._tasks.sampling import FieldGradient, Gather, Sampling, Scatter
 
 
 class Kernels(Protocol):
@@ -29,29 +27,15 @@ class Kernels(Protocol):
         """Gather, over each pixel's footprint where the warp shrinks. 2-D, and never `nearest`."""
 
     def scatter(self, sampling: Sampling, tasks: Sequence[Scatter]) -> None:
-        """With `sampling.deterministic`, the bits must not depend on timing or thread count."""
+        """Add each value to its taps.
+
+        With `sampling.deterministic`, timing and threads change no bit.
+        """
 
     def field_gradient(self, sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
-        """This and `scatter` are `antialias`'s gradients if `sampling` says so."""
+        """Compute the field's gradient. This and `scatter` follow `sampling.antialias`."""
 
     def resize(self, tasks: Sequence[Resize]) -> None: ...
-
-
-def choose(backend: Backend, device: torch.device) -> Backend:
-    """Resolve "auto", and refuse a backend that cannot run on `device`."""
-    if one_of("backend", backend, Backend) == "auto":
-        if device.type == "cuda" and _has_triton():
-            return "triton"
-        return "cpu" if device.type == "cpu" else "reference"
-    if backend == "cpu" and device.type != "cpu":
-        raise ValueError(f'backend="cpu" cannot run on {device}; leave it out or move the tensors')
-    if backend == "triton" and not _has_triton():
-        raise ValueError('backend="triton" needs the triton package, which exists on Linux only')
-    if backend == "triton" and device.type != "cuda" and not _interprets():
-        raise ValueError(
-            f'backend="triton" needs CUDA tensors, or TRITON_INTERPRET=1 to run on {device}'
-        )
-    return backend
 
 
 def gather(backend: str, sampling: Sampling, tasks: Sequence[Gather]) -> None:
@@ -87,7 +71,7 @@ def field_gradient(backend: str, sampling: Sampling, task: FieldGradient) -> Non
 
 
 def gradients(backend: str, sampling: Sampling, task: FieldGradient, for_image: Tensor) -> None:
-    """`field_gradient`, and the `scatter` of the same `grad` into `for_image`."""
+    """Compute `field_gradient`, and `scatter` the same `grad` into `for_image`."""
     is_exact = sampling.deterministic or torch.are_deterministic_algorithms_enabled()
     is_plain = not (is_exact or sampling.antialias or sampling.mode == "nearest")
     if backend == "triton" and is_plain and task.grad.numel():
@@ -108,7 +92,7 @@ def resize(backend: str, resampling: Resampling, pairs: Sequence[tuple[Tensor, T
 
 
 def cpu_launches() -> Any:
-    """The CPU backend, which alone can also make a launch ahead of its use."""
+    """Load the CPU backend, the only one that can prepare a launch ahead of its use."""
     return _load("cpu")
 
 
@@ -116,15 +100,6 @@ def cpu_launches() -> Any:
 def _load(backend: str) -> Kernels:
     # On first use, so that a GPU host never imports Numba, nor a CPU host Triton.
     return cast(Kernels, importlib.import_module(f"{__name__}.{backend}"))
-
-
-@cache
-def _has_triton() -> bool:
-    return importlib.util.find_spec("triton") is not None
-
-
-def _interprets() -> bool:
-    return bool(importlib.import_module("triton").knobs.runtime.interpret)
 
 
 def _bytes(tensor: Tensor) -> Tensor:

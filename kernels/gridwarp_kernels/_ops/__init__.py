@@ -1,1 +1,15 @@
-"""The `torch.library` ops that stand between the public functions and the backends."""
+"""The public functions, and the `torch.library` ops between them and the backends.
+
+A function checks its arguments into a *plan*: its tensors, options, and result's size and dtype.
+It runs the plan through a registered op or, in a plain eager call on the CPU, `direct`ly.
+
+    warp, transform, reproject   plan in `fields`, choose a way in `antialias`, and run `gather`
+    resize                       has its own op
+    splat                        runs scatter, which is gather's adjoint
+    flows                        combine the others
+"""
+
+# A program that imports any op may then load a saved model, which needs all of them registered.
+from gridwarp_kernels._ops import antialias, gather, resize
+
+__all__ = ["antialias", "gather", "resize"]

@@ -13,13 +13,21 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels import geometry, rules
-from gridwarp_kernels._checks import ArgumentError
 from gridwarp_kernels._ops import direct, gather, reduced
-from gridwarp_kernels._ops.library import image_and_mask, is_interleaved, pack, unpack
-from gridwarp_kernels._ops.registration import differentiable, differentiating, op
+from gridwarp_kernels._ops.checks import ArgumentError
+from gridwarp_kernels._ops.fields import GatherPlan
+from gridwarp_kernels._ops.registration import (
+    Function,
+    Gradients,
+    differentiable,
+    differentiating,
+    is_interleaved,
+    op,
+    pack,
+    unpack,
+)
 from gridwarp_kernels._options import Backend
-from gridwarp_kernels._plans import GatherPlan
-from gridwarp_kernels._sampling import Sampling
+from gridwarp_kernels._tasks.sampling import Sampling
 
 
 def run(plan: GatherPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor, Tensor]:
@@ -47,7 +55,7 @@ def simplified(plan: GatherPlan) -> GatherPlan:
 
 
 def _sample(plan: GatherPlan, *options: Any) -> tuple[Tensor, Tensor]:
-    """Takes the options of `gather.sample`, and gives what that does."""
+    """Sample by the way that the plan's shrink needs. The options are those of `gather.sample`."""
     is_captured = plan.image.is_cuda and torch.cuda.is_current_stream_capturing()
     if not (is_captured and plan.field.is_cuda):
         plan = simplified(plan)
@@ -77,12 +85,12 @@ def _sample(plan: GatherPlan, *options: Any) -> tuple[Tensor, Tensor]:
 
 def _results_like(tensors: Sequence[Tensor], orders: str, *options: Any) -> list[Tensor]:
     if not (wanted := json.loads(orders)):
-        return list(image_and_mask(tensors[0], tensors[1], *options))
+        return list(gather.image_and_mask(tensors[0], tensors[1], *options))
     return [tensors[index].new_empty(tensors[index].shape) for index in wanted[-1]]
 
 
 @op(fake=_results_like)
-def antialiased(
+def antialiased_op(
     tensors: Sequence[Tensor],
     orders: str,
     size: Sequence[int],
@@ -92,7 +100,7 @@ def antialiased(
     masked: bool,
     backend: str,
 ) -> list[Tensor]:
-    """An antialiased gather and its mask, or one of its derivatives.
+    """Compute an antialiased gather and its mask, or one of its derivatives.
 
     `orders` is JSON. It lists, for each order of derivative, the indices of the tensors whose
     gradients are wanted. `tensors` are the image and the field, and then for each order the
@@ -137,9 +145,9 @@ def _derivative(
     )
 
 
-class _AntialiasedFunction(gather.Function):
+class _AntialiasedFunction(Function):
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> gather.Gradients:
+    def backward(ctx: Any, *grads: Tensor) -> Gradients:
         earlier, options = json.loads(ctx.options[0]), ctx.options[1:]
         wanted = [index for index, is_wanted in enumerate(ctx.needs_input_grad) if is_wanted]
         tensors = *ctx.saved_tensors, *(grads if earlier else grads[:1])  # A mask has none.
@@ -150,7 +158,7 @@ class _AntialiasedFunction(gather.Function):
 def _with_loose_tensors(*inputs: Any) -> tuple[Tensor, ...]:
     """Call the op with its tensors out of their list, where autograd would not see them."""
     tensors = [each for each in inputs if isinstance(each, Tensor)]
-    return tuple(antialiased(tensors, *inputs[len(tensors) :]))
+    return tuple(antialiased_op(tensors, *inputs[len(tensors) :]))
 
 
 _as_one_op = differentiable(_with_loose_tensors, _AntialiasedFunction)

@@ -18,12 +18,13 @@ from torch import Tensor
 
 from gridwarp_kernels import geometry, rules
 from gridwarp_kernels._backends.reference.coordinates import dense_sampling, densify, locate
-from gridwarp_kernels._dtypes import as_indexable, sum_dtype
 from gridwarp_kernels._ops import gather, resize
+from gridwarp_kernels._ops.fields import GatherPlan
+from gridwarp_kernels._ops.resize import ResizePlan
 from gridwarp_kernels._options import Backend, Padding
-from gridwarp_kernels._plans import GatherPlan, ResizePlan
-from gridwarp_kernels._resampling import Resampling
-from gridwarp_kernels._sampling import WIDE
+from gridwarp_kernels._tasks.dtypes import as_indexable, sum_dtype
+from gridwarp_kernels._tasks.resampling import Resampling
+from gridwarp_kernels._tasks.sampling import WIDE
 
 # Wide pixels are worked on so many at a time, or as many as this share of the image's.
 _CHUNK, _MOST_CHUNKS = 2**16, 32
@@ -140,7 +141,10 @@ def _filter_pixels(plan: GatherPlan, where: Tensor, backend: Backend) -> Iterato
 def _filter_on_copy(
     plan: GatherPlan, places: Tensor, levels: Sequence[int], backend: Backend
 ) -> Tensor:
-    """Give P×C values. `places` is P×3×2: a position, and those one step right and down."""
+    """Filter P pixels from one reduced copy, and return their P×C values.
+
+    `places` is P×3×2: each pixel's position, and those of its neighbours to the right and below.
+    """
     image = plan.image
     if any(levels):
         bounds = (each.tolist() for each in places[:, 0].detach().aminmax(dim=0))
@@ -160,7 +164,7 @@ def _filter_on_copy(
 
 
 def _positions(plan: GatherPlan, pixels: Tensor) -> Tensor:
-    """Where P×2 pixels of one result lie in the image. NaN if unknown, or beyond the result."""
+    """Find where P×2 pixels of one result lie in the image: NaN if unknown or beyond the result."""
     image, field, (height, width), sampling, _ = plan
     x, y = pixels[:, 0].clamp(0, width - 1), pixels[:, 1].clamp(0, height - 1)
     exists = (x == pixels[:, 0]) & (y == pixels[:, 1])
@@ -177,7 +181,7 @@ def _positions(plan: GatherPlan, pixels: Tensor) -> Tensor:
 
 
 def _shorter_step(plan: GatherPlan, pixels: Tensor, here: Tensor, axis: int) -> Tensor:
-    """The shorter of the steps to two known neighbours, or 0, as the kernels choose it."""
+    """Find the shorter of the steps to two known neighbours, or 0, as the kernels do."""
     offset = pixels.new_tensor([axis == 0, axis == 1])
     steps = torch.stack([by * (_positions(plan, pixels + by * offset) - here) for by in (1, -1)])
     if "wrap" in plan.sampling.padding and plan.sampling.source != "matrix":
@@ -224,7 +228,7 @@ def _copy(
 
 
 def _bounds(matrix: NDArray[np.float64], size: Sequence[int]) -> tuple[list[float], list[float]]:
-    """The least and greatest position of any of the result's pixels, along each axis."""
+    """Find the least and greatest position of any of the result's pixels, along each axis."""
     corners = np.array(list(itertools.product(*((0, side - 1) for side in size[::-1]), [1])))
     with np.errstate(all="ignore"):
         moved = (corners[:, None] * matrix).sum(axis=-1)
@@ -235,5 +239,5 @@ def _bounds(matrix: NDArray[np.float64], size: Sequence[int]) -> tuple[list[floa
 
 
 def _narrow_shrink(plan: GatherPlan) -> float:
-    """A footprint is narrow, at any tilt, if it shrinks by no more than this along x and y."""
+    """Return the greatest shrink along x and y at which a footprint of any tilt is not wide."""
     return rules.most_shrink(plan.sampling.mode) / math.sqrt(2)

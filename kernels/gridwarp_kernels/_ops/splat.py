@@ -1,22 +1,154 @@
-"""Splat: scatter the weighted image together with its weights, then divide one by the other."""
+"""`splat`: scatter the weighted image together with its weights, then divide one by the other.
+
+The scatter kernel gives a pixel one weight for all of its taps. Under `max`, and a `softmax` over
+a wide range, the weight depends on what else lands there, so those take one tap at a time.
+"""
 
 import math
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels import _backends
-from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
-from gridwarp_kernels._ops import ranking
-from gridwarp_kernels._ops.gather import scatter
-from gridwarp_kernels._ops.library import is_interleaved, pack
-from gridwarp_kernels._options import Backend
-from gridwarp_kernels._plans import SplatPlan
+from gridwarp_kernels._backends.reference.coordinates import locate
+from gridwarp_kernels._backends.reference.gather import all_taps, weigh, weight_of
+from gridwarp_kernels._ops import direct, gather
+from gridwarp_kernels._ops.checks import (
+    ArgumentError,
+    broadcast_batch,
+    check_dtype,
+    check_scalars,
+    choose_backend,
+    one_of,
+    shape_text,
+)
+from gridwarp_kernels._ops.fields import plan_warp
+from gridwarp_kernels._ops.registration import is_interleaved, pack, traceable
+from gridwarp_kernels._ops.values import Sampled, with_value_options
+from gridwarp_kernels._options import (
+    Backend,
+    Disparity,
+    FlowResize,
+    Padding,
+    Reduce,
+    SplatMode,
+    VectorOrder,
+)
+from gridwarp_kernels._tasks.dtypes import as_indexable, convert, splat_dtype, sum_dtype
+from gridwarp_kernels._tasks.sampling import Sampling
+
+# exp(±600) is far from both of fp64's ends.
+_LOGIT_RANGE = 600
+
+
+@traceable
+def splat(
+    image: Tensor,
+    flow: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduce: Reduce = "average",
+    mode: SplatMode = "bilinear",
+    padding: Padding | Sequence[Padding] | None = None,
+    fill: float | Sequence[float] = 0.0,
+    mask: bool = False,
+    deterministic: bool = False,
+    flow_scale: float = 1.0,
+    flow_resize: FlowResize | None = None,
+    disparity: Disparity | None = None,
+    vector_order: VectorOrder = "xy",
+    field_nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    out_dtype: torch.dtype | None = None,
+    backend: Backend = "auto",
+) -> Sampled:
+    """Warp forward along a flow: `image[y, x]` lands at `(y + v, x + u)`.
+
+    So `splat(frame1, flow_1_to_2)` resembles frame 2. `reduce` says how what lands on one pixel
+    combines: its "sum", its "average", or its average weighted by `weight` ("linear") or by
+    `exp(weight)` ("softmax"), with `weight` N×[D×]H×W; under "max" the pixel of greatest weight
+    wins. Where nothing lands the result is `fill` and the mask false. What lands beyond the edge
+    is dropped under "zeros" and "constant", and folded back under the other paddings.
+
+    The result has the wider dtype of `image` and `weight`, at least fp32 for "sum" and the image's
+    for "max", under autocast too. `deterministic` makes it repeat bit for bit. The rest is as in
+    `warp`.
+
+    Example:
+        >>> image = torch.tensor([[[[2.0, 4.0, 8.0]]]])
+        >>> splat(image, torch.tensor([[[[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]]]]))
+        tensor([[[[0., 3., 8.]]]])
+    """
+    return with_value_options(_push, locals())
+
+
+def _push(mask: bool, backend: Backend, **arguments: Any) -> Sampled:
+    return run(plan_splat(**arguments), mask, backend)
+
+
+class SplatPlan(NamedTuple):
+    image: Tensor
+    flow: Tensor
+    weight: Tensor | None
+    """N×1×[D×]H×W."""
+    reduce: Reduce
+    sampling: Sampling
+    dtype: torch.dtype
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return tuple(self.image.shape[2:])
+
+
+def plan_splat(
+    image: Tensor,
+    flow: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduce: Reduce = "average",
+    mode: SplatMode = "bilinear",
+    out_dtype: torch.dtype | None = None,
+    **options: Any,
+) -> SplatPlan:
+    image, flow, size, sampling, _ = plan_warp(
+        image, flow, mode=one_of("mode", mode, SplatMode), **options
+    )
+    if (one_of("reduce", reduce, Reduce) in ("average", "sum")) == (weight is not None):
+        raise ArgumentError(
+            f'a weight goes with reduce="linear", "softmax" or "max", only; got {reduce!r}'
+        )
+    if weight is not None:
+        weight = check_scalars("weight", weight, image).movedim(-1, 1)
+        if weight.shape[2:] != size:
+            raise ArgumentError(
+                f"weight is {shape_text(weight.shape[2:])} but image is {shape_text(size)}"
+            )
+        image, weight = broadcast_batch(image, weight, "weight")
+        image, flow = broadcast_batch(image, flow, "flow")
+    weight_dtype = None if weight is None else check_dtype("weight", weight.dtype)
+    dtype = check_dtype("out_dtype", out_dtype or splat_dtype(image.dtype, weight_dtype, reduce))
+    return SplatPlan(image, flow, weight, reduce, sampling, dtype)
+
+
+def run(plan: SplatPlan, mask: bool, backend: Backend) -> Tensor | Any:
+    backend = choose_backend(backend, plan.image.device)
+    if plan.reduce == "max":
+        results = _z_buffer(plan)
+    elif _is_one_scatter(plan):
+        values, packed = weighted_values(plan), pack(plan.sampling)
+        size, interleaved = values.shape[2:], is_interleaved(plan.image)
+        sums = gather.scatter(values, plan.flow, size, packed, values.dtype, interleaved, backend)
+        results = reduce(plan, sums)
+    else:
+        results = reduce(plan, _softmax_sums(plan, backend))
+    return results if mask else results[0]
 
 
 def weighted_values(plan: SplatPlan) -> Tensor:
-    """N×(C + 1)×[D×]H×W to scatter: each pixel's channels times its weight, then that weight."""
+    """Make the N×(C + 1)×[D×]H×W to scatter: each pixel times its weight, and then that weight."""
     if plan.weight is None:
         image = plan.image.to(sum_dtype(plan.image.dtype, plan.dtype))
         return torch.cat([image, torch.ones_like(image[:, :1])], dim=1)
@@ -28,20 +160,24 @@ def weighted_values(plan: SplatPlan) -> Tensor:
     return torch.cat([plan.image.to(weight.dtype) * weight, weight], dim=1)
 
 
-def is_one_scatter(plan: SplatPlan) -> bool:
-    """A softmax is, if one scale suits all of an image's logits. Asking would stall a GPU."""
+def _is_one_scatter(plan: SplatPlan) -> bool:
+    """Tell whether one scatter of `weighted_values` gives the result.
+
+    For a softmax it does if one scale suits all of an image's logits. Finding that out would stall
+    a GPU, so there the answer is no.
+    """
     if plan.weight is None or plan.reduce == "linear":
         return True
-    # Nor can the tensors of torch.compile and vmap tell.
-    is_traced = type(plan.weight) is not Tensor or torch._C._are_functorch_transforms_active()
+    # Under torch.compile and vmap, the logits' values cannot be read.
+    is_traced = type(plan.weight) is not Tensor or direct.may_be_transformed()
     if plan.reduce == "max" or is_traced or not plan.weight.is_cpu:
         return False
     least, greatest = _finite_range(plan.weight.double())
-    return bool((greatest - least <= ranking.LOGIT_RANGE).all())
+    return bool((greatest - least <= _LOGIT_RANGE).all())
 
 
 def reduce(plan: SplatPlan, sums: Tensor) -> tuple[Tensor, Tensor]:
-    """The result and its mask, from the scattered sums of `weighted_values`."""
+    """Compute the result and its mask from the scattered sums of `weighted_values`."""
     totals, weight = sums[:, :-1], sums[:, -1:]
     landed = weight != 0
     if plan.reduce != "sum":
@@ -49,24 +185,10 @@ def reduce(plan: SplatPlan, sums: Tensor) -> tuple[Tensor, Tensor]:
     return convert(totals.where(landed, _fill(plan, sums)), plan.dtype), landed[:, 0]
 
 
-def run(plan: SplatPlan, mask: bool, backend: Backend) -> Tensor | Any:
-    backend = _backends.choose(backend, plan.image.device)
-    if plan.reduce == "max":
-        results = _z_buffer(plan)
-    elif is_one_scatter(plan):
-        values, packed = weighted_values(plan), pack(plan.sampling)
-        size, interleaved = values.shape[2:], is_interleaved(plan.image)
-        sums = scatter(values, plan.flow, size, packed, values.dtype, interleaved, backend)
-        results = reduce(plan, sums)
-    else:
-        results = reduce(plan, ranking.softmax_sums(plan, backend))
-    return results if mask else results[0]
-
-
 def _z_buffer(plan: SplatPlan) -> tuple[Tensor, Tensor]:
     if plan.image.dtype != plan.dtype:
         plan = plan._replace(image=convert(plan.image.double(), plan.dtype))
-    bits, landed = ranking.winners(plan)
+    bits, landed = _winners(plan)
     fill = convert(_fill(plan, bits.new_empty((), dtype=torch.float64)), plan.dtype)
     result = bits.where(landed, as_indexable(fill))
     return result if result.dtype == plan.dtype else result.view(plan.dtype), landed[:, 0]
@@ -82,3 +204,85 @@ def _finite_range(logits: Tensor) -> tuple[Tensor, Tensor]:
     logits, dims = logits.detach(), tuple(range(1, logits.ndim))
     least = logits.nan_to_num(math.inf, math.inf, math.inf).amin(dims, keepdim=True)
     return least, logits.nan_to_num(-math.inf, -math.inf, -math.inf).amax(dims, keepdim=True)
+
+
+class _Landing(NamedTuple):
+    """One tap of every pixel. Tensors are N×pixels."""
+
+    target: Tensor
+    """The flat index of the result's pixel that it reaches, or the count of them if none."""
+    share: Tensor
+    at: list[Tensor]
+    """That pixel along each axis, x first, in the image's shape."""
+
+
+def _softmax_sums(plan: SplatPlan, backend: str) -> Tensor:
+    """Scatter a softmax's weighted values, with each result pixel's greatest logit taken as 0."""
+    assert plan.weight is not None
+    logits, landings = plan.weight.double().flatten(1), list(_landings(plan))
+    finite = logits.detach().where(logits.isfinite(), -math.inf)
+    peaks = _greatest([(each, finite.where(each.share != 0, -math.inf)) for each in landings])
+    image = plan.image.double()
+    values = torch.cat([image, torch.ones_like(image[:, :1])], dim=1)
+    copying = pack(
+        plan.sampling._replace(source="map", mode="nearest", scale=(1.0,) * len(plan.size))
+    )
+    sums = torch.zeros_like(values)
+    for target, share, at in landings:
+        # Only a tap of no share can be above its pixel's peak. It still counts in the derivative.
+        lead = (logits - peaks.gather(1, target).nan_to_num(neginf=0.0)).clamp(max=_LOGIT_RANGE)
+        weight = weigh(share, lead.exp()).view_as(plan.weight)
+        place = torch.stack(at, dim=-1)
+        sums = sums + gather.scatter(
+            weigh(weight, values), place, plan.size, copying, torch.float64, False, backend
+        )
+    return sums
+
+
+def _winners(plan: SplatPlan) -> tuple[Tensor, Tensor]:
+    """Pick the image's pixel that wins each of the result's. Also return where any landed.
+
+    The winner has the greatest weight, then the greatest share, and then comes last in the image.
+    """
+    assert plan.weight is not None
+    weight = plan.weight.detach().double().flatten(1)
+    order = torch.arange(weight.shape[1], device=weight.device).expand_as(weight).double()
+    landings = list(_landings(plan._replace(flow=plan.flow.detach())))
+    in_the_race = [each.share != 0 for each in landings]
+    weight = weight.where(~weight.isnan(), -math.inf)
+    for keys in (
+        [weight] * len(landings),
+        [each.share for each in landings],
+        [order] * len(landings),
+    ):
+        keys = [key.where(is_in, -math.inf) for key, is_in in zip(keys, in_the_race, strict=True)]
+        best = _greatest(list(zip(landings, keys, strict=True)))
+        in_the_race = [
+            (key == best.gather(1, each.target)) & (key != -math.inf)
+            for each, key in zip(landings, keys, strict=True)
+        ]
+    winner = best[:, None, :-1]
+    pixels = as_indexable(plan.image).flatten(2)
+    taken = pixels.gather(2, winner.clamp(min=0).long().expand_as(pixels))
+    return taken.view(plan.image.shape), (winner >= 0).view(plan.weight.shape)
+
+
+def _landings(plan: SplatPlan) -> Iterator[_Landing]:
+    positions = locate(plan.sampling, plan.flow, plan.size, plan.size)
+    for tap in all_taps(plan.sampling, positions, plan.size):
+        lands, target = positions.known, torch.zeros_like(tap[0].at)
+        for axis, side in zip(tap[::-1], plan.size, strict=True):
+            lands, target = lands & ~axis.outside, target * side + axis.at
+        yield _Landing(
+            target.where(lands, math.prod(plan.size)).flatten(1),
+            weight_of(tap).where(lands, 0).flatten(1),
+            [axis.at for axis in tap],
+        )
+
+
+def _greatest(keys: list[tuple[_Landing, Tensor]]) -> Tensor:
+    """Find the greatest key that lands on each result pixel. A last entry takes what misses."""
+    best = torch.nn.functional.pad(torch.full_like(keys[0][1], -math.inf), (0, 1), value=-math.inf)
+    for landing, key in keys:
+        best = best.scatter_reduce(1, landing.target, key, "amax")
+    return best

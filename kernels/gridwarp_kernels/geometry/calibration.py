@@ -185,7 +185,7 @@ class _Calibration:
         return numbers
 
     def _find(self, meaning: str) -> tuple[str, Any] | None:
-        """The key as it is written, and its value."""
+        """Look up an entry by its meaning. Return the key as the file spells it, and the value."""
         keys = _KEYS[meaning]
         sided = [name for key in keys for side in self._sides for name in (key + side, side + key)]
         is_shared = not self._sides or meaning not in _OF_ONE_SIDE
@@ -201,7 +201,7 @@ class _Calibration:
 
 
 def _flatten(value: Any, depth: int) -> Iterator[float]:
-    """The limits keep YAML's aliases from making a huge list of a small file."""
+    """Yield a value's numbers, within limits that keep YAML's aliases from making a huge list."""
     if isinstance(value, Mapping):
         value = value["data"]
     value = value.tolist() if hasattr(value, "tolist") else value

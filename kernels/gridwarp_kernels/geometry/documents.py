@@ -30,7 +30,7 @@ _LOADER = yaml.CBaseLoader
 
 
 def read_entries(file: bytes) -> Mapping[Any, Any]:
-    """On a damaged file, its parser may raise almost anything."""
+    """Parse an npz, JSON, XML or YAML file. On a damaged one this may raise almost anything."""
     if file.startswith(b"PK"):
         return _from_npz(file)
     text = file.decode(json.detect_encoding(file), errors="replace").strip()
@@ -73,7 +73,7 @@ def _from_yaml(text: str) -> dict[Any, Any]:
 
 
 def _from_xml(text: str) -> dict[Any, Any]:
-    """ElementTree's own parser would expand entities and namespaces wherever they are used."""
+    """Parse with expat, since ElementTree's parser would expand entities and namespaces."""
     parser, tree, tally = expat.ParserCreate(), ElementTree.TreeBuilder(), _Tally()
 
     def start(tag: str, _: object) -> None:
@@ -117,7 +117,10 @@ def _from_npz(file: bytes) -> dict[str, Any]:
 
 
 def _from_npy(content: bytes, name: str) -> NDArray[Any] | None:
-    """Give None for objects, as which lists of views are often saved. Nothing needs those."""
+    """Read one array of an npz.
+
+    Return None for objects, such as lists of views, which no one needs.
+    """
     stream = io.BytesIO(content)
     is_first_version = npy.read_magic(stream) == (1, 0)
     read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0

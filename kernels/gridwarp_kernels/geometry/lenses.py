@@ -61,7 +61,7 @@ class Camera(NamedTuple):
 
 
 def to_pixels(camera: Camera, rays: Floats) -> tuple[Floats, Floats]:
-    """Where 3×… rays fall."""
+    """Project 3×… rays to the camera's pixels."""
     if camera.model == "equirect":
         return _onto_panorama(camera, rays)
     if camera.model == "fisheye":
@@ -73,7 +73,7 @@ def to_pixels(camera: Camera, rays: Floats) -> tuple[Floats, Floats]:
 
 
 def to_rays(camera: Camera, x: Floats, y: Floats) -> Floats:
-    """What pixels see, as 3×… rays."""
+    """Find the 3×… rays that pixels see."""
     if camera.model == "equirect":
         return _out_of_panorama(camera, x, y)
     fx, skew, cx, _, fy, cy, *_ = camera.matrix
@@ -142,7 +142,7 @@ def _fisheye_curve(distortion: Numbers) -> tuple[Floats, Floats]:
 
 
 def _distort(camera: Camera, x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """From the plane z = 1 to the sensor, in focal lengths."""
+    """Take points from the plane z = 1 to the sensor, in focal lengths."""
     curve, r2 = _pinhole_curve(camera.distortion), x * x + y * y
     if any(camera.distortion[5:8]):
         # The formula has poles, which the table bridges or steps over.
@@ -160,7 +160,7 @@ def _distort(camera: Camera, x: Floats, y: Floats) -> tuple[Floats, Floats]:
 
 
 def _undistort(camera: Camera, u: Floats, v: Floats) -> tuple[Floats, Floats]:
-    """The radial part from a table, and then Newton's method on the whole model."""
+    """Invert `_distort`: the radial part by a table, then the whole model by Newton's method."""
     curve = _pinhole_curve(camera.distortion)
     gain = np.interp(np.hypot(u, v), curve.radii, curve.gains)
     x, y = u / gain, v / gain
@@ -183,7 +183,7 @@ def _undistort(camera: Camera, u: Floats, v: Floats) -> tuple[Floats, Floats]:
 
 
 def _gain(distortion: Numbers, r2: Floats) -> Floats:
-    """By how much the lens lengthens a radius on the plane z = 1, given its square."""
+    """Compute by how much the lens lengthens a radius on the plane z = 1, given its square."""
     k1, k2, _, _, k3, k4, k5, k6, *_ = _all_fourteen(distortion)
     return (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
 
@@ -241,7 +241,7 @@ def _all_fourteen(distortion: Numbers) -> Numbers:
 
 
 def _tilt(about_x: float, about_y: float) -> Floats:
-    """The homography of a sensor that is not square to the lens."""
+    """Make the homography of a sensor that is not square to the lens."""
     (cx, cy), (sx, sy) = np.cos([about_x, about_y]), np.sin([about_x, about_y])
     turn = np.array([[cy, sy * sx, -sy * cx], [0, cx, sx], [sy, -cy * sx, cy * cx]])
     x, y, z = turn[:, 2]

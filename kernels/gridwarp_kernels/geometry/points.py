@@ -70,7 +70,7 @@ def _read(name: str, given: ArrayLike, axes: int) -> Floats:
 
 
 def _normalised(name: str, points: Floats, spans: int, kind: str) -> tuple[Floats, Floats]:
-    """Points about the origin at a distance near 1, and the matrices that put them there."""
+    """Centre points on the origin at a distance near 1. Also return the matrices that do so."""
     centre, axes = points.mean(axis=1, keepdims=True), points.shape[2]
     radius = np.abs(points - centre).max(axis=(1, 2), keepdims=True)
     rank = np.where(radius.ravel() > _LEAST_RADIUS, _rank(points - points[:, :1]), 0)
@@ -86,7 +86,7 @@ def _normalised(name: str, points: Floats, spans: int, kind: str) -> tuple[Float
 
 
 def _similarity(source: Floats, target: Floats) -> Floats:
-    """Umeyama's solution: a rotation and one scale, and never a mirror image."""
+    """Fit a rotation and one scale, and never a mirror image, by Umeyama's method."""
     u, spread, vt = np.linalg.svd(target.mT @ source)
     signs = np.ones_like(spread)
     signs[:, -1] = np.sign(np.linalg.det(u @ vt))
@@ -99,7 +99,7 @@ def _affine(source: Floats, target: Floats) -> Floats:
 
 
 def _perspective(source: Floats, target: Floats) -> Floats:
-    """The linear solution, then Gauss-Newton steps on the distances in the target."""
+    """Fit a homography linearly, then take Gauss-Newton steps on distances in the target."""
     points = np.pad(source, [(0, 0), (0, 0), (0, 1)], constant_values=1)
     equations = _equations(points, target)
     # Four points give eight rows, and a ninth makes the reduced SVD give the null vector.
@@ -118,7 +118,7 @@ def _perspective(source: Floats, target: Floats) -> Floats:
 
 
 def _equations(points: Floats, target: Floats) -> Floats:
-    """Rows that vanish on a matrix which takes `points` to `target`: all of x's, then y's."""
+    """Make the rows that vanish on a matrix from `points` to `target`: all of x's, then y's."""
     zeros = np.zeros_like(points)
     x, y = (-target[..., axis, None] * points for axis in (0, 1))
     return np.block([[points, zeros, x], [zeros, points, y]])
@@ -131,7 +131,7 @@ def _project(matrices: Floats, points: Floats) -> tuple[Floats, Floats]:
 
 
 def _straddles(matrices: Floats, points: Floats) -> NDArray[np.bool_]:
-    """Whether each matrix has points on both sides of its horizon."""
+    """Tell whether each matrix has points on both sides of its horizon."""
     depths = (points * matrices[:, -1:, :-1]).sum(axis=2) + matrices[:, -1:, -1]
     return np.asarray((depths < 0).any(axis=1) & (depths > 0).any(axis=1))
 

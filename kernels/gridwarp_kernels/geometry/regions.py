@@ -40,7 +40,7 @@ def plan_regions(
     scale: Sequence[float] | None,
     fit: str,
 ) -> tuple[list[Region], Size]:
-    """A region for each box, and the size of every result. `sides` and `scale` have y first."""
+    """Plan a region for each box, and the results' size. `sides` and `scale` have y first."""
     if fit != "stretch" and not all(sides):
         raise GeometryError(f"`fit={fit}` needs both a `width` and a `height`.")
     regions = []
@@ -69,7 +69,7 @@ def matrix_of(
     offset: Sequence[int] = (0, 0, 0),
     align_corners: bool = False,
 ) -> NDArray[np.float64]:
-    """From the image's pixel centres to the result's, where a span from `start` is resized.
+    """Make the matrix from the image's pixel centres to the result's, for a span from `start`.
 
     The arguments have x last, and the matrix has it first.
     """
@@ -110,7 +110,7 @@ def _read_boxes(given: ArrayLike | None, image: Size) -> list[Box]:
 
 
 def _fitted(box: Box, size: Size, fit: str) -> Region:
-    """Sizes and offsets are rounded as in Pillow's `ImageOps`."""
+    """Fit a box to a size, rounding sizes and offsets as Pillow's `ImageOps` does."""
     (tall, wide), (height, width) = _extent(box), size
     if fit == "stretch" or wide / tall == width / height:
         return Region(box, size)

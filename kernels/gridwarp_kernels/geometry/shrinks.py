@@ -68,14 +68,14 @@ def _last_pixel(size: Sequence[int]) -> Floats:
 
 
 def _slopes(matrices: Floats, points: Floats) -> tuple[Floats, Floats]:
-    """The Jacobians at the points times the squares of their depths, and those depths."""
+    """Compute the Jacobians at the points times the squares of their depths, and those depths."""
     moved = (matrices[..., :-1] * points[..., None, :]).sum(axis=-1) + matrices[..., -1]
     depth, tilt = moved[..., -1:, None], matrices[..., -1:, :-1]
     return matrices[..., :-1, :-1] * depth - moved[..., :-1, None] * tilt, depth[..., 0, 0]
 
 
 def _largest_stretch(jacobians: Floats) -> NDArray[Any]:
-    """The larger singular value of each 2×2 matrix."""
+    """Compute the larger singular value of each 2×2 matrix."""
     a, b, c, d = (jacobians[..., row, column] for row in (0, 1) for column in (0, 1))
     return np.asarray((np.hypot(a + d, b - c) + np.hypot(a - d, b + c)) / 2)
 

@@ -45,7 +45,10 @@ class View(NamedTuple):
 
     @property
     def padding(self) -> tuple[Literal["wrap", "border"], Literal["border"]] | None:
-        """A panorama leaves no choice: a whole circle has no edge, and past a crop is unknown."""
+        """The padding that a panorama needs: it wraps if it is a whole circle.
+
+        None for other cameras.
+        """
         if self.source.model != "equirect":
             return None
         return "wrap" if self.source.shown.width == 1 else "border", "border"
@@ -168,7 +171,7 @@ def _sized_target(source: Camera, target: Camera, width: int | None, height: int
 
 
 def _own_target(source: Camera, fov: float | None, width: int | None, height: int | None) -> Camera:
-    """The source without its distortion, or a pinhole that `fov` and the size describe."""
+    """Make the default target: the source undistorted, or a pinhole of this `fov` and size."""
     assert source.size
     own = source.size
     if source.model == "equirect":
@@ -190,13 +193,13 @@ def _own_target(source: Camera, fov: float | None, width: int | None, height: in
 
 
 def _size(own: tuple[int, int], width: int | None, height: int | None) -> tuple[int, int]:
-    """One side alone keeps the aspect."""
+    """Complete a size from the sides that were given. One side alone keeps the aspect."""
     ratio = width / own[1] if width else (height or own[0]) / own[0]
     return height or max(1, round(own[0] * ratio)), width or max(1, round(own[1] * ratio))
 
 
 def _turn(yaw: float, pitch: float, roll: float, rotation: ArrayLike | None) -> Floats:
-    """From the turned view's rays to those of the view before."""
+    """Make the rotation from the turned view's rays to those of the view before."""
     if rotation is None:
         if not np.isfinite(angles := np.radians([yaw, pitch, roll])).all():
             raise GeometryError("`yaw`, `pitch` and `roll` must be finite.")

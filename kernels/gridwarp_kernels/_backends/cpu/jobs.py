@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._progress import between_steps, is_observed
+from gridwarp_kernels._tasks.progress import between_steps, is_observed
 from . import threads
 from .simd.control import Variable, if_else, loop, until
 from .simd.jit import LANES, Compiled, call, callback, kernel
@@ -49,7 +49,7 @@ class Call(NamedTuple):
     code: Compiled
     units: range
     unit_cost: int
-    """The most that one can cost."""
+    """The most that one unit can cost."""
     places: Sequence[Place]
     rest: bytes
 
@@ -58,7 +58,7 @@ Piece = Sequence[Call]
 
 
 class Job:
-    """`owner` is whatever must stay alive because the calls hold addresses within it."""
+    """A task's pieces, ready to run. `owner` keeps alive the memory that their calls point into."""
 
     def __init__(
         self, pieces: Sequence[Piece], cost: int, scratch: int, thread_count: int, owner: object
@@ -135,7 +135,7 @@ def _run_piece(piece: Piece, scratch_bytes: int, addresses: Sequence[int]) -> No
 
 
 class _Header(NamedTuple, Generic[T]):
-    """Begins a job's table. Where each piece begins, and the last ends, follows; then the calls."""
+    """The start of a job's table. Each piece's offset follows, then the end's, then the calls."""
 
     parallel_for: T
     threads: T
@@ -151,7 +151,7 @@ def _tabulate(pieces: Sequence[Piece], thread_count: int, scratch: int) -> bytes
 
 
 def _record(call: Call) -> bytes:
-    """The code's address, the numbers of places and of words, the places' bases, and the words."""
+    """Pack a call: its code's address, its counts of places and words, the bases, and the words."""
     bases, offsets = zip(*call.places, strict=True)
     words = pack_args(call.units.start, call.units.stop, *offsets) + call.rest
     assert len(words) <= 8 * _MAX_WORDS
@@ -160,7 +160,7 @@ def _record(call: Call) -> bytes:
 
 @kernel
 def _run_table(variant: None, address: Value, scratch: Value) -> None:
-    """Its arguments are the table's address, 0, and the tensors' addresses."""
+    """Run a job's table on torch's threads. The arguments are its address, 0, and the tensors'."""
     header = _read_header(_words(_words(address).scalar(0)))
     shared = Array.on_stack(torch.int64, 1)
     shared[0], shared[1] = address, scratch
@@ -175,9 +175,10 @@ def _run_table(variant: None, address: Value, scratch: Value) -> None:
 
 
 def _take_pieces(thread: Value, end: Value, shared: Value) -> None:
-    """A thread does its own share, which torch's last op left in its cache, and helps the rest.
+    """Run this thread's share of the pieces, then take what is left of the other threads' shares.
 
-    Each share's next piece is counted in the first line of its owner's scratch memory.
+    A thread's own share is what torch's last op left in its cache. Each share's next piece is
+    counted in the first line of its owner's scratch memory.
     """
     args, memory = _words(_words(shared).scalar(0)), _words(shared).scalar(1)
     table = _words(args.scalar(0))
@@ -199,7 +200,7 @@ def _first_piece(header: _Header[Value], thread: Value) -> Value:
 
 
 def _make_calls(first: Value, end: Value, args: Array, scratch: Value) -> None:
-    """Those whose records lie between two addresses."""
+    """Make the calls whose records lie between two addresses."""
     at, words = Variable(first), Array.on_stack(torch.int64, _MAX_WORDS // LANES)
     for _ in until(lambda: at.value == end):
         record = _words(at.value)

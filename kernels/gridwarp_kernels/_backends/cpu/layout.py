@@ -1,6 +1,9 @@
-"""A tensor's dtype, shape and strides: the key under which launchers cache their plans."""
+"""How tensors lie in memory: the layouts that key the launchers' caches, and huge pages."""
 
+import ctypes
 import math
+import mmap
+import sys
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +13,12 @@ from torch import Tensor
 
 # Kernels keep up to this many channels in registers at a time.
 MAX_GROUP = 4
+
+_HUGE_PAGE = 2**21
+
+if sys.platform == "linux":
+    _madvise = ctypes.PyDLL(None).madvise
+    _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 class TensorLayout(NamedTuple):
@@ -25,13 +34,16 @@ class TensorLayout(NamedTuple):
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="cpu")
 
     def interleaved(self) -> "TensorLayout":
-        """A dense image of this shape, with each pixel's channels side by side."""
+        """Lay out a dense image of this shape, with each pixel's channels side by side."""
         count, channels, *sides = self.shape
         dense = torch.empty(count, *sides, channels, dtype=self.dtype, device="meta")
         return self.of(dense.movedim(-1, 1))
 
     def in_one_row(self, first: int, count: int) -> "TensorLayout | None":
-        """The same elements with `count` axes, from `first` on, merged into the last of them."""
+        """Merge `count` axes, from `first` on, into the last of them.
+
+        None if the strides forbid it.
+        """
         sides, end = self.shape[first : first + count], first + count
         axes = [each for each in zip(sides, self.strides[first:end], strict=True) if each[0] > 1]
         if any(outer != side * inner for (_, outer), (side, inner) in pairwise(axes)):
@@ -64,3 +76,20 @@ class TensorLayout(NamedTuple):
         """
         step = self.strides[-1]
         return step if step == 1 or (self.is_interleaved and step <= MAX_GROUP) else None
+
+
+def is_large(result: TensorLayout) -> bool:
+    """Tell whether `prefer_huge_pages` would do anything for this result."""
+    return result.size * result.dtype.itemsize >= 2 * _HUGE_PAGE
+
+
+def prefer_huge_pages(result: Tensor) -> None:
+    """Ask Linux for huge pages, since faulting in 4 KiB pages can take longer than the kernel.
+
+    NumPy gives its large arrays the same hint, and torch does not. A refusal changes nothing.
+    """
+    if sys.platform == "linux" and result.nbytes >= 2 * _HUGE_PAGE:
+        storage = result.untyped_storage()
+        start = result.data_ptr() + -result.data_ptr() % _HUGE_PAGE
+        end = min(result.data_ptr() + result.nbytes, storage.data_ptr() + storage.nbytes())
+        _madvise(start, max(0, end - end % _HUGE_PAGE - start), mmap.MADV_HUGEPAGE)

@@ -1,7 +1,7 @@
 """The two sets of threads, and their scratch memory.
 
-torch's own start within microseconds and compete with none of its ops, but run machine code only.
-The pool's run Python, and so can be stopped.
+torch's OpenMP threads start within microseconds and compete with none of its ops, but run machine
+code only. The threads of our own pool run Python, and so can be stopped.
 """
 
 import ctypes
@@ -20,7 +20,7 @@ from .simd.memory import CACHE_LINE
 
 # Costs count taps × channels. Less work than this is not worth handing to another thread.
 GRAIN = 2**17
-# Waking one of the pool's takes as long as this many grains.
+# Waking a thread of the pool takes as long as this many grains.
 _POOL_GRAINS = 4
 # Several pieces for each thread let the others make up for a slow one.
 _PIECES_PER_THREAD = 4
@@ -30,12 +30,12 @@ _OMP_PAUSE_SOFT = 1
 
 
 def piece_count(cost: int, threads: int) -> int:
-    """Into how many pieces to split a task."""
+    """Choose how many pieces to split a task into."""
     return 1 if threads == 1 else max(1, min(threads * _PIECES_PER_THREAD, cost // GRAIN))
 
 
 def split(count: int, parts: int) -> list[range]:
-    """`range(count)` in at most `parts` nearly equal ranges."""
+    """Split `range(count)` into at most `parts` nearly equal ranges."""
     parts = max(1, min(parts, count))
     return [range(count * k // parts, count * (k + 1) // parts) for k in range(parts)]
 
@@ -56,7 +56,7 @@ def run_on_pool(pieces: Sequence[Callable[[], None]], cost: int) -> None:
 
 
 def scratch(size: int) -> int:
-    """The address of `size` bytes that are this thread's until it asks again."""
+    """Return the address of `size` bytes that are this thread's until it asks again."""
     if size > _memory.size:
         _memory.allocate(size)
     return _memory.address
@@ -102,9 +102,10 @@ def _pool() -> ThreadPoolExecutor:
 
 
 def _find_torchs_threads() -> int | None:
-    """The address of `torch_parallel_for`, of torch's stable ABI, if a fork can be made safe."""
+    """Find `torch_parallel_for`, of torch's stable ABI. None if a fork cannot be made safe."""
     libraries = ctypes.CDLL(torch._C.__file__)
-    if not (hasattr(libraries, "omp_pause_resource_all") and hasattr(os, "register_at_fork")):
+    needed = "torch_parallel_for", "omp_pause_resource_all"
+    if not (all(hasattr(libraries, name) for name in needed) and hasattr(os, "register_at_fork")):
         return None
     # A child would wait for ever on GNU OpenMP's threads, which it lacks. They restart on demand.
     os.register_at_fork(before=partial(libraries.omp_pause_resource_all, _OMP_PAUSE_SOFT))

@@ -12,13 +12,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._options import Mode
-from gridwarp_kernels._sampling import CUBIC_A, WIDE, Gather, Sampling
+from gridwarp_kernels._tasks.dtypes import as_indexable, convert, sum_dtype
+from gridwarp_kernels._tasks.sampling import CUBIC_A, WIDE, Gather, Sampling
 from gridwarp_kernels.rules import MIN_SHRINK, TAPS, most_shrink
 from .coordinates import Positions, locate
-from .gather import fill_of, gather, read, sample, weigh
-from .taps import tap, window
+from .gather import fill_of, gather, read, sample, tap, weigh, window
 
 # How many taps are in memory at once, with up to 750 bytes of autograd's for each.
 _FEWEST_TAPS, _MOST_TAPS = 2**17, 2**20
@@ -57,7 +56,7 @@ def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
 def sample_antialiased(
     sampling: Sampling, image: Tensor, field: Tensor, size: Sequence[int]
 ) -> Tensor:
-    """The whole op on a float image. Autograd can differentiate this to any order."""
+    """Warp a float image with antialiasing. Autograd can differentiate this to any order."""
     positions = locate(sampling, field, image.shape[2:], size)
     shrinking = _find_shrinking(sampling, positions)
     plain = sample(sampling, image, positions).movedim(1, -1)
@@ -70,7 +69,7 @@ def sample_antialiased(
 def antialias_gradients(
     sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of `sample_antialiased`, with one chunk's graph in memory at a time."""
+    """Differentiate `sample_antialiased`, with one chunk's graph in memory at a time."""
     # In fp64, torch accumulates in a fixed order on every device.
     image, field, grad = (t.detach().to(torch.float64, copy=True) for t in (image, field, grad))
     image, field = image.requires_grad_(), field.requires_grad_()
@@ -109,7 +108,7 @@ def _filter_footprints(sampling: Sampling, image: Tensor, shrinking: _Shrinking)
 
 
 def _footprints(positions: Positions, most: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Where the warp shrinks, where by more than `most`, and S⁻¹ as N×H×W×2×2."""
+    """Find where the warp shrinks, where by more than `most`, and S⁻¹ as N×H×W×2×2."""
     jacobian = torch.stack([_shorter_step(positions, dim) for dim in (2, 1)], dim=-1)
     square = jacobian @ jacobian.mT
     identity = torch.eye(2, dtype=square.dtype, device=square.device)
@@ -127,7 +126,7 @@ def _footprints(positions: Positions, most: float) -> tuple[Tensor, Tensor, Tens
 
 
 def _shorter_step(positions: Positions, dim: int) -> Tensor:
-    """The shorter of the steps to a pixel's two known neighbours, or 0 if it has none.
+    """Find the shorter of the steps to a pixel's two known neighbours, or 0 if it has none.
 
     The longer one may cross a motion boundary, which is no shrink.
     """

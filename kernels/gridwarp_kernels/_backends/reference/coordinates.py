@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._sampling import FAR, MARGIN, Sampling
+from gridwarp_kernels._tasks.sampling import FAR, MARGIN, Sampling
 from gridwarp_kernels.rules import UNKNOWN_FLOW
 
 
@@ -20,20 +20,20 @@ class Positions(NamedTuple):
 
 
 def pixels(size: Sequence[int], device: torch.device) -> Tensor:
-    """Every pixel's own (x, y), as H×W×2."""
+    """List every pixel's own (x, y), as H×W×2."""
     axes = torch.meshgrid([torch.arange(side, device=device) for side in size], indexing="ij")
     return torch.stack(axes[::-1], dim=-1)
 
 
 def dense_sampling(sampling: Sampling) -> Sampling:
-    """The sampling that reads `densify`'s result."""
+    """Return the sampling that reads `densify`'s result."""
     if sampling.source == "matrix":
         return sampling._replace(source="map")
     return sampling._replace(source="flow") if sampling.source == "coarse" else sampling
 
 
 def densify(sampling: Sampling, field: Tensor, size: Sequence[int]) -> Tensor:
-    """A vector for each of the result's pixels, which a matrix or a coarse flow only implies."""
+    """Expand a matrix or a coarse flow to a vector for each of the result's pixels."""
     if sampling.source == "matrix":
         return _project(field, size)
     return _resize_flow(field.double(), size) if sampling.source == "coarse" else field
@@ -67,7 +67,7 @@ def _resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def _take(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    """`index_select`, whose gradient on CUDA would add in no fixed order."""
+    """Do `index_select` by indexing, since its own gradient on CUDA adds in no fixed order."""
     return tensor.movedim(dim, 0)[index].movedim(0, dim)
 
 
@@ -94,7 +94,7 @@ def locate(
 
 
 def validity(sampling: Sampling, positions: Positions, image_size: Sequence[int]) -> Tensor:
-    """Where the position is known, and inside the image on every axis that does not wrap."""
+    """Find where the position is known, and inside the image on every axis that does not wrap."""
     valid = positions.known
     for axis, side in enumerate(image_size[::-1]):
         if sampling.padding[axis] != "wrap":

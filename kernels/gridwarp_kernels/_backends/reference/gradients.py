@@ -6,8 +6,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import FieldGradient, Sampling, Scatter
+from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.sampling import FieldGradient, Sampling, Scatter
 from .antialias import antialias_gradients, sample_antialiased
 from .coordinates import locate
 from .gather import all_taps, batch_index, sample, weight_of
@@ -48,7 +48,7 @@ def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
 
 
 def field_vjp(sampling: Sampling, image: Tensor, field: Tensor, grad: Tensor) -> Tensor:
-    """`field_gradient` as a function that can be differentiated again."""
+    """Compute `field_gradient` in a way that autograd can differentiate again."""
     result, vjp = torch.func.vjp(partial(_gather, sampling, image, grad), field)[:2]
     gradient: Tensor = vjp(grad.to(result.dtype))[0]
     return gradient

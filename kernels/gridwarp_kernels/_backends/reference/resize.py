@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import as_indexable, convert
-from gridwarp_kernels._resampling import Resize
-from gridwarp_kernels._tables import Table
+from gridwarp_kernels._tasks.dtypes import as_indexable, convert
+from gridwarp_kernels._tasks.resampling import Resize
+from gridwarp_kernels._tasks.tables import Table
 
 # How many tap values `_filter` reads at once, unless a single tap has more.
 _CHUNK = 2**22

@@ -10,16 +10,32 @@ import torch
 import triton
 import triton.language as tl
 
-from gridwarp_kernels import _sampling, rules
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import Gather, Sampling
-from . import arguments, filters, tiles
-from .coordinates import Position, locate
+from gridwarp_kernels import rules
+from gridwarp_kernels._tasks import sampling as _sampling
+from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.sampling import Gather, Sampling
+from . import filters, tiles
+from .coordinates import (
+    CONSTANT,
+    Position,
+    fold,
+    is_inside,
+    leaves_wide,
+    locate,
+    padding_of,
+    wins_at_corners,
+)
 from .gather import gather, operands
-from .launch import group_by_variant, kernel, launch
+from .launch import (
+    SHAPES,
+    fill_arguments,
+    group_by_variant,
+    kernel,
+    launch,
+    position_arguments,
+    register_limit,
+)
 from .numerics import add_tap, clamp
-from .padding import CONSTANT, fold, is_inside, leaves_wide, padding_of, wins_at_corners
-from .shapes import SHAPES, register_limit
 from .tiles import Tile, View
 
 MIN_EIGENVALUE = tl.constexpr(rules.MIN_SHRINK**2)
@@ -56,7 +72,7 @@ def _antialias_kernel(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """`scale_ptr` is fp64, and `fill_ptr` has the sums' dtype."""
+    """Filter a tile's shrinking pixels. `scale_ptr` is fp64, and `fill_ptr` has the sums' dtype."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
     tl.static_assert(ROUNDS == 1)
     tile = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
@@ -171,7 +187,7 @@ def _largest(extent: tl.tensor, active: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def decompose(along_x: tl.tuple, along_y: tl.tuple) -> tl.tuple:
-    """J·Jᵀ is mean·I + [[skew, shear], [shear, -skew]], with eigenvalues mean ± spread."""
+    """Write J·Jᵀ as mean·I + [[skew, shear], [shear, -skew]], with eigenvalues mean ± spread."""
     xx = along_x[0] * along_x[0] + along_y[0] * along_y[0]
     xy = along_x[0] * along_x[1] + along_y[0] * along_y[1]
     yy = along_x[1] * along_x[1] + along_y[1] * along_y[1]
@@ -181,7 +197,7 @@ def decompose(along_x: tl.tuple, along_y: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _footprint(along_x: tl.tuple, along_y: tl.tuple, MOST: tl.constexpr) -> tl.tuple:
-    """Whether the warp shrinks, whether by more than MOST, and S⁻¹, from the Jacobian's columns."""
+    """Find from J's columns whether the warp shrinks, whether by more than MOST, and S⁻¹."""
     mean, skew, xy, spread = decompose(along_x, along_y)
     major, minor = inverse_stretch(mean + spread, MOST), inverse_stretch(mean - spread, MOST)
     even, uneven = (major + minor) * 0.5, (major - minor) / (2 * spread)
@@ -206,7 +222,7 @@ def _shorter_step(
     DY: tl.constexpr,
     SOURCE: tl.constexpr,
 ) -> tl.tuple:
-    """The shorter of the steps to a pixel's two known neighbours, or 0; and if it leads ahead."""
+    """Find the shorter step to a pixel's two known neighbours, or 0, and whether it leads ahead."""
     best_x = tl.zeros(position.known.shape, tl.float64)
     best_y, least, is_ahead = best_x, best_x + float("inf"), position.known
     for sign in tl.static_range(1, -2, -2):
@@ -240,7 +256,7 @@ def antialias(sampling: Sampling, tasks: Sequence[Gather]) -> None:
             SHAPES["antialias"],
             rules.MAX_TAPS**2,
             # Differences of positions would show fp32's rounding.
-            **arguments.for_positions(sampling, field, torch.float64),
-            **arguments.for_fill(sampling, image.device, sum_dtype(image.dtype, out.dtype)),
+            **position_arguments(sampling, field, torch.float64),
+            **fill_arguments(sampling, image.device, sum_dtype(image.dtype, out.dtype)),
             maxnreg=register_limit(sampling),
         )

@@ -12,11 +12,9 @@ from .antialias import (
     find_footprints,
     inverse_stretch,
 )
-from .atomics import accumulate
-from .coordinates import Position, pixels_per_unit
+from .coordinates import CONSTANT, Position, fold, is_inside, padding_of, pixels_per_unit
 from .launch import kernel
-from .numerics import is_finite
-from .padding import CONSTANT, fold, is_inside, padding_of
+from .numerics import accumulate, is_finite
 from .tiles import View
 
 
@@ -42,7 +40,7 @@ def scatter_footprints(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """As the plain scatter. It then zeroes the values that it took, so that one passes them by."""
+    """Scatter the pixels that have footprints, then zero them so the plain scatter skips them."""
     tile = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     values = tiles.open_view(tile, 0, values_ptr, INDEX)
     field = tiles.open_view(tile, 1, field_ptr, INDEX)
@@ -95,7 +93,7 @@ def footprint_slopes(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """Write the shares of the field's gradient that `neighbours.add_up` takes."""
+    """Write the shares of the field's gradient that `add_up_shares` takes."""
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
     tile = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     grad = tiles.open_view(tile, 0, grad_ptr, INDEX)
@@ -145,7 +143,7 @@ def footprint_slopes(
 def _tap(
     image: View, position: Position, paddings: tl.tensor, dx: tl.tensor, dy: tl.tensor
 ) -> tl.tuple:
-    """An offset that is safe to read, whether it is the tap's, and whether that reads `fill`."""
+    """Find an offset that is safe to read, whether it is the tap's, and whether that is `fill`."""
     padding_x, padding_y = padding_of(paddings, 0), padding_of(paddings, 1)
     x = fold((position.whole[0] + dx,), image.sizes[0], padding_x)[0]
     y = fold((position.whole[1] + dy,), image.sizes[1], padding_y)[0]
@@ -168,7 +166,7 @@ def _weight(
 def _terms(
     position: Position, inverse: Symmetric, dx: tl.tensor, dy: tl.tensor, TAPS: tl.constexpr
 ) -> tl.tuple:
-    """A tap's weight k(a)·k(b), and its derivatives by a and b, and by the entries of S⁻¹."""
+    """Compute a tap's weight k(a)·k(b), and its derivatives by a, by b and by S⁻¹'s entries."""
     right, below = dx - position.fraction[0], dy - position.fraction[1]
     a, b = inverse.xx * right + inverse.xy * below, inverse.xy * right + inverse.yy * below
     along, across = filters.weight_at(tl.abs(a), TAPS), filters.weight_at(tl.abs(b), TAPS)
@@ -186,7 +184,7 @@ def _add_times(totals: tl.tuple, terms: tl.tuple, factor: tl.tensor) -> tl.tuple
 
 @triton.jit
 def _by_square(by_inverse: tl.tuple, steps: tl.tuple, MOST: tl.constexpr) -> tl.tuple:
-    """From the derivatives by S⁻¹ to those by J·Jᵀ: twice its diagonal's, and its shear's."""
+    """Turn derivatives by S⁻¹ into those by J·Jᵀ: twice its diagonal's, and its shear's."""
     by_xx, by_xy, by_yy = [each.to(tl.float64) for each in by_inverse]
     mean, skew, shear, spread = decompose(steps[0], steps[1])
     major, minor = inverse_stretch(mean + spread, MOST), inverse_stretch(mean - spread, MOST)

@@ -27,7 +27,7 @@ class _CheckedCache(FileCacheManager):
 
 
 def check_cached_files() -> None:
-    """From now on, unless the program has chosen a cache of its own."""
+    """Have Triton check the files that it has cached, unless the program chose its own cache."""
     if triton.knobs.cache.manager_class is None:
         triton.knobs.cache.manager_class = _CheckedCache
 
@@ -43,7 +43,10 @@ def _is_whole(path: Path) -> bool:
 
 
 def _is_whole_elf(content: bytes) -> bool:
-    """One of its two tables comes last."""
+    """Tell whether an ELF file holds both its segment and its section table.
+
+    One of them ends it.
+    """
     magic, segments, sections, *sizes = _ELF_HEADER.unpack_from(content)
     end = max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3])
     return bool(magic == b"\x7fELF" and end <= len(content))

@@ -1,18 +1,27 @@
-"""From a field to the position in the image that a pixel reads."""
+"""From a field to the position in the image that a pixel reads, and what lies beyond the edge.
 
+Padding is a run-time value, the same for a whole launch.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from gridwarp_kernels import _sampling, rules
+from gridwarp_kernels import rules
+from gridwarp_kernels._options import Padding
+from gridwarp_kernels._tasks import sampling as _sampling
 from .numerics import clamp, is_finite
-from .padding import WRAP, padding_of
 from .tiles import Tile, View, offset
 
 UNKNOWN_FLOW = tl.constexpr(rules.UNKNOWN_FLOW)
 FAR = tl.constexpr(_sampling.FAR)
 MARGIN = tl.constexpr(_sampling.MARGIN)
+
+_CODES: tuple[Padding, ...] = ("zeros", "constant", "border", "wrap", "reflection", "symmetric")
+ZEROS, CONSTANT, BORDER, WRAP, REFLECTION, SYMMETRIC = map(tl.constexpr, range(len(_CODES)))
+_TIES_BIT, _WIDE_BIT = tl.constexpr(12), tl.constexpr(13)
 
 
 class Position(NamedTuple):
@@ -27,7 +36,11 @@ class Position(NamedTuple):
 def locate(
     field: View, tile: Tile, image_sizes: tl.tuple, scale_ptr: tl.tensor, SOURCE: tl.constexpr
 ) -> Position:
-    """`scale_ptr` has the coordinates' dtype: a flow's scale, or for a grid 1 to align corners."""
+    """Find the position in the image that each pixel of a tile reads.
+
+    `scale_ptr` has the coordinates' dtype. It holds a flow's scale, or for a grid 1 to align
+    corners.
+    """
     return to_position(
         read_vector(field, tile, scale_ptr, SOURCE), tile, image_sizes, scale_ptr, SOURCE
     )
@@ -35,7 +48,10 @@ def locate(
 
 @triton.jit
 def read_vector(field: View, tile: Tile, scale_ptr: tl.tensor, SOURCE: tl.constexpr) -> tl.tuple:
-    """The half of `locate` that loads from memory, so that a kernel can do it a round early."""
+    """Load the field's vectors.
+
+    This half of `locate` is apart, so that it can run a round early.
+    """
     if SOURCE == "matrix":
         return _project(field, tile.pixel)
     elif SOURCE == "coarse":
@@ -79,7 +95,7 @@ def pixels_per_unit(
 def is_valid(
     position: Position, sizes: tl.tuple, paddings: tl.tensor, SOURCE: tl.constexpr
 ) -> tl.tensor:
-    """Where the position is known, and inside the image on every axis that does not wrap."""
+    """Find where the position is known, and inside the image on every axis that does not wrap."""
     valid = position.known
     for axis in tl.static_range(len(sizes)):
         whole, fraction = position.whole[axis], position.fraction[axis]
@@ -153,3 +169,55 @@ def _project(matrix: View, pixel: tl.tuple) -> tl.tuple:
         moved += (total,)
     reciprocal = tl.where(moved[AXES] > 0, 1.0 / moved[AXES], float("nan"))  # Beyond the horizon.
     return [value * reciprocal for value in moved[:AXES]]
+
+
+def pack_paddings(paddings: Sequence[Padding], ties_up: bool, may_be_wide: bool) -> int:
+    """Pack each axis' padding into four bits of an integer, and the two flags into one bit each."""
+    codes = sum(_CODES.index(padding) << 4 * axis for axis, padding in enumerate(paddings))
+    return codes | int(ties_up) << _TIES_BIT.value | int(may_be_wide) << _WIDE_BIT.value
+
+
+@triton.jit
+def rounds_ties_up(paddings: tl.tensor) -> tl.tensor:
+    return (paddings >> _TIES_BIT) & 1
+
+
+@triton.jit
+def leaves_wide(paddings: tl.tensor) -> tl.tensor:
+    return (paddings >> _WIDE_BIT) & 1 != 0
+
+
+@triton.jit
+def padding_of(paddings: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    return (paddings >> 4 * AXIS) & 15
+
+
+@triton.jit
+def wins_at_corners(paddings: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """Tell whether all taps beyond this axis' edges have one value, whatever the other axis."""
+    own, other = padding_of(paddings, AXIS), padding_of(paddings, 1 - AXIS)
+    return (own == CONSTANT) | ((own == ZEROS) & (other != CONSTANT))
+
+
+@triton.jit
+def fold(indices: tl.tuple, size: tl.tensor, padding: tl.tensor) -> tl.tuple:
+    """Bring indices into [0, size). Under zeros and constant they stay outside."""
+    if padding == BORDER:
+        indices = [tl.minimum(tl.maximum(index, 0), size - 1) for index in indices]
+    elif padding > BORDER:
+        indices = [_repeat(index, size, padding) for index in indices]
+    return indices
+
+
+@triton.jit
+def is_inside(index: tl.tensor, size: tl.tensor) -> tl.tensor:
+    return index.to(tl.uint32) < size.to(tl.uint32)
+
+
+@triton.jit
+def _repeat(index: tl.tensor, size: tl.tensor, padding: tl.tensor) -> tl.tensor:
+    mirrored = tl.where(padding == SYMMETRIC, 2 * size, tl.maximum(2 * size - 2, 1))
+    period = tl.where(padding == WRAP, size, mirrored)
+    index = index % period
+    index = tl.where(index < 0, index + period, index)
+    return tl.where(index < size, index, period - (padding == SYMMETRIC).to(tl.int32) - index)

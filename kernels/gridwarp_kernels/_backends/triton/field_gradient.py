@@ -7,17 +7,22 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import FieldGradient, Sampling
+from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.sampling import FieldGradient, Sampling, add_up_shares, new_shares
 from gridwarp_kernels.rules import MAX_TAPS
-from .. import neighbours
-from . import arguments, filters, tiles
+from . import filters, tiles
 from .antialias_gradients import footprint_slopes
-from .coordinates import Position, pixels_per_unit, read_vector, to_position
-from .launch import kernel, launch
-from .padding import BORDER, WRAP, padding_of
+from .coordinates import (
+    BORDER,
+    WRAP,
+    Position,
+    padding_of,
+    pixels_per_unit,
+    read_vector,
+    to_position,
+)
+from .launch import SHAPES, fill_arguments, kernel, launch, position_arguments, shape_for
 from .scatter import scatter_tile
-from .shapes import SHAPES, shape_for
 from .taps import Taps, find_taps, keep_inside, share_beyond, slab_offsets, slab_weights, slabs
 from .tiles import Operands
 
@@ -45,7 +50,10 @@ def _field_gradient_kernel(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """`fill_ptr` has the sums' dtype. With SCATTERS, the image's gradient is added up too."""
+    """Compute one tile of the field's gradient, and with SCATTERS add to the image's too.
+
+    `fill_ptr` has the sums' dtype.
+    """
     SUMS: tl.constexpr = fill_ptr.dtype.element_ty
     top = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     grad = tiles.open_view(top, 0, grad_ptr, INDEX)
@@ -106,7 +114,7 @@ def _field_gradient_kernel(
 
 @triton.jit
 def _tap_derivatives(position: Position, taps: Taps, sizes: tl.tuple, paddings: tl.tensor) -> Taps:
-    """`taps`, with `weights` and `beyond` replaced by their derivatives along their own axis."""
+    """Replace the `weights` and `beyond` of `taps` by their derivatives along their own axis."""
     TAPS: tl.constexpr = len(taps.indices[0])
     weights, beyond = (), ()
     for axis in tl.static_range(len(sizes)):
@@ -156,21 +164,24 @@ def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
         if not sampling.antialias:
             _run_plain(sampling, task, None)
             continue
-        shared = task._replace(out=neighbours.new_shares(task))
+        shared = task._replace(out=new_shares(task))
         _run_plain(sampling, shared, None)
         launch(
             footprint_slopes,
             [_operands(shared)],
             SHAPES["antialias"],
             MAX_TAPS**2,
-            **arguments.for_positions(sampling, task.field, torch.float64),
-            **arguments.for_fill(sampling, task.image.device, shared.out.dtype),
+            **position_arguments(sampling, task.field, torch.float64),
+            **fill_arguments(sampling, task.image.device, shared.out.dtype),
         )
-        neighbours.add_up(shared.out, task.out)
+        add_up_shares(shared.out, task.out)
 
 
 def both_gradients(sampling: Sampling, task: FieldGradient, for_image: Tensor) -> None:
-    """The field's and the image's, in one launch. The image's is not deterministic."""
+    """Compute the field's and the image's gradient in one launch.
+
+    The latter is not deterministic.
+    """
     _run_plain(sampling, task, for_image.zero_())
 
 
@@ -182,8 +193,8 @@ def _run_plain(sampling: Sampling, task: FieldGradient, for_image: Tensor | None
         [_operands(task, for_image)],
         shape_for(kind, sampling, task.image.shape[1]),
         sampling.taps,
-        **arguments.for_positions(sampling, task.field, sums),
-        **arguments.for_fill(sampling, task.image.device, sums),
+        **position_arguments(sampling, task.field, sums),
+        **fill_arguments(sampling, task.image.device, sums),
         SCATTERS=for_image is not None,
     )
 

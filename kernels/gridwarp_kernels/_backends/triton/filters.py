@@ -5,7 +5,7 @@ import math
 import triton
 import triton.language as tl
 
-from gridwarp_kernels import _sampling
+from gridwarp_kernels._tasks import sampling as _sampling
 
 A = tl.constexpr(_sampling.CUBIC_A)
 TRIPLE_ANGLE = tl.constexpr(4 * math.pi**2 / 27)
@@ -33,7 +33,7 @@ def weights(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def derivatives(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
-    """The derivatives of `weights`."""
+    """Compute the derivatives of `weights`."""
     g = 1 - f
     if TAPS == 2:
         return tl.full(f.shape, -1, f.dtype), tl.full(f.shape, 1, f.dtype)
@@ -55,7 +55,7 @@ def derivatives(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def weight_at(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
-    """The filter itself at a distance d ≥ 0, for taps that do not lie a whole pixel apart."""
+    """Evaluate the filter at a distance d ≥ 0, for taps that do not lie a whole pixel apart."""
     if TAPS == 2:
         value = 1 - d
     elif TAPS == 4:
@@ -69,7 +69,7 @@ def weight_at(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def slope_at(distance: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
-    """The derivative of `weight_at`, at a distance of either sign. At a kink it is 0."""
+    """Compute the derivative of `weight_at`, at a distance of either sign. At a kink it is 0."""
     d = tl.abs(distance)
     if TAPS == 2:
         value = tl.full(d.shape, -1, d.dtype)
@@ -93,7 +93,10 @@ def _inner_cubic(d: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _lanczos(f: tl.tensor, g: tl.tensor) -> tl.tuple:
-    """Normalising cancels the sine that all six taps share, so f·g stands in for it."""
+    """Compute Lanczos' six raw weights.
+
+    f·g stands in for the sine that normalising would cancel.
+    """
     return (
         f * g / (f + 2) * _window(f + 2, False),
         -f * g / (f + 1) * _window(f + 1, False),
@@ -106,7 +109,7 @@ def _lanczos(f: tl.tensor, g: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _lanczos_derivatives(f: tl.tensor, g: tl.tensor) -> tl.tuple:
-    """The taps after the middle mirror those before it, with f and g swapped."""
+    """Differentiate `_lanczos`. The last three taps mirror the first, with f and g swapped."""
     return (
         _lobe_derivative(f, g, 2),
         -_lobe_derivative(f, g, 1),
@@ -125,7 +128,7 @@ def _lobe_derivative(f: tl.tensor, g: tl.tensor, K: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _window(d: tl.tensor, DERIVATIVE: tl.constexpr) -> tl.tensor:
-    """sinc(d / 3) for |d| ≤ 3, or its derivative."""
+    """Compute sinc(d / 3) for |d| ≤ 3, or its derivative."""
     TERMS: tl.constexpr = 14 if d.dtype == tl.float64 else 10
     total = tl.zeros(d.shape, d.dtype)
     for n in tl.static_range(TERMS - 1, 0, -1):

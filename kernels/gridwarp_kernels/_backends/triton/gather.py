@@ -7,14 +7,21 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import Gather, Sampling
-from . import arguments, tiles
-from .coordinates import is_valid, read_vector, to_position
-from .launch import group_by_variant, kernel, launch
+from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.sampling import Gather, Sampling
+from . import tiles
+from .coordinates import is_inside, is_valid, read_vector, to_position
+from .launch import (
+    field_view,
+    fill_arguments,
+    group_by_variant,
+    kernel,
+    launch,
+    position_arguments,
+    register_limit,
+    shape_for,
+)
 from .numerics import add_tap, minus_zero
-from .padding import is_inside
-from .shapes import register_limit, shape_for
 from .taps import (
     Taps,
     fill_weight,
@@ -50,7 +57,7 @@ def _gather_kernel(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """`fill_ptr` has the sums' dtype, or with COPY the image's."""
+    """Sample one tile of the result. `fill_ptr` has the sums' dtype, or with COPY the image's."""
     SUMS: tl.constexpr = tl.float32 if COPY else fill_ptr.dtype.element_ty
     top = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     out = tiles.open_view(top, 0, out_ptr, INDEX)
@@ -101,7 +108,7 @@ def _copy_nearest(planes: tl.tuple, taps: Taps, fills: tl.tuple, filled: tl.tens
 
 @triton.jit
 def _initial_totals(image: View, taps: Taps, fills: tl.tuple, filled: tl.tensor) -> tl.tuple:
-    """What each channel's sum starts from: -0.0 to copy bits exactly, but +0.0 for padding."""
+    """Start each channel's sum: from -0.0 to copy bits exactly, or from +0.0 in the padding."""
     MIDDLE: tl.constexpr = (len(taps.indices[0]) - 1) // 2
     zero = minus_zero(filled.dtype)
     for axis in tl.static_range(len(image.sizes)):
@@ -128,8 +135,8 @@ def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
             group,
             shape_for("gather", sampling, group[0].channels),
             sampling.taps,
-            **arguments.for_positions(sampling, field, sums),
-            **arguments.for_fill(sampling, image.device, image.dtype if copy else sums),
+            **position_arguments(sampling, field, sums),
+            **fill_arguments(sampling, image.device, image.dtype if copy else sums),
             COPY=copy,
             maxnreg=register_limit(sampling),
         )
@@ -139,4 +146,4 @@ def operands(
     sampling: Sampling, image: Tensor, field: Tensor, out: Tensor, mask: Tensor | None
 ) -> Operands:
     mask = None if mask is None else mask.view(torch.uint8)[:, None]
-    return Operands((out, image, arguments.field_view(sampling, field), mask), image.shape[1])
+    return Operands((out, image, field_view(sampling, field), mask), image.shape[1])

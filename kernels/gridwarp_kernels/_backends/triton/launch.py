@@ -1,11 +1,11 @@
-"""Runs a kernel over tasks, with one launch for all those that share its compiled form."""
+"""Launches kernels: their programs' shapes, their arguments, and which tasks share a launch."""
 
 import contextlib
 import inspect
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,10 +13,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels import _progress
+from gridwarp_kernels._tasks import progress
+from gridwarp_kernels._tasks.caches import plan_cache
+from gridwarp_kernels._tasks.sampling import Sampling, unpack_fill
+from gridwarp_kernels.rules import TAPS
 from . import tiles
-from .arguments import host_tensor, uploaded
-from .shapes import LaunchShape
+from .coordinates import pack_paddings
 from .tiles import DescriptorTable, Operands
 
 T = TypeVar("T")
@@ -28,10 +30,58 @@ _STEP_TAPS = 2**31
 
 _launched: set[Hashable] = set()
 _interpreter = threading.Lock()
+# A captured CUDA graph reads its uploads' host side again on every replay.
+_captured: list[Tensor] = []
+
+
+class LaunchShape(NamedTuple):
+    """How much one program of a kernel does. This changes speed, and never a gather's bits."""
+
+    pixels_per_thread: int
+    warps: int
+    rounds: int
+    """How many rows each thread walks down, which spreads the cost of reading the descriptor."""
+    width: int
+    """Of a tile: wide enough for whole cache lines, yet leaving rows that share their taps."""
+
+
+# A "picture" has up to four channels and "features" more; "wide" filters have over two taps.
+# From `benchmarks.gpu_shapes` on an H100: the fastest, or a near one that spills no registers.
+SHAPES = {
+    "gather picture": LaunchShape(2, 4, 1, 64),
+    "gather features": LaunchShape(1, 4, 1, 32),
+    "gather volume": LaunchShape(1, 1, 8, 32),
+    "gather wide": LaunchShape(1, 1, 8, 32),
+    "scatter picture": LaunchShape(1, 1, 8, 32),
+    "scatter features": LaunchShape(2, 1, 8, 64),
+    "scatter volume": LaunchShape(1, 1, 8, 32),
+    "scatter wide": LaunchShape(1, 4, 8, 32),
+    "field_gradient picture": LaunchShape(1, 2, 8, 64),
+    "field_gradient features": LaunchShape(4, 4, 1, 32),
+    "field_gradient volume": LaunchShape(1, 1, 8, 32),
+    "field_gradient wide": LaunchShape(1, 1, 8, 32),
+    "antialias": LaunchShape(1, 1, 1, 32),
+    "resize": LaunchShape(2, 4, 1, 64),
+}
+
+
+def shape_for(kernel: str, sampling: Sampling, channels: int) -> LaunchShape:
+    """Choose a kernel's shape by its use of registers, which grows with taps, axes and channels."""
+    if TAPS[sampling.mode] > 2:
+        return SHAPES[f"{kernel} wide"]
+    if len(sampling.padding) == 3:
+        return SHAPES[f"{kernel} volume"]
+    return SHAPES[f"{kernel} {'picture' if channels <= 4 else 'features'}"]
+
+
+def register_limit(sampling: Sampling) -> int | None:
+    """Choose `maxnreg`. Without it, ptxas for sm_89 spills a matrix's kernels to use 72 or 96."""
+    light = TAPS[sampling.mode] <= 2 and len(sampling.padding) == 2
+    return 128 if sampling.source == "matrix" and light else None
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """`triton.jit`, specialised on the `tl.constexpr` parameters and the pointers' dtypes alone.
+    """Apply `triton.jit`, specialising only on `tl.constexpr` parameters and pointers' dtypes.
 
     By default Triton also compiles new variants for the values and alignments of the others.
     """
@@ -41,7 +91,7 @@ def kernel(function: Callable[..., None]) -> Any:
 
 
 def channel_groups(channels: int) -> tuple[int, bool]:
-    """GROUP, how many channels are done at a time, and MULTIGROUP, whether there are more.
+    """Choose GROUP, how many channels are done at a time, and MULTIGROUP, whether there are more.
 
     Up to four channels need no loop, across which every tap's 64-bit address would hold registers.
     """
@@ -86,15 +136,15 @@ def launch(
     index = tl.int64 if table.needs_64_bits else tl.int32
     arguments |= {"GROUP": group, "MULTIGROUP": multigroup, "AXES": first.ndim - 2, "INDEX": index}
     arguments |= {"BLOCK": block, "ROUNDS": rounds, "num_warps": shape.warps}
-    if not _progress.is_observed():
+    if not progress.is_observed():
         _run(jitted, table, range(table.programs), bases, arguments)
         return
     form = _compiled_form(jitted, bases, arguments)
     if form not in _launched and not triton.knobs.runtime.interpret:
-        _progress.before_compiling()
+        progress.before_compiling()
     step = max(1, _STEP_TAPS // (block * rounds * taps * max(task.channels for task in tasks)))
     for start in range(0, table.programs, step):
-        _progress.between_steps()
+        progress.between_steps()
         _run(jitted, table, range(table.programs)[start : start + step], bases, arguments)
     _launched.add(form)
 
@@ -113,14 +163,17 @@ def _run(
 
 
 def _compiled_form(jitted: Any, bases: Sequence[Tensor], arguments: dict[str, Any]) -> Hashable:
-    """What `kernel` has Triton specialise on. Compile-time options are named in capitals."""
+    """List what `kernel` has Triton specialise on. Compile-time options are named in capitals."""
     pointers = (value for value in (*bases, *arguments.values()) if isinstance(value, Tensor))
     options = (value for name, value in arguments.items() if name.isupper())
     return id(jitted), bases[0].device, *(pointer.dtype for pointer in pointers), *options
 
 
 def _base(views: Sequence[Tensor | None], like: Tensor) -> Tensor:
-    """Only masks may be missing. Their pointer keeps its type, so that no variant is compiled."""
+    """Pick the tensor that a view's offsets count from.
+
+    Where no task has a mask, a dummy of the same dtype stands in, so that no variant is compiled.
+    """
     found = next((view for view in views if view is not None), None)
     return uploaded(like.device, host_tensor, (0,), torch.uint8) if found is None else found
 
@@ -131,6 +184,57 @@ def _running_on(device: torch.device) -> contextlib.AbstractContextManager[Any]:
 
 @contextlib.contextmanager
 def _interpreting() -> Iterator[None]:
-    """The interpreter's state is global, and its NumPy warns of NaNs that the kernels discard."""
+    """Lock the interpreter's global state, and silence its warnings of discarded NaNs."""
     with _interpreter, np.errstate(all="ignore"):
         yield
+
+
+def field_view(sampling: Sampling, field: Tensor) -> Tensor:
+    """View the field with its components as channels."""
+    return field[:, :, None] if sampling.source == "matrix" else field.movedim(-1, 1)
+
+
+def position_arguments(sampling: Sampling, field: Tensor, sums: torch.dtype) -> dict[str, Any]:
+    """Make the kernel arguments that say where taps fall."""
+    scale = sampling.scale
+    if sampling.source == "grid":
+        scale = (float(sampling.align_corners),) * len(scale)
+    dtype = sampling.coordinate_dtype(field.dtype, sums)
+    return {
+        "scale_ptr": uploaded(field.device, host_tensor, scale, dtype),
+        "paddings": pack_paddings(sampling.padding, sampling.ties_up, sampling.may_be_wide),
+        "SOURCE": sampling.source,
+        "TAPS": TAPS[sampling.mode],
+    }
+
+
+def fill_arguments(sampling: Sampling, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
+    """Make the kernel arguments that give each channel its fill."""
+    return {
+        "fill_ptr": uploaded(device, unpack_fill, sampling.packed_fill, dtype),
+        "fill_stride": int(len(sampling.fill) > 1),
+    }
+
+
+def uploaded(device: torch.device, build: Callable[..., Tensor], *key: Hashable) -> Tensor:
+    """Put `build(*key)` on `device`, safe to read from the current stream, and cache it there."""
+    if device.type != "cuda":
+        return _upload(device, None, build, key)
+    if torch.cuda.is_current_stream_capturing():
+        _captured.append(host := build(*key).pin_memory())
+        return host.to(device, non_blocking=True)
+    stream = triton.runtime.driver.active.get_current_stream(device.index)
+    return _upload(device, stream, build, key)
+
+
+@plan_cache(1024)
+def _upload(
+    device: torch.device, stream: int | None, build: Callable[..., Tensor], key: tuple[Any, ...]
+) -> Tensor:
+    # One copy for each stream, since only stream order protects it from upload to eviction.
+    host = build(*key)
+    return host if stream is None else host.pin_memory().to(device, non_blocking=True)
+
+
+def host_tensor(values: tuple[float, ...], dtype: torch.dtype) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device="cpu")

@@ -1,12 +1,22 @@
-"""Arithmetic whose exact result matters, written to mean the same compiled and interpreted."""
+"""Arithmetic whose exact result matters, written to mean the same compiled and interpreted.
+
+Float additions depend on their order, and integer ones do not. So a deterministic scatter runs
+twice: first to find the exponent of the largest share that each pixel gets, then to add the shares
+as 64-bit integers in units that follow from it. Each pixel has its own unit, so a small sum loses
+nothing to a large one elsewhere.
+"""
 
 import triton
 import triton.language as tl
 
+# Exponents are fp64's, biased. Starting them at 64 keeps every unit and its inverse a normal float.
+_BIAS = tl.constexpr(1023)
+LEAST_EXPONENT = 64
+
 
 @triton.jit
 def minus_zero(DTYPE: tl.constexpr) -> tl.tensor:
-    """The one number whose addition changes no bit of any other. Triton's literal is +0.0."""
+    """Make -0.0, whose addition changes no bit of any number. Triton's literal would be +0.0."""
     return tl.full((), 0, DTYPE) * -1.0
 
 
@@ -54,3 +64,30 @@ def convert(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
             return (x + 1.5 * 2.0**52).to(tl.int64, bitcast=True).to(DTYPE)
         else:
             return (x + 1.5 * 2.0**23).to(tl.int32, bitcast=True).to(DTYPE)
+
+
+@triton.jit
+def add(out_ptr: tl.tensor, share: tl.tensor) -> None:
+    tl.atomic_add(out_ptr, share, share != 0, sem="relaxed")
+
+
+@triton.jit
+def accumulate(
+    out_ptr: tl.tensor,
+    exponent_ptr: tl.tensor,
+    share: tl.tensor,
+    lands: tl.tensor,
+    bits: tl.tensor,
+    STAGE: tl.constexpr,
+) -> None:
+    if STAGE == "add":
+        add(out_ptr, tl.where(lands, share, 0.0))
+    elif STAGE == "find_exponents":
+        exponent = tl.abs(share).to(tl.float64).to(tl.int64, bitcast=True) >> 52
+        tl.atomic_max(exponent_ptr, exponent.to(tl.int32), lands & is_finite(share), sem="relaxed")
+        # Infinities and NaNs give the same sum in any order.
+        tl.atomic_add(out_ptr, share, lands & ~is_finite(share), sem="relaxed")
+    else:
+        exponent = (bits - tl.load(exponent_ptr) + 2 * _BIAS).to(tl.int64)
+        units = share.to(tl.float64) * (exponent << 52).to(tl.float64, bitcast=True)
+        tl.atomic_add(out_ptr, units.to(tl.int64), lands & is_finite(share), sem="relaxed")

@@ -7,13 +7,11 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._resampling import Pass, Resize
-from gridwarp_kernels._tables import Table
+from gridwarp_kernels._tasks.resampling import Pass, Resize
+from gridwarp_kernels._tasks.tables import Table
 from . import tiles
-from .arguments import uploaded
-from .launch import channel_groups, group_by, kernel, launch
+from .launch import SHAPES, channel_groups, group_by, kernel, launch, uploaded
 from .numerics import add_tap, minus_zero
-from .shapes import SHAPES
 from .tiles import Operands
 
 
@@ -34,7 +32,7 @@ def _resize_kernel(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """The weights' view has one row for each tap, and the sums' dtype."""
+    """Filter one tile along AXIS. The weights' view has a row for each tap, and the sums' dtype."""
     tl.static_assert(ROUNDS == 1)
     tile = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     out = tiles.open_view(tile, 0, out_ptr, INDEX)

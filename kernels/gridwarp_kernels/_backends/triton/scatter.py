@@ -7,14 +7,22 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from gridwarp_kernels._sampling import Sampling, Scatter
+from gridwarp_kernels._tasks.sampling import Sampling, Scatter
 from gridwarp_kernels.rules import MAX_TAPS
-from . import arguments, tiles
+from . import tiles
 from .antialias_gradients import scatter_footprints
-from .atomics import LEAST_EXPONENT, accumulate, add
 from .coordinates import locate, read_vector, to_position
-from .launch import group_by, group_by_variant, kernel, launch
-from .shapes import SHAPES, shape_for
+from .launch import (
+    SHAPES,
+    field_view,
+    group_by,
+    group_by_variant,
+    kernel,
+    launch,
+    position_arguments,
+    shape_for,
+)
+from .numerics import LEAST_EXPONENT, accumulate, add
 from .taps import find_taps, slab_offsets, slab_weights, slabs
 from .tiles import Operands, Tile, View
 
@@ -41,7 +49,10 @@ def _scatter_kernel(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """STAGE is "add", or for a deterministic scatter "find_exponents" and then "add_integers"."""
+    """Add one tile's values to their taps.
+
+    STAGE is "add", or for a deterministic scatter "find_exponents" and then "add_integers".
+    """
     top = tiles.find_tile(table_ptr, tasks, AXES, BLOCK, ROUNDS)
     values = tiles.open_view(top, 0, values_ptr, INDEX)
     field = tiles.open_view(top, 1, field_ptr, INDEX)
@@ -126,7 +137,7 @@ def _add_merged(
     SUMS: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> None:
-    """Bilinear scatter with about half the atomics, which are what sets its speed.
+    """Do a bilinear scatter with about half the atomics, which are what sets its speed.
 
     Where the field is smooth, a pixel's lower taps are the upper taps of the pixel below it. So
     each thread holds its lower shares for a round, and adds them to the next upper ones if it can.
@@ -189,7 +200,7 @@ def _add_to_out(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
 
 
 def _bits(sampling: Sampling, task: Scatter) -> int:
-    """How many bits to keep below a pixel's largest share, so that no sum overflows int64."""
+    """Count the bits to keep below a pixel's largest share, so that no sum overflows int64."""
     return 61 - int(task.values.shape[2:].numel() * _taps(sampling)).bit_length()
 
 
@@ -205,7 +216,7 @@ def _run(
 ) -> None:
     sums = tasks[0].out.dtype
     for group in group_by_variant(
-        Operands((values, arguments.field_view(sampling, field), *target), values.shape[1])
+        Operands((values, field_view(sampling, field), *target), values.shape[1])
         for (values, field, _), target in zip(tasks, targets, strict=True)
     ):
         shape = shape_for("scatter", sampling, group[0].channels)
@@ -214,7 +225,7 @@ def _run(
             group,
             SHAPES["antialias"] if sampling.antialias else shape,
             _taps(sampling),
-            **arguments.for_positions(
+            **position_arguments(
                 sampling, group[0].tensors[1], torch.float64 if sampling.antialias else sums
             ),
             bits=_bits(sampling, tasks[0]),

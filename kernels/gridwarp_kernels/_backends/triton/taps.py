@@ -6,8 +6,7 @@ import triton
 import triton.language as tl
 
 from . import filters
-from .coordinates import Position
-from .padding import CONSTANT, SYMMETRIC, fold, is_inside, padding_of, rounds_ties_up
+from .coordinates import CONSTANT, SYMMETRIC, Position, fold, is_inside, padding_of, rounds_ties_up
 from .tiles import View
 
 
@@ -45,7 +44,7 @@ def find_taps(
 
 @triton.jit
 def is_interior(position: Position, image: View, TAPS: tl.constexpr) -> tl.tensor:
-    """Whether every position of the tile is known and has all its taps inside the image."""
+    """Tell whether every position of the tile is known and has all its taps inside the image."""
     inside = position.known
     for axis in tl.static_range(len(image.sizes)):
         room = tl.maximum(image.sizes[axis] - (TAPS - 1), 0)
@@ -57,7 +56,7 @@ def is_interior(position: Position, image: View, TAPS: tl.constexpr) -> tl.tenso
 def interior_taps(
     position: Position, image: View, TAPS: tl.constexpr, SUMS: tl.constexpr
 ) -> tl.tuple:
-    """The offsets and weights that `find_taps` gives in an interior tile, for far less work."""
+    """Find an interior tile's offsets and weights as `find_taps` would, with far less work."""
     offsets, weights = (), ()
     for axis in tl.static_range(len(image.sizes)):
         along = ()
@@ -82,7 +81,7 @@ def keep_inside(
 def share_beyond(
     weights: tl.tuple, indices: tl.tuple, size: tl.tensor, padding: tl.tensor, WHOLE: tl.constexpr
 ) -> tl.tensor:
-    """The sum of the weights past a `constant` edge: exactly WHOLE if that is all of them."""
+    """Sum the weights past a `constant` edge. The sum is exactly WHOLE if that is all of them."""
     share = tl.zeros(weights[0].shape, weights[0].dtype)
     if padding == CONSTANT:
         for k in tl.static_range(len(weights)):
@@ -93,7 +92,7 @@ def share_beyond(
 
 @triton.jit
 def fill_weight(taps: Taps, known: tl.tensor) -> tl.tensor:
-    """How much of a result is `fill`."""
+    """Compute the share of each result that is `fill`."""
     share = taps.beyond[0]
     for axis in tl.static_range(1, len(taps.beyond)):
         share += (1 - share) * taps.beyond[axis]
@@ -102,13 +101,13 @@ def fill_weight(taps: Taps, known: tl.tensor) -> tl.tensor:
 
 @triton.constexpr_function
 def slabs(taps: int, axes: int) -> int:
-    """More taps than fit in registers are done in slabs, one for each tap of the last axis."""
+    """Count the slabs to read taps in: one for each tap of the last axis if registers run out."""
     return taps if taps**axes > 16 else 1
 
 
 @triton.jit
 def slab_offsets(offsets: tl.tuple, slab: tl.tensor) -> tl.tuple:
-    """The offset of each tap of a slab, x fastest, from the taps' offsets along each axis."""
+    """Combine the taps' offsets along each axis into one for each tap of a slab, x fastest."""
     offsets = _select_slab(offsets, slab)
     sums = offsets[0]
     for axis in tl.static_range(1, len(offsets)):

@@ -57,7 +57,7 @@ class DescriptorTable(NamedTuple):
         return len(self.table) // int(ROW_LENGTH.value)
 
     def from_program(self, first: int) -> tuple[int, ...]:
-        """The table for a launch whose program 0 is this one's program `first`."""
+        """Return the table for a launch whose program 0 is this one's program `first`."""
         if first == 0:
             return self.table
         table, firsts = list(self.table), slice(FIRST_PROGRAM.value, None, ROW_LENGTH.value)
@@ -68,7 +68,7 @@ class DescriptorTable(NamedTuple):
 def describe(
     tasks: Sequence[Operands], bases: Sequence[Tensor], block: int, rounds: int, tile_width: int
 ) -> DescriptorTable:
-    """The table for programs that each do `rounds` blocks of `block` pixels.
+    """Write the table for programs that each do `rounds` blocks of `block` pixels.
 
     Offsets count from `bases`, so a lone task's row depends on its shapes and strides alone.
     """
@@ -137,7 +137,7 @@ def find_tile(
     BLOCK: tl.constexpr,
     ROUNDS: tl.constexpr,
 ) -> Tile:
-    """This program's pixels in its first round. Each later round is one row further down."""
+    """Find this program's pixels in its first round. Each later round is one row further down."""
     program = tl.program_id(0)
     # Bisect for the last task whose first program is not after this one.
     low, high = tasks * 0, tasks
@@ -176,7 +176,7 @@ def at_round(tile: Tile, rows: tl.tensor) -> Tile:
 
 @triton.jit
 def next_round(top: Tile, row: tl.tensor, ROUNDS: tl.constexpr) -> Tile:
-    """The round after `row`, to read ahead from. After the last comes the last again."""
+    """Return the round after `row`, to read ahead from. After the last comes the last again."""
     return at_round(top, tl.minimum(row + 1, ROUNDS - 1))
 
 
@@ -201,7 +201,7 @@ def offset(view: View, pixel: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def channel_planes(view: View, first: tl.tensor, GROUP: tl.constexpr) -> tl.tuple:
-    """A pointer to each of GROUP channels, from channel `first` on."""
+    """Return a pointer to each of GROUP channels, from channel `first` on."""
     planes = ()
     for c in tl.static_range(GROUP):
         planes += (view.ptr + view.channel_stride * (first + c),)

@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from gridwarp_kernels._caches import plan_cache
-from gridwarp_kernels._resampling import Pass, Resize
-from gridwarp_kernels._tables import Table
-from .. import pages, threads
+from gridwarp_kernels._tasks.caches import plan_cache
+from gridwarp_kernels._tasks.resampling import Pass, Resize
+from gridwarp_kernels._tasks.tables import Table
+from .. import threads
 from ..jobs import SCRATCH, Call, Job, Place, run_together
-from ..layout import MAX_GROUP, TensorLayout
+from ..layout import MAX_GROUP, TensorLayout, is_large, prefer_huge_pages
 from ..simd.jit import LANES, Compiled
 from ..simd.memory import pack_args
 from ..simd.runs import bits_of
@@ -60,19 +60,19 @@ class _Stage(NamedTuple):
 
 def resize(tasks: Sequence[Resize]) -> None:
     for task in tasks:
-        pages.prefer_huge(task.out)
+        prefer_huge_pages(task.out)
     run_together([(_job_for(task), (task.image, task.out)) for task in tasks])
 
 
 def resize_launch(task: Resize) -> Callable[[Tensor, Tensor], None]:
-    """What does the task, given an image and a result of the same layouts."""
+    """Prepare a function that does the task for any image and result of the same layouts."""
     job = _job_for(task)
 
     def with_huge_pages(image: Tensor, out: Tensor) -> None:
-        pages.prefer_huge(out)
+        prefer_huge_pages(out)
         job.run(image, out)
 
-    return with_huge_pages if pages.is_large(TensorLayout.of(task.out)) else job.run
+    return with_huge_pages if is_large(TensorLayout.of(task.out)) else job.run
 
 
 def _job_for(task: Resize) -> Job:
@@ -89,7 +89,7 @@ def _job(
     intermediate: torch.dtype,
     thread_count: int,
 ) -> Job:
-    """A piece for each band."""
+    """Plan a resize as a job, with a piece for each band of rows."""
     if one_pass.is_better(image, out, passes, sums is None):
         return one_pass.job(image, out, passes, sums, intermediate, thread_count)
     interleaved, cost = image.is_interleaved and out.is_interleaved, 2 * (image.size + out.size)
@@ -132,7 +132,7 @@ def _stages(
 
 
 def _tile(table: Table, channels: int) -> tuple[int, int]:
-    """How many pixels to make at a time, and the most source pixels that takes."""
+    """Choose how many pixels to make at a time, and find the most source pixels that takes."""
     source = max(_TILE_NUMBERS // channels, 4 * table.taps)
     tile = min(source, source * table.size_out // table.size_in)
     # Sixteen pixels make whole runs in every dtype.
@@ -144,7 +144,7 @@ def _tile(table: Table, channels: int) -> tuple[int, int]:
 def _bands(
     sizes: Sequence[int], out_sizes: Sequence[int], stages: Sequence[_Stage], parts: int
 ) -> Iterator[list[range]]:
-    """Boxes of the result, cut between images, then planes, then along the outermost axis."""
+    """Cut the result into boxes: between images, then planes, then along the outermost axis."""
     shape, most_bands = list(sizes), out_sizes[_OUTER]
     for stage in stages:
         shape[stage.dim] = stage.table.size_out

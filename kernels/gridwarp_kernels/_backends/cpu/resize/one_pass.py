@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from gridwarp_kernels._resampling import Pass
+from gridwarp_kernels._tasks.resampling import Pass
 from .. import threads
 from ..jobs import Call, Job, Place
 from ..layout import MAX_GROUP, TensorLayout
@@ -210,7 +210,10 @@ def _run_of(dtype: torch.dtype) -> Pixels:
 def _sums(
     variant: OnePassVariant, count: int, read: Reader, *passes: tuple[Value, Weights]
 ) -> Sequence[Value]:
-    """Each pass is its number of taps and their weights. `read` takes theirs in this order."""
+    """Emit the sums of both passes, each given as its number of taps and their weights.
+
+    `read` takes a tap's number in each pass, in the same order.
+    """
     sums, dtypes = variant.sums, (variant.source, variant.intermediate, variant.target)
     assert sums is not None
 

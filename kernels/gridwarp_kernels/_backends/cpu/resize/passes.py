@@ -62,7 +62,7 @@ class PassVariant(NamedTuple):
 
 @kernel
 def across_lines(variant: PassVariant, address: Value, scratch: Value) -> None:
-    """Each target line is a weighted sum of source lines, which the first `Dim` counts."""
+    """Make each target line as a weighted sum of source lines, which the first `Dim` counts."""
     args, dims = _read_args(address)
     source, target = (
         Pixels(variant.source, args.source_step),
@@ -186,7 +186,7 @@ def _transpose_out(tile: Array, lines: Array, step: Value, first: Value, count: 
 
 
 def _in_runs(dtype: torch.dtype, step: Value, count: Value) -> tuple[int, Value]:
-    """The length of a run, and how many of `count` numbers can move in whole runs."""
+    """Return the length of a run, and how many of `count` numbers can move in whole runs."""
     run = RUN_BYTES // dtype.itemsize
     return run, where(step == dtype.itemsize, count - count % run, 0)
 

@@ -31,7 +31,7 @@ class Variable:
 
 
 def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
-    """`range` at run time. Python runs the body once, to emit it."""
+    """Emit a run-time `range`. Python runs the body once, to emit it."""
     first, end = unify(start, stop)
     counter = Variable(first)
     for _ in until(lambda: counter.value >= end):
@@ -41,7 +41,7 @@ def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
 
 
 def until(is_done: Callable[[], Value]) -> Iterator[None]:
-    """`while not is_done():` at run time."""
+    """Emit a run-time `while not is_done():`."""
     test, body, done = (emit().append_basic_block() for _ in range(3))
     emit().branch(test)
     emit().position_at_end(test)
@@ -53,12 +53,12 @@ def until(is_done: Callable[[], Value]) -> Iterator[None]:
 
 
 def when(condition: Value) -> Block:
-    """`with when(condition):` is `if` at run time."""
+    """Emit a run-time `if`, as in `with when(condition):`."""
     return cast(Block, emit().if_then(condition.ir))
 
 
 def if_else(condition: Value) -> AbstractContextManager[tuple[Block, Block]]:
-    """`with if_else(condition) as (yes, no):` gives the two branches, each for a `with`."""
+    """Emit two branches, each for a `with`, as in `with if_else(condition) as (yes, no):`."""
     return cast(AbstractContextManager[tuple[Block, Block]], emit().if_else(condition.ir))
 
 
@@ -74,7 +74,7 @@ def unravel(index: Value, sizes: Sequence[Value]) -> list[Value]:
 def odometer(
     start: Value, stop: Value, sizes: Sequence[Value]
 ) -> Iterator[tuple[Value, list[Value]]]:
-    """`loop`, with each index unravelled. It counts on, since dividing is slow."""
+    """Emit a `loop` that also unravels its index, by counting, since dividing is slow."""
     *digits, last = counters = [Variable(digit) for digit in unravel(start, sizes)]
     for index in loop(start, stop):
         yield index, [counter.value for counter in counters]
@@ -86,7 +86,7 @@ def odometer(
 
 
 def _keep_rolled(back_edge: ir.Instruction) -> None:
-    """Kernels unroll and vectorise for themselves; LLVM doing it again only slows compilation."""
+    """Stop LLVM from unrolling or vectorising a loop. Kernels do both, and it slows compilation."""
     module = emit().module
     hints = [
         module.add_metadata(["llvm.loop.unroll.disable"]),

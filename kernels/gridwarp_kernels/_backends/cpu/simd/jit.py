@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import hashlib
+import inspect
 from collections.abc import Callable, Hashable
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,9 @@ from llvmlite import ir
 from numba.core import caching, codegen
 from numba.extending import intrinsic
 
-from gridwarp_kernels._progress import before_compiling
+from gridwarp_kernels import rules
+from gridwarp_kernels._tasks import dtypes, sampling
+from gridwarp_kernels._tasks.progress import before_compiling
 from .values import BUILDER, Value, emit
 
 Variant = TypeVar("Variant", bound=Hashable)
@@ -28,7 +31,7 @@ LANES = 16 if "+avx512bw" in _FEATURES else 8
 # Numba's cache watches only this file, so a variant's name holds a hash of all its sources.
 # They are read on import, since an upgrade may replace the files under a running process.
 _BACKEND = Path(__file__).parents[1]
-_SHARED = [_BACKEND.parents[1] / name for name in ("_dtypes.py", "_sampling.py", "rules.py")]
+_SHARED = [Path(inspect.getfile(module)) for module in (dtypes, sampling, rules)]
 _FILES = [*sorted(_BACKEND.rglob("*.py")), *_SHARED]
 _SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
 
@@ -73,7 +76,7 @@ def call(address: Value, *words: Value) -> None:
 
 
 def callback(body: Callable[[Value, Value, Value], None]) -> Value:
-    """The address of a C function of three words, compiled along with the kernel that asks."""
+    """Emit a C function of three words beside the current kernel, and return its address."""
     function = ir.Function(emit().module, _signature(3), body.__name__)
     function.linkage = "internal"
     token = BUILDER.set(ir.IRBuilder(function.append_basic_block()))

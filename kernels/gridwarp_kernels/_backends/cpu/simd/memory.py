@@ -58,7 +58,7 @@ def pack_args(*numbers: int) -> bytes:
 
 
 def arg_words(address: Value) -> Iterator[Value]:
-    """The int64 arguments that `pack_args` laid out at `address`, one after another."""
+    """Load the int64 arguments that `pack_args` laid out at `address`, one after another."""
     return (load(address + 8 * index, torch.int64) for index in count())
 
 
@@ -81,7 +81,7 @@ class Array:
         store(self.at(index), value)
 
     def holding(self, value: Value) -> "Array":
-        """The array with this vector first, to be read back lane by lane.
+        """Store a vector at the start of the array, and return the array to read its lanes from.
 
         LLVM must not see that it is the same memory, or it would take lanes from the register,
         which is slower.
@@ -121,9 +121,9 @@ class Pixels:
             self._interleaved &= constant(dtype.itemsize) == channel_step
 
     def stretches(self, length: Value) -> Iterator[tuple[Iterator[Value], "Pixels"]]:
-        """Two loops that cover so many pixels, a vector at a time, each with its way to move them.
+        """Yield two loops that cover `length` pixels, each with the `Pixels` that moves them.
 
-        The first has the whole vectors of interleaved pixels, and so needs no test of its own.
+        The first loop has the whole vectors of interleaved pixels, and so needs no test of its own.
         """
         count, size = len(self._channels), self._dtype.itemsize
         dense = Pixels(self._dtype, constant(count * size), count, size)
@@ -133,7 +133,7 @@ class Pixels:
         yield loop(bulk, length, LANES), self
 
     def read(self, address: Value, remaining: Value) -> list[Value]:
-        """Lanes from `remaining` on hold arbitrary numbers."""
+        """Load a vector for each channel. Lanes from `remaining` on hold arbitrary numbers."""
         dtype, count = self._dtype, len(self._channels)
         results = [Variable(constant(0, dtype, LANES)) for _ in self._channels]
         with if_else(self._is_dense(remaining)) as (dense, otherwise):
@@ -184,7 +184,7 @@ class Pixels:
 
 
 def interleave(values: Sequence[Value]) -> Value:
-    """One vector with every value's first lane, then every value's second, and so on."""
+    """Join vectors into one: every value's first lane, then every value's second, and so on."""
     count, dtype = len(values), values[0].dtype
     if count > 1 and dtype.itemsize == 1:
         # Bytes come from 32-bit lanes, where shifts join them more cheaply than shuffles would.

@@ -2,7 +2,7 @@
 
 import torch
 
-from gridwarp_kernels._dtypes import saturation
+from gridwarp_kernels._tasks.dtypes import saturation
 from .values import Value, clamp, constant, fma, minimum, where
 
 # The difference between the exponent biases of fp32 and fp16, in place in an fp32.
@@ -34,12 +34,12 @@ def convert(value: Value, dtype: torch.dtype) -> Value:
 
 
 def empty_sum(dtype: torch.dtype, lanes: int) -> Value:
-    """-0.0, the one number whose addition changes no bit of any other."""
+    """Make -0.0, the one number whose addition changes no bit of any other."""
     return constant(-0.0, dtype, lanes)
 
 
 def add_tap(total: Value, weight: Value, value: Value, finite: bool) -> Value:
-    """`total + weight · value`. Unless values are known to be `finite`, zero weights skip them."""
+    """Add `weight · value` to `total`. A zero weight skips a value that may not be `finite`."""
     more = fma(weight, value, total)
     return more if finite else where(weight != 0, more, total)
 

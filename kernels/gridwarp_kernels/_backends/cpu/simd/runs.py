@@ -18,12 +18,12 @@ _WORD = torch.int32
 
 
 def bytes_read(dtype: torch.dtype, count: int) -> int:
-    """How far `read_runs` reads, which may be a few bytes past the run."""
+    """Count the bytes that `read_runs` reads, which may be a few past the run."""
     return sum(_load_sizes(count * dtype.itemsize))
 
 
 def read_each(addresses: Sequence[Value], dtype: torch.dtype) -> Value:
-    """One number for each lane, and not a byte more."""
+    """Load one number for each lane, and not a byte more."""
     return vector([load(address, dtype) for address in addresses])
 
 
@@ -33,7 +33,7 @@ def lane_addresses(start: Value, offsets: Value) -> list[Value]:
 
 
 def read_runs(addresses: Sequence[Value], dtype: torch.dtype, count: int) -> list[Value]:
-    """Vector k of the result holds, in each lane, the k-th number at that lane's address."""
+    """Load `count` vectors. Each lane of vector k holds the k-th number at that lane's address."""
     words: list[Value] = []
     for size in _load_sizes(count * dtype.itemsize):
         words += _read_words([address + 4 * len(words) for address in addresses], size)
@@ -41,7 +41,7 @@ def read_runs(addresses: Sequence[Value], dtype: torch.dtype, count: int) -> lis
 
 
 def write_runs(addresses: Sequence[Value], values: Sequence[Value]) -> None:
-    """The inverse of `read_runs`, for runs of exactly `RUN_BYTES`."""
+    """Store vectors as `read_runs` loads them, in runs of exactly `RUN_BYTES`."""
     quads = _transpose(_join(values))
     for lane, address in enumerate(addresses):
         block = lane - lane % 4
@@ -83,7 +83,7 @@ def _in_blocks(pair: tuple[Value, Value], *picks: int) -> Value:
 
 
 def _split(words: Sequence[Value], dtype: torch.dtype) -> list[Value]:
-    """Words into the numbers that they hold, lowest bits first."""
+    """Split words into the numbers that they hold, lowest bits first."""
     if dtype.itemsize == 8:
         halves = [word.view(torch.uint32).to(torch.int64) for word in words]
         pairs = zip(halves[::2], halves[1::2], strict=True)
@@ -105,5 +105,5 @@ def _join(values: Sequence[Value]) -> list[Value]:
 
 
 def bits_of(dtype: torch.dtype) -> torch.dtype:
-    """The integer dtype in which numbers of `dtype` are moved without being looked at."""
+    """Return the integer dtype in which numbers of `dtype` are copied bit for bit."""
     return {1: torch.uint8, 2: torch.uint16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]

@@ -14,12 +14,15 @@ Operand: TypeAlias = "Value | float"
 
 
 def emit() -> Any:
-    """The IR builder of the kernel being compiled."""
+    """Return the IR builder of the kernel being compiled."""
     return BUILDER.get()
 
 
 def llvm_type(dtype: torch.dtype, lanes: int = 0) -> Any:
-    """Half floats are held as their bits, since many CPUs cannot compute with them."""
+    """Return a dtype's LLVM type.
+
+    Half floats are held as bits, which many CPUs cannot compute with.
+    """
     special = {
         torch.bool: ir.IntType(1),
         torch.float32: ir.FloatType(),
@@ -98,7 +101,7 @@ class Value:
         return _intrinsic("floor", self)
 
     def round(self) -> "Value":
-        """Half to even."""
+        """Round half to even."""
         return _intrinsic("rint", self)
 
     def sqrt(self) -> "Value":
@@ -109,7 +112,7 @@ class Value:
         return Value(emit().icmp_unsigned("!=", bits, bits.type(0)), torch.bool)
 
     def view(self, dtype: torch.dtype) -> "Value":
-        """The same bits as another dtype."""
+        """Reinterpret the same bits as another dtype."""
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         return Value(emit().bitcast(self.ir, llvm_type(dtype, lanes)), dtype)
 
@@ -138,7 +141,7 @@ def constant(number: float, dtype: torch.dtype = torch.int64, lanes: int = 0) ->
 
 
 def lane_numbers(lanes: int) -> Value:
-    """Each lane's own number, as int32."""
+    """Return each lane's own number, as int32."""
     return Value(llvm_type(torch.int32, lanes)(list(range(lanes))), torch.int32)
 
 
@@ -156,22 +159,22 @@ def where(condition: Value, yes: Operand, no: Operand) -> Value:
 
 
 def minimum(value: Value, limit: Operand) -> Value:
-    """NaN gives `limit`."""
+    """Return the smaller of the two. NaN gives `limit`."""
     return where(value < limit, value, limit)
 
 
 def maximum(value: Value, limit: Operand) -> Value:
-    """NaN gives `limit`."""
+    """Return the greater of the two. NaN gives `limit`."""
     return where(value > limit, value, limit)
 
 
 def clamp(value: Value, low: Operand, high: Operand) -> Value:
-    """NaN gives `low`."""
+    """Bring a value between `low` and `high`. NaN gives `low`."""
     return minimum(maximum(value, low), high)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
-    """a·b + c, rounded once on CPUs that can. Nothing else is ever fused or reordered."""
+    """Compute a·b + c, rounded once on CPUs that can. Nothing else is ever fused or reordered."""
     return _intrinsic("fmuladd", *unify(a, b, c))
 
 

@@ -42,7 +42,7 @@ def filter_footprints(variant: AntialiasVariant, address: Value, scratch: Value)
     footprints = Footprints(buffers)
 
     def average(i: Value, weights: "BoxWeights", plane: Value, row: Row, finite: bool) -> None:
-        """Rows are summed apart, which keeps the rounding error of a large footprint small."""
+        """Average over the box. Rows are summed apart, which keeps a large box's rounding small."""
         zero = empty_sum(filtering.values, LANES)
         *totals, mass = (Variable(zero) for _ in range(channels + 1))
         for y, factor in weights.rows():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._sampling import Source
+from gridwarp_kernels._tasks.sampling import Source
 from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK
 from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES, kernel
@@ -80,7 +80,7 @@ class SlopeVariant(NamedTuple):
 
 @kernel
 def footprint_slopes(variant: SlopeVariant, address: Value, scratch: Value) -> None:
-    """Write the shares of the field's gradient that `neighbours.add_up` takes."""
+    """Write the shares of the field's gradient that `add_up_shares` takes."""
     filtering, channels, _ = variant.boxes
     args, axes, span, buffers = stage = open_stage(address, scratch, 2, dtype := filtering.values)
     footprints, mode, plane_of = (
@@ -93,7 +93,7 @@ def footprint_slopes(variant: SlopeVariant, address: Value, scratch: Value) -> N
     def add_group(
         i: Value, box: BoxWeights, totals: list[Variable], plane: Value, row: Row, finite: bool
     ) -> None:
-        """A tap weighs k(a)·k(b). These are the derivatives by a and b, and by S⁻¹'s entries."""
+        """Add up the derivatives of the weights k(a)·k(b) by a, by b and by S⁻¹'s entries."""
         (xx, xy, yy), (left, top) = box.inverse, box.corner
         grads = [buffers.values[buffers.index_of(i, plane + c)] for c in range(channels)]
         plain, weighted = ([Variable(zero) for _ in range(6)] for _ in range(2))
@@ -138,7 +138,7 @@ def footprint_slopes(variant: SlopeVariant, address: Value, scratch: Value) -> N
 def _by_steps(
     by_inverse: Sequence[Value], steps: Sequence[Sequence[Value]], radius: int
 ) -> list[list[Value]]:
-    """From the derivatives by S⁻¹ = even·I + uneven·[[skew, shear], [shear, -skew]] to J's."""
+    """Turn derivatives by S⁻¹ = even·I + uneven·[[skew, shear], [shear, -skew]] into those by J."""
     by_xx, by_xy, by_yy = (each.to(torch.float64) for each in by_inverse)
     mean, skew, shear, spread = decompose(*steps)
     most, one = (MAX_RADIUS / radius) ** 2, constant(1, torch.float64)

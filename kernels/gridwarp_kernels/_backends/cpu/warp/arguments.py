@@ -146,11 +146,11 @@ class Span(NamedTuple):
         return loop(0, self.length, LANES)
 
     def holds(self, i: Value) -> Value:
-        """Which lanes of the vector at `i` are pixels of the span."""
+        """Tell which lanes of the vector at `i` are pixels of the span."""
         return lane_numbers(LANES) < (self.length - i).to(torch.int32)
 
     def pixels(self, i: Value) -> list[Value]:
-        """The (x, y, z) of the vector of pixels at `i`."""
+        """Return the (x, y, z) of the vector of pixels at `i`."""
         x, *others = (position.to(torch.int32) for position in self.origin)
         return [x + i.to(torch.int32) + lane_numbers(LANES), *others]
 
@@ -181,7 +181,7 @@ class Buffers:
         self._channels = args.channels
 
     def index_of(self, pixel: Value, channel: Operand) -> Value:
-        """The index in `values` or `derivatives` of a channel of the vector at `pixel`."""
+        """Return the index in `values` or `derivatives` of a channel of the vector at `pixel`."""
         return pixel * self._channels + channel * LANES
 
     @classmethod
@@ -193,6 +193,6 @@ Stage = tuple[WarpArgs[Value], Axes, Span, Buffers]
 
 
 def open_stage(address: Value, scratch: Value, axis_count: int, dtype: torch.dtype) -> Stage:
-    """All that a stage works with. `dtype` is that of the fractions and values in the buffers."""
+    """Read a stage's arguments, span and buffers. The buffers' fractions and values are `dtype`."""
     args, axes = read_args(address, axis_count)
     return args, axes, Span.read(scratch), Buffers(scratch, args, dtype)

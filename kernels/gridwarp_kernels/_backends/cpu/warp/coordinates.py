@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._sampling import FAR, MARGIN, Source
+from gridwarp_kernels._tasks.sampling import FAR, MARGIN, Source
 from gridwarp_kernels.rules import UNKNOWN_FLOW
 from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES, kernel
@@ -73,7 +73,7 @@ def locate(variant: LocateVariant, address: Value, scratch: Value) -> None:
 def pixels_per_unit(
     source: Source, args: WarpArgs[Value], axis: Axis[Value], dtype: torch.dtype
 ) -> Value:
-    """How far a position moves when the field's component grows by 1."""
+    """Return how far a position moves when the field's component grows by 1."""
     if source in _RELATIVE:
         return axis.scale.view(torch.float64).to(dtype)
     if source == "grid":

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._sampling import FAR, Source
+from gridwarp_kernels._tasks.sampling import FAR, Source
 from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES, kernel
 from ..simd.memory import Pixels
@@ -52,7 +52,7 @@ def chain_rule(variant: ChainRuleVariant, address: Value, scratch: Value) -> Non
 
 
 def _is_kink(whole: Value, axis: Axis[Value]) -> Value:
-    """At the edge pixels, where clamping and mirroring turn, torch takes the derivative as 0."""
+    """Find the edge pixels where clamping or mirroring turns. torch takes their derivative as 0."""
     index = fold(whole, axis)
     on_edge = (index == 0) | (index == (axis.size - 1).to(torch.int32))
     return on_edge & (axis.beyond == FOLDED) & ~wraps(axis)

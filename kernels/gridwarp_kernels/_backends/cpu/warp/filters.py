@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from gridwarp_kernels._options import Mode
-from gridwarp_kernels._sampling import CUBIC_A, LANCZOS_WINDOW
+from gridwarp_kernels._tasks.sampling import CUBIC_A, LANCZOS_WINDOW
 from gridwarp_kernels.rules import TAPS
 from ..simd.control import Variable, loop
 from ..simd.jit import LANES
@@ -76,7 +76,7 @@ class Filter:
     """The filter at one vector of positions. Both sampling stages use it, so their bits agree."""
 
     def __init__(self, variant: FilterVariant, axes: Sequence[AxisWeights], finite: bool) -> None:
-        """`nearest` has no `axes`."""
+        """Keep the weights of each of `axes`, which is empty for `nearest`."""
         self._variant = variant
         self._finite = finite
         self._weights = [_VectorTable(axis.weights) for axis in axes]
@@ -88,7 +88,7 @@ class Filter:
     def blend(
         self, axis: int, channels: int, read: Callable[[Operand], Sequence[Value]], unroll: bool
     ) -> Sequence[Value]:
-        """Σ weight[k] · read(k) along one axis, for each of several channels.
+        """Sum weight[k] · read(k) along one axis, for each of several channels.
 
         With `derivatives`, each axis appends the channels' derivatives along it, and the last one
         drops the plain sums. Filters of more than two taps loop at run time unless asked to
@@ -111,7 +111,10 @@ class Filter:
         return [total.value for total in totals[dropped:]]
 
     def _drop_unweighted_nans(self, values: Sequence[Value]) -> Sequence[Value]:
-        """A tap of zero weight counts in a derivative, but only if its value is finite."""
+        """Zero the non-finite values under taps of zero weight.
+
+        Finite ones count in a derivative.
+        """
         if self._finite:
             return values
         idle = reduce(or_, (weight == 0 for weight in self._current.values()))
@@ -119,7 +122,7 @@ class Filter:
 
 
 def weights(mode: Mode, f: Value) -> list[Value]:
-    """Each tap's weight at the fraction f. At f = 0 they are exactly one 1 among zeros."""
+    """Compute each tap's weight at the fraction f. At f = 0 they are exactly one 1 among zeros."""
     g = 1 - f
     if mode == "bilinear":
         return [g, f]
@@ -132,7 +135,7 @@ def weights(mode: Mode, f: Value) -> list[Value]:
 
 
 def weight_derivatives(mode: Mode, f: Value) -> list[Value]:
-    """The derivatives of `weights`."""
+    """Compute the derivatives of `weights`."""
     g, one = 1 - f, constant(1, f.dtype, f.lanes)
     if mode == "bilinear":
         return [0 - one, one]
@@ -163,7 +166,7 @@ def weight_derivatives(mode: Mode, f: Value) -> list[Value]:
 
 
 def weight_at(mode: Mode, distance: Value) -> Value:
-    """The filter at any distance, not normalised."""
+    """Evaluate the filter at any distance, not normalised."""
     d = abs(distance)
     if mode == "bilinear":
         return maximum(1 - d, 0)
@@ -176,7 +179,7 @@ def weight_at(mode: Mode, distance: Value) -> Value:
 
 
 def slope_at(mode: Mode, distance: Value) -> Value:
-    """The derivative of `weight_at`. At a kink it is 0."""
+    """Compute the derivative of `weight_at`. At a kink it is 0."""
     d = abs(distance)
     if mode == "bilinear":
         slope = where(d < 1, constant(-1, d.dtype), 0)
@@ -195,14 +198,14 @@ def _inner_cubic(d: Value) -> Value:
 
 
 def _lobes(f: Value) -> list[Value]:
-    """Normalising cancels the sine that all of Lanczos' taps share, so f·g stands in for it."""
+    """Compute Lanczos' six lobes. f·g stands in for the sine that normalising would cancel."""
     g = 1 - f
     both = f * g
     return [both / (f + 2), both / (-1 - f), g, f, both / (-1 - g), both / (g + 2)]
 
 
 def _window(distance: Value) -> Value:
-    """sinc(distance / 3)."""
+    """Compute sinc(distance / 3)."""
     return _series(LANCZOS_WINDOW, distance * distance)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from gridwarp_kernels._sampling import WIDE
+from gridwarp_kernels._tasks.sampling import WIDE
 from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK
 from ..simd.control import Variable, when
 from ..simd.jit import LANES, call, kernel
@@ -69,7 +69,7 @@ class _RowPositions(NamedTuple):
 
 
 def decompose(along_x: Sequence[Value], along_y: Sequence[Value]) -> tuple[Value, ...]:
-    """J·Jᵀ is mean·I + [[skew, shear], [shear, -skew]], with eigenvalues mean ± spread."""
+    """Write J·Jᵀ as mean·I + [[skew, shear], [shear, -skew]], with eigenvalues mean ± spread."""
     (ux, vx), (uy, vy) = along_x, along_y
     xx, yy, shear = ux * ux + uy * uy, vx * vx + vy * vy, ux * vx + uy * vy
     mean = (xx + yy) * 0.5
@@ -115,7 +115,7 @@ class _FootprintShape:
                 reach.value = (diagonal + abs(sxy)) * radius
 
     def may_touch(self, wholes: Sequence[Value], axes: Axes) -> Value:
-        """Where the footprint, were it not clamped, might read more than padding."""
+        """Find where the footprint, were it not clamped, might read more than padding."""
         shrinks = (clamp(square.value, 0, 2.0**48).sqrt() for square in self.squares)
         reaches = [((each + 2) * 1.5 * self._variant.radius).to(torch.int32) for each in shrinks]
         firsts = [whole - reach for whole, reach in zip(wholes, reaches, strict=True)]
@@ -192,7 +192,7 @@ def _is_affine(args: WarpArgs[Value], span: Span) -> Value:
 def _shorter_step(
     before: _RowPositions, here: _RowPositions, after: _RowPositions
 ) -> tuple[Sequence[Value], Value]:
-    """The longer step may cross a motion boundary. With no known neighbour the step is 0."""
+    """Pick the shorter step to a known neighbour, or 0. The longer may cross a motion boundary."""
     (behind, behind_length), (ahead, ahead_length) = _step(before, here), _step(here, after)
     is_ahead = ahead_length <= behind_length
     return [where(is_ahead, a, b) for a, b in zip(ahead, behind, strict=True)], is_ahead

@@ -45,7 +45,7 @@ class InteriorVariant(NamedTuple):
 
 @kernel
 def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) -> None:
-    """The fast stage, for vectors of pixels whose taps can all be read from inside the image.
+    """Sample the vectors of pixels whose taps can all be read from inside the image, quickly.
 
     The taps of one row lie side by side in memory, so one load fetches several of them, with all
     their channels if those are interleaved. At an edge, the bilinear filter moves its window
@@ -61,7 +61,7 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
         return [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]
 
     def windows_at(i: Value) -> list[Value]:
-        """The nearest first taps from which no load leaves the image."""
+        """Find the nearest first taps from which no load leaves the image."""
         lasts = ((a.size - reach).to(torch.int32) for a, reach in zip(axes, reaches, strict=True))
         return [clamp(first, 0, last) for first, last in zip(firsts_at(i), lasts, strict=True)]
 
@@ -97,7 +97,7 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
         return filter_.blend(0, group, tap, unroll=True)
 
     def prefetch_below(i: Value, start: Value) -> None:
-        """Later rows will read there, along a curve that the CPU's own prefetcher cannot follow."""
+        """Prefetch what later rows will read, along a curve that hardware cannot predict."""
         below = start + steps[1] * (filtering.taps - 1 + PREFETCH_ROWS)
         for lane in range(0, LANES, CACHE_LINE // (group * filtering.image.itemsize)):
             prefetch(below + offsets.scalar(i + lane).to(torch.int64))
@@ -134,7 +134,7 @@ class GeneralVariant(NamedTuple):
 
 @kernel
 def sample_general(variant: GeneralVariant, address: Value, scratch: Value) -> None:
-    """The stage for all other vectors: any padding and strides."""
+    """Sample the vectors that `sample_interior` left, with any padding and strides."""
     filtering, group, pairs, offset_dtype = variant
     args, axes, span, buffers = open_stage(address, scratch, filtering.axes, filtering.values)
     fill, count = Array(args.fill, filtering.values), filtering.taps

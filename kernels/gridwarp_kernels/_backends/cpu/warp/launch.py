@@ -9,13 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._caches import plan_cache
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import FieldGradient, Gather, Sampling, Scatter
-from ... import neighbours
-from .. import pages, threads
+from gridwarp_kernels._tasks.caches import plan_cache
+from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.sampling import (
+    FieldGradient,
+    Gather,
+    Sampling,
+    Scatter,
+    add_up_shares,
+    new_shares,
+)
+from .. import threads
 from ..jobs import NOWHERE, Bound, Call, Job, Place, run_together
-from ..layout import TensorLayout
+from ..layout import TensorLayout, is_large, prefer_huge_pages
 from ..simd.memory import pack_args
 from . import programs
 from .programs import Program, ProgramKey
@@ -35,7 +41,7 @@ def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
 
 
 def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
-    """Always deterministic. Threads take whole images or, if those are too few, bands of them."""
+    """Scatter deterministically. Threads take whole images or, if those are few, bands of rows."""
     total = sum(task.values.numel() for task in tasks)
     launches = [scatter_launch(sampling, task, task.values.numel() / total) for task in tasks]
     begun = [launch.begin(*task) for launch, task in zip(launches, tasks, strict=True)]
@@ -48,10 +54,10 @@ def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
 
 def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
     for task in tasks:
-        own = task._replace(out=neighbours.new_shares(task)) if sampling.antialias else task
+        own = task._replace(out=new_shares(task)) if sampling.antialias else task
         field_gradient_launch(sampling, own)(*own)
         if sampling.antialias:
-            neighbours.add_up(own.out, task.out)
+            add_up_shares(own.out, task.out)
 
 
 def gather_launch(sampling: Sampling, task: Gather) -> Launch:
@@ -64,15 +70,15 @@ def field_gradient_launch(sampling: Sampling, task: FieldGradient) -> Launch:
 
 
 def scatter_launch(sampling: Sampling, task: Scatter, share: float = 1) -> "_Scatterer":
-    """`share` is the task's part in the work of all that run together."""
+    """Prepare a scatter. `share` is its part in the work of all the tasks that run together."""
     key, count = _key(sampling, task.out, task.field, task.values), torch.get_num_threads()
     return _scatterer(key, count, round(count * share))
 
 
 def gradients_launch(sampling: Sampling, task: FieldGradient, sums: Tensor) -> Launch | None:
-    """The task and the scatter into `sums`, which comes last, from one pass over the field.
+    """Prepare one pass that gives the field's gradient and scatters into `sums`, its last argument.
 
-    None where they need layouts or threads of their own. Either way the bits are the same.
+    Return None if the two need layouts or threads of their own. The bits are the same either way.
     """
     key, count = _key(sampling, *task), torch.get_num_threads()
     is_alike = (
@@ -88,7 +94,7 @@ def gradients_launch(sampling: Sampling, task: FieldGradient, sums: Tensor) -> L
     job = _by_images(program, key, count, [range(sums.shape[2])], places)
 
     def launch(*tensors: Tensor) -> None:
-        pages.prefer_huge(tensors[3])
+        prefer_huge_pages(tensors[3])
         _zero(tensors[4])
         job.run(*tensors)
 
@@ -101,7 +107,10 @@ def _gatherer(sampling: Sampling, task: Gather) -> "_Sampler":
 
 
 class _Sampler:
-    """A gather or a field's gradient. `result` says which of its task's tensors that is."""
+    """The launch of a gather or a field's gradient.
+
+    `result` is the index of the tensor it writes.
+    """
 
     def __init__(self, plan: Planner, key: ProgramKey, result: int, thread_count: int) -> None:
         self._staged = None if key.sampling.antialias else _interleaved(key)
@@ -109,14 +118,14 @@ class _Sampler:
         places = 0, 1, 2, 3 if key.extra else NOWHERE, NOWHERE, NOWHERE
         self._job, self._result = _by_spans(program, key, thread_count, places), result
         layouts: list[Any] = [key.image, key.field, key.out, key.extra]
-        self._is_bare = not (self._staged or pages.is_large(layouts[result]))
+        self._is_bare = not (self._staged or is_large(layouts[result]))
 
     @property
     def launch(self) -> Launch:
         return self._job.run if self._is_bare else lambda *each: run_together([self.bind(*each)])
 
     def bind(self, *tensors: Tensor) -> Bound:
-        pages.prefer_huge(tensors[self._result])
+        prefer_huge_pages(tensors[self._result])
         image, *others = tensors
         return self._job, (self._staged.new().copy_(image) if self._staged else image, *others)
 
@@ -135,11 +144,11 @@ class _Scatterer:
         self._by_images, self._spans = job([range(rows)], _WHOLE), images * program.spans
         self._by_bands = job(bands, _BANDED) if len(bands) > 1 else None
         self.search = None
-        if self._by_bands and not key.sampling.antialias:  # Its stage passes over what misses.
+        if self._by_bands and not key.sampling.antialias:  # That skips other bands' taps itself.
             self.search = _by_spans(programs.for_find_rows(key), key, thread_count, _BANDED)
 
     def begin(self, values: Tensor, field: Tensor, out: Tensor) -> tuple[Tensor, ...]:
-        """The jobs' tensors: zeroed sums, the inputs and, for bands, each span's range of rows."""
+        """Make the jobs' tensors: zeroed sums, the inputs and, for bands, each span's rows."""
         sums = self._staged.new() if self._staged else out
         _zero(sums)
         if not self._by_bands:
@@ -148,7 +157,11 @@ class _Scatterer:
         return sums, field, values, torch.from_numpy(ranges)
 
     def addition(self, tensors: Sequence[Tensor]) -> Bound:
-        """After the search. Where spans reach most rows, each band would do all of the work."""
+        """Choose the job that adds, once `search` has run.
+
+        Where spans reach most rows, each band would do all of the work, so threads take whole
+        images.
+        """
         if self.search:
             first, last = tensors[3].numpy().sum(axis=0, dtype=np.int64)
             if 2 * (last - first) > self._spans * (tensors[0].shape[2] - 1):
@@ -176,14 +189,14 @@ def _key(sampling: Sampling, *tensors: Tensor) -> ProgramKey:
 
 
 def _interleaved(key: ProgramKey) -> TensorLayout | None:
-    """A better layout for a small image of many channels: one load can then fetch several."""
+    """Choose an interleaved copy for a small many-channel image, so one load fetches several."""
     image = key.image
     is_planar = image.shape[1] % 4 == 0 and image.strides[1] != 1
     return image.interleaved() if is_planar and 2 * image.size <= key.out.size else None
 
 
 def _zero(sums: Tensor) -> None:
-    pages.prefer_huge(sums)
+    prefer_huge_pages(sums)
     sums.zero_()
 
 
@@ -213,7 +226,7 @@ def _by_images(
 def _job(
     program: Program, thread_count: int, parts: Iterable[tuple[range, range]], places: Sequence[int]
 ) -> Job:
-    """A piece for each range of spans and band of rows."""
+    """Make a job with a piece for each range of spans and band of rows."""
     bases, cost = list(map(Place, places)), program.span_cost
     pieces = [
         [Call(program.code, spans, cost, bases, pack_args(band.start, band.stop) + program.args)]

@@ -18,7 +18,7 @@ from .filters import AxisWeights
 
 
 def encode_padding(padding: Padding, size: int) -> tuple[int, int, int]:
-    """A padding as the `period`, `mirror` and `beyond` of an `Axis`."""
+    """Encode a padding as the `period`, `mirror` and `beyond` of an `Axis`."""
     match padding:
         case "wrap":
             return size, 2 * size + 1, FOLDED
@@ -38,12 +38,12 @@ def repeats_edge(axis: Axis[Value]) -> Value:
 
 
 def fits_window(axis: Axis[Value]) -> Value:
-    """Whether `window_weights` can express the axis' padding."""
+    """Tell whether `window_weights` can express the axis' padding."""
     return (axis.beyond == ZERO) | repeats_edge(axis)
 
 
 def window_weights(shift: Value, f: Value, axis: Axis[Value]) -> AxisWeights:
-    """The bilinear filter on the two nearest pixels inside the image, padding included.
+    """Weigh the two nearest pixels inside the image so that they give a padded bilinear filter.
 
     Its first tap lies `shift` pixels beyond the first of those. Sums have the bits that reading
     the padding would give, the sign of a zero too.
@@ -66,7 +66,7 @@ def window_weights(shift: Value, f: Value, axis: Axis[Value]) -> AxisWeights:
 
 
 def without_flat(whole: Value, f: Value, axis: Axis[Value]) -> Value:
-    """A bilinear fraction, or 0 where both taps read the same edge pixel."""
+    """Zero a bilinear fraction where both taps read the same edge pixel."""
     is_beyond = whole.view(torch.uint32) >= (axis.size - 1).to(torch.uint32)
     return where(repeats_edge(axis) & is_beyond, 0, f)
 
@@ -116,7 +116,7 @@ class PaddedTaps:
 def read_padded(
     start: Value, offsets: Value, dtype: torch.dtype, beyond: Value, fills: Sequence[Value]
 ) -> list[Value]:
-    """One tap of as many adjacent channels as there are `fills`, in the dtype of those."""
+    """Read one tap of as many adjacent channels as there are `fills`, in the dtype of those."""
     results = [Variable(padding_value(beyond, fill)) for fill in fills]
     with when((is_inside := beyond == FOLDED).any()):
         places, count = lane_addresses(start, offsets), len(fills)
@@ -129,7 +129,7 @@ def read_padded(
 def read_pair(
     start: Value, offsets: Value, dtype: torch.dtype, x: PaddedTaps, axis: Axis[Value], count: int
 ) -> list[list[Value]]:
-    """Both taps of a row, of `count` channels, with one load. Only `wrap` would part them."""
+    """Read both taps of a row, of `count` channels, with one load. Padding must not be `wrap`."""
     last = ((axis.size - 2) * axis.image_step).to(offsets.dtype)
     first = minimum(minimum(x[0][0], x[1][0]), last)
     run = read_runs(lane_addresses(start, offsets + first), dtype, 2 * count)
@@ -141,12 +141,12 @@ def padding_value(beyond: Value, fill: Value) -> Value:
 
 
 def corner_padding(axes: Axes) -> Value:
-    """What a tap reads that lies beyond every edge at once."""
+    """Find what a tap reads that lies beyond every edge at once."""
     return reduce(maximum, (axis.beyond for axis in axes))
 
 
 def is_all_padding(firsts: Sequence[Value], counts: Sequence[Operand], axes: Axes) -> Value:
-    """Where every tap reads the `corner_padding`, so that there is nothing to filter."""
+    """Find where every tap reads the `corner_padding`, so that there is nothing to filter."""
     padding = corner_padding(axes)
     misses = (
         (axis.beyond == padding) & ((first + count <= 0) | (first >= axis.size.to(torch.int32)))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._sampling import Sampling, unpack_fill
+from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.sampling import Sampling, unpack_fill
 from gridwarp_kernels.rules import MAX_TAPS, TAPS
 from ..layout import MAX_GROUP, TensorLayout
 from ..simd.jit import LANES, Compiled
@@ -53,7 +53,7 @@ class ProgramKey(NamedTuple):
         return self.image.shape[1]
 
     def in_one_row(self) -> "ProgramKey":
-        """Each result as a single row, if that changes nothing: short rows waste most lanes."""
+        """Treat each result as a single row, if that changes nothing: short rows waste lanes."""
         if self.sampling.source not in ("map", "grid") or self.sampling.antialias:
             return self
         field, out = self.field.in_one_row(1, self.axes), self.out.in_one_row(2, self.axes)
@@ -89,7 +89,7 @@ def for_gather(key: ProgramKey) -> Program:
 
 
 def for_field_gradient(key: ProgramKey, scatters: bool = False) -> Program:
-    """If it `scatters`, it gives the image's gradient too."""
+    """Plan the field's gradient, and with `scatters` the image's too."""
     sampling, _, image, field, grad, gradient = key
     assert gradient is not None
     sums, axes, mode = sum_dtype(image.dtype, grad.dtype, field.dtype), key.axes, sampling.mode
@@ -147,7 +147,7 @@ def _with_footprints(
     wide_loads: bool = False,
     derivatives: bool = False,
 ) -> Program:
-    """The stages, after those that find each pixel's position and footprint."""
+    """Plan `stages` to run after those that find each pixel's position and footprint."""
     sampling, source, taps = key.sampling, key.sampling.source, TAPS[key.sampling.mode]
     find = find_footprints(FootprintVariant(taps // 2, sums, source == "matrix", derivatives))
     in_fp64 = locate(LocateVariant(source, 2, key.field.dtype, torch.float64, torch.float64, False))
@@ -172,7 +172,7 @@ def _locate(key: ProgramKey, sums: torch.dtype) -> Compiled:
 
 
 def _filters(filtering: FilterVariant, key: ProgramKey) -> list[Compiled]:
-    """`sample_interior`, if it can read the image, and `sample_general`."""
+    """Compile `sample_interior`, if it can read the image, and `sample_general`."""
     image = key.image
     sizes, steps = image.shape[:1:-1], image.steps[:1:-1]
     extent = sum(size * step for size, step in zip(sizes, steps, strict=True))
@@ -188,7 +188,7 @@ def _filters(filtering: FilterVariant, key: ProgramKey) -> list[Compiled]:
 
 
 def _run_of(image: TensorLayout) -> int:
-    """How many of a pixel's channels one load can fetch, without reading past them."""
+    """Count the channels of a pixel that one load can fetch, without reading past them."""
     fitting = (n for n in (4, 2) if image.shape[1] % n == 0 and n * image.dtype.itemsize >= 4)
     return next(fitting, 1) if image.strides[1] == 1 else 1
 
@@ -198,7 +198,7 @@ def _span_variant(out: TensorLayout, values: torch.dtype) -> SpanVariant:
 
 
 def _group(channels: int) -> int:
-    """How many channels to keep in registers at a time."""
+    """Choose how many channels to keep in registers at a time."""
     return max(count for count in range(1, MAX_GROUP + 1) if channels % count == 0)
 
 

@@ -133,7 +133,7 @@ class _SpanTaps:
             )
 
     def get(self, k: Value, i: Value) -> tuple[Value, Value]:
-        """A tap's offsets and weights, for the vector of pixels at `i`."""
+        """Return a tap's offsets and weights, for the vector of pixels at `i`."""
         return self.offsets[i + k * _PITCH], self._weights[i + k * _PITCH]
 
 

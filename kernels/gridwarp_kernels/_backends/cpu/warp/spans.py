@@ -39,7 +39,7 @@ def run_stages(axis_count: int, address: Value, scratch: Value) -> None:
 
 
 def _reaches_band(piece: PieceArgs[Value], row_range: Value, rows: Value) -> Value:
-    """A piece that has only a band of the image skips the spans that do not reach it."""
+    """Tell whether a span's taps reach the piece's band of rows, so that it cannot be skipped."""
     reaches = Variable(piece.end_row - piece.first_row == rows)
     with when(~reaches.value):
         first, last = (Array(row_range, torch.int32).scalar(k).to(torch.int64) for k in (0, 1))
@@ -71,7 +71,7 @@ def store_span(variant: SpanVariant, address: Value, scratch: Value) -> None:
 def _span_vectors(
     variant: SpanVariant, address: Value, scratch: Value
 ) -> Iterator[tuple[Pixels, Value, Value, list[Value]]]:
-    """For each vector: what moves it, its address in `out`, the pixels left, and its buffers."""
+    """Yield each vector's `Pixels`, its address in `out`, the pixels left, and its buffers."""
     args, (x,), span, buffers = open_stage(address, scratch, 1, variant.values)
     out, group = (
         Pixels(variant.out, x.out_step, variant.channels, args.out_channel),

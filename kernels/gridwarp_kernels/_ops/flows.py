@@ -1,4 +1,4 @@
-"""Flows as things to work on. Each is a few calls of the kernels, with a flow as the image."""
+"""`flow_compose`, `flow_invert` and `flow_resize`, which run kernels on a flow as their image."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gridwarp_kernels import _plans, rules
+from gridwarp_kernels import rules
 from gridwarp_kernels._backends.reference.coordinates import pixels
-from gridwarp_kernels._checks import (
+from gridwarp_kernels._ops import gather, resize, splat
+from gridwarp_kernels._ops.checks import (
     ArgumentError,
     broadcast_batch,
     check_dtype,
@@ -17,10 +18,12 @@ from gridwarp_kernels._checks import (
     one_of,
     shape_text,
 )
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._ops import gather, resize, splat
+from gridwarp_kernels._ops.fields import check_flow_size, plan_warp, read_vectors
 from gridwarp_kernels._ops.registration import traceable
+from gridwarp_kernels._ops.resize import plan_resize
+from gridwarp_kernels._ops.splat import plan_splat
 from gridwarp_kernels._options import Backend, Disparity, Padding, VectorOrder
+from gridwarp_kernels._tasks.dtypes import sum_dtype
 
 # Sundaram, Brox and Keutzer (ECCV 2010): how far two flows may disagree, in pixels squared.
 _SHARE_OF_MOTION, _ALLOWANCE = 0.01, 0.5
@@ -40,7 +43,7 @@ def flow_compose(
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Tensor:
-    """The flow from frame 1 to 3, given `flow` from 1 to 2 and `then` from 2 to 3.
+    """Compose `flow`, from frame 1 to 2, and `then`, from 2 to 3, into the flow from 1 to 3.
 
     Both are N×[D×]H×W×2|3, and are read as `warp` reads a flow. The result is NaN where `flow` is
     unknown, leaves the frame, or lands beside an unknown vector. It keeps their `vector_order`, and
@@ -74,7 +77,7 @@ def flow_invert(
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Tensor:
-    """The flow from frame 2 to 1, given that from 1 to 2.
+    """Turn the flow from frame 1 to 2 into the flow from frame 2 to 1.
 
     Each vector leads to a position from which `flow` leads back to within 0.005 pixels. It is NaN
     where none is found. Of several, as behind a moving object, the one that moves most is sought.
@@ -97,7 +100,7 @@ def flow_invert(
             back = (back - step.nan_to_num(0.0, 0.0, 0.0)).clamp(least, most)
     miss = back + _sample(forward, back, backend)[0]
     is_found = _square_length(miss.detach()) <= _MOST_MISS**2
-    if miss.requires_grad:  # A step of no length, whose derivative is that of the solution.
+    if miss.requires_grad:  # One more Newton step, of zero length, carries the derivative.
         inverse = found[..., axes:].nan_to_num(0.0, 0.0, 0.0)
         back = back - _times(inverse, (miss - miss.detach()).where(is_found, 0))
     return _written(back.where(is_found, torch.nan), vector_order, out_dtype, flow)
@@ -116,7 +119,7 @@ def flow_resize(
     out_dtype: torch.dtype | None = None,
     backend: Backend = "auto",
 ) -> Tensor:
-    """The flow for frames of another `size` or `scale`, which are as in `resize`.
+    """Resize a flow for frames of another `size` or `scale`, which are as in `resize`.
 
     Known vectors are interpolated linearly and scaled with their axes. A pixel is NaN if its
     nearest vector is unknown. Without `disparity`, an N×H×W×1 disparity stays one. The other
@@ -129,13 +132,13 @@ def flow_resize(
     reading = flow_scale, disparity, vector_order, field_nodata
     vectors = in_pixels("flow", flow, *reading, may_be_scalar=True)
     if size is not None or scale is not None:
-        new = _plans.resize(vectors.movedim(-1, 1), size, scale=scale).size
+        new = plan_resize(vectors.movedim(-1, 1), size, scale=scale).size
         vectors = _resized(vectors, new, backend, scales=True)
     return _written(vectors, vector_order, out_dtype, flow)
 
 
 def without_occluded(size: Sequence[int], arguments: dict[str, Any]) -> dict[str, Any]:
-    """`warp`'s arguments with a plain flow, unknown where `backward_flow` does not lead back."""
+    """Replace `warp`'s two flows by one, which is NaN where `backward_flow` does not lead back."""
     rest = dict(arguments)
     names = "flow_scale", "disparity", "vector_order", "field_nodata"
     flow_scale, disparity, *reading = map(rest.pop, names)
@@ -147,7 +150,7 @@ def without_occluded(size: Sequence[int], arguments: dict[str, Any]) -> dict[str
         given = rest.pop(name)
         is_plain = abs(flow_scale) == 1 and how is None
         vectors = in_pixels(name, given if is_plain else given.double(), flow_scale, view, *reading)
-        _plans.check_flow_size(name, vectors.shape[1:-1], size, how)
+        check_flow_size(name, vectors.shape[1:-1], size, how)
         if vectors.shape[1:-1] != size:
             vectors = _resized(vectors, size, backend, scales=how == "scale")
         flows.append(vectors)
@@ -172,7 +175,7 @@ def in_pixels(
     *,
     may_be_scalar: bool = False,
 ) -> Tensor:
-    """Float vectors with x first, all of whose components are NaN where one is unknown."""
+    """Check a flow and convert it to float vectors in pixels, x first. Unknown ones are all NaN."""
     if not isinstance(flow, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor; got {type(flow).__name__}")
     if not math.isfinite(flow_scale):
@@ -185,7 +188,7 @@ def in_pixels(
             f"got {shape_text(flow.shape)}"
         )
     check_size(flow.shape[1:-1], f"the sides of {name}")
-    vectors = _plans.read_vectors(flow, vector_order, field_nodata)
+    vectors = read_vectors(flow, vector_order, field_nodata)
     vectors = vectors.to(sum_dtype(check_dtype(name, flow.dtype)))
     is_known = (vectors.abs() <= rules.UNKNOWN_FLOW).all(dim=-1, keepdim=True)
     vectors = vectors * flow_scale
@@ -207,10 +210,10 @@ def _written(
 def _sample(
     values: Tensor, flow: Tensor, backend: Backend, padding: Sequence[Padding] = ("border",)
 ) -> tuple[Tensor, Tensor]:
-    """`values`, with their components last, where `flow` leads; and whether that is inside."""
+    """Sample `values`, components last, where `flow` leads. Also return where that is inside."""
     image, flow = broadcast_batch(values.movedim(-1, 1), flow, "the other flow")
     dtype = sum_dtype(values.dtype, flow.dtype)
-    plan = _plans.warp(image, flow, padding=padding, fill=math.nan, out_dtype=dtype)
+    plan = plan_warp(image, flow, padding=padding, fill=math.nan, out_dtype=dtype)
     sampled, is_inside = gather.sample(plan, True, True, backend)
     return sampled.movedim(1, -1), is_inside[..., None]
 
@@ -227,14 +230,14 @@ def _resized(vectors: Tensor, size: Sequence[int], backend: Backend, *, scales: 
 
 
 def _resize(image: Tensor, size: Sequence[int], backend: Backend, **options: Any) -> Tensor:
-    plan = _plans.resize(image, size, antialias=False, out_dtype=image.dtype, **options)
+    plan = plan_resize(image, size, antialias=False, out_dtype=image.dtype, **options)
     return resize.run(plan, backend)
 
 
 def _first_guess(forward: Tensor, backend: Backend) -> Tensor:
-    """Each vector, reversed, where it lands. A gap takes the mean of the vectors around it."""
+    """Guess the inverse by splatting each reversed vector. Gaps take the mean of those around."""
     size, motion = forward.shape[1:-1], _square_length(forward)
-    plan = _plans.splat(-forward.movedim(-1, 1), forward, motion, reduce="max", mode="nearest")
+    plan = plan_splat(-forward.movedim(-1, 1), forward, motion, reduce="max", mode="nearest")
     back: Tensor
     back, has_landed = splat.run(plan, True, backend)
     blocks = [-(-side // _HOLE_BLOCK) for side in size]
@@ -245,7 +248,7 @@ def _first_guess(forward: Tensor, backend: Backend) -> Tensor:
 
 
 def _inverse_jacobian(forward: Tensor) -> Tensor:
-    """Of x + forward(x), row by row in the last axis."""
+    """Invert the Jacobian of x + forward(x) at each pixel. The last axis holds it row by row."""
     axes = forward.shape[-1]
     columns = [_slope(forward, dim=axes - axis) for axis in range(axes)]
     for axis, column in enumerate(columns):
@@ -260,7 +263,7 @@ def _inverse_jacobian(forward: Tensor) -> Tensor:
 
 
 def _slope(flow: Tensor, dim: int) -> Tensor:
-    """The shorter of the one-sided differences, so that none reaches across a motion boundary."""
+    """Differentiate by the smaller one-sided difference, which crosses no motion boundary."""
     edge = torch.full_like(flow.narrow(dim, 0, 1), torch.nan)
     steps = flow.diff(dim=dim, prepend=edge, append=edge)
     lengths = _square_length(steps).nan_to_num(math.inf)
@@ -270,7 +273,7 @@ def _slope(flow: Tensor, dim: int) -> Tensor:
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """Sums over a last axis of two or three are slow in torch, so they are spelt out."""
+    """Multiply each pixel's matrix and vector, term by term: torch sums short axes slowly."""
     components = vectors.unbind(-1)
     rows = matrices.split(len(components), dim=-1)
     return torch.stack([_dot(row.unbind(-1), components) for row in rows], dim=-1)

@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp_kernels._caches import plan_cache
-from gridwarp_kernels._options import ResizeMode, TorchMode
+from gridwarp_kernels._options import ResizeMode
+from gridwarp_kernels._tasks.caches import plan_cache
 
+TorchMode = Literal["nearest", "nearest-exact", "area", "bilinear", "bicubic", "lanczos"]
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
@@ -57,7 +59,7 @@ def _lanczos(d: Floats) -> Floats:
 
 
 def _filter(mode: ResizeMode, antialias: bool) -> tuple[Callable[[Floats], Floats], int]:
-    """A filter and its radius."""
+    """Return a filter and its radius."""
     if mode == "bicubic":
         return partial(_cubic, a=-0.5 if antialias else -0.75), 2
     return (_lanczos, 3) if mode == "lanczos" else (_tent, 1)
@@ -79,14 +81,14 @@ def _tabulate(index: Indices, weights: Floats, size_in: int) -> Table:
 
 
 def _copy_table(index: Indices, size_in: int) -> Table:
-    """A table that copies source pixel `index[i]` to result pixel i."""
+    """Make a table that copies source pixel `index[i]` to result pixel i."""
     return _tabulate(index[:, None], np.ones((len(index), 1)), size_in)
 
 
 def _filter_table(
     mode: ResizeMode, antialias: bool, centres: Floats, step: float, size: int
 ) -> Table:
-    """A table that filters a line of `size` pixels at `centres`, which lie `step` apart."""
+    """Make a table that filters a line of `size` pixels at `centres`, which lie `step` apart."""
     kernel, radius = _filter(mode, antialias)
     stretch = max(step, 1.0) if antialias else 1.0
     reach = radius * stretch
@@ -99,7 +101,7 @@ def _filter_table(
 
 
 def _area_table(size_in: int, size_out: int) -> Table:
-    """Weights by overlap, counted in whole 1/size_out-ths of a source pixel to be exact."""
+    """Weigh pixels by their overlap, counted exactly in 1/size_out-ths of a source pixel."""
     left = np.arange(size_out)[:, None] * size_in
     index = left // size_out + np.arange(-(-size_in // size_out) + 1)
     overlap = np.minimum((index + 1) * size_out, left + size_in) - np.maximum(
@@ -110,7 +112,7 @@ def _area_table(size_in: int, size_out: int) -> Table:
 
 @plan_cache(256)
 def transposed(table: Table) -> Table:
-    """The adjoint, which takes a result's gradient to the source's. Some rows may be all zero."""
+    """Make the table that takes a result's gradient to the source's. Some rows may be all zero."""
     line = np.arange(table.size_in)
     first = np.searchsorted(table.start + table.taps, line, side="right")
     end = np.searchsorted(table.start, line, side="right")
@@ -128,7 +130,7 @@ def transposed(table: Table) -> Table:
 def resize_table(
     mode: ResizeMode, antialias: bool, align_corners: bool, size_in: int, size_out: int
 ) -> Table:
-    """The table that resizes one axis."""
+    """Make the table that resizes one axis."""
     i = np.arange(size_out)
     if mode == "nearest":
         return _copy_table((2 * i + 1) * size_in // (2 * size_out), size_in)
@@ -154,7 +156,7 @@ def span_table(
     end: float,
     stretch: float | None = None,
 ) -> Table:
-    """The table that resizes what lies between two edges of an axis. Filters read beyond them."""
+    """Make the table that resizes an axis between two edges. Filters read beyond those."""
     i = np.arange(size_out)
     step = (end - start) / size_out
     if mode == "area":
@@ -177,7 +179,7 @@ def torch_table(
     size_out: int,
     scale: float | None,
 ) -> Table:
-    """`resize_table` by the rules of `torch.nn.functional.interpolate`, quirks included.
+    """Make `resize_table` by the rules of `torch.nn.functional.interpolate`, quirks included.
 
     With `scale`, samples lie 1 / scale apart whatever the sizes.
     """

@@ -6,11 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._caches import plan_cache
-from gridwarp_kernels._dtypes import sum_dtype
-from gridwarp_kernels._options import ResizeMode, TorchMode
-from gridwarp_kernels._progress import between_steps
-from gridwarp_kernels._tables import Table, resize_table, span_table, torch_table, transposed
+from gridwarp_kernels._options import ResizeMode
+from gridwarp_kernels._tasks.caches import plan_cache
+from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.progress import between_steps
+from gridwarp_kernels._tasks.tables import (
+    Table,
+    TorchMode,
+    resize_table,
+    span_table,
+    torch_table,
+    transposed,
+)
 from gridwarp_kernels.rules import resize_order
 
 # Longer sums than this gather too much rounding error in fp32.

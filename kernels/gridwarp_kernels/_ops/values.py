@@ -1,4 +1,7 @@
-"""What is done to pixels around a kernel: holes are left out before it, and channels set after."""
+"""The steps around a kernel that the ops on images share.
+
+Pixels that hold `nodata` are left out before the kernel. `channels`, `mean` and `std` apply after.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +11,8 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels import rules
-from gridwarp_kernels._checks import ArgumentError, check_dtype, check_image, one_or_each
-from gridwarp_kernels._dtypes import (
+from gridwarp_kernels._ops.checks import ArgumentError, check_dtype, check_image, one_or_each
+from gridwarp_kernels._tasks.dtypes import (
     as_indexable,
     convert,
     default_result_dtype,
@@ -18,18 +21,22 @@ from gridwarp_kernels._dtypes import (
     sum_dtype,
 )
 
-OPTIONS = "nodata", "channels", "mean", "std"
+# An image, or a tuple that adds the mask and the matrices if they were asked for. Any
+# spares callers from narrowing a union.
+Sampled = Tensor | Any
+
+VALUE_OPTIONS = "nodata", "channels", "mean", "std"
 Kernel = Callable[..., Any]
 """Takes an op's other arguments by name, and gives its image, or with `mask` that and the mask."""
 
-# Half, less what rounding may take from it.
+# The share of a filter's weight that must fall on data: half, less a margin for rounding.
 _LEAST_SHARE = 0.5 - 2.0**-20
 
 
-def run(kernel: Kernel, arguments: dict[str, Any]) -> Any:
-    """The kernel's result under those of `OPTIONS` that are among the arguments."""
+def with_value_options(kernel: Kernel, arguments: dict[str, Any]) -> Any:
+    """Call a kernel, and apply those of `VALUE_OPTIONS` that are among the arguments."""
     rest = arguments.copy()
-    nodata, channels, mean, std = [rest.pop(name, None) for name in OPTIONS]
+    nodata, channels, mean, std = [rest.pop(name, None) for name in VALUE_OPTIONS]
     if nodata is channels is mean is std is None:
         return kernel(**rest)
     check_image(image := rest["image"])
@@ -68,7 +75,10 @@ def run(kernel: Kernel, arguments: dict[str, Any]) -> Any:
 def _around_holes(
     kernel: Kernel, arguments: dict[str, Any], nodata: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean over pixels with data, the mask, and where such pixels have enough of the weight."""
+    """Filter only the pixels that hold data.
+
+    Return the result, its mask, and where those pixels have at least half of the weight.
+    """
     image, dtype, fill = arguments["image"], arguments["out_dtype"], arguments["fill"]
     has_data = ~matches(image, nodata).all(dim=1, keepdim=True)
     fills = one_or_each("fill", fill, image.shape[1], "channel")
@@ -89,7 +99,7 @@ def _around_holes(
 
 
 def filled(result: Tensor, is_kept: Tensor, fill: Sequence[float]) -> Tensor:
-    """`fill` is one value, or one for each channel."""
+    """Put `fill`, one value or one for each channel, wherever `is_kept` is false."""
     values = torch.tensor(fill, dtype=torch.float64, device=result.device)
     blank = convert(values.view(-1, *[1] * (result.ndim - 2)), result.dtype)
     return _viewed_as(as_indexable(result).where(is_kept, as_indexable(blank)), result.dtype)
@@ -105,3 +115,13 @@ def _check_channels(channels: int | Sequence[int] | None, count: int) -> Sequenc
     if len(order) == 0 or not all(0 <= channel < count for channel in order):
         raise ArgumentError(f"channels must be from 0 to {count - 1}; got {channels}")
     return order
+
+
+def without(arguments: dict[str, Any], *used: str) -> dict[str, Any]:
+    """Drop the names that a function has used. The rest go on together, so none is forgotten."""
+    return {name: value for name, value in arguments.items() if name not in used}
+
+
+def with_matrices(results: Sampled, matrices: Tensor) -> tuple[Tensor, ...]:
+    image, *others = results if isinstance(results, tuple) else (results,)
+    return image, *others, matrices.to(image.device).expand(len(image), -1, -1)

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._dtypes import convert, sum_dtype
 from gridwarp_kernels._options import Mode, Padding
+from gridwarp_kernels._tasks.dtypes import convert, sum_dtype
 from gridwarp_kernels.rules import TAPS
 
 # A coarse flow is one of another size than the result, interpolated as it is read.
@@ -55,7 +55,7 @@ class Sampling(NamedTuple):
 
     @property
     def is_relative(self) -> bool:
-        """Whether vectors count from each pixel's own position."""
+        """Whether vectors count from each pixel's own position, as a flow's do."""
         return self.source in ("flow", "coarse")
 
     @property
@@ -69,7 +69,7 @@ class Sampling(NamedTuple):
         return struct.pack(f"{len(self.fill)}d", *self.fill)
 
     def coordinate_dtype(self, field: torch.dtype, sums: torch.dtype) -> torch.dtype:
-        """fp32 where its rounding cannot show in the result, else fp64."""
+        """Choose fp32 where its rounding cannot show in the result, else fp64."""
         rounds = self.source in ("matrix", "coarse") or any(
             abs(s) not in (0, 1) for s in self.scale
         )
@@ -116,3 +116,25 @@ class FieldGradient(NamedTuple):
     grad: Tensor
     out: Tensor
     """Like `field`, and of a float dtype."""
+
+
+def new_shares(task: FieldGradient) -> Tensor:
+    """Allocate the N×H×W×10 zeros in which kernels leave an antialiased warp's field gradient.
+
+    A footprint follows from the positions of a pixel and of its neighbours. So each pixel gets five
+    vectors: for itself, and for the pixels to its right, to its left, below and above. Each
+    component has a plane of its own. `add_up_shares` then sums them, with no atomics.
+    """
+    batch, height, width, _ = task.out.shape
+    dtype = sum_dtype(task.image.dtype, task.grad.dtype, task.field.dtype)
+    return task.out.new_zeros((batch, 10, height, width), dtype=dtype).movedim(1, -1)
+
+
+def add_up_shares(shares: Tensor, out: Tensor) -> None:
+    own, right, left, below, above = shares.unflatten(-1, (5, 2)).unbind(-2)
+    own[:, :, 1:] += right[:, :, :-1]
+    own[:, :, :-1] += left[:, :, 1:]
+    own[:, 1:] += below[:, :-1]
+    own[:, :-1] += above[:, 1:]
+    for component in range(2):  # torch is slow to interleave them at once.
+        out[..., component] = own[..., component]

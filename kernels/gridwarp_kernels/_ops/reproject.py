@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gridwarp_kernels import rules
-from gridwarp_kernels._api import Sampled, remap
-from gridwarp_kernels._checks import ArgumentError, as_array, check_image, check_size, one_of
-from gridwarp_kernels._options import CameraModel, CameraResize, Mode, Padding, Side
+from gridwarp_kernels._ops.checks import ArgumentError, as_array, check_image, check_size, one_of
+from gridwarp_kernels._ops.values import Sampled
+from gridwarp_kernels._ops.warp import remap
+from gridwarp_kernels._options import CameraModel, CameraResize, Mode, Padding, StereoSide
 from gridwarp_kernels.geometry import Camera, View, fill_map, plan_view, read_camera, shrink_of_view
 
 Calibration: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | bytes
@@ -26,7 +27,7 @@ def reproject(
     to_camera: Calibration | None = None,
     *,
     model: CameraModel | None = None,
-    side: Side | None = None,
+    side: StereoSide | None = None,
     camera_resize: CameraResize | None = None,
     fov: float | None = None,
     width: int | None = None,
@@ -40,7 +41,7 @@ def reproject(
     antialias: bool = True,
     **options: Any,
 ) -> Sampled:
-    """What another camera at the same place sees: by default, the same one without distortion.
+    """Render what another camera at the same place sees: by default, the same one undistorted.
 
     The last few maps are kept, so later frames cost a `remap`, whose `options` this takes.
 
@@ -65,7 +66,7 @@ def reproject(
     if check_image(image) != 2:
         raise ArgumentError("reproject is for 2-D images, N×C×H×W")
     check_size([each for each in (height, width) if each is not None])
-    how = side and one_of("side", side, Side), model and one_of("model", model, CameraModel)
+    how = side and one_of("side", side, StereoSide), model and one_of("model", model, CameraModel)
     view = plan_view(
         (image.shape[2], image.shape[3]),
         _read(camera, "camera", *how),

@@ -16,7 +16,7 @@ SUPPORTED = (*_SMALL_INTEGERS, *_AUTOCAST, torch.int32, torch.int64, torch.float
 
 
 def default_result_dtype(image: Tensor, mode: str) -> torch.dtype:
-    """The image's own, which autocast may replace unless `nearest` only copies values.
+    """Return the image's dtype, or under autocast the autocast dtype, except for `nearest`.
 
     Autocast is read here and not registered on the ops, since it would cast coordinates too.
     """
@@ -27,7 +27,7 @@ def default_result_dtype(image: Tensor, mode: str) -> torch.dtype:
 
 
 def _cached(rule: Callable[..., torch.dtype]) -> Callable[..., torch.dtype]:
-    """Like `functools.cache`, of which torch.compile would warn."""
+    """Cache a rule's results. torch.compile would warn of `functools.cache`."""
     known: dict[tuple[Any, ...], torch.dtype] = {}
 
     @wraps(rule)
@@ -75,7 +75,7 @@ def _by_name(name: str) -> torch.dtype:
 
 
 def saturation(dtype: torch.dtype) -> tuple[float, float]:
-    """The least and greatest floats that convert to the integer `dtype`."""
+    """Return the least and greatest floats that convert to the integer `dtype`."""
     if dtype == torch.int64:
         return -(2.0**63), 2.0**63 - 1024
     return float(torch.iinfo(dtype).min), float(torch.iinfo(dtype).max)
@@ -91,12 +91,12 @@ def convert(values: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def as_indexable(tensor: Tensor) -> Tensor:
-    """The same bits in a dtype that torch can index on every device, which uint16 is not."""
+    """View uint16 as int16, since torch cannot index uint16 on every device."""
     return tensor.view(torch.int16) if tensor.dtype == torch.uint16 else tensor
 
 
 def matches(tensor: Tensor, value: float) -> Tensor:
-    """Where the tensor holds this value, as its own dtype would round it. NaN matches NaN."""
+    """Find where the tensor holds this value, as its own dtype would round it. NaN matches NaN."""
     if math.isnan(value) or not rules.holds(name_of(tensor.dtype), value):
         return tensor.isnan()  # Nowhere, in integers.
     return tensor == convert(torch.tensor(value, dtype=torch.float64, device="cpu"), tensor.dtype)

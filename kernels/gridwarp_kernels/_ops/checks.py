@@ -1,15 +1,18 @@
 """Checks on the ops' arguments, with errors that say what would fit."""
 
+import importlib.util
 import operator
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeVar, get_args
 
 import torch
 from torch import Tensor
 
 from gridwarp_kernels import rules
-from gridwarp_kernels._dtypes import SUPPORTED
-from gridwarp_kernels._sampling import MAX_SIDE
+from gridwarp_kernels._options import Backend
+from gridwarp_kernels._tasks.dtypes import SUPPORTED, default_result_dtype
+from gridwarp_kernels._tasks.sampling import MAX_SIDE
 
 T = TypeVar("T")
 
@@ -78,7 +81,7 @@ def check_size(sides: Sequence[int], name: str = "the result's sides") -> tuple[
 
 
 def as_array(value: Any) -> Any:
-    """A few numbers for NumPy to read. A tensor's come from its device, without their graph."""
+    """Copy a tensor to the host as a detached NumPy array, and return anything else as it is."""
     return value.detach().double().cpu().numpy() if isinstance(value, Tensor) else value
 
 
@@ -109,3 +112,35 @@ def check_dtype(name: str, dtype: torch.dtype) -> torch.dtype:
         names = ", ".join(str(known).removeprefix("torch.") for known in SUPPORTED)
         raise ArgumentError(f"{name} is {dtype}; convert it to one of {names}")
     return dtype
+
+
+def result_dtype(image: Tensor, mode: str, out_dtype: torch.dtype | None) -> torch.dtype:
+    if out_dtype is None:
+        return default_result_dtype(image, mode)
+    return check_dtype("out_dtype", out_dtype)
+
+
+def choose_backend(backend: Backend, device: torch.device) -> Backend:
+    """Resolve "auto", and refuse a backend that cannot run on `device`."""
+    if one_of("backend", backend, Backend) == "auto":
+        if device.type == "cuda" and _has_triton():
+            return "triton"
+        return "cpu" if device.type == "cpu" else "reference"
+    if backend == "cpu" and device.type != "cpu":
+        raise ValueError(f'backend="cpu" cannot run on {device}; leave it out or move the tensors')
+    if backend == "triton" and not _has_triton():
+        raise ValueError('backend="triton" needs the triton package, which exists on Linux only')
+    if backend == "triton" and device.type != "cuda" and not _interprets():
+        raise ValueError(
+            f'backend="triton" needs CUDA tensors, or TRITON_INTERPRET=1 to run on {device}'
+        )
+    return backend
+
+
+@cache
+def _has_triton() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _interprets() -> bool:
+    return bool(importlib.import_module("triton").knobs.runtime.interpret)

@@ -17,7 +17,7 @@ _clearers: list[Callable[[], None]] = []
 
 
 def plan_cache(entries: int) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """An `lru_cache` that `clear_plan_caches` empties."""
+    """Make an `lru_cache` that `clear_plan_caches` empties."""
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         cached = lru_cache(maxsize=entries)(function)

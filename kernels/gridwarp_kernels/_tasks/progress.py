@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 
 class Observer(Protocol):
-    """What either method raises ends the call, and leaves its outputs partly written."""
+    """Follows a call. What either method raises ends it, and leaves its outputs partly written."""
 
     is_in_a_hurry: bool
     """Whether the call is short, and so not worth following through each of torch's own ops."""
@@ -46,7 +46,8 @@ def op_by_op() -> Iterator[None]:
 class _OpByOp(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         between_steps()
-        if op.namespace != "gridwarp":
+        # Without the private `_op_dk`, one of our ops has only the steps of its own kernels.
+        if op.namespace != "gridwarp" or not hasattr(op, "_op_dk"):
             return op(*args, **kwargs or {})
         with self:  # torch would hide the ops that ours call.
             return op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs or {})

@@ -1,8 +1,8 @@
-"""Brings a transform's matrix into the one form that the kernels read."""
+"""`transform`: an affine or perspective warp, and its matrices in the form that kernels read."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,12 +10,115 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from gridwarp_kernels._checks import ArgumentError, as_array
+from gridwarp_kernels import rules
+from gridwarp_kernels._ops.checks import (
+    ArgumentError,
+    as_array,
+    check_image,
+    check_size,
+    one_of,
+    shape_text,
+)
+from gridwarp_kernels._ops.fields import GatherPlan, plan_gather
+from gridwarp_kernels._ops.registration import traceable
+from gridwarp_kernels._ops.values import Sampled, with_matrices, with_value_options, without
+from gridwarp_kernels._ops.warp import sample_by
+from gridwarp_kernels._options import Backend, Estimate, Mode, Padding, Ties
+from gridwarp_kernels.geometry import estimate_matrices
 
 Matrix = Tensor | NDArray[Any] | Sequence[float] | Sequence[Sequence[float]]
 Numbers = TypeVar("Numbers", Tensor, NDArray[np.float64])
 
 _MAX_EXPONENT = 1022
+
+
+@traceable
+def transform(
+    image: Tensor,
+    matrix: Matrix | None = None,
+    *,
+    points: ArrayLike | None = None,
+    to_points: ArrayLike | None = None,
+    estimate: Estimate | None = None,
+    inverse: bool = False,
+    in_front: ArrayLike | None = None,
+    width: int | None = None,
+    height: int | None = None,
+    depth: int | None = None,
+    mode: Mode = "bilinear",
+    padding: Padding | Sequence[Padding] | None = None,
+    fill: float | Sequence[float] = 0.0,
+    mask: bool = False,
+    antialias: bool = True,
+    deterministic: bool = False,
+    ties: Ties = "even",
+    nodata: float | None = None,
+    channels: int | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    return_matrix: bool = False,
+    out_dtype: torch.dtype | None = None,
+    backend: Backend = "auto",
+) -> Sampled:
+    """Apply an affine or perspective matrix that takes source (x, y, 1) to the destination.
+
+    `matrix` is 2×3 or 3×3, N of those, or their 6 or 9 numbers row by row; for a volume, 3×4 or
+    4×4. With `inverse` it takes destination to source instead. The result has the image's size
+    unless `width`, `height` or `depth` says otherwise. It is antialiased where it shrinks, in a
+    volume too; `antialias=False` gives OpenCV's pixels.
+
+    In place of `matrix`, [N×]K×2|3 `points` and `to_points` give the least-squares `estimate` that
+    takes the one to the other: by default "perspective" for four points in 2-D, and otherwise
+    "similarity". They have no gradient.
+
+    What lies beyond a perspective's horizon is unknown. The side that is kept holds the points, or
+    else `in_front`, which is [N×]2|3 in the result, or else is the one that is not mirrored.
+
+    `return_matrix` adds the N square matrices from source to destination as a last result. The
+    other options are those of `warp`.
+
+    Example:
+        >>> image = torch.tensor([[[[5.0, 10.0, 20.0]]]])
+        >>> transform(image, [[1, 0, 1], [0, 1, 0]])  # one pixel to the right
+        tensor([[[[ 0.,  5., 10.]]]])
+    """
+    arguments = without(locals(), "points", "to_points", "estimate", "return_matrix")
+    if matrix is None and points is not None and to_points is not None and not inverse:
+        kind = None if estimate is None else one_of("estimate", estimate, Estimate)
+        axes = check_image(image)
+        targets = as_array(to_points)
+        arguments["matrix"] = estimate_matrices(as_array(points), targets, kind, axes)
+        arguments["in_front"] = np.mean(targets, axis=-2) if in_front is None else in_front
+    elif matrix is None or points is not None or to_points is not None:
+        raise ArgumentError(
+            "transform takes a matrix, or else points and to_points without inverse"
+        )
+    results = with_value_options(partial(sample_by, plan_transform), arguments)
+    if not return_matrix:
+        return results
+    return with_matrices(
+        results, source_to_destination(arguments["matrix"], image.ndim - 2, inverse)
+    )
+
+
+def plan_transform(
+    image: Tensor,
+    matrix: Matrix,
+    *,
+    inverse: bool = False,
+    in_front: ArrayLike | None = None,
+    antialias: bool = True,
+    width: int | None = None,
+    height: int | None = None,
+    depth: int | None = None,
+    **options: Any,
+) -> GatherPlan:
+    axes = check_image(image)
+    if depth is not None and axes == 2:
+        raise ArgumentError(f"depth is for volumes, but image is {shape_text(image.shape)}")
+    size = check_size(rules.size_or_own((depth, height, width)[-axes:], image.shape[2:]))
+    field = destination_to_source(matrix, axes, inverse, size, in_front)
+    return plan_gather("matrix", image, field, size, antialias=antialias, **options)
 
 
 def destination_to_source(
@@ -25,7 +128,7 @@ def destination_to_source(
     size: Sequence[int] | None = None,
     in_front: ArrayLike | None = None,
 ) -> Tensor:
-    """N square fp64 matrices that take a result's pixel to its position in the image.
+    """Make N square fp64 matrices that take a result's pixel to its position in the image.
 
     Plain numbers that cannot be inverted are refused. A tensor's values are not read, as that
     would stall a GPU: a singular one gives unknown coordinates. Given the result's `size`, each
@@ -49,7 +152,7 @@ def destination_to_source(
 
 
 def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
-    """The inverses of those, scaled to end in 1 where they can be."""
+    """Make N square matrices from the image to the result, scaled to end in 1 where they can be."""
     matrices = destination_to_source(matrix, axes, not inverse)
     corner = matrices[:, -1:, -1:]
     return matrices / corner.where(corner != 0, 1)
@@ -62,7 +165,7 @@ def _from_numbers(
     size: Sequence[int] | None,
     in_front: ArrayLike | None,
 ) -> Tensor:
-    """Do the same in NumPy, which is several times quicker on so few numbers."""
+    """Do `destination_to_source` in NumPy, which is several times quicker on so few numbers."""
     numbers = _as_batch(numbers, axes + 1)
     _check_values(numbers, inverse)
     if numbers.shape[1] == axes:
@@ -138,7 +241,7 @@ def _invert(matrix: Tensor) -> Tensor:
 
 
 def _determinant(rows: Sequence[Sequence[Any]]) -> Any:
-    """Expand along the first row, elementwise over the tensors that are the entries."""
+    """Compute a determinant along the first row. Entries may be tensors, taken elementwise."""
     top, *rest = rows
     if not rest:
         return top[0]
