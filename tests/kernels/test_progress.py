@@ -5,6 +5,7 @@ import torch
 
 from gridwarp_kernels import batch
 from gridwarp_kernels._backends.cpu import jobs
+from gridwarp_kernels._tasks.caches import clear_plan_caches
 
 RANDOM = torch.Generator().manual_seed(0)
 IMAGE = torch.rand(3, 2, 19, 21, generator=RANDOM)
@@ -41,10 +42,12 @@ class Counter:
 def shorten_steps(monkeypatch, target):
     def shorten():
         monkeypatch.setattr(jobs, "_STEP", 1)
+        clear_plan_caches()  # A job decides whether it is one step when it is planned.
         if target.backend == "triton":
             monkeypatch.setattr("gridwarp_kernels._backends.triton.launch._STEP_TAPS", 1)
 
-    return shorten
+    yield shorten
+    clear_plan_caches()
 
 
 def run(target, op, inputs, options, observer):
