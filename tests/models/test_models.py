@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._backends.cpu.jobs import Job
+from gridwarp_kernels._backends.cpu.jobs import CpuJob
 from gridwarp_kernels._tasks.caches import clear_plan_caches
 from tests.kernels.cases import Draw
 from tests.kernels.test_drop_in import Model, inputs
@@ -69,8 +69,11 @@ def results_and_gradients(library, mode, dtype):
 @pytest.mark.parametrize("library", [kornias, torchvisions])
 def test_the_patch_changes_no_result(library, mode, dtype):
     expected = list(results_and_gradients(library, mode, dtype))
-    clear_plan_caches()  # They hold `Job.run` as it was.
-    with gk.patch_torch(), mock.patch.object(Job, "run", autospec=True, side_effect=Job.run) as run:
+    clear_plan_caches()  # They hold `CpuJob.run` as it was.
+    with (
+        gk.patch_torch(),
+        mock.patch.object(CpuJob, "run", autospec=True, side_effect=CpuJob.run) as run,
+    ):
         found = list(results_and_gradients(library, mode, dtype))
     assert run.call_count >= len(found)
     # A slope jumps at a pixel's centre, and in fp32 rounding may put a position on either side.

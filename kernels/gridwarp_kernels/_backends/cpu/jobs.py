@@ -43,7 +43,7 @@ class Place(NamedTuple):
     offset: int = 0
 
 
-class Call(NamedTuple):
+class NativeCall(NamedTuple):
     """A kernel, whose arguments are the first and the end of its units, the places and the rest."""
 
     code: Compiled
@@ -54,10 +54,10 @@ class Call(NamedTuple):
     rest: bytes
 
 
-Piece = Sequence[Call]
+Piece = Sequence[NativeCall]
 
 
-class Job:
+class CpuJob:
     """A task's pieces, ready to run. `owner` keeps alive the memory that their calls point into."""
 
     def __init__(
@@ -103,7 +103,7 @@ class _Table:
         self._code(self._pack(*map(Tensor.data_ptr, tensors)), threads.scratch(self._all_scratch))
 
 
-Bound = tuple[Job, Sequence[Tensor]]
+Bound = tuple[CpuJob, Sequence[Tensor]]
 
 
 def run_together(jobs: Sequence[Bound]) -> None:
@@ -150,7 +150,7 @@ def _tabulate(pieces: Sequence[Piece], thread_count: int, scratch: int) -> bytes
     return pack_args(*header, *starts) + b"".join(records)
 
 
-def _record(call: Call) -> bytes:
+def _record(call: NativeCall) -> bytes:
     """Pack a call: its code's address, its counts of places and words, the bases, and the words."""
     bases, offsets = zip(*call.places, strict=True)
     words = pack_args(call.units.start, call.units.stop, *offsets) + call.rest

@@ -14,7 +14,7 @@ from gridwarp_kernels._tasks.caches import plan_cache
 from gridwarp_kernels._tasks.resampling import Pass, Resize
 from gridwarp_kernels._tasks.tables import Table
 from .. import threads
-from ..jobs import SCRATCH, Call, Job, Place, run_together
+from ..jobs import SCRATCH, CpuJob, NativeCall, Place, run_together
 from ..layout import MAX_GROUP, TensorLayout, is_large, prefer_huge_pages
 from ..simd.jit import LANES, Compiled
 from ..simd.memory import pack_args
@@ -75,7 +75,7 @@ def resize_launch(task: Resize) -> Callable[[Tensor, Tensor], None]:
     return with_huge_pages if is_large(TensorLayout.of(task.out)) else job.run
 
 
-def _job_for(task: Resize) -> Job:
+def _job_for(task: Resize) -> CpuJob:
     layouts = TensorLayout.of(task.image), TensorLayout.of(task.out)
     return _job(*layouts, task.passes, task.sums, task.intermediate, torch.get_num_threads())
 
@@ -88,7 +88,7 @@ def _job(
     sums: torch.dtype | None,
     intermediate: torch.dtype,
     thread_count: int,
-) -> Job:
+) -> CpuJob:
     """Plan a resize as a job, with a piece for each band of rows."""
     if one_pass.is_better(image, out, passes, sums is None):
         return one_pass.job(image, out, passes, sums, intermediate, thread_count)
@@ -100,7 +100,7 @@ def _job(
     bands = _bands(sizes, out_sizes, stages, threads.piece_count(cost, thread_count))
     planned = (_band_passes(stages, source, target, sizes, band) for band in bands)
     pieces, scratches = zip(*planned, strict=True)
-    return Job(pieces, cost, max(scratches), thread_count, stages)
+    return CpuJob(pieces, cost, max(scratches), thread_count, stages)
 
 
 def _view(image: TensorLayout, interleaved: bool) -> tuple[list[int], _Strided]:
@@ -169,7 +169,7 @@ def _band_passes(
     out: _Strided,
     sizes: Sequence[int],
     band: list[range],
-) -> tuple[list[Call], int]:
+) -> tuple[list[NativeCall], int]:
     # Working back from the result gives the box that each pass must make.
     boxes = [band]
     for stage in stages[:0:-1]:
@@ -198,7 +198,9 @@ def _dense(offset: int, box: Sequence[range], itemsize: int) -> _Strided:
     return _Strided(offset - corner, steps)
 
 
-def _band_pass(stage: _Stage, source: _Strided, target: _Strided, box: Sequence[range]) -> Call:
+def _band_pass(
+    stage: _Stage, source: _Strided, target: _Strided, box: Sequence[range]
+) -> NativeCall:
     dims = [Dim(*each) for each in zip(map(len, box), source.steps, target.steps, strict=True)]
     first, table = box[stage.dim].start, stage.table
     # On the axis that it resizes, a pass finds its source through the table.
@@ -229,4 +231,4 @@ def _band_pass(stage: _Stage, source: _Strided, target: _Strided, box: Sequence[
     rest = chain(args[4:], *outer[::-1], *[Dim(1, 0, 0)] * (MAX_DIMS - len(outer)))
     line_cost = max(LANES, length * (channels.size if stage.tile else 1)) * table.taps
     places = Place(source.base, args.source), Place(target.base, args.target)
-    return Call(stage.code, range(args.end_line), line_cost, places, pack_args(*rest))
+    return NativeCall(stage.code, range(args.end_line), line_cost, places, pack_args(*rest))

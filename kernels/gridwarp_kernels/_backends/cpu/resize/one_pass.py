@@ -13,7 +13,7 @@ import torch
 
 from gridwarp_kernels._tasks.resampling import Pass
 from .. import threads
-from ..jobs import Call, Job, Place
+from ..jobs import CpuJob, NativeCall, Place
 from ..layout import MAX_GROUP, TensorLayout
 from ..simd.control import Variable, if_else, loop, odometer
 from ..simd.jit import LANES, kernel
@@ -90,7 +90,7 @@ def job(
     sums: torch.dtype | None,
     intermediate: torch.dtype,
     thread_count: int,
-) -> Job:
+) -> CpuJob:
     dtypes = image.dtype, intermediate, out.dtype
     source, between, target = dtypes if sums else map(bits_of, dtypes)
     group, taps = _channels(image, out), [each.table.taps for each in passes]
@@ -113,8 +113,8 @@ def job(
     cost = out.size * (4 + 2 * taps[0] * taps[1])
     code, rest = _one_pass(variant), pack_args(*words)
     parts = threads.split(lines, threads.piece_count(cost, thread_count))
-    pieces = [[Call(code, part, cost // lines, [Place(0), Place(1)], rest)] for part in parts]
-    return Job(pieces, cost, 0, thread_count, arrays)
+    pieces = [[NativeCall(code, part, cost // lines, [Place(0), Place(1)], rest)] for part in parts]
+    return CpuJob(pieces, cost, 0, thread_count, arrays)
 
 
 def _channels(image: TensorLayout, out: TensorLayout) -> int:

@@ -119,7 +119,7 @@ def read_stages(address: Value, axes: int) -> Array:
     return Array(address + 8 * words, torch.int64)
 
 
-class Span(NamedTuple):
+class RowSpan(NamedTuple):
     """Consecutive result pixels of one row. It lies at the start of the scratch memory."""
 
     length: Value
@@ -134,7 +134,7 @@ class Span(NamedTuple):
     z: Value
 
     @classmethod
-    def read(cls, scratch: Value) -> "Span":
+    def read(cls, scratch: Value) -> "RowSpan":
         return cls(*islice(arg_words(scratch), len(cls._fields)))
 
     def write(self, scratch: Value) -> None:
@@ -189,10 +189,10 @@ class Buffers:
         return cls.FIXED_BYTES + 8 * span * channels * (1 + derivatives)
 
 
-Stage = tuple[WarpArgs[Value], Axes, Span, Buffers]
+Stage = tuple[WarpArgs[Value], Axes, RowSpan, Buffers]
 
 
 def open_stage(address: Value, scratch: Value, axis_count: int, dtype: torch.dtype) -> Stage:
     """Read a stage's arguments, span and buffers. The buffers' fractions and values are `dtype`."""
     args, axes = read_args(address, axis_count)
-    return args, axes, Span.read(scratch), Buffers(scratch, args, dtype)
+    return args, axes, RowSpan.read(scratch), Buffers(scratch, args, dtype)

@@ -16,7 +16,7 @@ from ..simd.memory import Array, Pixels, load
 from ..simd.numerics import convert
 from ..simd.runs import read_each
 from ..simd.values import Value, clamp, constant, fma, lane_numbers, minimum, where
-from .arguments import MAX_SPAN, UNKNOWN, Axes, Axis, Span, WarpArgs, open_stage
+from .arguments import MAX_SPAN, UNKNOWN, Axes, Axis, RowSpan, WarpArgs, open_stage
 from .padding import fold, wraps
 
 # A loop over the span: the index of each vector of pixels, and the field's components there.
@@ -81,7 +81,9 @@ def pixels_per_unit(
     return constant(1, dtype)
 
 
-def _dense_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
+def _dense_reader(
+    variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: RowSpan
+) -> Reader:
     field = Pixels(variant.field, axes[0].field_step, variant.axes, args.field_component)
     for vectors, pixels in field.stretches(span.length):
         for i in vectors:
@@ -90,7 +92,9 @@ def _dense_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, spa
             yield i, [convert(component, variant.coordinates) for component in components]
 
 
-def _matrix_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
+def _matrix_reader(
+    variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: RowSpan
+) -> Reader:
     side = range(variant.axes + 1)
     starts = [span.field + row * args.matrix_row for row in side]
     matrix = [[load(at + k * args.field_component, torch.float64) for k in side] for at in starts]
@@ -173,7 +177,9 @@ class _FlowInterval(NamedTuple):
         return fma(self.share, high - low, low)
 
 
-def _coarse_reader(variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: Span) -> Reader:
+def _coarse_reader(
+    variant: LocateVariant, args: WarpArgs[Value], axes: Axes, span: RowSpan
+) -> Reader:
     """Read a flow of another size than the result, interpolating among its known vectors.
 
     The flow's rows around the span are blended once for each column that the span needs. Its

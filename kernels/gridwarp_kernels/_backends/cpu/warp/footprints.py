@@ -16,7 +16,7 @@ from ..simd.control import Variable, when
 from ..simd.jit import LANES, call, kernel
 from ..simd.memory import Array, Pixels, load
 from ..simd.values import Value, clamp, constant, minimum, where
-from .arguments import MAX_SPAN, SLOT, UNKNOWN, Axes, Buffers, Span, WarpArgs, open_stage
+from .arguments import MAX_SPAN, SLOT, UNKNOWN, Axes, Buffers, RowSpan, WarpArgs, open_stage
 from .padding import is_all_padding
 
 # A span must leave room in the buffers for a neighbour at each end.
@@ -184,7 +184,7 @@ def find_footprints(variant: FootprintVariant, address: Value, scratch: Value) -
                 footprints.count[k][i] = where(shrinks, counts[k], 0)
 
 
-def _is_affine(args: WarpArgs[Value], span: Span) -> Value:
+def _is_affine(args: WarpArgs[Value], span: RowSpan) -> Value:
     row = span.field + 2 * args.matrix_row
     return (load(row, torch.float64) == 0) & (load(row + args.field_component, torch.float64) == 0)
 

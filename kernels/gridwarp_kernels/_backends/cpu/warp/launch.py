@@ -20,7 +20,7 @@ from gridwarp_kernels._tasks.sampling import (
     new_shares,
 )
 from .. import threads
-from ..jobs import NOWHERE, Bound, Call, Job, Place, run_together
+from ..jobs import NOWHERE, Bound, CpuJob, NativeCall, Place, run_together
 from ..layout import TensorLayout, is_large, prefer_huge_pages
 from ..simd.memory import pack_args
 from . import programs
@@ -205,7 +205,9 @@ def _finish(sums: Tensor, out: Tensor) -> None:
         out.copy_(sums)
 
 
-def _by_spans(program: Program, key: ProgramKey, thread_count: int, places: Sequence[int]) -> Job:
+def _by_spans(
+    program: Program, key: ProgramKey, thread_count: int, places: Sequence[int]
+) -> CpuJob:
     images, _, rows, *_ = key.image.shape
     parts = threads.split(images * program.spans, threads.piece_count(program.cost, thread_count))
     return _job(program, thread_count, product(parts, [range(rows)]), places)
@@ -217,7 +219,7 @@ def _by_images(
     thread_count: int,
     bands: Sequence[range],
     places: Sequence[int],
-) -> Job:
+) -> CpuJob:
     parts = threads.split(key.image.shape[0], threads.piece_count(program.cost, thread_count))
     spans = (range(part.start * program.spans, part.stop * program.spans) for part in parts)
     return _job(program, thread_count, product(spans, bands), places)
@@ -225,11 +227,15 @@ def _by_images(
 
 def _job(
     program: Program, thread_count: int, parts: Iterable[tuple[range, range]], places: Sequence[int]
-) -> Job:
+) -> CpuJob:
     """Make a job with a piece for each range of spans and band of rows."""
     bases, cost = list(map(Place, places)), program.span_cost
     pieces = [
-        [Call(program.code, spans, cost, bases, pack_args(band.start, band.stop) + program.args)]
+        [
+            NativeCall(
+                program.code, spans, cost, bases, pack_args(band.start, band.stop) + program.args
+            )
+        ]
         for spans, band in parts
     ]
-    return Job(pieces, program.cost, program.scratch, thread_count, program)
+    return CpuJob(pieces, program.cost, program.scratch, thread_count, program)

@@ -10,7 +10,7 @@ from ..simd.jit import LANES, call, kernel
 from ..simd.memory import Array, Pixels, load, store
 from ..simd.numerics import convert
 from ..simd.values import Value, constant, minimum
-from .arguments import MAX_AXES, PieceArgs, Span, open_stage, read_args, read_piece, read_stages
+from .arguments import MAX_AXES, PieceArgs, RowSpan, open_stage, read_args, read_piece, read_stages
 
 
 @kernel
@@ -33,7 +33,7 @@ def run_stages(axis_count: int, address: Value, scratch: Value) -> None:
                 extra += position * axis.extra_step
             length = minimum(width - origin[0], args.span)
             origin += [constant(0)] * (MAX_AXES - axis_count)
-            Span(length, image, field, out, extra, row_range, *origin).write(scratch)
+            RowSpan(length, image, field, out, extra, row_range, *origin).write(scratch)
             for k in loop(0, args.stages):
                 call(stages.scalar(k), address, scratch)
 
