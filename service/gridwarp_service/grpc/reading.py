@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 import psutil
 
@@ -22,7 +23,9 @@ Receive = Callable[[], Awaitable[object]]
 MESSAGE_COPIES = 3
 """How many times a message lies on the heap while gRPC assembles it."""
 
-_TURNS, _LONGEST_TURN_SECONDS = 2, 0.15
+_TURNS, _SLOW_TURN_SECONDS = 2, 0.1
+# A process that grows by this much in a shortest pause is receiving large messages.
+_GROWTH_BYTES = 2**20
 # A stream whose last frame took less than this share of the room needs no turn for its next.
 _SMALL_SHARE = 64
 # With less room, the growth of caches and the loading of codecs would pass for messages.
@@ -45,11 +48,12 @@ class Received:
 class _Line:
     """Starts reads a few at a time, so that a burst of messages passes through the same pages.
 
-    A sender that is slow or silent would hold up the line. So once a turn has lasted for too long,
-    all the reads that are waiting start.
+    A sender that is slow or silent would hold up the line. So once its turn has lasted too long,
+    waiting reads start beside it: twice as many after each pause in which memory did not grow.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, measure: Callable[[], int]) -> None:
+        self._measure = measure
         self._waiting: dict[Callable[[], None], None] = {}
         self._turns: dict[Callable[[], None], asyncio.TimerHandle] = {}
 
@@ -67,14 +71,21 @@ class _Line:
         loop = asyncio.get_running_loop()
         while self._waiting and len(self._turns) < _TURNS:
             del self._waiting[start := next(iter(self._waiting))]
-            self._turns[start] = loop.call_later(_LONGEST_TURN_SECONDS, self._overtake, start)
+            self._turns[start] = loop.call_later(_SLOW_TURN_SECONDS, self._overtake, start)
             start()
 
-    def _overtake(self, slow: Callable[[], None]) -> None:
-        del self._turns[slow]
-        waiting, self._waiting = self._waiting, {}
-        for start in waiting:
+    def _overtake(self, slow: Callable[[], None], count: int = 0, last_size: int = 0) -> None:
+        size = self._measure()
+        count = 0 if size > last_size + _GROWTH_BYTES else 2 * count or 1
+        for start in list(islice(self._waiting, count)):
+            del self._waiting[start]
             start()
+        if self._waiting:
+            self._turns[slow] = asyncio.get_running_loop().call_later(
+                _SHORTEST_PAUSE_SECONDS, self._overtake, slow, count, size
+            )
+        else:
+            del self._turns[slow]
 
 
 class MessageReader:
@@ -88,7 +99,9 @@ class MessageReader:
         self._budget = budget
         # Any more than this could not be claimed once it had arrived.
         self._room = max(budget.total // MESSAGE_COPIES, _LEAST_ROOM_BYTES)
-        self._calls, self._streams = _Line(), _Line()  # So that idle streams delay no call.
+        self._measure = partial(_private_bytes, psutil.Process())
+        # Two lines, so that idle streams delay no call.
+        self._calls, self._streams = _Line(self._measure), _Line(self._measure)
         # An event for each read, oldest first, that is set when its message comes or to end it.
         self._unfinished: dict[asyncio.Event, None] = {}
         self._tasks: set[asyncio.Future[object]] = set()  # The loop keeps only weak references.
@@ -118,12 +131,11 @@ class MessageReader:
 
     async def limit_memory(self) -> None:
         """For ever, end the newest reads while the process has grown by more than it claims."""
-        process = psutil.Process()
-        usual = _private_bytes(process)
+        usual = self._measure()
 
         def measure_spare() -> int:
             nonlocal usual
-            usual = min(usual, size := _private_bytes(process))
+            usual = min(usual, size := self._measure())
             return usual + self._budget.in_use + self._room - size
 
         spare = self._room
