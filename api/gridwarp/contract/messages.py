@@ -6,6 +6,7 @@ one needs a line in the `.proto` and none here.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -61,9 +62,9 @@ def write_call(call: Call) -> Pieces:
     message, payloads = request_type(call.op.method)(), Payloads()
     if call.op.is_backward:
         getattr(message, call.op.name).SetInParent()
-    places = {field.name: (holder, field) for holder, field in _places(message)}
+    places = _places(message.DESCRIPTOR, call.op.name)
     for name, part in parts:
-        inputs = getattr(places[name][0], name)
+        inputs = getattr(reduce(getattr, places[name][0], message), name)
         input = inputs.add() if _is_list(inputs) else inputs
         if isinstance(part, np.ndarray):
             _write_tensor(input.tensor, part, payloads)
@@ -74,7 +75,8 @@ def write_call(call: Call) -> Pieces:
             [value] = value
         elif name == "scale" or (name == "matrix" and rank_of(value) > 1):
             name = _PLURALS[name]
-        holder, field = places[name]
+        path, field = places[name]
+        holder = reduce(getattr, path, message)
         if field.message_type:
             array = getattr(holder, name)
             array.shape.extend(np.shape(value))
@@ -249,13 +251,17 @@ def _refuse_unknown_fields(message: Message) -> None:
         )
 
 
-def _places(message: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
-    """Yield each part's and option's field, with the message that has it."""
-    for field in cast(Sequence[FieldDescriptor], message.DESCRIPTOR.fields):
+@cache
+def _places(descriptor: Any, op: str) -> dict[str, tuple[tuple[str, ...], FieldDescriptor]]:
+    """Give each part's and option's field by name, after the path to the message that has it."""
+    places: dict[str, tuple[tuple[str, ...], FieldDescriptor]] = {}
+    for field in descriptor.fields:
         if _is_leaf(field):
-            yield message, field
-        elif field.containing_oneof is None or message.HasField(field.name):
-            yield from _places(getattr(message, field.name))
+            places[field.name] = (), field
+        elif field.containing_oneof is None or field.name == op:
+            for name, (path, leaf) in _places(field.message_type, op).items():
+                places[name] = (field.name, *path), leaf
+    return places
 
 
 def _given(message: Message) -> Iterator[tuple[FieldDescriptor, Any]]:

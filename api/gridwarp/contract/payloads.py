@@ -6,7 +6,6 @@ other side may be any protobuf.
 
 import secrets
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -72,8 +71,9 @@ class _Swapper(NamedTuple):
         pieces: Pieces = []
         copied = 0
         for (number, length_at, start, end), _ in zip(_fields(wire), self.allowance, strict=False):
-            field = descriptor.fields_by_number.get(number)
-            if field is None or length_at == start or end - start < self.shortest:
+            if length_at == start or end - start < self.shortest:
+                continue
+            if (field := descriptor.fields_by_number.get(number)) is None:
                 continue
             if field.type == FieldDescriptor.TYPE_MESSAGE:
                 content = self.swap(wire[start:end], field.message_type)
@@ -109,8 +109,10 @@ def _fields(wire: memoryview) -> Iterator[tuple[int, int, int, int]]:
 
 def _read_varint(wire: memoryview, start: int) -> tuple[int, int] | None:
     """Give the value of the varint at `start` and the offset of its end, or None if it is cut."""
+    if start < len(wire) and wire[start] < 0x80:  # As most are.
+        return wire[start], start + 1
     value = 0
-    for index, byte in enumerate(islice(wire[start:], _LONGEST_VARINT)):
+    for index, byte in enumerate(wire[start : start + _LONGEST_VARINT]):
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value, start + index + 1
@@ -118,5 +120,9 @@ def _read_varint(wire: memoryview, start: int) -> tuple[int, int] | None:
 
 
 def _as_varint(value: int) -> bytes:
-    *low, high = ((value >> shift) & 0x7F for shift in range(0, value.bit_length() or 1, 7))
-    return bytes([*(0x80 | each for each in low), high])
+    septets = bytearray()
+    while value >= 0x80:
+        septets.append(value & 0x7F | 0x80)
+        value >>= 7
+    septets.append(value)
+    return bytes(septets)
