@@ -13,7 +13,7 @@ from gridwarp.contract.payloads import Payloads
 from gridwarp.v1 import gridwarp_pb2 as pb
 
 METHOD = "Chunked"
-CHUNK_BYTES = 2 * 2**20
+CHUNK_BYTES = 2**20
 
 
 def cut(pieces: Sequence[bytes | memoryview], method: str = "") -> Iterator[bytes]:
