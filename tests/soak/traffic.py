@@ -136,7 +136,7 @@ async def _stream(port, frames):
         try:
             return await asyncio.get_running_loop().run_in_executor(_STREAM_READERS, list, replies)
         except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.UNAVAILABLE:
+            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
                 raise gridwarp.UnavailableError(error.details()) from None
             raise statuses.from_trailers(list(error.trailing_metadata())) or error from None
 
