@@ -29,7 +29,7 @@ REFUSALS = [
     ("resize", {"image": IMAGE, "scale": 2, "padding": "wrap"}, 422, "unknown_field", "padding"),
     ("warp", WARP | {"mode": "area"}, 422, "invalid_option", "lanczos"),
     ("warp", WARP | {"mode": ["nearest", "bicubic"]}, 422, "invalid_option", "twice"),
-    ("warp", WARP | {"mode": b"\xff\xfe"}, 422, "invalid_option", "`mode`"),
+    ("warp", WARP | {"mode": b"\xff\xfd"}, 422, "invalid_option", "`mode`"),
     ("warp", WARP | {"padding": "wrap,wrap,wrap"}, 422, "invalid_option", "`padding`"),
     ("warp", WARP | {"fill": "1,2"}, 422, "invalid_option", "3 channels"),
     ("warp", WARP | {"flow_scale": "nan"}, 422, "invalid_option", "`flow_scale`"),
