@@ -6,6 +6,7 @@ process is killed, and the last column is how long the server takes to hold noth
 
 A second table has the first frame of a new stream, beside 1,000 others that have been silent for a
 second. Its last column sends the frame at once, while the server is still opening those.
+A third has small REST calls beside 1,000 uploads that have stalled.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from multiprocessing.synchronize import Event
 from pathlib import Path
@@ -78,6 +80,10 @@ COSTLY: dict[str, Callable[[Any], Send]] = {
 IDLERS: dict[str, Callable[[Any], object]] = {
     "1,000 idle streams": lambda wire: wire.open("Stream"),
     "1,000 half-sent frames": lambda wire: wire.half_send("Stream", 10_000),
+}
+STALLED_UPLOADS = {
+    "1,000 uploads of 32 MiB that stop after 100 bytes": 100,
+    "1,000 that stop after 100 kB, and fill the memory for large uploads": 100_000,
 }
 
 
@@ -151,6 +157,7 @@ def main() -> None:
             server.wait_until_ready()
             report(server, options)
             report_idlers(server, options)
+            report_stalled_uploads(server, options)
 
 
 def report(server: Server, options: argparse.Namespace) -> None:
@@ -173,6 +180,20 @@ def report_idlers(server: Server, options: argparse.Namespace) -> None:
         times = [first_frame(server, IDLERS[name], 1) for _ in range(10)]
         behind = statistics.median(first_frame(server, IDLERS[name], 0) for _ in range(10))
         print(row(name, statistics.median(times), max(times), behind), flush=True)
+
+
+def report_stalled_uploads(server: Server, options: argparse.Namespace) -> None:
+    print("\n| Beside | Median, ms | Slowest, ms |\n|---|--:|--:|")
+    part = b'--b\r\nContent-Disposition: form-data; name="image"\r\n\r\n'
+    for name, sent in STALLED_UPLOADS.items():
+        if options.only in name:
+            with ExitStack() as stack:
+                for _ in range(1000):
+                    stack.enter_context(server.begin_upload(2**25)).sendall(part + bytes(sent))
+                client = stack.enter_context(gridwarp.Client(server.url, retries=0))
+                times = list(milliseconds([partial(client.warp, photo(SMALL), motion(SMALL))], 3))
+            print(row(name, statistics.median(times), max(times)), flush=True)
+            server.wait_until_idle()
 
 
 if __name__ == "__main__":
