@@ -75,6 +75,24 @@ def test_an_options_file_is_read_as_editors_and_shells_save_it(server, encoding)
     np.testing.assert_array_equal(result_of(reply), make_image())
 
 
+GET = b"GET /healthz HTTP/1.1\r\nHost: test\r\n"
+
+
+@pytest.mark.parametrize(
+    ("sent", "status", "count"),
+    [
+        ((GET + b"\r\n") * 99 + GET + b"Connection: close\r\n\r\n", 200, 100),
+        ((GET + b"\r\n") * 200, 400, 1),
+        (GET + b"Cookie: " + b"a" * 2**16, 400, 1),
+    ],
+    ids=["pipelined", "too many", "endless header"],
+)
+def test_what_a_connection_may_send_ahead_is_bounded(server, sent, status, count):
+    with socket.create_connection(("127.0.0.1", server.http.base_url.port)) as connection:
+        connection.sendall(sent)
+        assert connection.makefile("rb").read().count(b"HTTP/1.1 %d " % status) == count
+
+
 def test_a_file_input_that_a_browser_left_alone_counts_as_left_out(server):
     files = {"image": npy(make_image()), "flow": npy(make_flow()), "weight": ("", b"")}
     assert server.http.post("/v1/splat", files=files, data={"Padding_Mode": "wrap"}).is_success

@@ -20,6 +20,7 @@ from gridwarp_service.front.admission import (
 from gridwarp_service.front.front import Front
 
 _MAX_HEAD_BYTES, _READ_BYTES = 2**16, 2**20
+_MAX_PIPELINED = 128
 # The app's own deadline for an upload comes first, so that the client is told why.
 _GRACE_SECONDS = 1
 
@@ -89,20 +90,24 @@ class Connection(HttpToolsProtocol):
         self._time_upload()
         self._head_bytes += len(data)
         super().data_received(data)
+        if self._peers.uploading.pop(self, None) is not None:
+            self._peers.uploading[self] = time.monotonic()
         if self._head_bytes > _MAX_HEAD_BYTES and not self._socket.is_closing():
             self.send_400_response(f"The headers are longer than {_MAX_HEAD_BYTES:,} bytes.")
 
     def on_headers_complete(self) -> None:
+        if self._unanswered >= _MAX_PIPELINED:
+            raise OverflowError  # This stops the parser, and uvicorn answers 400 and closes.
         super().on_headers_complete()
-        self._unanswered += 1
+        self._head_bytes, self._unanswered = 0, self._unanswered + 1
         self._peers.idle.pop(self, None)
+        self._peers.uploading[self] = time.monotonic()
         self._stop_timer("upload")
         self._time_upload()
-        self._note_upload()
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
-        self._note_upload()
+        self._head_bytes = 0
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
@@ -129,12 +134,6 @@ class Connection(HttpToolsProtocol):
         self._stalls_at.pop(self.abort, None)
         if not self._unanswered:
             self._end_download()
-
-    def _note_upload(self) -> None:
-        self._head_bytes = 0
-        if self in self._peers.all:
-            self._peers.uploading[self] = time.monotonic()
-            self._peers.uploading.move_to_end(self)
 
     def _end_download(self) -> None:
         self._stop_timer("download")
