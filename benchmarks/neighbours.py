@@ -4,9 +4,8 @@ The server starts with empty kernel caches. Another process sends each costly re
 while this one warps 64×64 pixels as npy and PNG, over REST and gRPC, one call at a time. Then that
 process is killed, and the last column is how long the server takes to hold nothing of its job.
 
-A second table has the first frame of a new stream, beside 1,000 others that have been silent for a
-second. Its last column sends the frame at once, while the server is still opening those.
-A third has small REST calls beside 1,000 uploads that have stalled.
+A second table has a new caller's first frame or REST call, beside 1,000 streams or uploads that
+have been silent for a second. Its last column calls at once, while the server still opens those.
 """
 
 import argparse
@@ -77,14 +76,6 @@ COSTLY: dict[str, Callable[[Any], Send]] = {
         client.resize, [as_file(photo(FULL_HD), "png")] * 100, scale=0.5
     ),
 }
-IDLERS: dict[str, Callable[[Any], object]] = {
-    "1,000 idle streams": lambda wire: wire.open("Stream"),
-    "1,000 half-sent frames": lambda wire: wire.half_send("Stream", 10_000),
-}
-STALLED_UPLOADS = {
-    "1,000 uploads of 32 MiB that stop after 100 bytes": 100,
-    "1,000 that stop after 100 kB, and fill the memory for large uploads": 100_000,
-}
 
 
 def hog(url: str, name: str, has_begun: Event) -> None:
@@ -127,7 +118,7 @@ def measure(server: Server, url: str, name: str, probes: list[Send], seconds: fl
     return row(name, *figures)
 
 
-def first_frame(server: Server, idle: Callable[[Any], object], pause_seconds: float) -> float:
+def first_frame(idle: Callable[[Any], object], server: Server, pause_seconds: float) -> float:
     frames = iter([Frame(warp=warp(photo(SMALL), motion(SMALL)))])
     with Wire(server) as wire, channel_to(server) as channel:
         for _ in range(1000):
@@ -139,6 +130,28 @@ def first_frame(server: Server, idle: Callable[[Any], object], pause_seconds: fl
         milliseconds = 1000 * (time.perf_counter() - began)
     time.sleep(1)  # The server has 1,000 calls to end.
     return milliseconds
+
+
+def first_call(sent_bytes: int, server: Server, pause_seconds: float) -> float:
+    start = b'--b\r\nContent-Disposition: form-data; name="image"\r\n\r\n' + bytes(sent_bytes)
+    image, flow = photo(SMALL), motion(SMALL)
+    with gridwarp.Client(server.url, retries=0) as client, ExitStack() as uploads:
+        for _ in range(1000):
+            uploads.enter_context(server.begin_upload(2**25)).sendall(start)
+        time.sleep(pause_seconds)
+        began = time.perf_counter()
+        client.warp(image, flow)
+        milliseconds = 1000 * (time.perf_counter() - began)
+    time.sleep(1)  # The server has 1,000 requests to end.
+    return milliseconds
+
+
+IDLERS: dict[str, Callable[[Server, float], float]] = {
+    "1,000 idle streams": partial(first_frame, lambda wire: wire.open("Stream")),
+    "1,000 half-sent frames": partial(first_frame, lambda wire: wire.half_send("Stream", 10_000)),
+    "1,000 uploads of 32 MiB that stop after 100 bytes": partial(first_call, 100),
+    "1,000 that stop after 100 kB, and fill the memory for uploads": partial(first_call, 100_000),
+}
 
 
 def row(name: str, *figures: float) -> str:
@@ -157,7 +170,6 @@ def main() -> None:
             server.wait_until_ready()
             report(server, options)
             report_idlers(server, options)
-            report_stalled_uploads(server, options)
 
 
 def report(server: Server, options: argparse.Namespace) -> None:
@@ -177,23 +189,9 @@ def report(server: Server, options: argparse.Namespace) -> None:
 def report_idlers(server: Server, options: argparse.Namespace) -> None:
     print("\n| Beside | Median, ms | Slowest, ms | Behind their opening, ms |\n|---|--:|--:|--:|")
     for name in (name for name in IDLERS if options.only in name):
-        times = [first_frame(server, IDLERS[name], 1) for _ in range(10)]
-        behind = statistics.median(first_frame(server, IDLERS[name], 0) for _ in range(10))
+        times = [IDLERS[name](server, 1) for _ in range(10)]
+        behind = statistics.median(IDLERS[name](server, 0) for _ in range(10))
         print(row(name, statistics.median(times), max(times), behind), flush=True)
-
-
-def report_stalled_uploads(server: Server, options: argparse.Namespace) -> None:
-    print("\n| Beside | Median, ms | Slowest, ms |\n|---|--:|--:|")
-    part = b'--b\r\nContent-Disposition: form-data; name="image"\r\n\r\n'
-    for name, sent in STALLED_UPLOADS.items():
-        if options.only in name:
-            with ExitStack() as stack:
-                for _ in range(1000):
-                    stack.enter_context(server.begin_upload(2**25)).sendall(part + bytes(sent))
-                client = stack.enter_context(gridwarp.Client(server.url, retries=0))
-                times = list(milliseconds([partial(client.warp, photo(SMALL), motion(SMALL))], 3))
-            print(row(name, statistics.median(times), max(times)), flush=True)
-            server.wait_until_idle()
 
 
 if __name__ == "__main__":
