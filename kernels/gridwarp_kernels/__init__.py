@@ -20,6 +20,7 @@ from gridwarp_kernels._options import Backend, Mode, Padding, Reduce, ResizeMode
 
 if TYPE_CHECKING:
     from gridwarp_kernels import functional
+    from gridwarp_kernels._ops.chain import Moved, chain
     from gridwarp_kernels._ops.flows import flow_compose, flow_invert, flow_resize
     from gridwarp_kernels._ops.reproject import reproject
     from gridwarp_kernels._ops.resize import resize
@@ -32,9 +33,11 @@ if TYPE_CHECKING:
 __all__ = [
     "Backend",
     "Mode",
+    "Moved",
     "Padding",
     "Reduce",
     "ResizeMode",
+    "chain",
     "flow_compose",
     "flow_invert",
     "flow_resize",
@@ -53,6 +56,7 @@ __all__ = [
 _MODULE_OF = {
     **dict.fromkeys(("grid_sample", "remap", "warp"), "_ops.warp"),
     **{name: f"_ops.{name}" for name in ("reproject", "resize", "splat", "transform")},
+    **dict.fromkeys(("chain", "Moved"), "_ops.chain"),
     **dict.fromkeys(("flow_compose", "flow_invert", "flow_resize"), "_ops.flows"),
     **dict.fromkeys(("functional", "patch_torch"), "functional"),
     "warm_up": "_warming",

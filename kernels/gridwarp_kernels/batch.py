@@ -11,10 +11,12 @@ from gridwarp_kernels import _backends, rules
 from gridwarp_kernels._ops import antialias, flows, resize, splat, transform, warp
 from gridwarp_kernels._ops.checks import ArgumentError, choose_backend, shape_text
 from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample, plan_remap, plan_warp
+from gridwarp_kernels._ops.matrices import plan_transform
+from gridwarp_kernels._ops.paste import paste
 from gridwarp_kernels._ops.resize import ResizePlan, plan_resize
+from gridwarp_kernels._ops.route import Route, Sampler
 from gridwarp_kernels._ops.splat import SplatPlan, plan_splat
-from gridwarp_kernels._ops.transform import plan_transform
-from gridwarp_kernels._ops.values import VALUE_OPTIONS
+from gridwarp_kernels._ops.values import VALUE_OPTIONS, with_value_options
 from gridwarp_kernels._options import Backend
 from gridwarp_kernels._tasks.caches import plan_cache
 from gridwarp_kernels._tasks.dtypes import gradient_dtype, sum_dtype
@@ -43,12 +45,19 @@ _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
 }
 # A call with one of these options takes several kernels, and so shares no launch.
 _OWN_STEPS = {*VALUE_OPTIONS, "boxes", "fit"}
+_OF_CHAINS = "chain", "points", "boxes", "paste"
+_FIELDS = "flow", "backward_flow", "map", "grid"
 
 
 class KernelCall(NamedTuple):
     """A call of the public function `op`, and where its result and mask are to go.
 
     An option of None counts as left out. A flow's `out` has its components as channels.
+
+    A chain is one call for each target: "chain" for an image or labels, "points" and "boxes" for
+    N×1×K×numbers, and "paste" for `onto`. Their option `route` holds the keywords of `Route.plan`,
+    in whose steps each field is an index into `inputs`. "paste" has `layers` instead, which are
+    pairs of an image's index and its route.
     """
 
     op: str
@@ -73,8 +82,11 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     gathers: dict[Sampling, list[Gather]] = defaultdict(list)
     resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
     splats: dict[Sampling, list[tuple[SplatPlan, KernelCall]]] = defaultdict(list)
+    samplers: dict[Hashable, Sampler] = {}
     for call in calls:
-        if (plan := _plan_once(call)) is None:
+        if call.op in _OF_CHAINS:
+            _run_chain(call, samplers, backend)
+        elif (plan := _plan_once(call)) is None:
             _run_alone(call, _given(call.options), backend)
         elif isinstance(plan, GatherPlan):
             gathers[plan.sampling].append(Gather(plan.image, plan.field, call.out, call.mask))
@@ -190,6 +202,38 @@ def _run_alone(call: KernelCall, options: Mapping[str, Any], backend: Backend) -
         result, mask = function(*call.inputs, **options, mask=True, backend=backend)
         call.mask.copy_(mask)
     call.out.copy_(result)
+
+
+def _run_chain(call: KernelCall, samplers: dict[Hashable, Sampler], backend: Backend) -> None:
+    """Move one target. `samplers` keeps the last route, for the next target of the same chain."""
+    options, target = _given({**call.options, "mask": call.mask is not None}), call.inputs[0]
+
+    def plan(route: Mapping[str, Any]) -> Route:
+        steps = [
+            step | {name: call.inputs[step[name]] for name in _FIELDS if name in step}
+            for step in route["steps"]
+        ]
+        return Route.plan(**{**route, "steps": steps}, device=target.device, backend=backend)
+
+    if call.op == "paste":
+        layers = [(call.inputs[index], plan(route)) for index, route in options.pop("layers")]
+        results = paste(target, layers, out=call.out, **options)
+    else:
+        key = id(route := options.pop("route")), *(each.data_ptr() for each in call.inputs[1:])
+        if key not in samplers:
+            samplers.clear()
+            samplers[key] = Sampler(plan(route))
+        if call.op == "chain":
+            results = with_value_options(samplers[key], {"image": target, "fill": 0.0} | options)
+        else:
+            moving = samplers[key].route
+            move = moving.move_points if call.op == "points" else moving.move_boxes
+            results = move(target[:, 0])[:, None]
+    if call.mask is not None:
+        results, mask = results
+        call.mask.copy_(mask)
+    if results is not call.out:
+        call.out.copy_(results)
 
 
 def _run_splats(

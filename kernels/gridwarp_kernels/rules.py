@@ -6,6 +6,7 @@ the standard library, and dtypes go by the names that torch and NumPy share.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 VOXEL_EDGES = "voxel edges"
 """The service's padding for scans, as in ITK: the border for half a pixel, and then `fill`."""
@@ -24,8 +25,14 @@ VOLUME_SHRINK = 8
 """A volume is reduced until it shrinks by no more than this, which bounds the blur's length."""
 NARROW_FOOTPRINTS = "narrow footprints"
 """A value of `antialias`, for a warp that is known to need no reduced copy."""
+MAX_STEPS = 64
+"""The most steps that a chain may have."""
+MAX_FEATHER = 1024
+OUTLINE_POINTS = {2: 65, 3: 9}
+"""How many points along each edge of a box are moved through a field or a lens, by its axes."""
 
 _BEYOND_FP32 = ("int32", "uint32", "int64", "uint64", "float64")
+_WHITES = {"bool": 1, "uint8": 255, "uint16": 65_535}
 _INTEGER_RANGES = {
     "bool": (0, 1),
     "uint8": (0, 2**8 - 1),
@@ -54,6 +61,14 @@ def antialias_for(shrink: float, mode: str, is_panorama: bool = False) -> bool |
 def scaled_side(side: int, scale: float) -> int:
     """Return the length of a side that is resized by a factor."""
     return max(1, math.floor(side * scale + 0.5))
+
+
+def resized(old: Sequence[int], sides: Sequence[int | None]) -> tuple[int, ...]:
+    """Complete a resize's size. One side alone keeps the aspect; two leave a volume's third."""
+    pairs = list(zip(sides, old, strict=True))
+    ratios = [new / side for new, side in pairs if new]
+    ratio = ratios[0] if len(ratios) == 1 else 1
+    return tuple(new or scaled_side(side, ratio) for new, side in pairs)
 
 
 def resize_order(old: Sequence[int], new: Sequence[int]) -> list[int]:
@@ -94,6 +109,11 @@ def holds(dtype: str, value: float) -> bool:
     return low <= value <= high and value == int(value)
 
 
+def range_of(dtype: str) -> tuple[int, int]:
+    """Return the least and the greatest value of an integer dtype."""
+    return _INTEGER_RANGES[dtype]
+
+
 def sum_dtype(*dtypes: str) -> str:
     """Choose the dtype of sums: fp32, or fp64 if fp32 cannot hold every value of `dtypes`."""
     return "float64" if any(dtype in _BEYOND_FP32 for dtype in dtypes) else "float32"
@@ -121,3 +141,42 @@ def splat_dtype(image: str, weight: str | None, reduce: str) -> str:
     if reduce == "max":  # It only picks pixels.
         return image
     return sum_dtype(image) if reduce == "sum" else wider(image, weight or image)
+
+
+class Mixing(NamedTuple):
+    """How an image's channels and values relate to those of the image that it is laid on."""
+
+    has_alpha: bool
+    white: float
+    is_under_alpha: bool
+    under_white: float
+    may_hold_nan: bool
+
+    @classmethod
+    def of(cls, channels: int, dtype: str, under: int, under_dtype: str, alpha: bool) -> Self:
+        """Match the channels. If they are equally many, `alpha` says whether the last is alpha.
+
+        Grey may be laid on colour, and 8 bits on 16. Raises `ValueError` for what does not match.
+        """
+        has_alpha, is_under_alpha = (
+            alpha if channels == under else count in (2, 4) for count in (channels, under)
+        )
+        colours = channels - has_alpha, under - is_under_alpha
+        if colours[0] != colours[1] and colours != (1, 3):
+            raise ValueError(
+                f"`image` has {channels} channels, and `onto` has {under}. "
+                "Give both the same colours, with or without alpha."
+            )
+        is_float_pair = is_float(dtype) and is_float(under_dtype)
+        if dtype != under_dtype and not is_float_pair and {dtype, under_dtype} - _WHITES.keys():
+            raise ValueError(
+                f"`image` is {dtype} and `onto` is {under_dtype}, so their values may be on "
+                "different scales. Convert one to the other's dtype."
+            )
+        whites = (_WHITES.get(each, 1) for each in (dtype, under_dtype))
+        return cls(has_alpha, next(whites), is_under_alpha, next(whites), is_float_pair)
+
+    @property
+    def gain(self) -> float:
+        """What the image's colours are multiplied by."""
+        return self.under_white / self.white

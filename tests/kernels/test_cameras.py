@@ -9,7 +9,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import gridwarp_kernels as gk
-from gridwarp_kernels.geometry import fill_map, plan_view, read_camera
+from gridwarp_kernels.geometry import ViewMap, plan_views, read_camera
 from tests.calibrations import (
     FILES,
     FISHEYE,
@@ -34,8 +34,9 @@ EQUIRECT = {"model": "equirect"}
 
 def map_of(camera, to_camera=None, side=None, model=None, size=SIZE, **view):
     cameras = [read_camera(each, "camera", side, model) for each in (camera, to_camera) if each]
-    view = plan_view(size[::-1], *cameras, **view)
-    list(fill_map(view, map := np.empty(view.map_shape, view.map_dtype)))
+    which = ViewMap(plan_views(size[::-1], *cameras, **view))
+    list(which.fill(maps := np.empty(which.shape, which.dtype)))
+    [map] = maps
     return map
 
 

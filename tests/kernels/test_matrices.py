@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import gridwarp_kernels as gk
-from gridwarp_kernels._ops.transform import destination_to_source
+from gridwarp_kernels._ops.matrices import destination_to_source
 
 each_rank = pytest.mark.parametrize("axes", [2, 3])
 

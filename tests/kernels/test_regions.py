@@ -172,3 +172,52 @@ LINE = [[0, 0], [1, 1], [2, 2], [5, 5]]
 def test_nonsense_is_refused_by_its_cause(grey, op, options, cause):
     with pytest.raises(ValueError, match=cause):
         op(grey, **options)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "lanczos", "area"])
+def test_a_box_past_the_edge_gives_fill_and_a_false_mask(target, mode):
+    image = torch.rand(1, 2, 20, 30)
+    boxes = [[-6, -4, 10, 8], [22, 12, 38, 24], [50, 0, 66, 12], [-8e8, -6e8, 8.1e8, 6.1e8]]
+    found, mask = target(gk.resize, image, (6, 8), boxes=boxes, fill=7, mask=True, mode=mode)
+    assert mask.sum(dim=(1, 2)).tolist() == [4 * 5, 4 * 4, 0, 0]
+    assert (found.movedim(1, -1)[~mask] == 7).all()
+    clipped = gk.resize(image, (4, 5), boxes=[0, 0, 10, 8], mode=mode)
+    torch.testing.assert_close(found[:1, :, 2:, 3:], clipped)
+    huge = target(gk.resize, image, (1, 1), boxes=[-1e9, -1e9, 1e9 + 30, 1e9 + 20], mode=mode)
+    assert image.min() <= huge.min() <= huge.max() <= image.max()
+
+
+def test_nothing_detected_gives_an_empty_batch():
+    image, how = torch.rand(1, 3, 20, 30), {"mask": True, "return_matrix": True}
+    faces = {"points": np.empty((0, 5, 2)), "to_points": np.eye(5, 2), "width": 8, "height": 6}
+    for found in (gk.resize(image, (6, 8), boxes=[], **how), gk.transform(image, **faces, **how)):
+        assert [each.shape for each in found] == [(0, 3, 6, 8), (0, 6, 8), (0, 3, 3)]
+
+
+@pytest.mark.parametrize(
+    ("fit", "size", "shape", "shown"),
+    [
+        ("stretch", (40, 15), (20, 15), 20 * 15),
+        ("contain", (100, 100), (20, 30), 20 * 30),
+        ("contain", (15, 15), (10, 15), 10 * 15),
+        ("cover", (25, 24), (20, 24), 20 * 24),
+        ("pad", (40, 40), (40, 40), 20 * 30),
+    ],
+)
+def test_without_upscale_nothing_is_enlarged(fit, size, shape, shown):
+    found, mask, matrix = gk.resize(
+        torch.rand(1, 1, 20, 30), size, fit=fit, upscale=False, mask=True, return_matrix=True
+    )
+    assert (found.shape[2:], mask.sum()) == (shape, shown)
+    assert matrix.diagonal(dim1=1, dim2=2).max() == 1
+
+
+@pytest.mark.parametrize("expand", [False, True])
+@pytest.mark.parametrize("angle", [30, -101.5, 90, 180, 270])
+def test_flip_and_rotate_are_pillows(angle, expand):
+    pixels = np.add.outer(3 * np.arange(22), 5 * np.arange(31)).astype(np.float32)
+    expected = ImageOps.mirror(Image.fromarray(pixels)).rotate(angle, Image.BILINEAR, expand)
+    image = torch.from_numpy(pixels)[None, None]
+    found, mask = gk.transform(image, rotate=angle, flip="x", expand=expand, mask=True)
+    assert found.shape[:1:-1] == expected.size
+    assert np.abs(found[0, 0].numpy() - expected)[mask[0]].max() < 1e-3

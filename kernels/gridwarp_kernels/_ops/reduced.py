@@ -73,18 +73,11 @@ def sample_one_copy(
     """
     image, field, size, _, _ = plan
     matrix, is_volume = field[:1].numpy(force=True), len(size) == 3
-    longest = 16 * np.array(image.shape[:1:-1])  # Such a filter weighs all of an axis alike.
-    shrinks = np.nan_to_num(geometry.shrinks_by_axis(matrix, size)[0]).clip(1, longest)
-    if is_volume:
-        mantissas, exponents = np.frexp(shrinks)
-        shrinks = np.ldexp(np.round(mantissas * 2**_BLUR_BITS), exponents - _BLUR_BITS)
-    most = rules.VOLUME_SHRINK if is_volume else _narrow_shrink(plan)
-    levels = np.ceil(np.log2(shrinks / most)).clip(min=0).astype(int)
-
-    axes = _plan_copy(plan, levels.tolist(), *_bounds(matrix[0], size))
+    shrinks, levels = _levels(plan, geometry.shrinks_by_axis(matrix, size)[0])
+    axes = _plan_copy(plan, levels, *_bounds(matrix[0], size))
     rows = [axis.locate(field[:, row], field[:, -1]) for row, axis in enumerate(axes)]
     on_copy = plan.with_antialias(not is_volume and rules.NARROW_FOOTPRINTS)._replace(
-        image=_copy(plan, axes, backend, shrinks.tolist() if is_volume else None),
+        image=_copy(plan, axes, backend, shrinks if is_volume else None),
         field=torch.stack([*rows, field[:, -1]], dim=1),
     )
     out, mask = gather.sample(on_copy, interleaved, False, backend)
@@ -93,6 +86,31 @@ def sample_one_copy(
         plain = GatherPlan(image[:, :1].detach(), field.detach(), size, nearest, image.dtype)
         mask = gather.sample(plain, False, True, backend)[1]
     return out, mask
+
+
+def sample_blurred_volume(
+    plan: GatherPlan, shrinks: NDArray[np.float64], interleaved: bool, backend: Backend
+) -> Tensor:
+    """Sample volumes by a map, which is taken to shrink each of their axes by `shrinks`."""
+    blurs, levels = _levels(plan, shrinks)
+    axes = _plan_copy(plan, levels, [-math.inf] * 3, [math.inf] * 3)
+    on_copy = plan.with_antialias(False)._replace(
+        image=_copy(plan, axes, backend, blurs),
+        field=torch.stack([axis.locate(plan.field[..., k]) for k, axis in enumerate(axes)], dim=-1),
+    )
+    return gather.sample(on_copy, interleaved, False, backend)[0]
+
+
+def _levels(plan: GatherPlan, shrinks: NDArray[np.float64]) -> tuple[list[float], list[int]]:
+    """Give each axis its shrink, rounded for a volume, and how often its copy must be halved."""
+    is_volume = len(plan.size) == 3
+    longest = 16 * np.array(plan.image.shape[:1:-1])  # Such a filter weighs all of an axis alike.
+    shrinks = np.nan_to_num(shrinks).clip(1, longest)
+    if is_volume:
+        mantissas, exponents = np.frexp(shrinks)
+        shrinks = np.ldexp(np.round(mantissas * 2**_BLUR_BITS), exponents - _BLUR_BITS)
+    most = rules.VOLUME_SHRINK if is_volume else _narrow_shrink(plan)
+    return shrinks.tolist(), np.ceil(np.log2(shrinks / most)).clip(min=0).astype(int).tolist()
 
 
 def sample_wide_pixels(

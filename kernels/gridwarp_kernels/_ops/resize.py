@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from gridwarp_kernels import _backends, rules
@@ -50,6 +50,7 @@ def resize(
     scale: float | Sequence[float] | None = None,
     boxes: ArrayLike | None = None,
     fit: Fit = "stretch",
+    upscale: bool = True,
     fill: float | Sequence[float] = 0.0,
     mask: bool = False,
     mode: ResizeMode = "bilinear",
@@ -72,7 +73,8 @@ def resize(
 
     `boxes` is [N×]4: the left, top, right and bottom edges of what is resized. Where that has
     another shape than `size`, `fit` says whether to "stretch" it, "contain" it in a smaller result,
-    "cover" the result with its middle, or "pad" it with `fill`, where the mask is then false.
+    "cover" the result with its middle, or "pad" it with `fill`, where the mask is then false. So it
+    is where a box reaches beyond the image. With `upscale=False`, what is smaller keeps its size.
     `return_matrix` is as in `transform`, and the other options as in `warp`.
 
     Example:
@@ -81,7 +83,10 @@ def resize(
     """
     arguments = without(locals(), "return_matrix")
     results = with_value_options(_resize_regions, arguments)
-    return with_matrices(results, _matrices(**arguments)) if return_matrix else results
+    if not return_matrix:
+        return results
+    framing = plan_framing(image, size, scale, boxes, fit, upscale, align_corners)
+    return with_matrices(results, torch.from_numpy(framing.matrices))
 
 
 class ResizePlan(NamedTuple):
@@ -125,55 +130,89 @@ def _resize_regions(
     scale: float | Sequence[float] | None,
     boxes: ArrayLike | None,
     fit: Fit,
+    upscale: bool,
     fill: float | Sequence[float],
     mask: bool,
     backend: Backend,
     **options: Any,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    if fit == CENTRED:
-        whole = _centred(plan_resize(image, size, **options), scale or 1)
-    else:
-        whole = plan_resize(image, size, scale=scale, **options)
     if boxes is None and fit in ("stretch", CENTRED):
-        result = run(whole, backend)
+        result = run(_plan_whole(image, size, scale, fit, upscale, **options), backend)
         return (result, torch.ones_like(result[:, 0], dtype=torch.bool)) if mask else result
-    regions, canvas = _regions_of(whole, scale, boxes, fit)
+    whole = plan_resize(image, size, scale=scale, **options)
+    regions, canvas = _regions_of(whole, scale, boxes, fit, upscale)
     fills = one_or_each("fill", fill, image.shape[1], "channel")
+    shown = [region.within((image.shape[2], image.shape[3])) for region in regions]
     # One box serves the whole batch in one launch.
     images = [image] * len(regions) if 1 in (len(image), len(regions)) else image.unsqueeze(1)
     pieces = [
-        _placed(run(_cropped(whole, each, region), backend), region, canvas, fills)
-        for each, region in zip(images, regions, strict=True)
-    ]
+        _placed(whole._replace(image=each), region, canvas, fills, backend)
+        for each, region in zip(images, shown, strict=True)
+    ] or [new_image(image[:0], canvas, whole.dtype, False)]
     result = torch.cat(pieces) if len(pieces) > 1 else pieces[0]
     if not mask:
         return result
     inside = result.new_zeros((len(regions), *canvas), dtype=torch.bool)
-    for each, region in zip(inside, regions, strict=True):
-        each[_window(region)] = True
+    for each, region in zip(inside, shown, strict=True):
+        if region:
+            each[_window(region)] = True
     return result, inside.expand(len(result), *canvas).contiguous()
 
 
-def _matrices(
+class Framing(NamedTuple):
+    """Where a resize puts the image."""
+
+    matrices: NDArray[np.float64]
+    """From the image to each result."""
+    size: tuple[int, ...]
+    windows: NDArray[np.float64] | None = None
+    """With `fit="pad"`, the N×4 edges of what is not padding."""
+
+
+def plan_framing(
     image: Tensor,
     size: int | Sequence[int] | None,
     scale: float | Sequence[float] | None,
     boxes: ArrayLike | None,
     fit: Fit,
+    upscale: bool,
     align_corners: bool,
-    **_: Any,
-) -> Tensor:
-    """Compute the matrix from the image to each result of `_resize_regions`."""
+) -> Framing:
+    """Work out the geometry of `resize`, without resizing anything."""
+    if boxes is None and fit in ("stretch", CENTRED):
+        whole = _plan_whole(image, size, scale, fit, upscale, align_corners=align_corners)
+        spans = whole.resampling.spans or [edge for old in image.shape[2:] for edge in (0, old)]
+        starts, extents = spans[::2], np.subtract(spans[1::2], spans[::2]).tolist()
+        matrix = matrix_of(extents, whole.size, starts, align_corners=align_corners)
+        return Framing(matrix[None], whole.size)
     whole = plan_resize(image, size, scale=scale, align_corners=align_corners)
-    if boxes is None and fit == "stretch":
-        each = [matrix_of(image.shape[2:], whole.size, align_corners=align_corners)]
-    else:
-        each = [region.matrix for region in _regions_of(whole, scale, boxes, fit)[0]]
-    return torch.from_numpy(np.stack(each))
+    regions, canvas = _regions_of(whole, scale, boxes, fit, upscale)
+    matrices = np.reshape([region.matrix for region in regions], (-1, 3, 3))
+    corners = np.reshape([[region.offset, region.size] for region in regions], (-1, 2, 2))
+    windows = corners.cumsum(axis=1, dtype=np.float64)[..., ::-1].reshape(-1, 4)
+    return Framing(matrices, canvas, windows if fit == "pad" else None)
+
+
+def _plan_whole(
+    image: Tensor,
+    size: int | Sequence[int] | None,
+    scale: float | Sequence[float] | None,
+    fit: Fit,
+    upscale: bool,
+    **options: Any,
+) -> ResizePlan:
+    if fit == CENTRED:
+        return _centred(plan_resize(image, size, **options), scale or 1)
+    plan = plan_resize(image, size, scale=scale, **options)
+    return plan if upscale else plan._replace(size=tuple(map(min, plan.size, image.shape[2:])))
 
 
 def _regions_of(
-    whole: ResizePlan, scale: float | Sequence[float] | None, boxes: ArrayLike | None, fit: Fit
+    whole: ResizePlan,
+    scale: float | Sequence[float] | None,
+    boxes: ArrayLike | None,
+    fit: Fit,
+    upscale: bool,
 ) -> tuple[list[Region], tuple[int, ...]]:
     image = whole.image
     if image.ndim != 4 or whole.resampling.align_corners:
@@ -181,7 +220,7 @@ def _regions_of(
     sides = whole.size if scale is None else (None, None)
     factors = None if scale is None else one_or_each("scale", scale, 2, "axis")
     own, fit = (image.shape[2], image.shape[3]), one_of("fit", fit, Fit)
-    regions, canvas = plan_regions(own, as_array(boxes), sides, factors, fit)
+    regions, canvas = plan_regions(own, as_array(boxes), sides, factors, fit, upscale)
     if rules.common_batch(len(image), len(regions)) is None:
         raise ArgumentError(
             f"image is {shape_text(image.shape)} but there are {len(regions)} boxes; "
@@ -198,9 +237,9 @@ def _centred(whole: ResizePlan, scale: float | Sequence[float]) -> ResizePlan:
     return whole._replace(resampling=whole.resampling._replace(spans=(*spans,)))
 
 
-def _cropped(whole: ResizePlan, image: Tensor, region: Region) -> ResizePlan:
+def _cropped(whole: ResizePlan, region: Region) -> ResizePlan:
     """Plan the resize of one box, from a view with a margin for the taps beyond the box."""
-    left, top, right, bottom = region.box
+    image, (left, top, right, bottom) = whole.image, region.box
     spans: list[float] = []
     for dim, start, end, new in zip((2, 3), (top, left), (bottom, right), region.size, strict=True):
         reach = rules.TAPS.get(whole.resampling.mode, 0) / 2 * max((end - start) / new, 1)
@@ -210,14 +249,22 @@ def _cropped(whole: ResizePlan, image: Tensor, region: Region) -> ResizePlan:
     return ResizePlan(image, region.size, whole.resampling._replace(spans=(*spans,)), whole.dtype)
 
 
-def _placed(piece: Tensor, region: Region, canvas: Sequence[int], fills: Sequence[float]) -> Tensor:
-    if piece.shape[2:] == canvas:
-        return piece
-    placed = piece.new_empty((*piece.shape[:2], *canvas))
+def _placed(
+    whole: ResizePlan,
+    region: Region | None,
+    canvas: Sequence[int],
+    fills: Sequence[float],
+    backend: Backend,
+) -> Tensor:
+    """Resize one region, if there is any, and surround it with `fills`."""
+    if region and region.size == canvas:
+        return run(_cropped(whole, region), backend)
+    placed = new_image(whole.image, canvas, whole.dtype, False)
     values = torch.tensor(fills, dtype=torch.float64, device="cpu")
-    for channel, fill in enumerate(convert(values, piece.dtype)):
+    for channel, fill in enumerate(convert(values, whole.dtype)):
         placed[:, channel] = fill
-    placed[slice(None), slice(None), *_window(region)] = piece
+    if region:
+        placed[slice(None), slice(None), *_window(region)] = run(_cropped(whole, region), backend)
     return placed
 
 

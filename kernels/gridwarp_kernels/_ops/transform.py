@@ -1,35 +1,24 @@
-"""`transform`: an affine or perspective warp, and its matrices in the form that kernels read."""
+"""`transform`: an affine or perspective warp."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial, reduce
-from typing import Any, TypeVar
+from functools import partial
 
-import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gridwarp_kernels import rules
-from gridwarp_kernels._ops.checks import (
-    ArgumentError,
-    as_array,
-    check_image,
-    check_size,
-    one_of,
-    shape_text,
+from gridwarp_kernels._ops.matrices import (
+    Matrix,
+    choose_matrix,
+    plan_transform,
+    source_to_destination,
 )
-from gridwarp_kernels._ops.fields import GatherPlan, plan_gather
+from gridwarp_kernels._ops.paste import paste_by
 from gridwarp_kernels._ops.registration import traceable
+from gridwarp_kernels._ops.steps import OPTIONS_OF
 from gridwarp_kernels._ops.values import Sampled, with_matrices, with_value_options, without
 from gridwarp_kernels._ops.warp import sample_by
-from gridwarp_kernels._options import Backend, Estimate, Mode, Padding, Ties
-from gridwarp_kernels.geometry import estimate_matrices
-
-Matrix = Tensor | NDArray[Any] | Sequence[float] | Sequence[Sequence[float]]
-Numbers = TypeVar("Numbers", Tensor, NDArray[np.float64])
-
-_MAX_EXPONENT = 1022
+from gridwarp_kernels._options import Backend, Estimate, Flip, Mode, Padding, Ties
 
 
 @traceable
@@ -40,11 +29,17 @@ def transform(
     points: ArrayLike | None = None,
     to_points: ArrayLike | None = None,
     estimate: Estimate | None = None,
+    rotate: ArrayLike | None = None,
+    flip: Flip | None = None,
+    expand: bool = False,
     inverse: bool = False,
     in_front: ArrayLike | None = None,
     width: int | None = None,
     height: int | None = None,
     depth: int | None = None,
+    onto: Tensor | None = None,
+    feather: float = 0.0,
+    alpha: bool = False,
     mode: Mode = "bilinear",
     padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
@@ -71,209 +66,28 @@ def transform(
     takes the one to the other: by default "perspective" for four points in 2-D, and otherwise
     "similarity". They have no gradient.
 
+    Or else `flip` mirrors the image along "x", "y" or "xy", and `rotate` then turns it about its
+    centre by so many degrees counter-clockwise, or by N angles. With `expand`, the result is large
+    enough to hold all of it.
+
     What lies beyond a perspective's horizon is unknown. The side that is kept holds the points, or
     else `in_front`, which is [N×]2|3 in the result, or else is the one that is not mirrored.
 
-    `return_matrix` adds the N square matrices from source to destination as a last result. The
-    other options are those of `warp`.
+    `return_matrix` adds the N square matrices from source to destination as a last result. `onto`,
+    `feather` and `alpha` are as in `chain`, and the other options as in `warp`.
 
     Example:
         >>> image = torch.tensor([[[[5.0, 10.0, 20.0]]]])
         >>> transform(image, [[1, 0, 1], [0, 1, 0]])  # one pixel to the right
         tensor([[[[ 0.,  5., 10.]]]])
     """
-    arguments = without(locals(), "points", "to_points", "estimate", "return_matrix")
-    if matrix is None and points is not None and to_points is not None and not inverse:
-        kind = None if estimate is None else one_of("estimate", estimate, Estimate)
-        axes = check_image(image)
-        targets = as_array(to_points)
-        arguments["matrix"] = estimate_matrices(as_array(points), targets, kind, axes)
-        arguments["in_front"] = np.mean(targets, axis=-2) if in_front is None else in_front
-    elif matrix is None or points is not None or to_points is not None:
-        raise ArgumentError(
-            "transform takes a matrix, or else points and to_points without inverse"
-        )
+    arguments = without(locals(), "return_matrix")
+    step = {name: arguments.pop(name) for name in OPTIONS_OF["transform"]}
+    if onto is not None or feather:
+        return paste_by([{"op": "transform", **step}], return_matrix=return_matrix, **arguments)
+    chosen = choose_matrix(image, **step)
+    arguments = without(arguments, "onto", "feather", "alpha") | chosen
     results = with_value_options(partial(sample_by, plan_transform), arguments)
     if not return_matrix:
         return results
-    return with_matrices(
-        results, source_to_destination(arguments["matrix"], image.ndim - 2, inverse)
-    )
-
-
-def plan_transform(
-    image: Tensor,
-    matrix: Matrix,
-    *,
-    inverse: bool = False,
-    in_front: ArrayLike | None = None,
-    antialias: bool = True,
-    width: int | None = None,
-    height: int | None = None,
-    depth: int | None = None,
-    **options: Any,
-) -> GatherPlan:
-    axes = check_image(image)
-    if depth is not None and axes == 2:
-        raise ArgumentError(f"depth is for volumes, but image is {shape_text(image.shape)}")
-    size = check_size(rules.size_or_own((depth, height, width)[-axes:], image.shape[2:]))
-    field = destination_to_source(matrix, axes, inverse, size, in_front)
-    return plan_gather("matrix", image, field, size, antialias=antialias, **options)
-
-
-def destination_to_source(
-    matrix: Matrix,
-    axes: int,
-    inverse: bool,
-    size: Sequence[int] | None = None,
-    in_front: ArrayLike | None = None,
-) -> Tensor:
-    """Make N square fp64 matrices that take a result's pixel to its position in the image.
-
-    Plain numbers that cannot be inverted are refused. A tensor's values are not read, as that
-    would stall a GPU: a singular one gives unknown coordinates. Given the result's `size`, each
-    has the sign that `_faces_back` asks for.
-    """
-    if not isinstance(matrix, Tensor):
-        return _from_numbers(np.array(matrix, dtype=np.float64), axes, inverse, size, in_front)
-    matrix = _as_batch(matrix, axes + 1).double()
-    if matrix.shape[1] == axes:
-        last_row = torch.eye(axes + 1, dtype=matrix.dtype, device=matrix.device)[-1:]
-        matrix = torch.cat([matrix, last_row.expand(matrix.shape[0], 1, -1)], dim=1)
-        return matrix if inverse else _invert(matrix)
-    # Any multiple of a perspective matrix means the same.
-    matrix = matrix * _unit_scale(matrix, dims=(1, 2))
-    matrix = matrix if inverse else _invert(matrix)
-    if size is None:
-        return matrix
-    entries = [row.unbind(1) for row in matrix.detach().unbind(1)]
-    point = None if in_front is None else matrix.new_tensor(_points(in_front, matrix)).unbind(1)
-    return torch.where(_faces_back(entries, size, point).view(-1, 1, 1), -matrix, matrix)
-
-
-def source_to_destination(matrix: Matrix, axes: int, inverse: bool) -> Tensor:
-    """Make N square matrices from the image to the result, scaled to end in 1 where they can be."""
-    matrices = destination_to_source(matrix, axes, not inverse)
-    corner = matrices[:, -1:, -1:]
-    return matrices / corner.where(corner != 0, 1)
-
-
-def _from_numbers(
-    numbers: NDArray[np.float64],
-    axes: int,
-    inverse: bool,
-    size: Sequence[int] | None,
-    in_front: ArrayLike | None,
-) -> Tensor:
-    """Do `destination_to_source` in NumPy, which is several times quicker on so few numbers."""
-    numbers = _as_batch(numbers, axes + 1)
-    _check_values(numbers, inverse)
-    if numbers.shape[1] == axes:
-        square = np.zeros((len(numbers), axes + 1, axes + 1))
-        square[:, :axes], square[:, axes, axes] = numbers, 1
-    else:
-        exponents = np.frexp(abs(numbers).max(axis=(1, 2), keepdims=True))[1]
-        square = np.ldexp(numbers, 1 - exponents)
-        if size is not None:
-            points = [None] * len(square) if in_front is None else _points(in_front, square)
-            with suppress(np.linalg.LinAlgError):
-                to_source = (square if inverse else np.linalg.inv(square)).tolist()
-                for each, entries, point in zip(square, to_source, points, strict=True):
-                    if _faces_back(entries, size, point):
-                        each *= -1
-    matrix = torch.tensor(square.ravel().tolist(), dtype=torch.float64, device="cpu")
-    if inverse:
-        return matrix.view(square.shape)
-    inverses, faults = torch.linalg.inv_ex(matrix.view(square.shape))
-    return torch.masked_fill(inverses, faults.bool().view(-1, 1, 1), torch.nan)
-
-
-def _faces_back(
-    entries: Sequence[Sequence[Any]], size: Sequence[int], point: Sequence[Any] | None
-) -> Any:
-    """Tell whether a matrix from result to image must be negated. Entries are floats or tensors.
-
-    The kernels take a pixel to lie beyond the horizon unless its depth is positive. The side to
-    keep is the one that holds `point`. Without one it is the whole result or, where the horizon
-    crosses that, the side that is not mirrored.
-    """
-    *tilts, depth = entries[-1]
-    centre = [(side - 1) / 2 for side in reversed(size)]
-    terms = [tilt * at for tilt, at in zip(tilts, point or centre, strict=True)]
-    depth = sum(terms, depth)
-    if point or len(size) == 3:  # Both sides of a volume are mirrored alike.
-        return depth < 0
-    swing, distance = abs(terms[0]) + abs(terms[1]), abs(depth)
-    return (swing > distance) & (_determinant(entries) < 0) | (swing <= distance) & (depth < 0)
-
-
-def _points(in_front: ArrayLike, matrices: Tensor | NDArray[Any]) -> list[Any]:
-    """List a point for each matrix."""
-    points = np.asarray(as_array(in_front), np.float64)
-    shape = len(matrices), matrices.shape[-1] - 1
-    if points.shape not in (shape[1:], (1, shape[1]), shape):
-        raise ArgumentError(
-            f"in_front must be one point, or one for each matrix; got {points.shape}"
-        )
-    return list(np.broadcast_to(points, shape).tolist())
-
-
-def _invert(matrix: Tensor) -> Tensor:
-    """Invert N small matrices by their cofactors. A singular one gives NaN, and no gradient.
-
-    On a GPU, `torch.linalg` would load cuSOLVER, and fails if two threads are the first to call it.
-    """
-    side = matrix.shape[-1]
-    scale = _unit_scale(matrix, dims=(1,))  # Or the determinant could underflow.
-    matrix = matrix * scale
-    # An entry's minor is the block that starts below and right of it, wrapping around the edges.
-    tiled, shifts = matrix.repeat(1, 2, 2), range(1, side)
-    cofactors = _determinant(
-        [[tiled[:, i : i + side, j : j + side] for j in shifts] for i in shifts]
-    )
-    if side % 2 == 0:  # With an odd side, the wrapping has already given each its sign.
-        index = torch.arange(side, device=matrix.device)
-        cofactors = cofactors.where((index[:, None] + index) % 2 == 0, -cofactors)
-    determinant = (matrix[:, -1:] * cofactors[:, -1:]).sum(dim=2, keepdim=True)
-    regular = determinant != 0
-    inverses: Tensor = (cofactors / determinant.where(regular, 1) * scale).mT
-    return inverses.where(regular, torch.nan)
-
-
-def _determinant(rows: Sequence[Sequence[Any]]) -> Any:
-    """Compute a determinant along the first row. Entries may be tensors, taken elementwise."""
-    top, *rest = rows
-    if not rest:
-        return top[0]
-    terms = [
-        x * _determinant([[*row[:j], *row[j + 1 :]] for row in rest]) for j, x in enumerate(top)
-    ]
-    return reduce(lambda later, term: term - later, reversed(terms))
-
-
-def _unit_scale(matrix: Tensor, dims: tuple[int, ...]) -> Tensor:
-    """Find the power of two that brings the largest entry near 1, and so rounds nothing."""
-    largest = matrix.detach().abs().amax(dim=dims, keepdim=True)
-    return (-largest.log2().floor()).clamp(-_MAX_EXPONENT, _MAX_EXPONENT).exp2()
-
-
-def _as_batch(matrix: Numbers, side: int) -> Numbers:
-    """Give one matrix, its numbers in a row or N matrices the shape N×rows×side."""
-    if matrix.ndim == 1 and matrix.shape[0] % side == 0:
-        matrix = matrix.reshape(-1, side)
-    shape = tuple(matrix.shape)
-    if len(shape) not in (2, 3) or shape[-1] != side or shape[-2] not in (side - 1, side):
-        raise ArgumentError(
-            f"matrix must be {side - 1}×{side} or {side}×{side}, or N of them; got {shape}"
-        )
-    return matrix if matrix.ndim == 3 else matrix[None]
-
-
-def _check_values(numbers: NDArray[np.float64], inverse: bool) -> None:
-    if not np.isfinite(numbers).all():
-        raise ArgumentError("matrix must hold finite numbers")
-    # The determinant itself would underflow long before the matrix does.
-    if not inverse and (np.linalg.slogdet(numbers[..., : numbers.shape[-2]]).sign == 0).any():
-        raise ArgumentError(
-            "matrix is singular; pass inverse=True if it takes destination to source pixels"
-        )
+    return with_matrices(results, source_to_destination(chosen["matrix"], image.ndim - 2, inverse))

@@ -7,26 +7,31 @@ imports nothing from the rest of the library. Sizes are (height, width).
 from .calibration import MAX_CALIBRATION_BYTES, read_camera
 from .errors import GeometryError
 from .lenses import Camera
+from .maps import MARK, ViewMap
 from .points import estimate_matrices
 from .regions import Region, matrix_of, plan_regions
 from .shrinks import greatest_shrink, is_affine, shrink_of_view, shrinks_by_axis
-from .views import SizeError, View, fill_map, plan_view
+from .turns import plan_turns
+from .views import SizeError, View, plan_views, source_positions
 
 __all__ = [
+    "MARK",
     "MAX_CALIBRATION_BYTES",
     "Camera",
     "GeometryError",
     "Region",
     "SizeError",
     "View",
+    "ViewMap",
     "estimate_matrices",
-    "fill_map",
     "greatest_shrink",
     "is_affine",
     "matrix_of",
     "plan_regions",
-    "plan_view",
+    "plan_turns",
+    "plan_views",
     "read_camera",
     "shrink_of_view",
     "shrinks_by_axis",
+    "source_positions",
 ]

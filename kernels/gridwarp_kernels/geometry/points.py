@@ -24,6 +24,8 @@ def estimate_matrices(
     With no `kind`, four points in a plane are the corners of something seen in perspective. Other
     numbers of them are landmarks, and get a similarity.
     """
+    if not (len(np.atleast_1d(points)) and len(np.atleast_1d(to_points))):  # Nothing was detected.
+        return np.empty((0, axes + 1, axes + 1))
     source, target = _read("points", points, axes), _read("to_points", to_points, axes)
     counts = {len(source), len(target)} - {1}
     if source.shape[1] != target.shape[1] or len(counts) > 1:

@@ -53,7 +53,7 @@ def shrinks_by_axis(matrices: Floats, size: Sequence[int]) -> Floats:
 @np.errstate(all="ignore")
 def shrink_of_view(view: View) -> float:
     """Find the greatest shrink on a lattice of the view's pixels. One between them may be more."""
-    points = (_VIEW_LATTICE * _last_pixel(view.map_shape[:2])).reshape(-1, 1, 2)
+    points = (_VIEW_LATTICE * _last_pixel(view.size)).reshape(-1, 1, 2)
     x, y = (points + np.array([[0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]])).reshape(-1, 2).T
     places = np.stack(source_positions(view, x, y), axis=-1).reshape(-1, 5, 2)
     ahead, behind = places[:, 1:3] - places[:, :1], places[:, :1] - places[:, 3:]

@@ -1,19 +1,16 @@
-"""The view that is taken from a camera's image, and its map."""
+"""The view that is taken from a camera's image, and where its pixels lie in that image."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from .errors import GeometryError
 from .lenses import Camera, Floats, Numbers, SpherePart, to_pixels, to_rays
 
 _PANORAMA_FOV = 90
-_STRIP_PIXELS = 2**14
-# Beyond this side, fp32 would be off by a thousandth of a pixel.
-_FP32_SIDE = 2**14
 # Files give a rotation to six digits, and people to two or three.
 _ROTATION_ERROR = 0.02
 # A camera's centre is near the middle of its image. One that is this many times further along the
@@ -34,14 +31,18 @@ class View(NamedTuple):
     """Takes the target's rays to the source's."""
 
     @property
-    def map_shape(self) -> tuple[int, int, int]:
+    def size(self) -> tuple[int, int]:
         assert self.target.size
-        return *self.target.size, 2
+        return self.target.size
 
     @property
-    def map_dtype(self) -> np.dtype[Any]:
+    def source_size(self) -> tuple[int, int]:
         assert self.source.size
-        return np.dtype(np.float32 if max(self.source.size) <= _FP32_SIDE else np.float64)
+        return self.source.size
+
+    def reversed(self) -> "View":
+        """Give the view that leads from the target's picture back to the source's."""
+        return View(self.target, self.source, _flat(np.linalg.inv(_square(self.turn))))
 
     @property
     def padding(self) -> tuple[Literal["wrap", "border"], Literal["border"]] | None:
@@ -54,12 +55,13 @@ class View(NamedTuple):
         return "wrap" if self.source.shown.width == 1 else "border", "border"
 
 
-def plan_view(
+def plan_views(
     image: tuple[int, int],
     camera: Camera,
     to_camera: Camera | None = None,
     *,
     part: Sequence[float] | None = None,
+    canvas: Sequence[int] | None = None,
     camera_resize: str | None = None,
     fov: float | None = None,
     width: int | None = None,
@@ -68,9 +70,15 @@ def plan_view(
     pitch: float = 0,
     roll: float = 0,
     rotation: ArrayLike | None = None,
-) -> View:
-    """Plan the view of an image of this size, whose file may say which `part` of a sphere it is."""
-    turn = _turn(yaw, pitch, roll, rotation)
+) -> tuple[View, ...]:
+    """Plan the view of an image of this size, or one for each of N rotations.
+
+    The image's file may say which `part` of a sphere it is. A view that will be laid on a `canvas`
+    has that one's size, unless the options or `to_camera` give another.
+    """
+    turns = _turns(yaw, pitch, roll, rotation)
+    if canvas and not (width or height or (to_camera and to_camera.size)):
+        height, width = canvas
     if fov is not None and not 0 < fov < 180:
         raise GeometryError(f"`fov` is {fov:g}. A pinhole sees between 0 and 180 degrees.")
     source = _fit_to_image(camera, image, may_scale=camera_resize == "scale")
@@ -82,20 +90,8 @@ def plan_view(
         raise GeometryError("`to_camera` says what the view is. Leave out `fov` and the size.")
     else:
         target = to_camera if to_camera.size else _sized_target(source, to_camera, width, height)
-    turn = np.linalg.inv(_square(source.rectification)) @ turn @ _square(target.rectification)
-    return View(source, target, _flat(turn))
-
-
-def fill_map(view: View, map: NDArray[Any]) -> Iterator[None]:
-    """Write each of the target's pixels' (x, y) in the source. It yields after each strip."""
-    pixels = map.reshape(-1, 2)
-    for start in range(0, len(pixels), _STRIP_PIXELS):
-        strip = pixels[start : start + _STRIP_PIXELS]
-        y, x = np.divmod(np.arange(start, start + len(strip)), map.shape[1])
-        found = source_positions(view, x.astype(np.float64), y.astype(np.float64))
-        with np.errstate(over="ignore"):  # What is too far out for fp32 becomes unknown.
-            strip[:, 0], strip[:, 1] = found
-        yield
+    turns = np.linalg.inv(_square(source.rectification)) @ turns @ _square(target.rectification)
+    return tuple(View(source, target, _flat(turn)) for turn in turns)
 
 
 def source_positions(view: View, x: Floats, y: Floats) -> tuple[Floats, Floats]:
@@ -198,8 +194,8 @@ def _size(own: tuple[int, int], width: int | None, height: int | None) -> tuple[
     return height or max(1, round(own[0] * ratio)), width or max(1, round(own[1] * ratio))
 
 
-def _turn(yaw: float, pitch: float, roll: float, rotation: ArrayLike | None) -> Floats:
-    """Make the rotation from the turned view's rays to those of the view before."""
+def _turns(yaw: float, pitch: float, roll: float, rotation: ArrayLike | None) -> Floats:
+    """Make the N×3×3 rotations from each turned view's rays to those of the view before."""
     if rotation is None:
         if not np.isfinite(angles := np.radians([yaw, pitch, roll])).all():
             raise GeometryError("`yaw`, `pitch` and `roll` must be finite.")
@@ -207,13 +203,16 @@ def _turn(yaw: float, pitch: float, roll: float, rotation: ArrayLike | None) -> 
         right = np.array([[cy, 0, sy], [0, 1, 0], [-sy, 0, cy]])
         up = np.array([[1, 0, 0], [0, cp, -sp], [0, sp, cp]])
         clockwise = np.array([[cr, -sr, 0], [sr, cr, 0], [0, 0, 1]])
-        return np.asarray(right @ up @ clockwise)
+        return np.asarray(right @ up @ clockwise)[None]
     if yaw or pitch or roll:
         raise GeometryError("Give `rotation`, or else `yaw`, `pitch` and `roll`.")
     numbers = np.asarray(rotation, np.float64)
-    if numbers.shape not in ((9,), (3, 3)) or not is_rotation(_square(numbers)):
-        raise GeometryError("`rotation` must be 3×3, with rows of length 1 at right angles.")
-    return np.asarray(np.linalg.inv(_square(numbers)), np.float64)
+    is_square = numbers.shape == (9,) or (numbers.shape[-2:] == (3, 3) and numbers.ndim < 4)
+    if not (is_square and numbers.size and all(map(is_rotation, numbers.reshape(-1, 3, 3)))):
+        raise GeometryError(
+            "`rotation` must be 3×3, with rows of length 1 at right angles, or N of those."
+        )
+    return np.asarray(np.linalg.inv(numbers.reshape(-1, 3, 3)), np.float64)
 
 
 def is_rotation(matrix: Floats) -> bool:
@@ -225,8 +224,8 @@ def _square(numbers: ArrayLike) -> Floats:
     return np.asarray(numbers, np.float64).reshape(3, 3)
 
 
-def _flat(matrix: Floats) -> Numbers:
-    return tuple(matrix.ravel().tolist())
+def _flat(matrix: ArrayLike) -> Numbers:
+    return tuple(np.ravel(matrix).tolist())
 
 
 def _spell(size: tuple[int, ...] | None) -> str:

@@ -1,0 +1,75 @@
+"""Checks a reprojection's cameras and options, and keeps the maps of the last few views."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from gridwarp_kernels._ops.checks import ArgumentError, as_array, check_image, check_size, one_of
+from gridwarp_kernels._options import CameraModel, CameraResize, StereoSide
+from gridwarp_kernels.geometry import Camera, View, ViewMap, plan_views, read_camera
+
+Calibration: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | bytes
+
+
+def plan_cameras(
+    image: Tensor,
+    canvas: Sequence[int] | None,
+    camera: Calibration,
+    to_camera: Calibration | None = None,
+    *,
+    model: CameraModel | None = None,
+    side: StereoSide | None = None,
+    camera_resize: CameraResize | None = None,
+    fov: float | None = None,
+    width: int | None = None,
+    height: int | None = None,
+    yaw: float = 0.0,
+    pitch: float = 0.0,
+    roll: float = 0.0,
+    rotation: ArrayLike | None = None,
+) -> tuple[View, ...]:
+    """Plan the views that `reproject`'s geometric options ask for. `canvas` is `onto`'s size."""
+    if check_image(image) != 2:
+        raise ArgumentError("reproject is for 2-D images, N×C×H×W")
+    check_size([each for each in (height, width) if each is not None])
+    how = side and one_of("side", side, StereoSide), model and one_of("model", model, CameraModel)
+    return plan_views(
+        (image.shape[2], image.shape[3]),
+        _read(camera, "camera", *how),
+        None if to_camera is None else _read(to_camera, "to_camera", *how),
+        canvas=canvas,
+        camera_resize=camera_resize and one_of("camera_resize", camera_resize, CameraResize),
+        fov=fov,
+        width=width,
+        height=height,
+        yaw=yaw,
+        pitch=pitch,
+        roll=roll,
+        rotation=as_array(rotation),
+    )
+
+
+def _read(given: Calibration, name: str, side: str | None, model: str | None) -> Camera:
+    if isinstance(given, str) and (given == "equirect" or given.lstrip().startswith("{")):
+        given = given.encode()
+    elif isinstance(given, str | os.PathLike):
+        given = Path(given).read_bytes()
+    return read_camera(given, name, side, model)
+
+
+@lru_cache(maxsize=8)
+def kept_map(which: ViewMap, device: torch.device) -> Tensor:
+    """Make a map, or return it if it is among the last few."""
+    map = np.empty(which.shape, which.dtype)
+    for _ in which.fill(map):
+        pass
+    # One that was made under inference mode could never take part in a gradient.
+    with torch.inference_mode(False):
+        return torch.from_numpy(map).to(device)

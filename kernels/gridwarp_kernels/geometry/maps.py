@@ -1,0 +1,78 @@
+"""The maps that are kept for cameras' views: where each pixel of a view lies in the image."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .lenses import Floats
+from .views import View, source_positions
+
+MARK = 1e30
+"""Stands for NaN in a field that is interpolated. It shows in any blend, and spoils no gradient."""
+
+_TILE_PIXELS, _TILE_SIDE = 2**14, 2**7
+# Beyond this side, fp32 would be off by a thousandth of a pixel.
+_FP32_SIDE = 2**14
+# Linear interpolation is off by up to an eighth of the second differences. This keeps it to 0.004.
+_MOST_BEND = 0.032
+
+
+class ViewMap(NamedTuple):
+    """The N×H×W×2 map of N views that differ only in their turn.
+
+    A map that `is_interpolated` is read between its pixels. It has one more pixel on every side.
+    Its x is `MARK` where the view sees nothing. Its y is `MARK` where interpolation would not do,
+    as at a panorama's seam and poles, so that the reader must use `source_positions` there.
+    """
+
+    views: tuple[View, ...]
+    is_interpolated: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        height, width = (side + 2 * self.is_interpolated for side in self.views[0].size)
+        return len(self.views), height, width, 2
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        is_short = max(self.views[0].source_size) <= _FP32_SIDE
+        return np.dtype(np.float32 if is_short else np.float64)
+
+    def fill(self, map: NDArray[Any]) -> Iterator[None]:
+        """Write the map. It yields after each tile, so that the caller can stop."""
+        _, height, width, _ = self.shape
+        rows = min(height, max(_TILE_SIDE, _TILE_PIXELS // width))
+        columns = _TILE_PIXELS // rows
+        corners = itertools.product(range(0, height, rows), range(0, width, columns))
+        for (top, left), (index, view) in itertools.product(corners, enumerate(self.views)):
+            tile = map[index, top : top + rows, left : left + columns]
+            find = _marked_positions if self.is_interpolated else _positions
+            with np.errstate(all="ignore"):  # What is too far out for fp32 becomes unknown.
+                tile[..., 0], tile[..., 1] = find(view, top, left, *tile.shape[:2])
+            yield
+
+
+def _positions(view: View, top: int, left: int, height: int, width: int) -> Floats:
+    """Find where a rectangle of the view's pixels lies in the image, as 2×H×W."""
+    y, x = np.indices((height, width), np.float64).reshape(2, -1)
+    return np.reshape(source_positions(view, x + left, y + top), (2, height, width))
+
+
+def _marked_positions(view: View, top: int, left: int, height: int, width: int) -> Floats:
+    """Do as `_positions` does for a map that is interpolated, whose first pixel is (-1, -1)."""
+    around = _positions(view, top - 2, left - 2, height + 2, width + 2)
+    here = around[:, 1:-1, 1:-1]
+    across = around[:, 1:-1, 2:] + around[:, 1:-1, :-2] - 2 * here
+    down = around[:, 2:, 1:-1] + around[:, :-2, 1:-1] - 2 * here
+    is_near = (abs(here) < 2 * max(view.source_size)).all(axis=0)
+    is_bent = is_near & ((abs(across) + abs(down)).max(axis=0) > _MOST_BEND)
+
+    is_seen = (abs(around) < MARK**0.25).all(axis=0)
+    rows = is_seen[2:].astype(np.uint8) + is_seen[1:-1] + is_seen[:-2]
+    neighbours = rows[:, 2:] + rows[:, 1:-1] + rows[:, :-2]
+    is_rough = is_bent | ((neighbours > 0) & (neighbours < 9))
+    marks = np.stack([~is_seen[1:-1, 1:-1], is_rough])
+    return np.where(marks, MARK, np.where(is_seen[1:-1, 1:-1], here, 0))
