@@ -8,6 +8,7 @@ Example::
 
 from gridwarp._client.clients import AsyncClient, Client
 from gridwarp._client.inputs import StoredField
+from gridwarp._client.steps import Steps
 from gridwarp._results.result import Gradients, Result
 from gridwarp.contract.errors import (
     AuthenticationError,
@@ -36,6 +37,7 @@ __all__ = [
     "RequestWarning",
     "Result",
     "ServerError",
+    "Steps",
     "StoredField",
     "TooLargeError",
     "UnavailableError",

@@ -57,7 +57,7 @@ class KernelCall(NamedTuple):
     A chain is one call for each target: "chain" for an image or labels, "points" and "boxes" for
     N×1×K×numbers, and "paste" for `onto`. Their option `route` holds the keywords of `Route.plan`,
     in whose steps each field is an index into `inputs`. "paste" has `layers` instead, which are
-    pairs of an image's index and its route.
+    each an image's index, its route, and any options of its own.
     """
 
     op: str
@@ -216,7 +216,7 @@ def _run_chain(call: KernelCall, samplers: dict[Hashable, Sampler], backend: Bac
         return Route.plan(**{**route, "steps": steps}, device=target.device, backend=backend)
 
     if call.op == "paste":
-        layers = [(call.inputs[index], plan(route)) for index, route in options.pop("layers")]
+        layers = [(call.inputs[at], plan(route), own) for at, route, own in options.pop("layers")]
         results = paste(target, layers, out=call.out, **options)
     else:
         key = id(route := options.pop("route")), *(each.data_ptr() for each in call.inputs[1:])

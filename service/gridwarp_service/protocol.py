@@ -122,6 +122,7 @@ def unpack_job(packed: bytes, offsets: Sequence[int]) -> list[Task]:
             key=(packed, index) if is_kept else None,
         )
         for index, task in enumerate((_load_once if is_kept else pickle.loads)(packed))
+        if all(all(ref.shape) for ref in task.outputs.values())  # An empty batch takes no work.
     ]
 
 

@@ -152,7 +152,7 @@ LINE = [[0, 0], [1, 1], [2, 2], [5, 5]]
     ("op", "options", "cause"),
     [
         (gk.resize, {"size": 4, "boxes": [BOXES[0], (5, 5, 5, 9)]}, r"boxes\[1\].* is empty"),
-        (gk.resize, {"size": 4, "boxes": (5, 5, 60, 9)}, "beyond the image, which is 53×37"),
+        (gk.resize, {"size": 4, "boxes": (5, 5, np.inf, 9)}, "finite numbers"),
         (gk.resize, {"size": 4, "boxes": (5, 5, float("nan"), 9)}, "boxes"),
         (gk.resize, {"scale": 2, "boxes": BOXES}, "different sizes"),
         (gk.resize, {"scale": 2, "fit": "pad"}, "needs both"),

@@ -4,7 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from pydantic.fields import FieldInfo
@@ -13,8 +13,9 @@ from gridwarp._cli import jobs, services, videos
 from gridwarp._cli.output import Inputs, escape, write_file, write_line
 from gridwarp._cli.services import Backend, Device, Threads, server_extra
 from gridwarp._client.preparing import split_arguments
+from gridwarp.contract.chains import STEP_PARTS
 from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.ops import CAMERA_PARTS, FLOW_OPS, FLOW_VIEW, OPS, Op
+from gridwarp.contract.ops import CAMERA_PARTS, CHAIN, FLOW_OPS, FLOW_VIEW, OPS, Op
 from gridwarp.contract.options import FlowViewOptions, Options
 from gridwarp.contract.schema import Schema
 from gridwarp.contract.spelling import RANKS, choices_of, spell
@@ -74,7 +75,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Command = Callable[..., None]
 
 _CLI_DESCRIPTIONS = {
-    "format": "The result's format. Left out, the output's name tells, or in a folder the image's."
+    "format": "The result's format. Left out, the output's name tells, or in a folder the image's.",
+    "steps": "A JSON file, or its text. A step names its flow, map, grid or camera by its path.",
 }
 
 
@@ -104,7 +106,7 @@ def _flags_from(
 
 
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
-    is_switch = field.annotation is bool
+    is_switch = field.annotation in (bool, bool | None)
     description = _CLI_DESCRIPTIONS.get(name, field.description or "")
     if choices := ", ".join(choices_of(field.annotation)):
         description += f" Choices: {choices}."
@@ -129,7 +131,12 @@ def _command_for(op: Op) -> Command:
     def parameter(part: str) -> inspect.Parameter:
         kind, is_required = inspect.Parameter.POSITIONAL_OR_KEYWORD, part in op.required_parts
         annotation: Any
-        if part in CAMERA_PARTS:
+        if part == "image" and not is_required:
+            annotation = Annotated[Path | None, *get_args(ImagePaths)[1:]]
+        elif part == "labels":
+            flag = typer.Option(help=f"{op.parts[part]}. A file, or a folder.")
+            annotation = Annotated[list[Path] | None, flag]
+        elif part in CAMERA_PARTS:
             flag = typer.Option(help=f"{op.parts[part]}. A folder has one for each image.")
             annotation = Annotated[str | None, flag]
         elif is_required:
@@ -142,10 +149,9 @@ def _command_for(op: Op) -> Command:
         default = inspect.Parameter.empty if is_required else None
         return inspect.Parameter(part, kind, default=default, annotation=annotation)
 
-    vars(command)["__signature__"] = inspect.Signature(list(map(parameter, op.parts)))
-    return _flags_from(op.options, jobs.run, without=() if op.gives == "image" else videos.FLAGS)(
-        command
-    )
+    parts = [part for part in op.parts if op is not CHAIN or part not in STEP_PARTS]
+    vars(command)["__signature__"] = inspect.Signature(list(map(parameter, parts)))
+    return _flags_from(op.options, jobs.run, videos.FLAGS if op.gives == "flow" else ())(command)
 
 
 @app.command()
@@ -182,7 +188,7 @@ def doctor(device: Device = None, as_json: AsJson = False) -> None:
         raise typer.Exit(1)
 
 
-for op in (*OPS.values(), *FLOW_OPS.values()):
+for op in (*OPS.values(), CHAIN, *FLOW_OPS.values()):
     app.command(op.route, help=f"{op.summary}. {op.description}")(_command_for(op))
 
 

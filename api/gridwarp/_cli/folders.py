@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeGuard, cast
 
 import typer
 
+from gridwarp._cli.chains import part_of
 from gridwarp._cli.output import (
     Inputs,
     OutputError,
@@ -24,6 +25,7 @@ from gridwarp._client.preparing import PreparedCall
 from gridwarp._client.sending import CallSender, finish
 from gridwarp._results.saving import target_of
 from gridwarp.contract.calls import Reply
+from gridwarp.contract.chains import in_step
 from gridwarp.contract.errors import (
     AuthenticationError,
     GridwarpError,
@@ -56,11 +58,13 @@ def run_folders(
     leaders = [next(iter(row.values())) for row in rows]
     parsed = cast(Options | FlowResultOptions, op.options.parse(options))
     for row, leader in zip(rows, leaders, strict=True):
-        suffix = _expected_suffix(parsed, {**shared, **row}[op.subject])
+        suffix = _expected_suffix(
+            parsed, {**shared, **row}.get("onto") or {**shared, **row}.get(op.subject, leader)
+        )
         inputs.protect_from(_path_for(leader, suffix, output))
-    loaded = {part: load_part(path, part) for part, path in shared.items()}
+    loaded = {name: load_part(path, part_of(name)) for name, path in shared.items()}
     with service as sender:
-        sources = {**loaded, **store_shared_field(sender, op, loaded, options), **options}
+        sources = {**loaded, **store_shared_fields(sender, op, loaded, options), **options}
         target_of(output).mkdir(parents=True, exist_ok=True)
         replies = pipeline(
             (
@@ -84,7 +88,7 @@ def one_each(
     for name, array in op.options.parse(options).batched().items():
         if len(array) not in (1, count):
             raise InvalidInputError(
-                f"--{name.replace('_', '-')} has {len(array)}, and there are {count} {things}. "
+                f"{_as_typed(name)} has {len(array)}, and there are {count} {things}. "
                 "Give one for all, or one for each.",
                 code="batch_mismatch",
             )
@@ -92,17 +96,23 @@ def one_each(
     return columns
 
 
-def store_shared_field(
+def _as_typed(option: str) -> str:
+    return f"`{option}`" if option.startswith("steps[") else f"--{option.replace('_', '-')}"
+
+
+def store_shared_fields(
     sender: CallSender, op: Op, shared: Mapping[str, LoadedPart], options: Mapping[str, Any]
 ) -> dict[str, StoredField]:
-    """Upload the field that serves every image once, if the server has room to keep it."""
-    if op.field is None or op.field not in shared:
-        return {}
-    how = FieldOptions.parse({name: options[name] for name in FieldOptions.model_fields})
-    try:
-        return {op.field: finish(sender.store_field(shared[op.field], how))}
-    except TooLargeError:
-        return {}
+    """Upload each field that serves every image once, if the server has room to keep it."""
+    stored = {}
+    steps = enumerate(options.get("steps") or ())
+    fields = {in_step(n, part): step for n, step in steps for part in ("flow", "map", "grid")}
+    for name in shared.keys() & {op.field, *fields}:
+        own = {**options, **fields.get(name or "", {})}
+        how = FieldOptions.parse({option: own[option] for option in FieldOptions.model_fields})
+        with suppress(TooLargeError):
+            stored[name] = finish(sender.store_field(shared[name], how))
+    return stored
 
 
 def _expected_suffix(options: Options | FlowResultOptions, subject: Path) -> str:
@@ -150,16 +160,21 @@ def _write_one(
 ) -> None:
     if isinstance(reply, Exception):
         raise reply
-    file, *others = reply.files
-    if others:
+    if len({file.target for file in reply.files}) != len(reply.files) or not reply.files:
         raise InvalidInputError(
             "It is a batch, and a folder takes one file each. Use --format npy."
         )
-    target = _path_for(source, file.suffix, folder)
-    inputs.protect_from(target)  # The suffix is unexpected if the image's name was misleading.
+    # A chain's other targets have a folder each.
+    first, *others = reply.files
+    target = _path_for(source, first.suffix, folder)
+    beside = {_path_for(source, file.suffix, folder / file.target): file for file in others}
+    inputs.protect_from(target, *beside)  # A suffix is unexpected if a name was misleading.
     if other := written.get(identity(target)):
         raise InvalidInputError(f"{target} is the result of {other}. Rename one of them.")
-    write_file(target, file.content)
+    for path, file in beside.items():
+        path.parent.mkdir(exist_ok=True)
+        write_file(path, file.content)
+    write_file(target, first.content)
     written[identity(target)] = source  # Writing gave it a new inode.
 
 

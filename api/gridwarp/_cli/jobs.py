@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from gridwarp._cli import services, videos
+from gridwarp._cli.chains import ARRAY_FILES, read_chain
 from gridwarp._cli.folders import run_folders
 from gridwarp._cli.output import (
     Inputs,
@@ -28,8 +29,6 @@ from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.ops import Op
 from gridwarp.contract.spelling import RANKS
-
-_ARRAY_FILES = (".npy", ".json", ".txt", ".csv")
 
 OutputPath = Annotated[
     Path | None,
@@ -75,12 +74,13 @@ def run(
         url, api_key, tls_files, timeout, device=device, backend=backend, threads=threads
     )
     # Whatever can be refused is refused first: starting a worker takes seconds.
+    read = list[Path]()
+    if op.gives == "targets":
+        paths, options, read = read_chain(paths, options)
     array_files = {name: Path(options[name]) for name in RANKS if _is_array_file(options.get(name))}
     options |= {name: file.read_bytes() for name, file in array_files.items()}
     directories = {part: Path(path) for part, path in paths.items() if _is_folder(path)}
-    is_video = (
-        op.gives == "image" and "image" not in directories and videos.is_video(paths["image"])
-    )
+    is_video = "image" in paths.keys() - directories.keys() and videos.is_video(paths["image"])
     if skip_frame and "image" not in directories and not is_video:
         raise InvalidInputError("--skip-frame is for a folder of images or a video. Leave it out.")
     if (codec or crf is not None) and not is_video:
@@ -93,7 +93,7 @@ def run(
             return write_line(escape(finish(sender.send(prepared)).field_id))
     if output is None:
         raise typer.BadParameter("It is missing.", param_hint="'--output' / '-o'")
-    named = map(Path, filter(None, [*paths.values(), *array_files.values(), *tls_files]))
+    named = map(Path, filter(None, [*paths.values(), *array_files.values(), *read, *tls_files]))
     listed = (file for folder in directories.values() for file in files_in(folder))
     inputs = Inputs([*named, *listed])
     inputs.protect_from(output)
@@ -109,14 +109,14 @@ def run(
         return run_folders(op, rows, shared, options, service, output, inputs, concurrency)
 
     prepared = PreparedCall.of(op, {**paths, **options})
-    is_batch = bool(prepared.options.batched())
+    is_batch = bool(prepared.options.batched()) and "onto" not in paths
     is_folder = output.is_dir() or (is_batch and not output.suffix and not is_stream(output))
     if not (options["format"] or is_folder):
         # The service writes the output's own format, so that the result is encoded once.
         prepared = prepared.with_options(format=files.format_of(output, is_flow=op.gives == "flow"))
     with service as sender:
         reply = finish(sender.send(prepared))
-    return _write(reply, output, is_folder and (is_batch or len(reply.files) > 1), inputs)
+    return _write(reply, output, is_folder and (is_batch or len(reply.files) != 1), inputs)
 
 
 def _is_folder(source: Path | str) -> bool:
@@ -126,7 +126,7 @@ def _is_folder(source: Path | str) -> bool:
 
 
 def _is_array_file(text: str | None) -> bool:
-    return text is not None and text.lower().endswith(_ARRAY_FILES)
+    return text is not None and text.lower().endswith(ARRAY_FILES)
 
 
 def _write(reply: Reply, output: Path, is_folder: bool, inputs: Inputs) -> None:
@@ -143,17 +143,25 @@ def _write(reply: Reply, output: Path, is_folder: bool, inputs: Inputs) -> None:
 
 
 def _paths_for(reply: Reply, output: Path, is_folder: bool) -> list[Path]:
-    """Name a reply's files. Several fill a folder, or are numbered after the name given."""
-    count = len(reply.files)
+    """Name a reply's files. Several fill a folder, or are named after the output.
+
+    A batch is numbered. Of a chain's targets, all but the first have their own name added.
+    """
+    count, names = len(reply.files), reply.file_names()
     if is_folder:
-        return [output / f"{index:04}{file.suffix}" for index, file in enumerate(reply.files)]
+        pairs = zip(names, reply.files, strict=True)
+        return [output / f"{name.replace('/', '-')}{file.suffix}" for name, file in pairs]
     if count == 1:
         return [output]
-    if is_stream(output):
+    if count and is_stream(output):
         raise InvalidInputError(
             f"{output} takes one file, and there are {count}. Give a folder, or --format npy.",
             code="unwritable_result",
         )
-    stem = stem_of(output)
-    suffix = output.name.removeprefix(stem)
-    return [output.with_name(f"{stem}-{index:04}{suffix}") for index in range(count)]
+    stem, paths = stem_of(output), []
+    for name, file in zip(names, reply.files, strict=True):
+        is_first = file.target == reply.files[0].target
+        words = name.removeprefix(file.target * is_first).split("/")
+        suffix = output.name.removeprefix(stem) if is_first else file.suffix
+        paths.append(output.with_name("-".join(filter(None, [stem, *words])) + suffix))
+    return paths

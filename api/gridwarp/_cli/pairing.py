@@ -51,7 +51,7 @@ class Pairing:
                     f"{len(files)} of {folders[part]}. {self._advise(first, frames, files)}",
                     code="batch_mismatch",
                 )
-            is_next = part in _FROM_NEXT_FRAME and not self.skip
+            is_next = part.endswith(_FROM_NEXT_FRAME) and not self.skip
             columns[part] = self._line_up(frames, files, may_be_next=is_next)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -62,7 +62,7 @@ class Pairing:
         for part, files in columns.items():
             self._refuse(_find_gap(files))
             if len(files) == len(leaders):  # The video's length will tell which is at fault.
-                is_next = part in _FROM_NEXT_FRAME or bool(self.skip)
+                is_next = part.endswith(_FROM_NEXT_FRAME) or bool(self.skip)
                 columns[part] = self._line_up(leaders, files, may_be_next=is_next)
         return columns
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from gridwarp._cli.folders import one_each, store_shared_field
+from gridwarp._cli.chains import part_of
+from gridwarp._cli.folders import one_each, store_shared_fields
 from gridwarp._cli.output import unseen_warnings
 from gridwarp._cli.pairing import SkippedFrame
 from gridwarp._client.inputs import load_part
@@ -62,7 +63,9 @@ class VideoJob:
         self._listings = listings
         self._options = {**options, "format": "npy", "layout": "HWC"}
         self._warned: set[str] = set()
-        if name := next((name for name in _NOT_FOR_VIDEO if options.get(name)), None):
+        asked = {*map(part_of, paths), *(name for name, value in options.items() if value)}
+        targets = ("labels", "points", "boxes") if op.gives == "targets" else ()
+        if name := next((name for name in (*_NOT_FOR_VIDEO, *targets) if name in asked), None):
             raise InvalidInputError(f"--{name.replace('_', '-')} is not for a video. Leave it out.")
 
     def run(
@@ -96,7 +99,8 @@ class VideoJob:
         count = frames - bool(self._skip_frame)
         columns = one_each(self._op, self._options, count, "frames")
         for part, path in self._others.items():
-            if (column := self._listings.get(part) or _rows_of(path)) is None:
+            column = self._listings.get(part) or (None if part == "onto" else _rows_of(path))
+            if column is None:
                 continue
             if len(column) != count:
                 is_one_short = len(column) == frames - 1
@@ -123,8 +127,12 @@ class VideoJob:
     ) -> None:
         from tqdm import tqdm
 
-        shared = {p: load_part(path, p) for p, path in self._others.items() if p not in columns}
-        stored = store_shared_field(sender, self._op, shared, self._options)
+        shared = {
+            name: load_part(path, part_of(name))
+            for name, path in self._others.items()
+            if name not in columns
+        }
+        stored = store_shared_fields(sender, self._op, shared, self._options)
         arguments = {**self._options, **shared, **stored}
 
         def warp(row: dict[str, Any]) -> tuple[Any, Sequence[RequestWarning]]:

@@ -60,7 +60,7 @@ class _Connected(ABC):
     async def _send(self, prepared: PreparedCall) -> Any:
         if vars(prepared.options).get("store"):
             return await self._store_results(prepared)
-        if prepared.many:
+        if prepared.may_be_split:
             return await self._splitter.results(prepared, self._sender.send)
         return prepared.read(await self._sender.send(prepared))
 

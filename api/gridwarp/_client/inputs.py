@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,8 +15,8 @@ from numpy.typing import NDArray
 from gridwarp._results.files import describe_picture, encode_tensor
 from gridwarp._results.result import Result, Traits
 from gridwarp.contract.calls import TENSOR_DTYPES, TENSOR_MAX_RANK, UPRIGHT
+from gridwarp.contract.chains import CAMERA_AS_TEXT, CAMERA_PARTS
 from gridwarp.contract.errors import UnsupportedFormatError
-from gridwarp.contract.ops import CAMERA_PARTS
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Picture, Place, Resolution, tags, tiff, white_of
 from gridwarp.contract.pictures.colour import PNG_UNIT
@@ -38,7 +37,6 @@ Source: TypeAlias = Union[
 ]
 Calibration: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any]
 
-_CAMERA_AS_TEXT = re.compile(r"\s*(\{|equirect(angular)?\s*$)", re.IGNORECASE)
 _TENSOR_DTYPES = frozenset(np.dtype(name) for name in TENSOR_DTYPES if name != "bfloat16")
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
 _PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
@@ -103,7 +101,7 @@ def load_part(
         return LoadedPart(*source._as_input())
     if part in CAMERA_PARTS and isinstance(source, Mapping):
         return _from_file(json.dumps(dict(source), default=lambda array: array.tolist()).encode())
-    if part in CAMERA_PARTS and isinstance(source, str) and _CAMERA_AS_TEXT.match(source):
+    if part in CAMERA_PARTS and isinstance(source, str) and CAMERA_AS_TEXT.match(source):
         return _from_file(source.encode())
     if isinstance(source, str | os.PathLike):
         return _from_file(Path(source).read_bytes())
@@ -160,7 +158,7 @@ def _from_pil(image: Any, part: str) -> LoadedPart:
     image.load()  # That turns a TIFF upright, and takes its orientation away.
     orientation = image.getexif().get(tags.ORIENTATION)
     orientation = int(orientation) if orientation in range(2, 9) else UPRIGHT
-    tagged = _read_tags_of_pil(image) if part == "image" else Picture()
+    tagged = _read_tags_of_pil(image) if part in ("image", "labels", "onto") else Picture()
     needs_tiff = tagged.place or tagged.nodata is not None
     if needs_tiff or (image.mode in _PIL_ARRAY_MODES and tagged.resolution):
         picture = describe_picture(image.copy(), tagged)

@@ -74,9 +74,13 @@ class TransformKeywords(_Common, total=False):
     antialias: bool
     ties: options.Ties
     nodata: float | None
+    feather: float
     points: ArrayLike | None
     to_points: ArrayLike | None
     estimate: options.Estimate | None
+    rotate: ArrayLike | None
+    flip: options.Flip | None
+    expand: bool
     inverse: bool
     width: int | None
     height: int | None
@@ -92,6 +96,7 @@ class ResizeKeywords(_Common, total=False):
     boxes: ArrayLike | None
     fit: options.Fit
     fill: float | Sequence[float]
+    upscale: bool
     mode: options.ResizeMode
     antialias: bool
     align_corners: bool
@@ -121,6 +126,7 @@ class ReprojectKeywords(_Common, total=False):
     antialias: bool
     ties: options.Ties
     nodata: float | None
+    feather: float
     model: options.CameraModel | None
     side: options.Disparity | None
     camera_resize: options.CameraResize | None
@@ -131,6 +137,23 @@ class ReprojectKeywords(_Common, total=False):
     pitch: float
     roll: float
     rotation: ArrayLike | None
+
+
+class ChainKeywords(_Common, total=False):
+    padding: options.Padding | Sequence[options.Padding] | None
+    fill: float | Sequence[float]
+    deterministic: bool
+    mode: options.Mode
+    antialias: bool | None
+    ties: options.Ties
+    nodata: float | None
+    feather: float
+    points: ArrayLike | None
+    boxes: ArrayLike | None
+    label_fill: float | Sequence[float]
+    source_size: int | Sequence[int] | None
+    reverse: bool
+    return_matrix: bool
 
 
 class FlowComposeKeywords(FieldKeywords, total=False):
@@ -163,16 +186,20 @@ class AnyOpKeywords(_Common, total=False):
     fill: float | Sequence[float]
     deterministic: bool
     mode: options.Mode | options.ResizeMode | options.SplatMode
-    antialias: bool
+    antialias: bool | None
     ties: options.Ties
     nodata: float | None
     flow_scale: float
     flow_resize: options.FlowResize | None
     disparity: options.Disparity | None
     align_corners: bool
+    feather: float
     points: ArrayLike | None
     to_points: ArrayLike | None
     estimate: options.Estimate | None
+    rotate: ArrayLike | None
+    flip: options.Flip | None
+    expand: bool
     inverse: bool
     width: int | None
     height: int | None
@@ -181,6 +208,7 @@ class AnyOpKeywords(_Common, total=False):
     scale: float | Sequence[float] | None
     boxes: ArrayLike | None
     fit: options.Fit
+    upscale: bool
     shrink_on_load: bool
     spacing: float | Sequence[float] | None
     reduce: options.Reduce
@@ -192,5 +220,73 @@ class AnyOpKeywords(_Common, total=False):
     pitch: float
     roll: float
     rotation: ArrayLike | None
+    label_fill: float | Sequence[float]
+    source_size: int | Sequence[int] | None
+    reverse: bool
     backward_flow: Any
     to_camera: Any
+    onto: Any
+    labels: Any
+
+
+class WarpStep(TypedDict, total=False):
+    field_key: str | None
+    vector_axis: options.VectorAxis | None
+    vector_order: options.VectorOrder | None
+    field_nodata: float | None
+    flow_scale: float
+    flow_resize: options.FlowResize | None
+    disparity: options.Disparity | None
+
+
+class RemapStep(TypedDict, total=False):
+    field_key: str | None
+    vector_axis: options.VectorAxis | None
+    vector_order: options.VectorOrder | None
+    field_nodata: float | None
+
+
+class GridSampleStep(TypedDict, total=False):
+    field_key: str | None
+    vector_axis: options.VectorAxis | None
+    vector_order: options.VectorOrder | None
+    field_nodata: float | None
+    align_corners: bool
+
+
+class TransformStep(TypedDict, total=False):
+    points: ArrayLike | None
+    to_points: ArrayLike | None
+    estimate: options.Estimate | None
+    rotate: ArrayLike | None
+    flip: options.Flip | None
+    expand: bool
+    inverse: bool
+    width: int | None
+    height: int | None
+    depth: int | None
+
+
+class ResizeStep(TypedDict, total=False):
+    width: int | None
+    height: int | None
+    depth: int | None
+    scale: float | Sequence[float] | None
+    boxes: ArrayLike | None
+    fit: options.Fit
+    upscale: bool
+    align_corners: bool
+    spacing: float | Sequence[float] | None
+
+
+class ReprojectStep(TypedDict, total=False):
+    model: options.CameraModel | None
+    side: options.Disparity | None
+    camera_resize: options.CameraResize | None
+    fov: float | None
+    width: int | None
+    height: int | None
+    yaw: float
+    pitch: float
+    roll: float
+    rotation: ArrayLike | None

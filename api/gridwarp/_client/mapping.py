@@ -21,12 +21,14 @@ from typing import Any, TypeVar
 
 from gridwarp._client.inputs import is_source, load_part
 from gridwarp._client.preparing import PreparedCall, split_arguments
+from gridwarp._client.steps import as_parts, load_steps
 from gridwarp.contract.errors import GridwarpError, InvalidInputError
 from gridwarp.contract.ops import Op
-from gridwarp.contract.spelling import RANKS, rank_of
+from gridwarp.contract.spelling import rank_of
 
 # Stands in for an iterable of matrices, points or boxes while the other options are checked.
-_ANY_ARRAY = (1, 0, 0, 0, 1, 0)
+_ANY_ARRAY = (1, 0, 0), (0, 1, 0)
+_STAND_INS = {"rotate": 0, "steps": [{"op": "transform", "rotate": 0}]}
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -53,12 +55,17 @@ class Series:
         if concurrency < 1:
             raise InvalidInputError("`concurrency` must be 1 or more.", code="invalid_option")
         sources, self._keywords = split_arguments(op, arguments)
-        arrays = {k: v for k, v in self._keywords.items() if k in RANKS and _is_array_column(k, v)}
+        arrays = {k: v for k, v in self._keywords.items() if _is_option_column(op, k, v)}
         self._keywords = {k: v for k, v in self._keywords.items() if k not in arrays}
-        op.options.parse(self._keywords | dict.fromkeys(arrays, _ANY_ARRAY))
+        if "steps" in self._keywords:
+            self._keywords["steps"] = load_steps(self._keywords["steps"])
+        example = self._keywords | {name: _STAND_INS.get(name, _ANY_ARRAY) for name in arrays}
+        op.options.parse(
+            split_arguments(op, as_parts(example) if "steps" in example else example)[1]
+        )
         self.columns = {part: each for part, each in sources.items() if _is_column(each)} | arrays
         if op.subject not in self.columns:
-            kind = type(sources[op.subject]).__name__
+            kind = type(sources.get(op.subject)).__name__
             raise TypeError(f"`images` must be an iterable of images, not one {kind}.")
         self.concurrency = concurrency
         self._return_exceptions = return_exceptions
@@ -89,9 +96,14 @@ def _is_column(source: object) -> bool:
     return isinstance(source, Iterable | AsyncIterable) and not is_source(source)
 
 
-def _is_array_column(name: str, value: object) -> bool:
+def _is_option_column(op: Op, name: str, value: object) -> bool:
+    """Tell whether an option has a value for each image: a small array, or a list of steps."""
+    if (rank := 1 if name == "steps" else op.options.rank_of_one(name)) is None:
+        return False
+    if isinstance(value, list | tuple):  # The first image may have no boxes.
+        return 1 + max(map(rank_of, value), default=0) > rank
     if isinstance(value, Sized):
-        return rank_of(value) > RANKS[name]
+        return rank_of(value) > rank
     return isinstance(value, Iterable | AsyncIterable)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from gridwarp._client.inputs import Calibration, Source, StoredField
 from gridwarp._client.keywords import (
     AnyOpKeywords,
+    ChainKeywords,
     FlowComposeKeywords,
     FlowInvertKeywords,
     FlowResizeKeywords,
@@ -22,7 +23,8 @@ from gridwarp._client.keywords import (
 )
 from gridwarp._client.mapping import DEFAULT_CONCURRENCY, Series
 from gridwarp._client.preparing import name_operand, op_named
-from gridwarp.contract.ops import BACKWARD, FLOW_OPS, OPS, FlowOpName, Op, OpName
+from gridwarp._client.steps import StepList
+from gridwarp.contract.ops import BACKWARD, CHAIN, FLOW_OPS, OPS, FlowOpName, Op, OpName
 
 One = TypeVar("One")
 Many = TypeVar("Many")
@@ -34,6 +36,9 @@ Outcomes = TypeVar("Outcomes")
 Sources: TypeAlias = list[Any] | tuple[Source, ...]
 Field: TypeAlias = Source | StoredField
 Stream: TypeAlias = Iterable[Source] | AsyncIterable[Source]
+Operand: TypeAlias = (
+    Field | Stream | ArrayLike | Calibration | StepList | Iterable[ArrayLike | StepList]
+)
 
 
 class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
@@ -105,17 +110,37 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
 
     @overload
     def transform(
-        self, image: Source, matrix: ArrayLike | None = None, **options: Unpack[TransformKeywords]
+        self,
+        image: Source,
+        matrix: ArrayLike | None = None,
+        *,
+        onto: None = None,
+        **options: Unpack[TransformKeywords],
     ) -> One: ...
     @overload
     def transform(
-        self, image: Sources, matrix: ArrayLike | None = None, **options: Unpack[TransformKeywords]
+        self,
+        image: Source | Sources,
+        matrix: ArrayLike | None = None,
+        *,
+        onto: Source,
+        **options: Unpack[TransformKeywords],
+    ) -> One: ...
+    @overload
+    def transform(
+        self,
+        image: Sources,
+        matrix: ArrayLike | None = None,
+        *,
+        onto: Sources | None = None,
+        **options: Unpack[TransformKeywords],
     ) -> Many: ...
     def transform(self, image: Any, matrix: Any = None, **options: Any) -> Any:
         """Warp an image by a 2×3 or 3×3 matrix from source to destination, as OpenCV does.
 
-        A volume takes 3×4 or 4×4. `points` and `to_points` may stand in for the matrix, and N
-        matrices or sets of points give N results. By default they have the image's size.
+        A volume takes 3×4 or 4×4. `points` and `to_points`, or `rotate` and `flip`, may stand in
+        for the matrix, and N of any give N results. By default they have the image's size. With
+        `onto`, the result is that image with all of them laid over it.
         """
         return self._call(OPS["transform"], dict(options, image=image, matrix=matrix))
 
@@ -161,6 +186,18 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         image: Source,
         camera: Calibration,
         to_camera: Calibration | None = None,
+        *,
+        onto: None = None,
+        **options: Unpack[ReprojectKeywords],
+    ) -> One: ...
+    @overload
+    def reproject(
+        self,
+        image: Source | Sources,
+        camera: Calibration | list[Any],
+        to_camera: Calibration | list[Any] | None = None,
+        *,
+        onto: Source,
         **options: Unpack[ReprojectKeywords],
     ) -> One: ...
     @overload
@@ -169,6 +206,8 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         image: Sources,
         camera: Calibration | list[Any],
         to_camera: Calibration | list[Any] | None = None,
+        *,
+        onto: Sources | None = None,
         **options: Unpack[ReprojectKeywords],
     ) -> Many: ...
     def reproject(self, image: Any, camera: Any, to_camera: Any = None, **options: Any) -> Any:
@@ -178,6 +217,44 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         """
         arguments = dict(options, image=image, camera=camera, to_camera=to_camera)
         return self._call(OPS["reproject"], arguments)
+
+    @overload
+    def chain(
+        self,
+        image: Source | None,
+        steps: StepList,
+        *,
+        labels: Source | Sources | None = None,
+        onto: None = None,
+        **options: Unpack[ChainKeywords],
+    ) -> One: ...
+    @overload
+    def chain(
+        self,
+        image: Source | Sources,
+        steps: StepList,
+        *,
+        labels: Source | Sources | None = None,
+        onto: Source,
+        **options: Unpack[ChainKeywords],
+    ) -> One: ...
+    @overload
+    def chain(
+        self,
+        image: Sources,
+        steps: StepList,
+        *,
+        onto: Sources | None = None,
+        **options: Unpack[ChainKeywords],
+    ) -> Many: ...
+    def chain(self, image: Any, steps: Any, **options: Any) -> Any:
+        """Give the picture that the steps would give one after another, but sampled only once.
+
+        `steps` is a `Steps`, or a list of dicts. `labels`, `points` and `boxes` move with the
+        image, which may be None, and come back as the result's attributes of those names.
+        `reverse=True` takes the targets back from the result's frame to the source's.
+        """
+        return self._call(CHAIN, dict(options, image=image, steps=steps))
 
     @overload
     def flow_compose(
@@ -282,9 +359,9 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     @overload
     def map(
         self,
-        op: OpName | FlowOpName,
+        op: OpName | FlowOpName | Literal["chain"],
         images: Stream,
-        field: Field | Stream | ArrayLike | Calibration | Iterable[ArrayLike] | None = None,
+        field: Operand | None = None,
         /,
         *,
         weight: Source | Stream | None = None,
@@ -295,9 +372,9 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     @overload
     def map(
         self,
-        op: OpName | FlowOpName,
+        op: OpName | FlowOpName | Literal["chain"],
         images: Stream,
-        field: Field | Stream | ArrayLike | Calibration | Iterable[ArrayLike] | None = None,
+        field: Operand | None = None,
         /,
         *,
         weight: Source | Stream | None = None,
@@ -307,7 +384,7 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
     ) -> Outcomes: ...
     def map(
         self,
-        op: OpName | FlowOpName,
+        op: OpName | FlowOpName | Literal["chain"],
         images: Any,
         field: Any = None,
         /,
@@ -324,13 +401,13 @@ class Operations(ABC, Generic[One, Many, Grads, Results, Outcomes]):
         Args:
             op: The name of the op's method.
             images: Any iterable, even an endless one; for `AsyncClient` also an asynchronous one.
-            field: One flow, map, grid, matrix or camera for all, or an iterable with one for each.
+            field: One flow, map, grid, matrix, camera or list of steps for all, or an iterable.
             weight: For `splat`: one for all, or an iterable.
             concurrency: How many images may be in flight, or waiting for the caller, at once.
             return_exceptions: Give a failed image's error in place of its result, and go on.
-            options: The op's own. `points`, `boxes` and `backward_flow` may be iterables too.
+            options: The op's own. Its other parts and small arrays may be iterables too.
         """
-        known = op_named(op, {**OPS, **FLOW_OPS})
+        known = op_named(op, {**OPS, "chain": CHAIN, **FLOW_OPS})
         arguments = {**options, known.subject: images, "weight": weight}
         arguments |= name_operand(known, field, options)
         return self._map(Series(known, arguments, concurrency, return_exceptions))

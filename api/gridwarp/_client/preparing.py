@@ -6,9 +6,14 @@ from functools import lru_cache
 from itertools import cycle
 from typing import Any, NamedTuple, Self, cast
 
+import numpy as np
+
+from gridwarp._client import steps
 from gridwarp._client.inputs import LoadedPart, StoredField, load_part
 from gridwarp._results.result import FlowResult, Gradients, Result, Traits
+from gridwarp._results.targets import read_targets
 from gridwarp.contract.calls import Call, Reply
+from gridwarp.contract.chains import ChainOptions, label_targets
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, Format
 from gridwarp.contract.ops import OPS, Op
@@ -16,6 +21,7 @@ from gridwarp.contract.options import FlowResultOptions, Options
 from gridwarp.contract.schema import key_of
 
 _PICTURE_CHANNELS = 4
+_FOR_MATRIX = {"matrix": ("points", "rotate", "flip")}
 
 
 def op_named(name: str, ops: Mapping[str, Op] = OPS) -> Op:
@@ -29,10 +35,12 @@ def op_named(name: str, ops: Mapping[str, Op] = OPS) -> Op:
 def name_operand(op: Op, operand: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
     """Give the argument after the image its name: that of a field, a camera or the matrix."""
     others = [part for part in op.required_parts[1:] if part != "grad"]
-    name = others[0] if others else "matrix" if op.options.takes("matrix") else None
+    name = next(
+        iter(others + [name for name in ("matrix", "steps") if op.options.takes(name)]), None
+    )
     if name is None and operand is not None:
         raise TypeError(f"{op.name} takes no argument after the {op.subject}.")
-    if name and operand is None and name not in keywords and "points" not in keywords:
+    if name and operand is None and keywords.keys().isdisjoint((name, *_FOR_MATRIX.get(name, ()))):
         raise TypeError(f"{op.name} needs its {name}, after the {op.subject}.")
     return {name: operand} if name and operand is not None else {}
 
@@ -68,9 +76,13 @@ class PreparedCall(NamedTuple):
 
         Pass `copy=False` only if the arrays cannot change before the call has ended.
         """
+        if op.gives == "targets":
+            arguments = steps.as_parts(arguments, copy=copy)
         sources, keywords = split_arguments(op, arguments)
+        if "onto" in sources and _is_list(sources.get("image")) and not sources["image"]:
+            sources["image"] = np.empty(0)  # No faces, and so no crops.
         parts = {part: _load_parts(source, part, copy) for part, source in sources.items()}
-        return cls._from_parts(op, parts, keywords, _is_list(sources[op.subject]))
+        return cls._from_parts(op, parts, keywords, _is_list(sources.get(op.subject)))
 
     @classmethod
     def lossless(cls, op: Op, arguments: Mapping[str, Any], *, copy: bool = True) -> "PreparedCall":
@@ -80,7 +92,8 @@ class PreparedCall(NamedTuple):
         or for another format. The options of a repeated call come from a cache.
         """
         sources, keywords = split_arguments(op, arguments)
-        if any(map(_is_list, sources.values())) or not (key := key_of(keywords)):
+        is_plain = op.gives != "targets" and not any(map(_is_list, sources.values()))
+        if not (is_plain and (key := key_of(keywords))):
             return cls.of(op, arguments, copy=copy)._without_loss()
         parts = {name: [load_part(source, name, copy=copy)] for name, source in sources.items()}
         traits = tuple([(name, part.traits) for name, [part] in parts.items()])
@@ -95,15 +108,23 @@ class PreparedCall(NamedTuple):
         many: bool,
     ) -> Self:
         options = cast(Options | FlowResultOptions, op.options.parse(keywords))
-        has_arrays = not all(each.traits.picture_bits for each in parts[op.subject])
+        images = parts.get(op.subject) or parts.get("labels", ())
+        has_arrays = not all(each.traits.picture_bits for each in images)
         call = cls(op, parts, options, many, has_arrays=has_arrays)
-        layout, *others = {each.traits.layout for each in call.subjects}
+        layout, *others = {each.traits.layout for each in images} or {None}
         is_open = isinstance(options, Options) and not options.layout
         return call.with_options(layout=layout) if is_open and layout and not others else call
 
     @property
     def subjects(self) -> Sequence[LoadedPart]:
-        return self.parts[self.op.subject]
+        """The parts that the results take after."""
+        parts = self.parts
+        return parts.get("onto") or parts.get(self.op.subject) or parts.get("labels", ())[:1]
+
+    @property
+    def may_be_split(self) -> bool:
+        """Whether it is a list whose images can go in separate requests."""
+        return self.many and self.op.gives != "targets" and "onto" not in self.parts
 
     @property
     def stored(self) -> StoredField | None:
@@ -111,14 +132,21 @@ class PreparedCall(NamedTuple):
         fields = self.parts.get(self.op.field or "", ())
         return fields[0].stored if len(fields) == 1 else None
 
+    @property
+    def stored_fields(self) -> list[StoredField]:
+        """The stored fields that can go by their ids: that one, or those of a chain's steps."""
+        if self.op.gives != "targets":
+            return [self.stored] if self.stored else []
+        parts = (part for name in ("flow", "map", "grid") for part in self.parts.get(name, ()))
+        return list(dict.fromkeys(part.stored for part in parts if part.stored))
+
     def with_options(self, **chosen: object) -> Self:
         return self._replace(options=self.options.model_copy(update=chosen))
 
     def _without_loss(self) -> Self:
         chosen: dict[str, str] = {"format": self.options.format or self._lossless_format()}
-        are_bfloat16 = self.op.gives == "image" and all(
-            each.traits.bfloat16 for each in self.subjects
-        )
+        is_on_images = self.op.subject == "image" and not self.op.is_backward
+        are_bfloat16 = is_on_images and {each.traits.bfloat16 for each in self.subjects} == {True}
         if are_bfloat16 and self.options.precision == "auto":
             chosen["precision"] = "bf16"
         wants_drafts = not self.options.format and chosen["format"] == "png"
@@ -132,7 +160,7 @@ class PreparedCall(NamedTuple):
             return "npy"
         if options.tensor_format and not options.range:
             return options.tensor_format
-        are_pictures = all(each.traits.picture_bits == 8 for each in self.subjects)
+        are_pictures = {each.traits.picture_bits for each in self.subjects} == {8}
         needs_array = options.precision != "auto" or options.mask or options.adds_pixels
         needs_array |= self._is_batch() or len(options.channels or ()) > _PICTURE_CHANNELS
         if options.range or (are_pictures and not needs_array):
@@ -141,21 +169,28 @@ class PreparedCall(NamedTuple):
 
     def _is_batch(self) -> bool:
         """Tell whether one image gives N results, as far as the options and shapes show."""
-        shapes = (each.traits.shape or () for each in self.parts.get(self.op.field or "", ()))
+        if "onto" in self.parts:
+            return False
+        names = ("flow", "map", "grid")
+        shapes = (each.traits.shape or () for name in names for each in self.parts.get(name, ()))
         if any(len(shape) == 4 and shape[0] > 1 for shape in shapes):
             return True
         counts = {len(array) for array in self.options.batched().values()}
         return bool(counts) and not (self.many and counts == {len(self.subjects)})
 
-    def to_call(self, field_id: str | None = None) -> Call:
-        """Build the call to send. With a `field_id`, the field's content is left out."""
-        parts = {name: [each.content for each in given] for name, given in self.parts.items()}
-        if field_id:
-            del parts[self.op.field or ""]
+    def to_call(self, ids: Mapping[StoredField, str] | None = None) -> Call:
+        """Build the call to send. The content of each stored field in `ids` is left out."""
+        options, sent, field_id = self._all_options(), dict(self.parts), None
+        if ids and isinstance(options, ChainOptions):
+            options, sent = steps.by_id(options, sent, ids)
+        elif ids:
+            [field_id] = ids.values()
+            del sent[self.op.field or ""]
+        parts = {name: [each.content for each in given] for name, given in sent.items()}
         return Call(
             self.op,
             parts,
-            self._all_options(),
+            options,
             field_id,
             wants_drafts=self.wants_drafts,
             wants_notes=self.wants_notes,
@@ -170,7 +205,7 @@ class PreparedCall(NamedTuple):
         if stored := self.stored:
             changes = {k: v for k, v in stored._options.given().items() if k not in given}
         names_layout = "layout" in given and self.has_arrays
-        if names_layout and all(each.traits.picture_bits for each in self.subjects):
+        if names_layout and self.may_be_split and all(e.traits.picture_bits for e in self.subjects):
             changes["layout"] = None
         return self.options.model_copy(update=changes) if changes else self.options
 
@@ -178,9 +213,33 @@ class PreparedCall(NamedTuple):
         """Build what a call on one image returns. A batch of pictures becomes a list."""
         if self.op.is_backward:
             return Gradients(reply.files[0].content, reply)
-        results = self.results(reply)
-        are_pictures = self.options.format in PICTURE_FORMATS and self.options.batched()
-        return results if len(results) > 1 or are_pictures else results[0]
+        if len(targets := self._targets()) > 1 or "image" not in targets:
+            return read_targets(reply, self._of_the_result(), targets)
+        results, options = self.results(reply), self.options
+        is_list = options.format in PICTURE_FORMATS and self._is_batch()
+        is_list &= bool(options.batched())
+        if self.many and len(self.subjects) == len(self.parts[self.op.subject]):
+            is_list = "onto" not in self.parts and "N" not in (
+                vars(options).get("out_layout") or ""
+            )
+        return results if len(results) != 1 or is_list else results[0]
+
+    def _targets(self) -> dict[str, Traits]:
+        """List what the call moves, by the names that they come back under."""
+        if not isinstance(options := self.options, ChainOptions):
+            return {"image": Traits()}
+        labels = [part.traits for part in self.parts.get("labels", ())]
+        targets = {"image": self.subjects[0].traits} if "image" in self.parts else {}
+        targets |= zip(label_targets(len(labels)), labels, strict=True)
+        return targets | {k: Traits() for k in ("points", "boxes") if vars(options)[k] is not None}
+
+    def _of_the_result(self) -> Options:
+        """Give the options, without a `layout` that describes the image and not `onto`."""
+        options = cast(Options, self._all_options())
+        if "onto" not in self.parts or not options.layout:
+            return options
+        layout = options.layout.removeprefix("N") if "D" in options.layout else None
+        return options.model_copy(update={"layout": layout})
 
     def results(self, reply: Reply) -> list[Result]:
         """Build a `Result` for each of the reply's files, in order."""
@@ -188,7 +247,7 @@ class PreparedCall(NamedTuple):
         if not isinstance(options, Options):
             return [FlowResult(file.content, reply, options) for file in reply.files]
         return [
-            Result(file.content, reply, options, source.traits)
+            Result(file.content, reply, self._of_the_result(), source.traits)
             for file, source in zip(reply.files, cycle(self.subjects))
         ]
 

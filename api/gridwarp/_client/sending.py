@@ -73,12 +73,13 @@ class CallSender(ABC):
 
     async def send(self, prepared: PreparedCall) -> Reply:
         """Send a call. A stored field goes by its id, and is uploaded if the server lacks it."""
-        if field := prepared.stored:
+        if ids := {field: field.id for field in prepared.stored_fields}:
             with suppress(FieldNotStoredError):
-                return await self._send(prepared.to_call(field.id))
+                return await self._send(prepared.to_call(ids))
             with suppress(FieldNotStoredError, TooLargeError):
-                field = await self.store_field(field._file, field._options)
-                return await self._send(prepared.to_call(field.id))
+                for field in ids:
+                    ids[field] = (await self.store_field(field._file, field._options)).id
+                return await self._send(prepared.to_call(ids))
         # Behind a load balancer the upload and the call may reach different replicas. The field
         # then travels with the call, until every replica has had its turn at an upload.
         return await self._send(prepared.to_call())

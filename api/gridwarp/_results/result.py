@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gridwarp._results import files
 from gridwarp._results.conversion import PictureArray, as_input_file, fitting_layout, guess_layout
+from gridwarp._results.rows import move_rows
 from gridwarp._results.saving import write_whole
 from gridwarp.contract import flow_files
 from gridwarp.contract.calls import UPRIGHT, Reply
@@ -105,13 +106,21 @@ class Result(_Answer):
         batch_size: How many jobs shared the launch that ran this one.
         request_id: The server's name for the request.
         warnings: A `RequestWarning` for each option that had no effect.
+        labels: From a chain that was given labels: their `Result`, or for several a list of those.
+        points: From a chain that was given points, [N×]K×2 in fp64; and `boxes`, [N×]K×4.
     """
 
-    def __init__(self, content: bytes, reply: Reply, options: Options, source: Traits) -> None:
+    labels: Any = None
+    points: NDArray[np.float64] | None = None
+    boxes: NDArray[np.float64] | None = None
+
+    def __init__(
+        self, content: bytes, reply: Reply, options: Options, source: Traits, entry: str = "image"
+    ) -> None:
         content, self._note = notes.split(content)
         super().__init__(content, reply)
         assert options.format, "clients always name one"
-        self._options, self._source = options, source
+        self._options, self._source, self._entry = options, source, entry
         self._format: AnyFormat = options.format
         self._content: bytes | None = None
         self._orientation = source.orientation if options.exif_orientation else UPRIGHT
@@ -131,7 +140,10 @@ class Result(_Answer):
         """Give a new array in the image's layout: H×W[×C] for a picture. bf16 comes as float32."""
         if draft := self._draft():
             return np.array(draft.pixels[..., 0] if draft.pixels.shape[2] == 1 else draft.pixels)
-        return files.read_image(self._format, self._file)
+        return files.read_image(self._format, self._file, self._entry)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.asarray(self.numpy(), dtype)
 
     def torch(self) -> "torch.Tensor":
         """Give a new CPU tensor with the shape of `numpy()`. A bf16 result comes as bf16."""
@@ -189,13 +201,41 @@ class Result(_Answer):
             return None
         return files.read_entries(self._file)["matrix"]
 
+    def to_source(
+        self,
+        *,
+        points: ArrayLike | None = None,
+        boxes: ArrayLike | None = None,
+        index: int | None = None,
+    ) -> Any:
+        """Take points or boxes from the result back to the source by `matrix`, with no call.
+
+        Args:
+            points: K×2, with pixel centres at integers. For a batch, one such for each result.
+            boxes: K×4 pixel edges, likewise. Each becomes the bounds of its four corners.
+            index: Which result of a batch they are in, if they are all in one.
+
+        Returns:
+            An array for each that was given, so perhaps a pair. A list of arrays gives a list.
+        """
+        if (matrices := self.matrix) is None:
+            detail = "The result has no `matrix`. Ask with `return_matrix=True`, or use `reverse`."
+            raise InvalidInputError(detail, code="invalid_option")
+        if points is None and boxes is None:
+            raise TypeError("`to_source` takes `points`, `boxes` or both.")
+        back = np.linalg.inv(matrices if index is None else matrices[[index]])
+        given = {"points": points, "boxes": boxes}
+        moved = [move_rows(name, rows, back) for name, rows in given.items() if rows is not None]
+        return moved[0] if len(moved) == 1 else tuple(moved)
+
     def save(
         self, path: str | os.PathLike[str], *, range: tuple[float, float] | None = None
     ) -> None:
         """Write the result in the format that the name asks for.
 
         That is .png, .jpg, .webp, .tiff, .nii, .nii.gz, .npy, .npz or .safetensors. A mask becomes
-        a picture's alpha or the entry `mask`; .jpg, .nii and .npy hold the image alone.
+        a picture's alpha or the entry `mask`; .jpg, .nii and .npy hold the image alone. Only .npz
+        and .safetensors also hold a chain's other targets.
 
         Args:
             path: The file to write, which appears whole or not at all. A symbolic link is
@@ -218,7 +258,7 @@ class Result(_Answer):
         write_whole(path, files.as_named(path, format, content))
 
     def _entries(self) -> dict[str, NDArray[Any]]:
-        entries = {"image": self.numpy(), "mask": self.mask, "matrix": self.matrix}
+        entries = {self._entry: self.numpy(), "mask": self.mask, "matrix": self.matrix}
         return {name: array for name, array in entries.items() if array is not None}
 
     def _as_input(self) -> tuple[bytes | NDArray[Any], Traits]:

@@ -33,6 +33,7 @@ from gridwarp.contract.formats import BY_MEDIA_TYPE, format_named
 from gridwarp.contract.spelling import rank_of, spell
 
 _SERVER_TIMING = re.compile(r"([\w-]+)\s*;[^,]*?\bdur=([^,;\s]+)")
+_TARGET = re.compile(r"^\d|[./]")  # It ends the name of a chain's target, where a file has one.
 _WARNING = re.compile(r'(\w+); detail=("(?:[^"\\]|\\.)*")')
 
 # A timeout counts from the start of one write, and asyncio copies what it cannot write at once.
@@ -135,8 +136,10 @@ class _Form:
     def __init__(self, call: Call) -> None:
         self._pieces: list[bytes | memoryview] = []
         self._text = b""
+        batched = call.options.batched()
         for name, value in call.values().items():
-            if rank_of(value) > 1:  # As text, a few hundred boxes would pass `max_option_bytes`.
+            # As text, a few hundred boxes would pass `max_option_bytes`.
+            if name in batched or rank_of(value) > 1:
                 self._add_file(name, np.array(value))
             else:
                 self._text += f'{_OPENING}name="{name}"\r\n\r\n{spell(value)}\r\n'.encode()
@@ -217,7 +220,11 @@ def _files(media_type: str, response: Response) -> list[File]:
         return [File(BY_MEDIA_TYPE[media_type], [response.content])]
     with zipfile.ZipFile(io.BytesIO(response.content)) as archive:
         formats = {name: format_named(name) for name in archive.namelist()}
-        return [File(format, [archive.read(name)]) for name, format in formats.items() if format]
+        return [
+            File(format, [archive.read(name)], _TARGET.split(name)[0])
+            for name, format in formats.items()
+            if format
+        ]
 
 
 def _tls(endpoint: Endpoint) -> ssl.SSLContext:

@@ -1,5 +1,6 @@
 """A call and its reply, as every layer from the SDK's method to the server's pipeline sees them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -78,6 +79,13 @@ class Call(NamedTuple):
         if self.field_id and op.field in self.parts:
             detail = f"`{FIELD_ID}` stands in for `{op.field}`. Send only one of them."
             raise InvalidInputError(detail, code="invalid_option")
+        if stray := next((name for name in self.parts if name not in op.parts), None):
+            raise op.unknown_name(stray)
+        if vars(self.options).get("feather") and "onto" not in self.parts:
+            detail = "`feather` is for laying the image on another. Send that one as `onto`."
+            raise InvalidInputError(detail, code="missing_part")
+        if op.gives == "targets":  # Its parts pair with its steps.
+            return
         for name in op.required_parts:
             if name not in self.parts and not (self.field_id and name == op.field):
                 detail = f"`{name}` is missing. Send it as a file, as in `curl -F {name}=@FILE`."
@@ -100,6 +108,8 @@ class File(NamedTuple):
 
     format: AnyFormat
     pieces: Sequence[bytes | memoryview]
+    target: str = ""
+    """Which of a chain's targets it holds, if the reply has a file for each."""
 
     @property
     def nbytes(self) -> int:
@@ -133,6 +143,15 @@ class Reply:
     warnings: Sequence[RequestWarning] = ()
     memory: object = None
     """What a server has set aside for sending the reply, for as long as the reply exists."""
+
+    def file_names(self) -> list[str]:
+        """Name the files, less suffixes: `0000`; or a target's `labels`, or `labels/0000`."""
+        totals, counts, names = Counter(file.target for file in self.files), Counter[str](), []
+        for target in (file.target for file in self.files):
+            number = f"{counts[target]:04}" if totals[target] > 1 or not target else ""
+            names.append("/".join(filter(None, [target, number])))
+            counts[target] += 1
+        return names
 
     @property
     def nbytes(self) -> int:

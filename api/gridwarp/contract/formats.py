@@ -35,7 +35,8 @@ FILE_TYPES: dict[AnyFormat, FileType] = {
 # png and kitti share a media type. Reversing lets the first one, png, win.
 BY_MEDIA_TYPE = {kind.media_type: format for format, kind in reversed(FILE_TYPES.items())}
 PICTURE_FORMATS: tuple[Format, ...] = ("png", "jpeg", "webp", "tiff", "nifti")
-GRADIENT_FORMATS: tuple[Format, ...] = ("npz", "safetensors")
+ARCHIVE_FORMATS: tuple[Format, ...] = ("npz", "safetensors")
+"""Those that hold several arrays, each under a name."""
 
 
 def suffix_of(format: AnyFormat, is_gzipped: bool) -> str:

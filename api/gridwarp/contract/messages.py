@@ -36,14 +36,14 @@ from gridwarp.contract.errors import (
 from gridwarp.contract.formats import BY_MEDIA_TYPE, FILE_TYPES
 from gridwarp.contract.ops import ALL_OPS, BACKWARD, Op
 from gridwarp.contract.payloads import Payloads, Pieces
-from gridwarp.contract.spelling import MAX_NUMBERS, rank_of, spell
+from gridwarp.contract.spelling import MAX_NUMBERS, spell
 from gridwarp.v1 import gridwarp_pb2 as pb
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name
 MAX_MESSAGE_BYTES = 2**31 - 2**20
 """Protobuf's limit of 2 GiB, less some room for what goes with the payload."""
 # These options' own fields hold a single value, so several go in another.
-_PLURALS = {"matrix": "matrices", "scale": "scales"}
+_PLURALS = {"matrix": "matrices", "scale": "scales", "rotate": "angles"}
 _SINGULARS = {plural: name for name, plural in _PLURALS.items()}
 
 _MAX_LIST_LENGTH = 8_192
@@ -73,7 +73,7 @@ def write_call(call: Call) -> Pieces:
     for name, value in call.values().items():
         if name == "scale" and len(value) == 1:
             [value] = value
-        elif name == "scale" or (name == "matrix" and rank_of(value) > 1):
+        elif name == "scale" or (name in _PLURALS and name in call.options.batched()):
             name = _PLURALS[name]
         path, field = places[name]
         holder = reduce(getattr, path, message)
@@ -125,7 +125,7 @@ def read_call(
             options[name] = _read_array(value, field.name)
             continue
         values = tuple(_from_wire(field, item) for item in items)
-        if len(spell(values).encode()) > max_option_bytes:
+        if name != "steps" and len(spell(values).encode()) > max_option_bytes:
             raise option_too_long(field.name, max_option_bytes)
         options[name] = values if _is_list(value) else values[0]
     if sum(map(len, inputs.values())) > max_parts:
@@ -138,7 +138,8 @@ def read_call(
         for name, given in inputs.items()
     }
     op = op_of(request)
-    subjects = inputs.get(op.subject, ()) if op.has_results else ()
+    names = (op.subject, "labels", "onto") if op.has_results else ()
+    subjects = [input for name in names for input in inputs.get(name, ())]
     if all(input.HasField("tensor") for input in subjects):
         options.setdefault("format", "tensor")
     if wants_arrays := options.get("format") == "tensor":
@@ -157,7 +158,7 @@ def write_reply(op: Op, reply: Reply, frame: int | None = None) -> Pieces:
     message = whole.reply
     for file in reply.files:
         result = message.results.add(media_type=FILE_TYPES[file.format].media_type)
-        result.file = payloads.put(*file.pieces)
+        result.file, result.target = payloads.put(*file.pieces), file.target
     for arrays in reply.arrays:
         tensors = message.results.add().tensors
         for name, array in arrays.items():
@@ -180,7 +181,9 @@ def read_reply(op: Op, wire: bytes | memoryview) -> Reply:
     message = (payloads := Payloads()).parse(pb.Reply, wire)
     return Reply(
         [
-            File(BY_MEDIA_TYPE[result.media_type], [bytes(payloads.get(result.file))])
+            File(
+                BY_MEDIA_TYPE[result.media_type], [bytes(payloads.get(result.file))], result.target
+            )
             for result in message.results
         ],
         field_id=message.field_id,
@@ -282,10 +285,10 @@ def _read_array(array: pb.Array, name: str) -> NDArray[np.float64]:
     shape, count = array.shape[:4], len(array.values)
     if count > MAX_NUMBERS:
         raise TooLargeError(f"`{name}` has over {MAX_NUMBERS:,} numbers. Send fewer at a time.")
-    if not count or len(shape) > 3 or (shape and math.prod(shape) != count):
+    if len(shape) > 3 or (shape and math.prod(shape) != count):
         detail = f"`{name}` has {count:,} values, which do not fill a shape of {tuple(shape)}."
         raise InvalidInputError(detail, code="invalid_option")
-    return np.reshape(array.values[:], shape or -1)
+    return np.reshape(array.values[:], shape if count and shape else count)
 
 
 def _is_part(field: FieldDescriptor) -> bool:

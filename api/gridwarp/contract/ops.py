@@ -7,15 +7,15 @@ from typing import Literal
 from pydantic.alias_generators import to_pascal
 
 from gridwarp.contract import options
+from gridwarp.contract.chains import CAMERA_PARTS as CAMERA_PARTS
+from gridwarp.contract.chains import FIELD_ID as FIELD_ID
+from gridwarp.contract.chains import ChainOptions
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.schema import Schema
 from gridwarp.contract.spelling import suggest
 
-FIELD_ID = "field_id"
-
 OpName = Literal["warp", "remap", "grid_sample", "transform", "resize", "splat", "reproject"]
 FlowOpName = Literal["flow_compose", "flow_invert", "flow_resize"]
-CAMERA_PARTS = ("camera", "to_camera")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Op:
     parts: Mapping[str, str]
     """The files or arrays that it takes, each with what it holds."""
     options: type[Schema]
-    gives: Literal["image", "flow", "gradients", "field_id", "drawing"] = "image"
+    gives: Literal["image", "targets", "flow", "gradients", "field_id", "drawing"] = "image"
     field: str | None = None
     """The part that holds its coordinates, for which `field_id` can stand."""
     optional_parts: tuple[str, ...] = ()
@@ -90,6 +90,7 @@ _CAMERAS = {
     "camera": "The image's camera: a calibration as YAML, XML, JSON or npz, or the word equirect",
     "to_camera": "The camera to see with, likewise",
 }
+_ONTO = {"onto": "An image to lay the results on, in order, by their masks and alpha"}
 _FIRST_FLOW = {"flow": "The flow from frame 1 to frame 2"}
 _GRAD = {"grad": "The gradient of a loss by the op's result, shaped as that result"}
 
@@ -124,9 +125,10 @@ OPS: Mapping[str, Op] = {
         Op(
             "transform",
             "Warp an image by a matrix",
-            "It leads from source to destination. Points may stand in for it. N give N results.",
-            _IMAGE,
+            "It leads from source to destination. Points or angles do too. N give N results.",
+            _IMAGE | _ONTO,
             options.TransformOptions,
+            optional_parts=("onto",),
         ),
         Op(
             "resize",
@@ -148,9 +150,9 @@ OPS: Mapping[str, Op] = {
             "reproject",
             "See an image through another camera",
             "It undistorts, rectifies, and takes views from a fisheye or a panorama.",
-            _IMAGE | _CAMERAS,
+            _IMAGE | _CAMERAS | _ONTO,
             options.ReprojectOptions,
-            optional_parts=("to_camera",),
+            optional_parts=("to_camera", "onto"),
         ),
     )
 }
@@ -191,11 +193,29 @@ BACKWARD: Mapping[str, Op] = {
         op,
         summary=f"The gradients of {op.route}",
         description="There is one for each input, in that input's shape.",
-        parts={**op.parts, **_GRAD},
+        parts={part: text for part, text in op.parts.items() if part != "onto"} | _GRAD,
         gives="gradients",
     )
     for name, op in OPS.items()
 }
+_CHAIN_PARTS = {
+    "image": "A picture or a tensor, which is filtered by `mode`",
+    "labels": "Classes, instances or depth, of the image's size and never blended; it may repeat",
+    **_ONTO,
+    **{
+        part: f"For the next step that takes one: {text[0].lower()}{text[1:]}"
+        for part, text in (_FLOW | _BACKWARD_FLOW | _MAP | _GRID | _CAMERAS).items()
+    },
+}
+CHAIN = Op(
+    "chain",
+    "Move an image, its labels, points and boxes through several steps",
+    "The result is that of the steps in turn, sampled once. Any target may be left out.",
+    _CHAIN_PARTS,
+    ChainOptions,
+    gives="targets",
+    optional_parts=tuple(_CHAIN_PARTS),
+)
 STORE_FIELD = Op(
     "store_field",
     "Store a field, for later requests to name by `field_id`",
@@ -212,4 +232,4 @@ FLOW_VIEW = Op(
     options.FlowViewOptions,
     gives="drawing",
 )
-ALL_OPS = (*OPS.values(), *FLOW_OPS.values(), *BACKWARD.values(), STORE_FIELD, FLOW_VIEW)
+ALL_OPS = (*OPS.values(), CHAIN, *FLOW_OPS.values(), *BACKWARD.values(), STORE_FIELD, FLOW_VIEW)

@@ -17,7 +17,7 @@ from pydantic import (
 
 from gridwarp.contract.formats import FlowFormat, Format
 from gridwarp.contract.schema import Schema
-from gridwarp.contract.spelling import Matrices, SmallArray, read_list
+from gridwarp.contract.spelling import Angles, Matrices, Points, SmallArray, read_list
 
 Mode = Literal["bilinear", "nearest", "bicubic", "lanczos"]
 ResizeMode = Literal[Mode, "area"]
@@ -36,12 +36,14 @@ Ties = Literal["even", "up"]
 Subsampling = Literal["420", "422", "444"]
 Estimate = Literal["similarity", "affine", "perspective"]
 Fit = Literal["stretch", "contain", "cover", "pad"]
+Flip = Literal["x", "y", "xy"]
 CameraModel = Literal["pinhole", "fisheye"]
 CameraResize = Literal["scale"]
 StereoSide = Literal["left", "right"]
 Backend = Literal["auto", "triton", "cpu", "reference"]
 
 MAX_SIDE = 2**29
+MAX_FEATHER = 1024
 
 Paddings = Annotated[tuple[Padding, ...], BeforeValidator(read_list)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(read_list)]
@@ -57,7 +59,7 @@ Scales = Annotated[
 _NODATA = "A value, or nan: pixels whose channels all have it are left out. Default: a TIFF's own."
 _SIZE_OR_SCALE = "Give `width`, `height`, `depth` or several of them, or else `scale`"
 _ANTIALIAS = "Filters each pixel over its footprint where the image shrinks. `nearest` never does."
-_RETURN_MATRIX = "Adds the entry `matrix`: N×3×3, from the image's pixel centres to the result's."
+RETURN_MATRIX = "Adds the entry `matrix`: N×3×3, from the image's pixel centres to the result's."
 
 
 class FieldOptions(Schema):
@@ -251,18 +253,31 @@ class GridSampleOptions(SamplingOptions):
     """Whether -1 and 1 are the centres of the edge pixels rather than their outer edges."""
 
 
-class TransformOptions(SamplingOptions):
+class PastingOptions(SamplingOptions):
+    """What the ops that can lay their result on the part `onto` have in common."""
+
+    feather: Annotated[FiniteFloat, Field(ge=0, le=MAX_FEATHER)] = 0.0
+    """With `onto`: over how many pixels each image's edges fade."""
+
+
+class TransformOptions(PastingOptions):
     """Options of `transform`: an affine or perspective warp."""
 
     antialias: bool = Field(True, description=_ANTIALIAS)
     matrix: Matrices | None = None
     """2×3 or 3×3, from source to destination as in OpenCV; 3×4 or 4×4 for a volume; or N such."""
-    points: SmallArray | None = None
+    points: Points | None = None
     """In place of `matrix`: [N×]K×2 points in the image, such as landmarks or a page's corners."""
-    to_points: SmallArray | None = None
+    to_points: Points | None = None
     """[N×]K×2: where `points` go in the result."""
     estimate: Estimate | None = None
     """The kind of matrix that is fitted. Left out, 4 points mean perspective, others similarity."""
+    rotate: Angles | None = None
+    """In place of `matrix`: degrees counter-clockwise about the centre, or N such angles."""
+    flip: Flip | None = None
+    """In place of `matrix`: mirrors the image along these axes, before `rotate`."""
+    expand: bool = False
+    """With `rotate`: makes the result large enough to hold all of the image."""
     inverse: bool = False
     """Whether the matrix leads from destination to source instead."""
     width: Side | None = None
@@ -271,7 +286,7 @@ class TransformOptions(SamplingOptions):
     """The result's height. Left out, it is the image's."""
     depth: Side | None = None
     """The result's depth, for a volume. Left out, it is the volume's."""
-    return_matrix: bool = Field(False, description=_RETURN_MATRIX)
+    return_matrix: bool = Field(False, description=RETURN_MATRIX)
 
     @property
     def returns_matrix(self) -> bool:
@@ -279,14 +294,24 @@ class TransformOptions(SamplingOptions):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        if {self.points is None, self.to_points is None} != {self.matrix is not None}:
-            raise ValueError("Give `matrix`, or else `points` and `to_points`")
-        if self.points and self.inverse:
-            raise ValueError("`inverse` is for a `matrix`. Swap `points` and `to_points` instead")
+        ways = self.matrix is not None, self.points is not None, self.turns
+        if sum(ways) != 1 or (self.points is None) != (self.to_points is None):
+            raise ValueError(
+                "Give `matrix`, or else `points` and `to_points`, or else `rotate` or `flip`"
+            )
+        if self.matrix is None and self.inverse:
+            cure = "Negate `rotate`" if self.turns else "Swap `points` and `to_points`"
+            raise ValueError(f"`inverse` is for a `matrix`. {cure} instead")
+        if self.expand and not self.turns:
+            raise ValueError("`expand` is for `rotate`. Give a `width` and a `height` instead")
         return self
 
+    @property
+    def turns(self) -> bool:
+        return self.rotate is not None or self.flip is not None
 
-class ReprojectOptions(SamplingOptions):
+
+class ReprojectOptions(PastingOptions):
     """Options of `reproject`: by default, the same camera without its distortion."""
 
     antialias: bool = Field(True, description=_ANTIALIAS)
@@ -309,7 +334,7 @@ class ReprojectOptions(SamplingOptions):
     roll: FiniteFloat = 0.0
     """Degrees by which it then turns clockwise."""
     rotation: SmallArray | None = None
-    """In place of those angles: 3×3, as OpenCV's R."""
+    """In place of those angles: 3×3, as OpenCV's R; or N such."""
 
 
 class Sizes(Schema):
@@ -339,7 +364,9 @@ class ResizeOptions(Sizes, Options):
     fit: Fit = "stretch"
     """For another shape than the image's: fit inside it, `cover` it with the middle, or `pad`."""
     fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
-    """What `fit=pad` pads with: one value, or one per channel."""
+    """What `fit=pad` pads with, and a box beyond the edge holds: one, or one per channel."""
+    upscale: bool = True
+    """Whether a smaller image is enlarged. If not, it keeps its size."""
     mode: ResizeMode = "bilinear"
     """The interpolation filter. A NIfTI label map takes `nearest` unless told otherwise."""
     antialias: bool = True
@@ -353,7 +380,7 @@ class ResizeOptions(Sizes, Options):
     spacing: Scales | None = None
     """For a NIfTI image, in place of a size: millimetres between voxels, one or one per axis."""
     nodata: float | None = Field(None, description=_NODATA)
-    return_matrix: bool = Field(False, description=_RETURN_MATRIX)
+    return_matrix: bool = Field(False, description=RETURN_MATRIX)
 
     @property
     def copies_pixels(self) -> bool:
@@ -361,6 +388,11 @@ class ResizeOptions(Sizes, Options):
 
     def nodata_or(self, in_file: float | None) -> float | None:
         return in_file if self.nodata is None else self.nodata
+
+    @property
+    def has_regions(self) -> bool:
+        """Whether it takes or fills less than a whole image."""
+        return self.boxes is not None or self.fit != "stretch"
 
     @property
     def leaves_pages_open(self) -> bool:
@@ -374,13 +406,14 @@ class ResizeOptions(Sizes, Options):
     def _check_together(self) -> Self:
         if any((self.scale, self.width, self.height, self.depth)) == bool(self.spacing):
             raise ValueError(f"{_SIZE_OR_SCALE}, or for a scan `spacing`")
-        if self.spacing and (self.align_corners or self.boxes or self.fit != "stretch"):
+        if self.spacing and (self.align_corners or self.has_regions or not self.upscale):
             raise ValueError(
-                "`spacing` is for the whole scan: leave out `align_corners`, `boxes`, `fit`"
+                "`spacing` is for the whole scan: leave out `align_corners`, `boxes`, `fit`, "
+                "`upscale`"
             )
         if self.align_corners and self.mode in ("nearest", "area"):
             raise ValueError(f"`align_corners` needs bilinear, bicubic or lanczos, not {self.mode}")
-        if self.align_corners and (self.boxes or self.fit != "stretch"):
+        if self.align_corners and self.has_regions:
             raise ValueError("`align_corners` is for a whole image, without `boxes` or `fit`")
         return self
 

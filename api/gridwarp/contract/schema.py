@@ -34,6 +34,11 @@ class Schema(BaseModel):
         return name in cls.model_fields or read_name(name) in cls.model_fields
 
     @classmethod
+    def rank_of_one(cls, name: str) -> int | None:
+        """Give the rank that an option has for one image, or None if it is no small array."""
+        return RANKS.get(name)
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Validate form fields or keyword arguments. `None` and blank text count as left out.
 
@@ -73,7 +78,15 @@ class Schema(BaseModel):
     def batched(self) -> dict[str, tuple[Any, ...]]:
         """Give the options, such as `matrix` or `boxes`, that hold N arrays and not one."""
         arrays = ((name, rank, vars(self).get(name)) for name, rank in RANKS.items())
-        return {name: array for name, rank, array in arrays if array and rank_of(array) > rank}
+        return {
+            name: array
+            for name, rank, array in arrays
+            if isinstance(array, tuple) and (not array or rank_of(array) > rank)
+        }
+
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """Validate a copy in which some of the options that `batched` names have other values."""
+        return self.parse({**self.given(), **values})
 
     def for_images(self, indices: range, count: int) -> Self:
         """Give the options for the images at `indices`, with their share of N matrices or boxes."""
@@ -88,9 +101,7 @@ class Schema(BaseModel):
                     "Give one for all, or one for each.",
                     code="batch_mismatch",
                 )
-        if not own:
-            return self
-        return self.parse(self.model_dump(exclude_unset=True, exclude=set(own)) | own)
+        return self.with_values(own) if own else self
 
     def to_form(self) -> dict[str, str]:
         """Give the options that were not left out, as the text of form fields."""

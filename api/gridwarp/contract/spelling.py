@@ -59,8 +59,11 @@ _MAX_QUOTED = 80
 _BETWEEN_ITEMS = re.compile(r"\s*,\s*|\s+")
 _BETWEEN_ROWS = re.compile(r"[\])][\s,]*[\[(]|;")
 
-RANKS = {"matrix": 2, "points": 2, "to_points": 2, "boxes": 1, "rotation": 2}
-"""The options that are small arrays, with their rank for one result. A batch adds an axis, N."""
+RANKS = {"matrix": 2, "points": 2, "to_points": 2, "boxes": 1, "rotation": 2, "rotate": 0}
+"""The options that are small arrays, with their rank for one result. A batch adds an axis, N.
+
+An empty array is a batch of none, and is kept as `()`.
+"""
 MAX_NUMBERS = 2**17
 MAX_NPY_BYTES = 8 * MAX_NUMBERS + 2**12
 
@@ -70,7 +73,7 @@ _BETWEEN_BLOCKS = re.compile(r"[\])]\s*[\])][\s,]*[\[(]\s*[\[(]")
 
 def spell(value: object) -> str:
     """Write an option's value as a form field holds it."""
-    if isinstance(value, tuple) and isinstance(value[0], tuple):
+    if isinstance(value, tuple) and (not value or isinstance(value[0], tuple)):
         return json.dumps(value)
     if isinstance(value, tuple):
         return ",".join(map(spell, value))
@@ -153,19 +156,61 @@ def rank_of(value: object) -> int:
     return int(getattr(value, "ndim", 0))
 
 
-def _read_array(value: Any) -> tuple[Any, ...]:
-    value = _opened(value)
+def _read_array(value: Any, allows_nan: bool = False) -> tuple[Any, ...]:
+    if _is_empty(value := _opened(value)):
+        return ()
     if isinstance(value, str) and _THREE_DEEP.match(value):
         value = [_read_rows(block) for block in _BETWEEN_BLOCKS.split(value)]
     elif isinstance(value, str):
         rows = _read_rows(value if "[" in value else ";".join(value.strip().splitlines()))
         value = rows if len(rows) > 1 or value.count("[") > 1 else rows[0]
-    return _nested(_numbers(value).tolist())
+    return _nested(_numbers(value, allows_nan).tolist())
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip("[]() \t\r\n")
+    while isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    return 0 in getattr(value, "shape", ()) or (isinstance(value, list | tuple) and not value)
+
+
+def _read_points(value: Any, allows_nan: bool = False) -> tuple[Any, ...]:
+    """Read points as rows. Numbers in one row could be pairs or triples, and are refused."""
+    rows = _read_array(value, allows_nan)
+    if rank_of(rows) != 1 or not rows:
+        return rows
+    if allows_nan and len(rows) <= 3:
+        return (rows,)
+    pairs = [f"{x:g},{y:g}" for x, y in zip(rows[:6:2], rows[1:6:2], strict=False)]
+    more = "; …" * (len(rows) > 6)
+    listed = ", ".join(f"[{pair}]" for pair in pairs) + more.replace(";", ",")
+    raise ValueError(
+        f'these {len(rows)} numbers are not parted into points. Type "{"; ".join(pairs)}{more}", '
+        f"or [{listed}]"
+    )
+
+
+def _read_boxes(value: Any) -> tuple[Any, ...]:
+    rows = _read_array(value, allows_nan=True)
+    return (rows,) if rows and rank_of(rows) == 1 else rows
+
+
+def _read_angles(value: Any) -> float | tuple[float, ...]:
+    """Read one angle as a number, or N as a tuple."""
+    is_text = isinstance(value := _opened(value), str)
+    is_one = "[" not in value if is_text else rank_of(value) == 0
+    angles = np.array(_read_array(value if is_text or not is_one else [value]))
+    if angles.size not in (len(angles), angles.shape[-1]):
+        raise ValueError(f"its shape is {angles.shape}. Give an angle, or a list of them")
+    return float(angles.item()) if is_one and angles.size == 1 else tuple(angles.ravel().tolist())
 
 
 def _read_matrix(value: Any) -> tuple[Any, ...]:
     """Read one matrix as a flat tuple, or N matrices as an N×rows×columns tuple."""
-    is_text = isinstance(value := _opened(value), str)
+    if _is_empty(value := _opened(value)):
+        return ()
+    is_text = isinstance(value, str)
     if _THREE_DEEP.match(value) if is_text else rank_of(value) > 2:
         matrices = _read_array(value)
         if (shape := np.shape(matrices))[1:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
@@ -191,19 +236,19 @@ def _opened(value: Any) -> Any:
         array = npy.view(value)
     except Exception:  # The header is a Python literal, and a bad one can raise almost anything.
         raise ValueError("it is a damaged npy file, or one of objects") from None
-    _check_count(array.size)
+    _check_count(array.size or 1)
     if array.dtype.names:  # A record may have any number of empty fields, which `size` misses.
         raise ValueError("give only numbers, not records")
     return array
 
 
-def _numbers(value: Any) -> NDArray[np.float64]:
+def _numbers(value: Any, allows_nan: bool = False) -> NDArray[np.float64]:
     try:
         numbers = np.array(value.tolist() if hasattr(value, "tolist") else value, np.float64)
     except (ValueError, TypeError, OverflowError):
         raise ValueError("give only numbers, in rows of one length") from None
     _check_count(numbers.size)
-    if not np.isfinite(numbers).all():
+    if not (np.isfinite(numbers) | (allows_nan & np.isnan(numbers))).all():
         raise ValueError("give only finite numbers")
     if not 1 <= numbers.ndim <= 3:
         raise ValueError(f"give an array of 1 to 3 axes, not {numbers.ndim}")
@@ -219,5 +264,10 @@ def _nested(items: list[Any]) -> tuple[Any, ...]:
     return tuple(map(_nested, items) if isinstance(items[0], list) else items)
 
 
+Points = Annotated[tuple[Any, ...], BeforeValidator(_read_points)]
+MovedPoints = Annotated[tuple[Any, ...], BeforeValidator(lambda value: _read_points(value, True))]
+MovedBoxes = Annotated[tuple[Any, ...], BeforeValidator(_read_boxes)]
+"""Like `MovedPoints`, these may hold NaN, and one alone needs no brackets."""
+Angles = Annotated[float | tuple[float, ...], BeforeValidator(_read_angles)]
 SmallArray = Annotated[tuple[Any, ...], BeforeValidator(_read_array)]
 Matrices = Annotated[tuple[Any, ...], BeforeValidator(_read_matrix)]

@@ -145,6 +145,13 @@ class Fit(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FIT_COVER: _ClassVar[Fit]
     FIT_PAD: _ClassVar[Fit]
 
+class Flip(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FLIP_UNSPECIFIED: _ClassVar[Flip]
+    FLIP_X: _ClassVar[Flip]
+    FLIP_Y: _ClassVar[Flip]
+    FLIP_XY: _ClassVar[Flip]
+
 class CameraModel(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     CAMERA_MODEL_UNSPECIFIED: _ClassVar[CameraModel]
@@ -254,6 +261,10 @@ FIT_STRETCH: Fit
 FIT_CONTAIN: Fit
 FIT_COVER: Fit
 FIT_PAD: Fit
+FLIP_UNSPECIFIED: Flip
+FLIP_X: Flip
+FLIP_Y: Flip
+FLIP_XY: Flip
 CAMERA_MODEL_UNSPECIFIED: CameraModel
 CAMERA_MODEL_PINHOLE: CameraModel
 CAMERA_MODEL_FISHEYE: CameraModel
@@ -358,7 +369,7 @@ class GridSampleRequest(_message.Message):
     def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., grid: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., align_corners: _Optional[bool] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class TransformRequest(_message.Message):
-    __slots__ = ("image", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "matrix", "inverse", "width", "height", "depth", "matrices", "points", "to_points", "estimate", "ties", "nodata", "return_matrix")
+    __slots__ = ("image", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "matrix", "inverse", "width", "height", "depth", "matrices", "points", "to_points", "estimate", "ties", "nodata", "return_matrix", "rotate", "angles", "flip", "expand", "onto", "feather")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -379,6 +390,12 @@ class TransformRequest(_message.Message):
     TIES_FIELD_NUMBER: _ClassVar[int]
     NODATA_FIELD_NUMBER: _ClassVar[int]
     RETURN_MATRIX_FIELD_NUMBER: _ClassVar[int]
+    ROTATE_FIELD_NUMBER: _ClassVar[int]
+    ANGLES_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
+    EXPAND_FIELD_NUMBER: _ClassVar[int]
+    ONTO_FIELD_NUMBER: _ClassVar[int]
+    FEATHER_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     input: InputOptions
     output: OutputOptions
@@ -399,10 +416,16 @@ class TransformRequest(_message.Message):
     ties: Ties
     nodata: float
     return_matrix: bool
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., matrix: _Optional[_Iterable[float]] = ..., inverse: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., matrices: _Optional[_Union[Array, _Mapping]] = ..., points: _Optional[_Union[Array, _Mapping]] = ..., to_points: _Optional[_Union[Array, _Mapping]] = ..., estimate: _Optional[_Union[Estimate, str]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ...) -> None: ...
+    rotate: float
+    angles: Array
+    flip: Flip
+    expand: bool
+    onto: _containers.RepeatedCompositeFieldContainer[Input]
+    feather: float
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., matrix: _Optional[_Iterable[float]] = ..., inverse: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., matrices: _Optional[_Union[Array, _Mapping]] = ..., points: _Optional[_Union[Array, _Mapping]] = ..., to_points: _Optional[_Union[Array, _Mapping]] = ..., estimate: _Optional[_Union[Estimate, str]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ..., rotate: _Optional[float] = ..., angles: _Optional[_Union[Array, _Mapping]] = ..., flip: _Optional[_Union[Flip, str]] = ..., expand: _Optional[bool] = ..., onto: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., feather: _Optional[float] = ...) -> None: ...
 
 class ResizeRequest(_message.Message):
-    __slots__ = ("image", "input", "output", "mode", "antialias", "fill", "deterministic", "width", "height", "depth", "scale", "align_corners", "shrink_on_load", "scales", "boxes", "fit", "nodata", "return_matrix", "spacing")
+    __slots__ = ("image", "input", "output", "mode", "antialias", "fill", "deterministic", "width", "height", "depth", "scale", "align_corners", "shrink_on_load", "scales", "boxes", "fit", "nodata", "return_matrix", "spacing", "upscale")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
@@ -422,6 +445,7 @@ class ResizeRequest(_message.Message):
     NODATA_FIELD_NUMBER: _ClassVar[int]
     RETURN_MATRIX_FIELD_NUMBER: _ClassVar[int]
     SPACING_FIELD_NUMBER: _ClassVar[int]
+    UPSCALE_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     input: InputOptions
     output: OutputOptions
@@ -441,10 +465,11 @@ class ResizeRequest(_message.Message):
     nodata: float
     return_matrix: bool
     spacing: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., align_corners: _Optional[bool] = ..., shrink_on_load: _Optional[bool] = ..., scales: _Optional[_Iterable[float]] = ..., boxes: _Optional[_Union[Array, _Mapping]] = ..., fit: _Optional[_Union[Fit, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ..., spacing: _Optional[_Iterable[float]] = ...) -> None: ...
+    upscale: bool
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., align_corners: _Optional[bool] = ..., shrink_on_load: _Optional[bool] = ..., scales: _Optional[_Iterable[float]] = ..., boxes: _Optional[_Union[Array, _Mapping]] = ..., fit: _Optional[_Union[Fit, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ..., spacing: _Optional[_Iterable[float]] = ..., upscale: _Optional[bool] = ...) -> None: ...
 
 class ReprojectRequest(_message.Message):
-    __slots__ = ("image", "camera", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "to_camera", "model", "side", "fov", "width", "height", "yaw", "pitch", "roll", "ties", "nodata", "rotation", "camera_resize")
+    __slots__ = ("image", "camera", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "to_camera", "model", "side", "fov", "width", "height", "yaw", "pitch", "roll", "ties", "nodata", "rotation", "camera_resize", "onto", "feather")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     CAMERA_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
@@ -467,6 +492,8 @@ class ReprojectRequest(_message.Message):
     NODATA_FIELD_NUMBER: _ClassVar[int]
     ROTATION_FIELD_NUMBER: _ClassVar[int]
     CAMERA_RESIZE_FIELD_NUMBER: _ClassVar[int]
+    ONTO_FIELD_NUMBER: _ClassVar[int]
+    FEATHER_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
     camera: _containers.RepeatedCompositeFieldContainer[Input]
     input: InputOptions
@@ -489,7 +516,65 @@ class ReprojectRequest(_message.Message):
     nodata: float
     rotation: Array
     camera_resize: CameraResize
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., model: _Optional[_Union[CameraModel, str]] = ..., side: _Optional[_Union[StereoSide, str]] = ..., fov: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., yaw: _Optional[float] = ..., pitch: _Optional[float] = ..., roll: _Optional[float] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., rotation: _Optional[_Union[Array, _Mapping]] = ..., camera_resize: _Optional[_Union[CameraResize, str]] = ...) -> None: ...
+    onto: _containers.RepeatedCompositeFieldContainer[Input]
+    feather: float
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., model: _Optional[_Union[CameraModel, str]] = ..., side: _Optional[_Union[StereoSide, str]] = ..., fov: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., yaw: _Optional[float] = ..., pitch: _Optional[float] = ..., roll: _Optional[float] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., rotation: _Optional[_Union[Array, _Mapping]] = ..., camera_resize: _Optional[_Union[CameraResize, str]] = ..., onto: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., feather: _Optional[float] = ...) -> None: ...
+
+class ChainRequest(_message.Message):
+    __slots__ = ("image", "labels", "steps", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "points", "boxes", "label_fill", "source_size", "reverse", "ties", "nodata", "return_matrix", "onto", "feather", "flow", "backward_flow", "map", "grid", "camera", "to_camera")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    ANTIALIAS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    BOXES_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FILL_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    REVERSE_FIELD_NUMBER: _ClassVar[int]
+    TIES_FIELD_NUMBER: _ClassVar[int]
+    NODATA_FIELD_NUMBER: _ClassVar[int]
+    RETURN_MATRIX_FIELD_NUMBER: _ClassVar[int]
+    ONTO_FIELD_NUMBER: _ClassVar[int]
+    FEATHER_FIELD_NUMBER: _ClassVar[int]
+    FLOW_FIELD_NUMBER: _ClassVar[int]
+    BACKWARD_FLOW_FIELD_NUMBER: _ClassVar[int]
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    GRID_FIELD_NUMBER: _ClassVar[int]
+    CAMERA_FIELD_NUMBER: _ClassVar[int]
+    TO_CAMERA_FIELD_NUMBER: _ClassVar[int]
+    image: _containers.RepeatedCompositeFieldContainer[Input]
+    labels: _containers.RepeatedCompositeFieldContainer[Input]
+    steps: str
+    input: InputOptions
+    output: OutputOptions
+    mode: Mode
+    antialias: bool
+    padding: _containers.RepeatedScalarFieldContainer[Padding]
+    fill: _containers.RepeatedScalarFieldContainer[float]
+    deterministic: bool
+    points: Array
+    boxes: Array
+    label_fill: _containers.RepeatedScalarFieldContainer[float]
+    source_size: _containers.RepeatedScalarFieldContainer[int]
+    reverse: bool
+    ties: Ties
+    nodata: float
+    return_matrix: bool
+    onto: _containers.RepeatedCompositeFieldContainer[Input]
+    feather: float
+    flow: _containers.RepeatedCompositeFieldContainer[Input]
+    backward_flow: _containers.RepeatedCompositeFieldContainer[Input]
+    map: _containers.RepeatedCompositeFieldContainer[Input]
+    grid: _containers.RepeatedCompositeFieldContainer[Input]
+    camera: _containers.RepeatedCompositeFieldContainer[Input]
+    to_camera: _containers.RepeatedCompositeFieldContainer[Input]
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., labels: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., steps: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., points: _Optional[_Union[Array, _Mapping]] = ..., boxes: _Optional[_Union[Array, _Mapping]] = ..., label_fill: _Optional[_Iterable[float]] = ..., source_size: _Optional[_Iterable[int]] = ..., reverse: _Optional[bool] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ..., onto: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., feather: _Optional[float] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., backward_flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., grid: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ...) -> None: ...
 
 class FlowComposeRequest(_message.Message):
     __slots__ = ("flow", "then", "field_id", "options")
@@ -608,7 +693,7 @@ class BackwardRequest(_message.Message):
     def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., reproject: _Optional[_Union[ReprojectRequest, _Mapping]] = ..., grad: _Optional[_Iterable[_Union[Input, _Mapping]]] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "backward", "reproject", "flow_compose", "flow_invert", "flow_resize")
+    __slots__ = ("warp", "remap", "grid_sample", "transform", "resize", "splat", "backward", "reproject", "flow_compose", "flow_invert", "flow_resize", "chain")
     WARP_FIELD_NUMBER: _ClassVar[int]
     REMAP_FIELD_NUMBER: _ClassVar[int]
     GRID_SAMPLE_FIELD_NUMBER: _ClassVar[int]
@@ -620,6 +705,7 @@ class Frame(_message.Message):
     FLOW_COMPOSE_FIELD_NUMBER: _ClassVar[int]
     FLOW_INVERT_FIELD_NUMBER: _ClassVar[int]
     FLOW_RESIZE_FIELD_NUMBER: _ClassVar[int]
+    CHAIN_FIELD_NUMBER: _ClassVar[int]
     warp: WarpRequest
     remap: RemapRequest
     grid_sample: GridSampleRequest
@@ -631,7 +717,8 @@ class Frame(_message.Message):
     flow_compose: FlowComposeRequest
     flow_invert: FlowInvertRequest
     flow_resize: FlowResizeRequest
-    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., backward: _Optional[_Union[BackwardRequest, _Mapping]] = ..., reproject: _Optional[_Union[ReprojectRequest, _Mapping]] = ..., flow_compose: _Optional[_Union[FlowComposeRequest, _Mapping]] = ..., flow_invert: _Optional[_Union[FlowInvertRequest, _Mapping]] = ..., flow_resize: _Optional[_Union[FlowResizeRequest, _Mapping]] = ...) -> None: ...
+    chain: ChainRequest
+    def __init__(self, warp: _Optional[_Union[WarpRequest, _Mapping]] = ..., remap: _Optional[_Union[RemapRequest, _Mapping]] = ..., grid_sample: _Optional[_Union[GridSampleRequest, _Mapping]] = ..., transform: _Optional[_Union[TransformRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., splat: _Optional[_Union[SplatRequest, _Mapping]] = ..., backward: _Optional[_Union[BackwardRequest, _Mapping]] = ..., reproject: _Optional[_Union[ReprojectRequest, _Mapping]] = ..., flow_compose: _Optional[_Union[FlowComposeRequest, _Mapping]] = ..., flow_invert: _Optional[_Union[FlowInvertRequest, _Mapping]] = ..., flow_resize: _Optional[_Union[FlowResizeRequest, _Mapping]] = ..., chain: _Optional[_Union[ChainRequest, _Mapping]] = ...) -> None: ...
 
 class FrameReply(_message.Message):
     __slots__ = ("index", "reply", "error")
@@ -794,7 +881,7 @@ class RequestWarning(_message.Message):
     def __init__(self, code: _Optional[str] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("file", "media_type", "tensors", "exif_orientation")
+    __slots__ = ("file", "media_type", "tensors", "exif_orientation", "target")
     class TensorsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -806,11 +893,13 @@ class Result(_message.Message):
     MEDIA_TYPE_FIELD_NUMBER: _ClassVar[int]
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
     file: bytes
     media_type: str
     tensors: _containers.MessageMap[str, Tensor]
     exif_orientation: int
-    def __init__(self, file: _Optional[bytes] = ..., media_type: _Optional[str] = ..., tensors: _Optional[_Mapping[str, Tensor]] = ..., exif_orientation: _Optional[int] = ...) -> None: ...
+    target: str
+    def __init__(self, file: _Optional[bytes] = ..., media_type: _Optional[str] = ..., tensors: _Optional[_Mapping[str, Tensor]] = ..., exif_orientation: _Optional[int] = ..., target: _Optional[str] = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("decode_ms", "queue_ms", "compute_ms", "encode_ms")

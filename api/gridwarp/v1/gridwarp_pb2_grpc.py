@@ -52,6 +52,11 @@ class GridwarpStub:
                 request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.ReprojectRequest.SerializeToString,
                 response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
                 _registered_method=True)
+        self.Chain = channel.unary_unary(
+                '/gridwarp.v1.Gridwarp/Chain',
+                request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.ChainRequest.SerializeToString,
+                response_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+                _registered_method=True)
         self.FlowCompose = channel.unary_unary(
                 '/gridwarp.v1.Gridwarp/FlowCompose',
                 request_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.FlowComposeRequest.SerializeToString,
@@ -144,6 +149,13 @@ class GridwarpServicer:
 
     def Reproject(self, request, context):
         """Sees an image through another camera: undistorts, rectifies, or takes a view from a panorama.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Chain(self, request, context):
+        """Moves an image, its labels, points and boxes through several steps, and samples them once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -245,6 +257,11 @@ def add_GridwarpServicer_to_server(servicer, server):
             'Reproject': grpc.unary_unary_rpc_method_handler(
                     servicer.Reproject,
                     request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.ReprojectRequest.FromString,
+                    response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.SerializeToString,
+            ),
+            'Chain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Chain,
+                    request_deserializer=gridwarp_dot_v1_dot_gridwarp__pb2.ChainRequest.FromString,
                     response_serializer=gridwarp_dot_v1_dot_gridwarp__pb2.Reply.SerializeToString,
             ),
             'FlowCompose': grpc.unary_unary_rpc_method_handler(
@@ -479,6 +496,33 @@ class Gridwarp:
             target,
             '/gridwarp.v1.Gridwarp/Reproject',
             gridwarp_dot_v1_dot_gridwarp__pb2.ReprojectRequest.SerializeToString,
+            gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Chain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/gridwarp.v1.Gridwarp/Chain',
+            gridwarp_dot_v1_dot_gridwarp__pb2.ChainRequest.SerializeToString,
             gridwarp_dot_v1_dot_gridwarp__pb2.Reply.FromString,
             options,
             channel_credentials,

@@ -124,7 +124,7 @@ def chain(
         if onto is None:
             results = sample(image, **for_image)
         else:
-            results = paste(onto, [(image, route)], feather=feather, alpha=alpha, **for_image)
+            results = paste(onto, [(image, route, {})], feather=feather, alpha=alpha, **for_image)
         moved["image"], moved["mask"] = results if mask else (results, None)
     if return_matrix:
         count = len(route) if image is None else route.count_with("image", image)

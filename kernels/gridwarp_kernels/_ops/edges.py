@@ -65,7 +65,7 @@ class Cover(NamedTuple):
         places = torch.from_numpy(np.stack([*position[::-1], np.ones(len(flat))], axis=1))
         shares = _least_at(ramps, torch.from_numpy(item), places)
 
-        x, ends = np.arange(width, dtype=np.int32), np.int32([start, stop])[..., None]
+        x, ends = np.arange(width, dtype=np.int32), np.array([start, stop], np.int32)[..., None]
         if device.type == "cpu":
             is_gone = torch.from_numpy((x < ends[0]) | (x >= ends[1]))
         else:

@@ -41,7 +41,7 @@ def paste_by(
     check_image(image), check_image(onto)
     source, canvas = (onto if reverse else image).shape[2:], onto.shape[2:]
     route = Route.plan(steps, source, onto.device, backend, reverse=reverse, canvas=canvas)
-    results = paste(onto, [(image, route)], **options)
+    results = paste(onto, [(image, route, {})], **options)
     if not return_matrix:
         return results
     matrices = route.matrices().to(onto.device).expand(route.count_with("image", image), -1, -1)
@@ -50,7 +50,7 @@ def paste_by(
 
 def paste(
     onto: Tensor,
-    layers: Sequence[tuple[Tensor, Route]],
+    layers: Sequence[tuple[Tensor, Route, Mapping[str, Any]]],
     *,
     out: Tensor | None = None,
     mask: bool = False,
@@ -60,7 +60,10 @@ def paste(
     std: float | Sequence[float] | None = None,
     **options: Any,
 ) -> Sampled:
-    """Lay images over a copy of `onto`, in order. The copy is made in `out`, if that suits it."""
+    """Lay images over a copy of `onto`, in order, each with its route and its own options.
+
+    The copy is made in `out`, if that has the right shape and dtype.
+    """
 
     def kernel(image: Tensor, out_dtype: torch.dtype | None, mask: bool) -> Sampled:
         dtype = out_dtype or image.dtype
@@ -69,8 +72,8 @@ def paste(
         else:
             canvas = image.clone() if dtype == image.dtype else convert(image.double(), dtype)
         covered = torch.zeros_like(canvas[:, 0], dtype=torch.bool) if mask else None
-        for layer, route in layers:
-            _lay(canvas, image.dtype, covered, layer, route, **options)
+        for layer, route, own in layers:
+            _lay(canvas, image.dtype, covered, layer, route, **{**options, **own})
         return (canvas, covered) if mask else canvas
 
     values = {"channels": channels, "mean": mean, "std": std}

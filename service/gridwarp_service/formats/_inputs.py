@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FieldOptions, Options
-from gridwarp.contract.pictures import Scan, Writer
+from gridwarp.contract.pictures import Picture, Scan, Writer
 from gridwarp_service.formats import _colours, _layouts, _tags
 from gridwarp_service.formats._format import Encoded, filled_by, unsupported
 from gridwarp_service.formats._registry import (
@@ -142,7 +142,14 @@ def probe_image(
         shrink: Divides the sides by 2, 4 or 8, if the format can decode it so.
     """
     key, key_option = (options.image_key, "image_key") if part.startswith("image") else (None, None)
-    encoded = probe(data, part, IMAGE_CURE, key=key, key_option=key_option)
+    encoded = probe(
+        data,
+        part,
+        IMAGE_CURE,
+        key=key,
+        key_option=key_option,
+        may_be_none=part.startswith("labels"),
+    )
     if shrink > 1 and encoded.shrunk:
         encoded = encoded.shrunk(shrink)
     if encoded.indices and options.copies_pixels and not plain and _can_return_indices(options):
@@ -173,6 +180,34 @@ def probe_image(
         nodata=nodata,
         contradicts_layout=contradicts_layout,
     )
+
+
+def probe_labels(
+    data: Part, part: str, options: Options, size: tuple[int, ...] | None, is_batch: bool
+) -> Input:
+    """Describe labels. An array's axes follow from `size`, which is that of their image.
+
+    An axis before the rows is a stack of masks, or if the call `is_batch` its N.
+    """
+    encoded, layout = probe(data, part, IMAGE_CURE, may_be_none=True), None
+    if size and (not encoded.layout or FORMATS[encoded.format].suggests_layout):
+        layout = _layouts.layout_around(encoded.shape, size, is_batch)
+    if layout is None and len(options.layout or "") == len(encoded.shape) and not encoded.layout:
+        layout = options.layout
+    return probe_image(data, part, options.model_copy(update={"layout": layout}))
+
+
+def probe_canvas(data: Part, part: str, options: Options) -> Input:
+    """Describe `onto`. The option `layout` is the image's, and serves only where there is doubt."""
+    layout = (options.layout or "").removeprefix("N")
+    if "D" not in layout:
+        try:
+            return probe_image(data, part, options.model_copy(update={"layout": None}))
+        except InvalidInputError as error:
+            if error.code != "ambiguous_layout" or not layout:
+                raise
+    has_batch = len(probe(data, part, IMAGE_CURE).shape) > len(layout)
+    return probe_image(data, part, options, layout="N" * has_batch + layout)
 
 
 def probe_field(
@@ -215,10 +250,24 @@ def probe_field(
     return _arrange(encoded, part, layout, _layouts.field_axes(layout))
 
 
-def describe_map(part: str, dtype: np.dtype[Any], shape: tuple[int, int, int]) -> Input:
-    """Describe an H×W×2 field that is already in memory and has no file to decode."""
-    encoded = Encoded(ARRAY_FORMAT, dtype, shape, _already_decoded, "HWC")
-    return _arrange(encoded, part, "HWC", "NHWC")
+def describe_map(part: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Input:
+    """Describe an N×H×W×2 field that is already in memory and has no file to decode."""
+    encoded = Encoded(ARRAY_FORMAT, dtype, shape, _already_decoded, "NHWC")
+    return _arrange(encoded, part, "NHWC", "NHWC")
+
+
+def describe_frame(part: str, size: tuple[int, ...], picture: Picture | None = None) -> Input:
+    """Describe an image that has only a size and metadata, as between two steps of a chain."""
+    layout = "DHW"[-len(size) :]
+    encoded = Encoded(ARRAY_FORMAT, np.dtype(np.float32), size, _already_decoded, layout)
+    return _arrange(replace(encoded, picture=picture), part, layout, f"NC{layout}")
+
+
+def describe_rows(part: str, rows: NDArray[np.float64]) -> Input:
+    """Describe [N×]K points or boxes as a one-channel image, with a row for each."""
+    layout = "NHW"[-rows.ndim :]
+    encoded = filled_by(partial(np.copyto, src=rows), ARRAY_FORMAT, np.float64, rows.shape, layout)
+    return _arrange(encoded, part, layout, "NCHW")
 
 
 def derive_map(part: str, like: Input, fill: Callable[[NDArray[Any]], None]) -> Input:

@@ -97,6 +97,19 @@ def resolve_image_layout(shape: tuple[int, ...], named: str | None, part: str) -
     return fitting[0]
 
 
+def layout_around(shape: tuple[int, ...], size: tuple[int, ...], is_batch: bool) -> str | None:
+    """Find the layout of an array that has these sides, or None if it does not have them."""
+    space = "DHW"[-len(size) :]
+    stacked = "N" if is_batch or shape[:1] == (0,) else "C"
+    layouts = [space, f"{space}C", f"{stacked}{space}", f"N{space}C", f"NC{space}"]
+    fitting = [
+        layout
+        for layout in layouts
+        if len(layout) == len(shape) and shape[layout.index(space) :][: len(size)] == size
+    ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
 def resolve_field_layout(
     shape: tuple[int, ...],
     image_size: tuple[int, ...] | None,

@@ -123,7 +123,11 @@ class Output(_layouts.Strided):
 
     def npy_header(self) -> bytes | None:
         """Return the header that makes the kernel's memory an npy file, if a header is enough."""
-        if self.format != "npy" or not self.is_written_in_place or self.is_of_a_picture:
+        if (
+            self.format != "npy"
+            or not (self.is_written_in_place and self.nbytes)
+            or self.is_of_a_picture
+        ):
             return None
         extents = dict(zip(_layouts.image_axes(self.layout), self.shape, strict=True))
         return npy.header_for(self.dtype, tuple(extents[axis] for axis in self.layout))
@@ -198,7 +202,7 @@ def plan_output(
     """
     is_deep_jpeg = image.format == "jpeg" and image.file_dtype != np.uint8
     format = options.result_format(None if is_deep_jpeg else image.format)
-    writer, batch = FORMATS[format].writer, batch or image.batch
+    writer, batch = FORMATS[format].writer, image.batch if batch is None else batch
     assert writer
     channels, picture = _count_channels(image, options), _picture_of_result(image, options)
     _check_options(format, writer, options)
@@ -228,7 +232,7 @@ def plan_output(
         layout = f"{_layouts.spatial_axes(image.layout)}C"
     else:
         layout = _tensor_layout(image, options, channels)
-    layout = f"N{layout.removeprefix('N')}" if batch > 1 or is_batch else layout
+    layout = f"N{layout.removeprefix('N')}" if batch != 1 or is_batch else layout
     axes = _layouts.image_axes(layout)
     # A premultiplied result is only a step on the way, with every channel and those last.
     written = f"N{axes[2:]}C" if image.is_premultiplied else layout

@@ -91,7 +91,13 @@ _MAX_LISTED = 8
 
 
 def probe(
-    data: Part, part: str, cure: str, *, key: str | None = None, key_option: str | None = None
+    data: Part,
+    part: str,
+    cure: str,
+    *,
+    key: str | None = None,
+    key_option: str | None = None,
+    may_be_none: bool = False,
 ) -> Encoded:
     """Describe an array, or the array in a file.
 
@@ -101,6 +107,7 @@ def probe(
         cure: What a refusal of the format suggests.
         key: Which array to take, if the file is an archive.
         key_option: The option that sets `key`.
+        may_be_none: Whether it may be a stack of no arrays.
     """
     if isinstance(data, np.ndarray):
         header = Header(data.dtype, data.shape, "C", 0)
@@ -112,7 +119,8 @@ def probe(
         start = data[:_SIGNATURE_BYTES]
         known = (what for pattern, what in _NOT_READ.items() if re.match(pattern, start, re.DOTALL))
         raise unsupported(part, next(known, "in no format that gridwarp reads"), cure)
-    if encoded.nbytes <= 0:
+    is_no_stack = may_be_none and len(encoded.shape) > 2 and min(encoded.shape[1:]) > 0
+    if encoded.nbytes <= 0 and not is_no_stack:
         raise InvalidInputError(
             f"`{part}` has shape {encoded.shape}. Every axis needs at least one element.",
             code="empty_input",

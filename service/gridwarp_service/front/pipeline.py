@@ -10,6 +10,7 @@ import numpy as np
 
 from gridwarp import ServerError
 from gridwarp.contract.calls import Arrays, Call, File, Part, Reply, bytes_in
+from gridwarp.contract.formats import ARCHIVE_FORMATS
 from gridwarp.contract.options import FieldOptions, FlowViewOptions
 from gridwarp_service import ops
 from gridwarp_service.formats import Input, probe_field, safetensors
@@ -88,7 +89,7 @@ class Pipeline:
             batch_size=report.batch_size,
             exif_orientations=[item.image.turned_by for item in plan.items],
             warnings=plan.warnings,
-            memory=work.scratch if copies.reply else None,
+            memory=work.scratch if copies.reply or len(plan.items) > 1 else None,
         )
 
     def _encode(self, call: Call, work: Work) -> tuple[list[File], list[Arrays], str]:
@@ -109,7 +110,7 @@ class Pipeline:
             else piece
             for piece in file.pieces
         ]
-        return File(file.format, pieces)
+        return file._replace(pieces=pieces)
 
     async def _answer_without_a_worker(self, call: Call) -> Reply:
         """Store a field, or draw a flow."""
@@ -160,7 +161,9 @@ class Pipeline:
 def as_arrays(work: Work) -> list[Arrays]:
     """Finish what a worker wrote, as the arrays of a reply."""
     pairs = while_wanted(zip(work.plan.items, work.outputs(), strict=True))
-    results = [item.result.finish(written) for item, written in pairs]
+    results = [item.finish(written) for item, written in pairs]
+    if work.plan.items[0].target:
+        return [{name: array for entries in results for name, array in entries.items()}]
     if not ops.are_stacked(work.plan.items):
         return results
     return [{name: np.concatenate([each[name] for each in results]) for name in results[0]}]
@@ -169,17 +172,22 @@ def as_arrays(work: Work) -> list[Arrays]:
 def as_files(call: Call, work: Work) -> Iterator[File]:
     """Encode what a worker wrote, as the files of a reply."""
     items = work.plan.items
-    if ops.are_stacked(items):
+    are_entries = all(
+        item.target and item.result.output.format in ARCHIVE_FORMATS for item in items
+    )
+    if ops.are_stacked(items) or (are_entries and len(items) > 1):
         yield items[0].result.output.encode(*as_arrays(work))
         return
-    with_note = call.wants_notes and call.op.gives == "image"
+    with_note = call.wants_notes and call.op.gives in ("image", "targets")
     for item, written, task in zip(items, work.outputs(), work.plan.tasks, strict=True):
+        output, target = item.result.output, item.target if len(items) > 1 else ""
         if task.jpeg_quality:
-            yield device_codecs.take_back(item, written)
+            yield device_codecs.take_back(item, written)._replace(target=target)
             continue
-        output = item.result.output
-        for arrays in while_wanted(output.split(item.result.finish(written))):
-            yield output.encode(arrays, as_draft=call.wants_drafts, with_note=with_note)
+        entries = item.finish if output.format in ARCHIVE_FORMATS else item.result.finish
+        for arrays in while_wanted(output.split(entries(written))):
+            file = output.encode(arrays, as_draft=call.wants_drafts, with_note=with_note)
+            yield file._replace(target=target)
 
 
 def _field_id(part: Part, options: FieldOptions) -> str:

@@ -43,6 +43,8 @@ class Copies(NamedTuple):
 
     request: int = 0
     reply: int = 0
+    archive: int = 0
+    """In place of `reply`, for several results that the transport packs into one file."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,8 @@ class Planner:
             for source in uploads
             if source.input.offset is None or arena.offset_of(source.data) is None
         ]
-        scratch = ops.scratch_bytes(items, to_decode, self._hub.host_backend, copies.reply)
+        reply_copies = copies.reply or (copies.archive if len(items) > 1 else 0)
+        scratch = ops.scratch_bytes(items, to_decode, self._hub.host_backend, reply_copies)
         decoded = sum(source.input.nbytes for source in to_decode)
         results = sum(item.result_bytes for item in items)
         uploaded = (1 + copies.request) * sum(len(source.data) for source in uploads)
@@ -123,7 +126,8 @@ class Planner:
         files = sum(len(source.data) for source in to_decode)
         checked = sum(item.image.nbytes for item in items if item.result.output.checks_values)
         others = _BYTES_PER_TAP * ops.recipe_work(items) + _BYTES_PER_ITEM * (len(items) - 1)
-        is_in_place = call.op.gives == "image" and len(items) == 1 and items[0].is_written_in_place
+        is_one_image = len(items) == 1 and call.op.gives in ("image", "targets")
+        is_in_place = is_one_image and items[0].is_written_in_place
         return CallPlan(
             items,
             sources,

@@ -72,6 +72,8 @@ class Preparer:
 
     def decode(self, input: Input, data: memoryview) -> memoryview:
         """Give a file's values in shared memory. Plain values that lie there are not moved."""
+        if not input.nbytes:
+            return self._empty(0)
         if input.offset is None:
             buffer = self._arena.allocate(input.nbytes).array
             # Only lent: when libpng gives up on a file, imagecodecs never lets go of its output.
@@ -97,4 +99,4 @@ class Preparer:
             return buffer
 
     def _empty(self, nbytes: int) -> memoryview:
-        return self._arena.allocate(nbytes).array.data
+        return self._arena.allocate(max(nbytes, 1)).array.data  # An empty batch needs a place too.

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from gridwarp.contract.ops import FLOW_OPS, OPS
+from gridwarp.contract.ops import CHAIN, FLOW_OPS, OPS
 from gridwarp_service.hub.devices import Devices, installed_versions
 from gridwarp_service.hub.metrics import Metrics, RequestSummary
 from gridwarp_service.hub.scheduler import Job, JobReport, Scheduler
@@ -155,7 +155,7 @@ class LocalHub:
     def _describe(self) -> dict[str, Any]:
         limits = {name for name in Settings.model_fields if re.search(_LIMIT_NAME, name)}
         return {
-            "ops": [*OPS, *FLOW_OPS],
+            "ops": [*OPS, CHAIN.name, *FLOW_OPS],
             "fronts": [vars(front).copy() for front in self.fronts],
             "workers": [supervisor.describe() for supervisor in self.supervisors],
             "codecs": self.settings.codecs,

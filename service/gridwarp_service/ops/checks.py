@@ -31,7 +31,7 @@ def check_size(what: str, pixels: int, nbytes: int, limits: Settings) -> None:
 
 def common_batch(batches: dict[str, int]) -> int:
     """Give the result's N, from the N of each named part and option. An N of 1 serves any other."""
-    largest = max(batches, key=batches.__getitem__)
+    largest = max(batches, key=lambda name: (batches[name] != 1, batches[name]))
     for name, batch in batches.items():
         if rules.common_batch(batch, batches[largest]) is None:
             raise InvalidInputError(

@@ -11,9 +11,11 @@ tests/service/test_footprint.py holds them to that.
 import math
 from collections.abc import Collection, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from gridwarp import TooLargeError
-from gridwarp_kernels import rules
+from gridwarp_kernels import geometry, rules
+from gridwarp_service.formats import Input
 from gridwarp_service.ops.plan import Cost, Item, Source, are_stacked
 from gridwarp_service.settings import Settings
 
@@ -41,6 +43,20 @@ _SCATTER_COPIES = 5
 _ENCODER_COPIES = 4
 # The gradient of an antialiased pixel passes through five 2-D vectors, perhaps in fp64.
 _FOOTPRINT_GRADIENT_BYTES = 80
+
+# One exact point of a view. A view with lens distortion takes Newton's method, which needs all of
+# its steps near the radius where the distortion folds back.
+_THROUGH_A_VIEW, _THROUGH_A_LENS = 600, 6500
+# What a chain's step takes for each pixel of the result: matrices, padding and a field or a map.
+_THROUGH_MATRICES, _THROUGH_PADDING, _THROUGH_A_TABLE = 15, 60, 80
+# A point may need Newton's method from each of its guesses, after a pass over the field's nodes.
+_INVERTING, _SEARCHING = 4000, 300
+# The Python around one step, around one search, and around one image that is laid on another.
+_PER_STEP, _PER_SEARCH, _PER_LAYER = 10**6, 10**8, 2 * 10**6
+# For each pixel that an image covers, to blend it and to feather it.
+_BLENDING, _FEATHERING = 25, 25
+# The bytes of one axis of a place, temporaries too; of a row's edges; and of a chunk of points.
+_PLACE_BYTES, _ROW_BYTES, _CHUNK_BYTES = 64, 600, 2**27
 
 
 def filter_taps(mode: str, size: tuple[int, ...]) -> int:
@@ -95,6 +111,73 @@ def antialiased(
     )
 
 
+def view_work(view: geometry.View) -> int:
+    """Give the taps that finding one exact point of a view in its image takes."""
+    return _THROUGH_A_LENS if view.target.distorts else _THROUGH_A_VIEW
+
+
+class StepWork(NamedTuple):
+    """What decides the cost of one step of a chain."""
+
+    fields: Sequence[Input]
+    view: geometry.View | None
+    is_inverted: bool
+    """Whether its fields must be solved for a place, and not just read."""
+    pads: bool
+
+
+def with_step(cost: Cost, step: StepWork, size: tuple[int, ...], batch: int, axes: int) -> Cost:
+    """Add one step of a chain, for `batch` results of this size. A 1-D size is a list of points."""
+    places, are_points = math.prod(size), len(size) == 1
+    nodes = sum(math.prod(field.size) * field.batch for field in step.fields)
+    each = _THROUGH_MATRICES + step.pads * _THROUGH_PADDING + bool(nodes) * _THROUGH_A_TABLE
+    work = _PER_STEP + _ROW * places / size[-1] if places else 0
+    nbytes = batch * (
+        places * axes * _PLACE_BYTES + (0 if are_points else places // size[-1] * _ROW_BYTES)
+    )
+    if step.view:  # Few pixels are near a seam or a pole, where they too take the exact way.
+        view = step.view.reversed() if are_points else step.view
+        each += view_work(view) if are_points else _THROUGH_A_TABLE + view_work(view) // 20
+    if nodes and step.is_inverted:
+        each, nbytes = each + _INVERTING, nbytes + _CHUNK_BYTES + 20 * nodes
+        work += _PER_SEARCH + _SEARCHING * math.prod(step.fields[0].size)
+    # A field may be converted, cleared of unknown vectors, and checked against a backward flow.
+    passes, frames = (30, 2) if len(step.fields) > 1 else (4, 0)
+    work += _PASS * passes * axes * nodes / max(batch, 1)
+    kept = axes * 8 * ((2 + 4 * frames) * nodes + step.pads * batch * places)
+    return cost._replace(
+        other_work=cost.other_work + work + each * places,
+        table_bytes=cost.table_bytes + kept + max(nbytes - cost.step_bytes, 0),
+        step_bytes=max(cost.step_bytes, nbytes),
+    )
+
+
+def with_layer(
+    cost: Cost,
+    layer: Cost,
+    image: Input,
+    count: float,
+    mean: tuple[int, ...],
+    largest: tuple[int, ...],
+    feather: float,
+) -> Cost:
+    """Add laying `count` images on a canvas. `layer` is for one that covers the `mean` size."""
+    pixels, channels = math.prod(mean), image.channels + 1
+    feathered = math.prod(side + 2 * round(feather) for side in largest) if feather else 0
+    work = _PER_LAYER + layer.other_work + layer.taps * channels + _BLENDING * pixels
+    work += _FEATHERING * pixels * feathered / math.prod(largest)
+    own = 16 * channels * image.batch * math.prod(image.size)
+    nbytes = layer.table_bytes * math.prod(largest) // pixels + own + 24 * feathered
+    nbytes += 8 * channels * (6 + layer.result_arrays) * math.prod(largest)
+    footprints = zip(cost.footprint_taps, layer.footprint_taps, strict=True)
+    expected, most = (before + count * added for before, added in footprints)
+    return cost._replace(
+        footprint_taps=(expected, most),
+        other_work=cost.other_work + count * work + _PASS * own / 8,
+        table_bytes=max(cost.table_bytes, nbytes),
+    )
+
+
 def most_work(items: Sequence[Item]) -> float:
     """Give the taps that the kernels take at worst, whatever the fields hold."""
     return sum(_work(item, item.plan.cost.footprint_taps[1]) for item in items)
@@ -121,7 +204,7 @@ def _work(item: Item, footprint_taps: float) -> float:
     cost, channels, pixels = item.plan.cost, item.image.channels, math.prod(item.plan.size)
     sums, batch = item.grad or cost.scatters, item.result.output.shape[0]
     # An image that serves N results is passed over once, unless each of them adds to it.
-    share = 1 if sums or cost.pixel_bytes else item.image.batch / batch
+    share = 1 if sums or cost.pixel_bytes else item.image.batch / max(batch, 1)
     values = (share * math.prod(item.image.size) + pixels) * channels
     rows = pixels // item.plan.size[-1]
     work: float = _POSITION * pixels + _ROW * rows + (_SUMMED_VALUE if sums else _VALUE) * values
@@ -129,7 +212,7 @@ def _work(item: Item, footprint_taps: float) -> float:
     work += cost.taps * channels * (_SUMMED_TAP if sums else 1)
     if item.grad and footprint_taps:
         footprint_taps = _FOOTPRINT_GRADIENT * (footprint_taps + cost.taps)
-    work += footprint_taps * (channels + _FOOTPRINT_WEIGHT)
+    work += footprint_taps * (channels + _FOOTPRINT_WEIGHT) + cost.other_work
     return float(batch * work * item.sum_itemsize / 4)
 
 
@@ -168,8 +251,9 @@ def _computing_bytes(item: Item, backend: str) -> int:
     around = cost.result_arrays * results * each + cost.pixel_bytes * batch * math.prod(image.size)
     if item.grad and any(cost.footprint_taps):
         around += _FOOTPRINT_GRADIENT_BYTES * results
+    around += cost.table_bytes
     if copies:
-        return around + cost.table_bytes + math.ceil(copies * pixels * each)
+        return around + math.ceil(copies * pixels * each)
     # A plain warp copies only an input whose layout or dtype its loops cannot read.
     return around + sum(source.input.nbytes for source in item.sources) + output.nbytes
 

@@ -1,14 +1,14 @@
 """The record that defines an op, and what its functions are written with."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, Self, TypeAlias, TypeVar, TypeVarTuple
 
 from gridwarp import RequestError
 from gridwarp.contract.calls import Call, Part, bytes_in, part_label
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp_service.formats import Input, Output, probe_field
-from gridwarp_service.memory.fields import FieldStore
+from gridwarp_service.memory.fields import FieldStore, not_stored
 from gridwarp_service.ops import scans
 from gridwarp_service.ops.checks import pages_in_doubt
 from gridwarp_service.ops.plan import ImageArrays, Plan, Source
@@ -30,17 +30,37 @@ class Parts:
     """The flow, map or grid that serves every image: a stored one, or one already opened."""
     index: int = 0
     """Which image is being planned."""
+    labels: Mapping[str, str] | None = None
+    """What errors call the parts, if the call is one step of another."""
+
+    @classmethod
+    def of(
+        cls,
+        call: Call,
+        limits: Settings,
+        store: FieldStore,
+        labels: Mapping[str, str] | None = None,
+    ) -> Self:
+        """Start on a call. Its `field_id`, if it has one, must be stored."""
+        parts = cls(call, limits, store, labels=labels)
+        if call.field_id:
+            if (field := store.find(call.field_id)) is None:
+                raise not_stored(call.field_id)
+            parts.shared_field = Source(field.values.data, field.header, call.field_id)
+        return parts
 
     def select(self, name: str) -> tuple[Part, str]:
         """Give the part of this name, and what errors call it."""
         given = self.call.parts[name]
-        return given[self.index if len(given) > 1 else 0], part_label(name, self.index, len(given))
+        label = (self.labels or {}).get(name) or part_label(name, self.index, len(given))
+        return given[self.index if len(given) > 1 else 0], label
 
     def field(self, name: str, options: FieldOptions, image_size: tuple[int, ...] | None) -> Source:
         """Describe a flow, map or grid. One that serves every image is opened only once."""
         is_main = name == self.call.op.field
         if is_main and (shared := self.shared_field):
-            field = probe_field(shared.input.encoded, name, options, image_size=image_size)
+            label = (self.labels or {}).get(name, name)
+            field = probe_field(shared.input.encoded, label, options, image_size=image_size)
             return shared._replace(input=field)
         part, label = self.select(name)
         source = Source(bytes_in(part), probe_field(part, label, options, image_size=image_size))
@@ -96,8 +116,11 @@ class OpDefinition(Generic[_Options, *_Read]):
     """Gives the result the metadata that is true of it, and any matrices."""
     for_labels: Callable[[_Options], _Options] = scans.nearest_by_default
     """Changes the defaults for a label map, so that labels are not blended."""
-    shortcut: Callable[[_Options, Parts, Input], tuple[Input, Plan] | None] | None = None
+    shortcut: Callable[[_Options, Parts, Source], tuple[Input, Plan] | None] | None = None
     """May offer a smaller decoding of the image, with the plan that gives the result from that."""
+
+
+AnyOp: TypeAlias = OpDefinition[Any, *tuple[Any, ...]]
 
 
 def kernel_options(options: Options, used: Container[str] = ()) -> dict[str, Any]:

@@ -56,6 +56,10 @@ class Cost(NamedTuple):
     """Whether it adds pixels and their weights into place, which takes several arrays of sums."""
     has_wide_sums: bool = False
     """Whether its sums take 64 bits whatever the dtypes, as deterministic ones do."""
+    other_work: float = 0
+    """What else a result takes, in taps, whatever its channels."""
+    step_bytes: int = 0
+    """The share of `table_bytes` that each step of a chain gives back before the next."""
 
 
 class Plan(NamedTuple):
@@ -96,7 +100,8 @@ class ImageArrays(NamedTuple):
         arrays = self.output.finish(written["out"], written.get("mask"))
         if self.matrices is None:
             return arrays
-        shape = self.output.shape[0], *self.matrices.shape[1:]
+        count = self.output.shape[0] if len(self.matrices) == 1 else len(self.matrices)
+        shape = count, *self.matrices.shape[1:]
         return {**arrays, "matrix": np.broadcast_to(self.matrices, shape)}
 
 
@@ -160,11 +165,18 @@ class Item(NamedTuple):
     result: ImageArrays | GradientArrays | FlowArrays
     is_stored: bool = False
     """Whether the result is kept as a field, and the reply is its id."""
+    target: str = ""
+    """Its name in the reply, if it is one of a chain's targets and no image alone."""
 
     @property
     def image(self) -> Input:
         """The image, or in an op on flows the first flow."""
         return self.sources[0].input
+
+    def finish(self, written: Arrays) -> Arrays:
+        """Turn the arrays that the worker wrote into entries, with the image's named `target`."""
+        entries = self.result.finish(written).items()
+        return {self.target or name if name == "image" else name: each for name, each in entries}
 
     @property
     def result_bytes(self) -> int:
@@ -185,7 +197,8 @@ class Item(NamedTuple):
 def are_stacked(items: Sequence[Item]) -> bool:
     """Tell whether the items' results are to be joined along N."""
     outputs = [item.result.output for item in items]
-    if len(items) == 1 or items[0].grad or "N" not in (outputs[0].options.out_layout or ""):
+    are_images = len(items) > 1 and not (items[0].grad or items[0].target)
+    if not are_images or "N" not in (outputs[0].options.out_layout or ""):
         return False
     return len({(output.shape[1:], output.final_dtype, output.channels) for output in outputs}) == 1
 

@@ -16,29 +16,36 @@ from gridwarp_kernels import geometry, rules
 from gridwarp_service.formats import Input, Output, describe_map
 from gridwarp_service.memory.fields import DERIVED
 from gridwarp_service.ops.checks import check_size, refusing_bad_geometry, wrong_axes
+from gridwarp_service.ops.cost import view_work
 from gridwarp_service.ops.definition import OpDefinition, Parts, without_measures
 from gridwarp_service.ops.plan import ImageArrays, Plan, Recipe, Source
 from gridwarp_service.ops.warps import plan_sampling
 
-_VIEW_OPTIONS = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fields.keys()
-# Computing one pixel of a map takes as long as this many taps. A view with lens distortion takes
-# Newton's method, which needs all of its steps near the radius where the distortion folds back.
-_TAPS_PER_PIXEL, _TAPS_THROUGH_A_LENS = 600, 6500
+_Views = tuple[geometry.View, ...]
+_OWN_OPTIONS = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fields.keys()
 
 
-def _read(options: ReprojectOptions, parts: Parts, image: Input) -> tuple[geometry.View, Source]:
+def _read(options: ReprojectOptions, parts: Parts, image: Input) -> tuple[_Views, Source]:
+    views = read_views(options, parts, image)
+    return views, find_map(geometry.ViewMap(views), parts)
+
+
+def read_views(
+    options: ReprojectOptions, parts: Parts, image: Input, canvas: tuple[int, ...] | None = None
+) -> _Views:
+    """Read the cameras, and plan a view for each rotation. `canvas` is the size of any `onto`."""
     if len(image.size) != 2:
         raise wrong_axes("`reproject` is for 2-D images", image, "Send each slice as an image")
     names = (name for name in CAMERA_PARTS if name in parts.call.parts)
     cameras = [_read_camera(options, parts, name) for name in names]
-    asked = {name: vars(options)[name] for name in _VIEW_OPTIONS - {"model", "side"}}
-    part = image.encoded.picture.panorama if image.encoded.picture else None
+    asked = {name: vars(options)[name] for name in _OWN_OPTIONS - {"model", "side", "feather"}}
+    asked["part"] = image.encoded.picture.panorama if image.encoded.picture else None
+    asked["canvas"] = canvas if canvas and len(canvas) == 2 else None
     with refusing_bad_geometry():
         try:
-            view = geometry.plan_view((image.size[0], image.size[1]), *cameras, part=part, **asked)
+            return geometry.plan_views((image.size[0], image.size[1]), *cameras, **asked)
         except geometry.SizeError as error:
             raise InvalidInputError(str(error), code="size_mismatch") from None
-    return view, _find_map(view, parts)
 
 
 def _read_camera(options: ReprojectOptions, parts: Parts, name: str) -> geometry.Camera:
@@ -52,34 +59,33 @@ def _read_camera(options: ReprojectOptions, parts: Parts, name: str) -> geometry
         return geometry.read_camera(bytes(file), label, options.side, options.model)
 
 
-def _find_map(view: geometry.View, parts: Parts) -> Source:
-    """Give the view's map from the store, or else a source with the recipe to make it."""
-    shape, dtype = view.map_shape, view.map_dtype
-    check_size("The result", math.prod(shape[:2]), math.prod(shape) * dtype.itemsize, parts.limits)
-    id = DERIVED + hashlib.sha256(repr(view).encode()).hexdigest()
+def find_map(which: geometry.ViewMap, parts: Parts) -> Source:
+    """Give a map from the store, or else a source with the recipe to make it."""
+    shape, dtype = which.shape, which.dtype
+    pixels = len(which.views) * math.prod(which.views[0].size)
+    check_size("The result", pixels, math.prod(shape) * dtype.itemsize, parts.limits)
+    id = DERIVED + hashlib.sha256(repr(which).encode()).hexdigest()
     map = describe_map(f"map[{id}]", dtype, shape)
     if stored := parts.store.find(id):
         return Source(stored.values.data, map.detached(), id)
 
     def make(buffer: memoryview) -> Iterator[None]:
-        return geometry.fill_map(view, np.ndarray(shape, dtype, buffer))
+        return which.fill(np.ndarray(shape, dtype, buffer))
 
-    taps = _TAPS_THROUGH_A_LENS if view.target.distorts else _TAPS_PER_PIXEL
-    return Source(memoryview(b""), map, recipe=Recipe(id, make, taps * math.prod(map.size)))
+    return Source(memoryview(b""), map, recipe=Recipe(id, make, view_work(which.views[0]) * pixels))
 
 
-def _plan(options: ReprojectOptions, image: Input, view: geometry.View, map: Source) -> Plan:
-    shrink = geometry.shrink_of_view(view) if options.antialias else 0
-    antialias = rules.antialias_for(shrink, options.mode, is_panorama=bool(view.padding))
-    settled = {"padding": view.padding or options.padding, "antialias": antialias}
+def _plan(options: ReprojectOptions, image: Input, views: _Views, _: Source) -> Plan:
+    shrink = max(map(geometry.shrink_of_view, views)) if options.antialias else 0
+    antialias = rules.antialias_for(shrink, options.mode, is_panorama=bool(views[0].padding))
+    settled = {"padding": views[0].padding or options.padding, "antialias": antialias}
     options = options.model_copy(update=settled)
-    return plan_sampling("remap", options, image, map.input.size, _VIEW_OPTIONS, shrink)
+    return plan_sampling("remap", options, image, views[0].size, _OWN_OPTIONS, shrink)
 
 
-def _describe(
-    output: Output, plan: Plan, image: Input, view: geometry.View, map: Source
-) -> ImageArrays:
+def _describe(output: Output, plan: Plan, image: Input, views: _Views, _: Source) -> ImageArrays:
     """Tag a panorama with the part of the sphere it shows, if it is cropped or was tagged."""
+    view = views[0]
     was_tagged = (picture := image.encoded.picture) and picture.panorama
     if view.target.model != "equirect" or not (view.target.part or was_tagged):
         return without_measures(output)

@@ -13,7 +13,7 @@ from gridwarp_service.formats import Input, Output, probe_image, turn_of
 from gridwarp_service.ops import checks, scans
 from gridwarp_service.ops.cost import resize_cost
 from gridwarp_service.ops.definition import OpDefinition, Parts, kernel_options
-from gridwarp_service.ops.plan import ImageArrays, Plan
+from gridwarp_service.ops.plan import ImageArrays, Plan, Source
 
 _Size = tuple[int, ...]
 _Floats = NDArray[np.float64]
@@ -27,7 +27,9 @@ _LEFT_TO_THE_FILTER = 2
 # A header's spacing is rounded to fp32, and so off by up to this fraction.
 _ROUNDING = 1e-6
 _USED = *Sizes.model_fields, "shrink_on_load", "return_matrix", "spacing"
-_UNUSED_FILL = RequestWarning("fill_without_pad", "A resize uses `fill` only with `fit=pad`.")
+_UNUSED_FILL = RequestWarning(
+    "fill_without_pad", "A resize uses `fill` only with `fit=pad` or `boxes`."
+)
 
 
 def _check_labels(options: ResizeOptions, parts: Parts, image: Input) -> tuple[()]:
@@ -47,12 +49,15 @@ def _plan(options: ResizeOptions, image: Input) -> Plan:
         return _plan_spacing(options, image, options.spacing)
     picture = image.encoded.picture
     needs_matrices = options.return_matrix or image.scan or (picture and picture.has_measures)
-    if options.boxes or options.fit != "stretch":
+    if options.has_regions:
         regions, size = _regions(options, image)
-        plan = _plan_boxes(options, image, np.array([region.box for region in regions]), size)
-        matrices = np.stack([region.matrix for region in regions]) if needs_matrices else None
-        return plan._replace(matrices=matrices)
-    plan = _plan_whole(options, image.size, new_size(options, image))
+        plan = _plan_boxes(
+            options, image, np.reshape([each.box for each in regions], (-1, 4)), size
+        )
+        matrices = np.reshape([each.matrix for each in regions if needs_matrices], (-1, 3, 3))
+        return plan._replace(matrices=matrices if needs_matrices else None)
+    size = new_size(options, image, most=None if options.upscale else image.size)
+    plan = _plan_whole(options, image.size, size)
     if not needs_matrices:
         return plan
     matrix = geometry.matrix_of(image.size, plan.size, align_corners=options.align_corners)
@@ -61,18 +66,20 @@ def _plan(options: ResizeOptions, image: Input) -> Plan:
 
 def _plan_whole(options: ResizeOptions, old: _Size, new: _Size) -> Plan:
     keywords = kernel_options(options, _USED)
-    keywords |= {"size": new, "boxes": None, "fit": None, "fill": None}
-    warnings = (_UNUSED_FILL,) if any(options.fill) and options.fit != "pad" else ()
+    keywords |= {"size": new, "boxes": None, "fit": None, "fill": None, "upscale": None}
+    may_fill = options.fit == "pad" or options.boxes is not None
+    warnings = (_UNUSED_FILL,) if any(options.fill) and not may_fill else ()
     return Plan("resize", keywords, new, resize_cost(options.mode, old, new), warnings=warnings)
 
 
 def _plan_boxes(options: ResizeOptions, image: Input, boxes: _Floats, size: _Size) -> Plan:
     """Plan the resize of N×4 boxes, each at the cost of the largest."""
-    width, height = np.ceil((boxes[:, 2:] - boxes[:, :2]).max(axis=0))
+    extents = (boxes[:, 2:] - boxes[:, :2]).max(axis=0, initial=1)
+    width, height = np.ceil(extents.clip(max=2 * np.array(image.size[::-1])))
     plan = _plan_whole(options, (int(height), int(width)), size)
-    plan.keywords["boxes"] = boxes.tolist()
+    plan.keywords.update(boxes=boxes.tolist(), fill=image.fill(options.fill))
     if options.fit == "pad":
-        plan.keywords.update(fit="pad", fill=image.fill(options.fill))
+        plan.keywords.update(fit="pad", upscale=options.upscale)
     taps = plan.cost.taps + _TAPS_PER_BOX / image.channels
     return plan._replace(cost=plan.cost._replace(taps=taps, result_arrays=3))
 
@@ -99,13 +106,12 @@ def _plan_spacing(options: ResizeOptions, image: Input, spacing: tuple[float, ..
     return plan._replace(cost=plan.cost._replace(result_arrays=1))
 
 
-def new_size(options: Sizes, image: Input) -> _Size:
-    """Give the result's size. One side alone keeps the aspect; two leave a volume's third as is."""
-    sides = list(zip(checks.given_sides(options, image), image.size, strict=True))
-    ratios = [new / old for new, old in sides if new]
-    scales = _scales(options, image) or (ratios[0] if len(ratios) == 1 else 1,) * len(sides)
-    pairs = zip(sides, scales, strict=True)
-    return _checked(image, tuple(new or rules.scaled_side(old, by) for (new, old), by in pairs))
+def new_size(options: Sizes, image: Input, most: _Size | None = None) -> _Size:
+    """Give the result's size, by its sides or its scale. No side is longer than in `most`."""
+    size = rules.resized(image.size, checks.given_sides(options, image))
+    if scales := _scales(options, image):
+        size = tuple(map(rules.scaled_side, image.size, scales))
+    return _checked(image, tuple(map(min, size, most or size)))
 
 
 def _regions(options: ResizeOptions, image: Input) -> tuple[list[geometry.Region], _Size]:
@@ -114,7 +120,7 @@ def _regions(options: ResizeOptions, image: Input) -> tuple[list[geometry.Region
     own, sides = (image.size[0], image.size[1]), checks.given_sides(options, image)
     with checks.refusing_bad_geometry():
         regions, size = geometry.plan_regions(
-            own, options.boxes, sides, _scales(options, image), options.fit
+            own, options.boxes, sides, _scales(options, image), options.fit, options.upscale
         )
     return regions, _checked(image, size)
 
@@ -155,13 +161,14 @@ def _describe(output: Output, plan: Plan, image: Input) -> ImageArrays:
 
 
 def _decode_smaller(
-    options: ResizeOptions, parts: Parts, image: Input
+    options: ResizeOptions, parts: Parts, source: Source
 ) -> tuple[Input, Plan] | None:
     """Plan the same resize from a JPEG that is decoded at a fraction of its size."""
+    image = source.input
     if image.format != "jpeg" or not (shrinking := shrink_on_load(options, image)):
         return None
     factor, boxes, size = shrinking
-    smaller = probe_image(*parts.select("image"), options, shrink=factor)
+    smaller = probe_image(source.data, image.part, options, shrink=factor)
     if smaller.size == image.size:
         return None
     return smaller, _plan_boxes(options, smaller, boxes, size)
@@ -170,7 +177,10 @@ def _decode_smaller(
 def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, _Floats, _Size] | None:
     """Give the factor by which a decoder may shrink, the boxes in its output, and the new size."""
     is_averaging = options.antialias and options.mode != "nearest" and not options.align_corners
-    if not (options.shrink_on_load and is_averaging and options.nodata is None):
+    if (
+        not (options.shrink_on_load and is_averaging and options.nodata is None)
+        or options.boxes == ()
+    ):
         return None
     regions, size = _regions(options, image)
     boxes, sizes = np.array([each.box for each in regions]), [each.size[::-1] for each in regions]

@@ -62,6 +62,8 @@ def _keeps_meaning(options: Options, image: Input) -> bool:
 def resized(output: Output, image: Input, matrices: _Floats) -> Output:
     """Give a resized scan its grid. The slices' timing is kept if their axis is unchanged."""
     assert image.scan
+    if not len(matrices):
+        return output
     if len(matrices) > 1 and output.format == "nifti":
         detail = "Each of `boxes` lies in a place of its own. Send one, or use `format=npz`."
         raise InvalidInputError(detail, code="unwritable_result")

@@ -20,10 +20,11 @@ from gridwarp_service.ops.warps import plan_sampling
 _Floats = NDArray[np.float64]
 # How many pixels antialiasing may add to a side, both of the result and of the image.
 _MARGIN = 32
+_USED = "points", "to_points", "estimate", "rotate", "flip", "expand", "feather", "return_matrix"
 
 
 def _plan(options: TransformOptions, image: Input) -> Plan:
-    given = _matrices(options, image)
+    given, size = _matrices_and_size(options, image)
     square = _squared(given)
     # For gradients the matrix reaches the kernels as a tensor, whose values they do not check.
     is_singular = np.linalg.slogdet(square).sign == 0
@@ -33,8 +34,6 @@ def _plan(options: TransformOptions, image: Input) -> Plan:
         raise InvalidInputError(
             f"`{label}` is singular. {'Leave `return_matrix` out' if options.inverse else cure}."
         )
-    size = rules.size_or_own(given_sides(options, image), image.size)
-    used = "points", "to_points", "estimate", "return_matrix"
     to_source = _to_source(square, options.inverse, size)
     is_affine, shrink = geometry.is_affine(to_source), geometry.greatest_shrink(to_source, size)
     repeats = not set(options.padding or ()) <= {"zeros", "constant"}
@@ -43,8 +42,9 @@ def _plan(options: TransformOptions, image: Input) -> Plan:
     is_partly_copied = is_affine and shrink > 1 and not repeats
     share = _share_read(to_source, image, size) if is_partly_copied else 1
     reach = None if is_floor else shrink, share
-    sampling = plan_sampling("transform", options, image, size, used, *reach)
+    sampling = plan_sampling("transform", options, image, size, _USED, *reach)
     keywords, cost = sampling.keywords | {"matrix": given.tolist()}, sampling.cost
+    keywords |= dict(zip(("width", "height", "depth"), size[::-1], strict=False))
     if options.to_points and not is_affine:
         keywords["in_front"] = np.mean(options.to_points, axis=-2).tolist()
     if repeats and is_affine:  # Every pixel then has the largest footprint, even beyond the edge.
@@ -57,9 +57,21 @@ def _plan(options: TransformOptions, image: Input) -> Plan:
     )
 
 
+def _matrices_and_size(options: TransformOptions, image: Input) -> tuple[_Floats, tuple[int, ...]]:
+    sides = given_sides(options, image)
+    if not options.turns:
+        return _matrices(options, image), rules.size_or_own(sides, image.size)
+    turns, size = geometry.plan_turns(
+        image.size, sides, options.rotate, options.flip, options.expand
+    )
+    return turns if options.batched() else turns[0], size
+
+
 def _matrices(options: TransformOptions, image: Input) -> _Floats:
     """Give the matrices as [N×]rows×columns, fitting them if the call has points."""
     axes = len(image.size)
+    if not all(options.batched().values()):
+        return np.empty((0, axes + 1, axes + 1))
     if options.points and options.to_points:
         with refusing_bad_geometry():
             fitted = geometry.estimate_matrices(
@@ -101,8 +113,21 @@ def _share_read(to_source: _Floats, image: Input, size: tuple[int, ...]) -> floa
     return float(np.fmin((extents + _MARGIN) / image.size[::-1], 1).prod(axis=1).max())
 
 
+def to_result(plan: Plan) -> _Floats:
+    """Give a plan's square matrices from the image to the result. They must be invertible."""
+    side = len(plan.size) + 1
+    square = _squared(np.array(plan.keywords["matrix"] or np.empty((0, side, side))))
+    if (np.linalg.slogdet(square).sign == 0).any():
+        raise InvalidInputError("`matrix` is singular. Among other steps, it must be invertible.")
+    return _inverted(square, plan.keywords["inverse"])
+
+
+def greatest_shrink(to_result: _Floats, size: tuple[int, ...]) -> float:
+    return geometry.greatest_shrink(_to_source(to_result, False, size), size)
+
+
 def _describe(output: Output, plan: Plan, image: Input) -> ImageArrays:
-    if output.picture.has_measures:
+    if output.picture.has_measures and output.shape[0]:
         given = np.array(plan.keywords["matrix"], np.float64)
         picture = _transformed(output.picture, given, is_same_size=plan.size == output.image_size)
         output = replace(output, picture=picture)

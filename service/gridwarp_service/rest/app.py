@@ -26,7 +26,8 @@ from gridwarp_service.rest.replies import HEADERS, ZIP_COPIES, result_stem, to_r
 from gridwarp_service.rest.request import UnsupportedEncodingError, read_call, wait_for_hangup
 
 _ERROR_HEADERS = "Accept-Encoding", "Retry-After", "WWW-Authenticate"
-_TAGS = {"image": "ops", "flow": "flows", "gradients": "gradients"}
+_COPIES = Copies(archive=ZIP_COPIES)
+_TAGS = {"image": "ops", "targets": "chains", "flow": "flows", "gradients": "gradients"}
 
 
 class _App(FastAPI):
@@ -113,8 +114,7 @@ def _add_route(app: FastAPI, front: Front, op: Op) -> None:
         caller = _authenticate(front, request, route)
         with front.record(caller, route) as record, front.admission.admit():
             call, filenames = await read_call(front, request, op)
-            copies = Copies(reply=ZIP_COPIES if len(call.parts.get(op.subject, ())) > 1 else 0)
-            reply = await front.pipeline.answer(call, copies, partial(wait_for_hangup, request))
+            reply = await front.pipeline.answer(call, _COPIES, partial(wait_for_hangup, request))
             record.note(reply)
             stem = result_stem(op, filenames)
             return await to_response(reply, stem, caller.request_id, front.arena.budget)

@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from functools import lru_cache
+from collections.abc import AsyncIterator, Callable
+from functools import lru_cache, partial
 
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
@@ -11,6 +11,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from gridwarp import InvalidInputError, RequestError, TooLargeError
 from gridwarp.contract import npy
 from gridwarp.contract.calls import Call
+from gridwarp.contract.chains import MAX_STEPS_BYTES, steps_too_long
 from gridwarp.contract.errors import option_too_long
 from gridwarp.contract.ops import Op
 from gridwarp.contract.spelling import MAX_NPY_BYTES, MAX_NUMBERS, RANKS, read_name
@@ -48,6 +49,13 @@ class Arguments:
             detail = f"`{name}` is given twice. Give it once; lists are comma-separated."
             raise InvalidInputError(detail, code="invalid_option")
 
+    def limit_of(self, name: str) -> tuple[int, Callable[[], RequestError]]:
+        """Give the most bytes that an option's text may have, and what builds the refusal."""
+        if name == "steps":
+            return MAX_STEPS_BYTES, steps_too_long
+        limit = self.limits.max_option_bytes
+        return limit, partial(option_too_long, name, limit)
+
     def to_call(self) -> Call:
         """Validate them. Ask only once the whole body has been read."""
         parts = {name: list(map(self.upload.view, files)) for name, files in self.parts.items()}
@@ -79,7 +87,6 @@ class _Reader:
         self._arguments = arguments
         self._op = arguments.op
         self._upload = arguments.upload
-        self._limits = arguments.limits
         self._name = self._filename = ""
         self._header, self._text = bytearray(), bytearray()
 
@@ -122,10 +129,11 @@ class _Reader:
             self._upload.write(memoryview(data)[start:end])
             return
         self._on_text(data, start, end)
-        if len(self._text) <= self._limits.max_option_bytes:
+        limit, too_long = self._arguments.limit_of(self._name)
+        if len(self._text) <= limit:
             return
         if not self._is_npy():
-            raise option_too_long(self._name, self._limits.max_option_bytes)
+            raise too_long()
         if len(self._text) > MAX_NPY_BYTES:
             detail = f"`{self._name}` has over {MAX_NUMBERS:,} numbers. Send fewer at a time."
             raise TooLargeError(detail)

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from gridwarp import InvalidInputError, RequestError
-from gridwarp.contract.errors import option_too_long
 from gridwarp.contract.ops import CAMERA_PARTS
 from gridwarp_service.rest.form import Arguments
 from gridwarp_service.rest.json_scanner import Scanner
@@ -55,8 +54,7 @@ class _Reader:
 
     async def _read_text(self, name: str) -> str:
         """The next value as a form would spell it, so that both are validated as one."""
-        limit = self._arguments.limits.max_option_bytes
-        match await self._scanner.value(limit, partial(option_too_long, name, limit)):
+        match await self._scanner.value(*self._arguments.limit_of(name)):
             case None:
                 return ""
             case str(text):  # JSON can spell half of a surrogate pair, which no reply could quote.

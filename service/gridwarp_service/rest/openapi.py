@@ -1,5 +1,6 @@
 """Describes each route's bodies and replies for OpenAPI, in a way that Swagger UI can send."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,9 +8,9 @@ from pydantic.fields import FieldInfo
 
 from gridwarp.contract.calls import DRAFTS
 from gridwarp.contract.errors import PROBLEM_MEDIA_TYPE
-from gridwarp.contract.formats import FILE_TYPES, GRADIENT_FORMATS
+from gridwarp.contract.formats import ARCHIVE_FORMATS, FILE_TYPES
 from gridwarp.contract.ops import CAMERA_PARTS, FIELD_ID, Op
-from gridwarp.contract.spelling import RANKS, choices_of, spell
+from gridwarp.contract.spelling import choices_of, spell
 from gridwarp_service.rest.replies import HEADERS, ZIP_MEDIA_TYPE
 
 _Schema = dict[str, Any]
@@ -41,11 +42,14 @@ _REQUEST_HEADERS = {
 _FIELD_PROBLEMS = {404: "No field is stored as `field_id`. Store it again."}
 # What the page shows first for the options that an op cannot do without.
 _EXAMPLES = {("transform", "matrix"): "0.9,0.2,0,-0.2,0.9,0", ("resize", "width"): 256}
+_STEPS = [{"op": "transform", "rotate": 12}, {"op": "resize", "width": 256}]
+_EXAMPLES["chain", "steps"] = json.dumps(_STEPS)
 # Forms send every default unasked, and these would then overrule a label map or make WebP lossy.
 _UNLIKE_LEFT_OUT = "mode", "reduce", "ties", "quality"
 _JSON_EXAMPLES: dict[str, _Schema] = {
     "transform": {"matrix": [[0.9, 0.2, 0], [-0.2, 0.9, 0]]},
     "resize": {"width": 256},
+    "chain": {"image": "", "steps": _STEPS},
 }
 
 _PROBLEM_MEMBERS = {
@@ -100,7 +104,7 @@ def _success(op: Op) -> _Schema:
         content, headers = {"image/png": {"schema": _FILE}}, ["Content-Disposition", "X-Request-Id"]
         return {"description": "The picture.", "content": content, "headers": _headers(headers)}
     choices = set(choices_of(op.options.model_fields["format"].annotation))
-    what, formats = ("gradients", GRADIENT_FORMATS) if op.is_backward else ("result", choices)
+    what, formats = ("gradients", ARCHIVE_FORMATS) if op.is_backward else ("result", choices)
     types = [
         *(kind.media_type for name, kind in FILE_TYPES.items() if name in formats),
         ZIP_MEDIA_TYPE,
@@ -127,8 +131,8 @@ def _form(op: Op) -> _Schema:
     for name in sorted(options, key=lambda name: (op.name, name) not in _EXAMPLES):
         example = _EXAMPLES.get((op.name, name), "")
         properties[name] = _option(name, options[name], schemas[name], example)
-    if "scale" in properties:  # One factor is a number, and several are text.
-        properties["scale"]["type"] = ["number", "string"]
+    for name in properties.keys() & {"scale", "rotate"}:  # One is a number, and several are text.
+        properties[name]["type"] = ["number", "string"]
     return _body(op, properties)
 
 
@@ -167,7 +171,10 @@ def _json(op: Op) -> _Schema:
     properties = {name: _json_part(name, meaning) for name, meaning in op.parts.items()}
     if op.field:
         properties[FIELD_ID] = _field_id(op)
-    properties |= {name: _json_option(name, each, schemas[name]) for name, each in options.items()}
+    properties |= {
+        name: _json_option(name, each, schemas[name], op.options.rank_of_one(name))
+        for name, each in options.items()
+    }
     return _body(op, properties)
 
 
@@ -178,7 +185,7 @@ def _json_part(name: str, meaning: str) -> _Schema:
     return {"anyOf": kinds, "description": f"{meaning}. A file in base64, or an array of those."}
 
 
-def _json_option(name: str, option: FieldInfo, schema: _Schema) -> _Schema:
+def _json_option(name: str, option: FieldInfo, schema: _Schema, rank: int | None) -> _Schema:
     """An option as a typed value.
 
     Its default is only told in words. A generated client would send a `default`, and that is not
@@ -187,8 +194,12 @@ def _json_option(name: str, option: FieldInfo, schema: _Schema) -> _Schema:
     value = dict(schema.get("anyOf", [schema])[0])
     for key in ("title", "default", "description"):
         value.pop(key, None)
-    if name in RANKS:
-        value = _numbers(RANKS[name] + 1)
+    if name == "steps":
+        value = {"type": "array", "items": {"type": "object", "additionalProperties": True}}
+    elif rank == 0:
+        value = {"anyOf": [{"type": "number"}, _numbers(1)]}
+    elif rank:
+        value = _numbers(rank + 1)
     elif value["type"] == "array":
         value = {"anyOf": [value["items"], value]}
     default = "" if option.default is None else f" Default: {spell(option.default)}."

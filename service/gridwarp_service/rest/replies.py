@@ -14,7 +14,7 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from gridwarp.contract.calls import STAGES, UPRIGHT, File, Reply
+from gridwarp.contract.calls import STAGES, UPRIGHT, Reply
 from gridwarp.contract.formats import FILE_TYPES
 from gridwarp.contract.ops import Op
 from gridwarp_service.memory.budget import Budget
@@ -46,13 +46,13 @@ async def to_response(reply: Reply, stem: str, request_id: str, budget: Budget) 
     """Build the response. A file is named `stem`, with the extension of its format."""
     pieces: Sequence[bytes | memoryview]
     match reply.files:
-        case []:
+        case [] if reply.field_id:
             return JSONResponse({"id": reply.field_id}, headers=dict(_headers(reply, request_id)))
-        case [file]:
+        case [file] if not file.target:
             pieces, suffix = file.pieces, file.suffix
             media_type = FILE_TYPES[file.format].media_type
         case _:
-            pieces = [budget.count(await asyncio.to_thread(_zip, reply.files))]
+            pieces = [budget.count(await asyncio.to_thread(_zip, reply))]
             media_type, suffix = ZIP_MEDIA_TYPE, ".zip"
     described = (
         ("content-type", media_type),
@@ -103,14 +103,13 @@ def _headers(reply: Reply, request_id: str) -> Iterator[tuple[str, str]]:
         yield "x-warning", f"{warning.code}; detail={json.dumps(warning.detail)}"
 
 
-def _zip(files: Sequence[File]) -> bytes:
-    """Pack files in order, as `0000.png`, `0001.npy` and so on."""
+def _zip(reply: Reply) -> bytes:
+    """Pack the files in order, as `0000.png`, `0001.npy` and so on, or by their targets."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        for index, file in enumerate(files):
+        for name, file in zip(reply.file_names(), reply.files, strict=True):
             # A ZipInfo is undated, so equal requests get equal bytes.
-            entry = zipfile.ZipInfo(f"{index:04}{file.suffix}")
-            archive.writestr(entry, file.content)
+            archive.writestr(zipfile.ZipInfo(name + file.suffix), file.content)
     return packed.getvalue()
 
 
