@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +31,12 @@ from tests.service.process import Server
 TWELVE_MP, THUMBNAIL_WIDTH = (3000, 4000), 256
 CROP = 112, 112
 BURSTS = 6
+CAMERA = {
+    "matrix": np.array([[1600, 0, 960], [0, 1600, 540], [0, 0, 1.0]]),
+    "distortion": np.array([-0.27, 0.04, 0, 0, 0]),
+}
+# More than any of the server's caches of plans holds, so that each call's geometry is new to it.
+VARIATIONS = 1000
 Taken = NDArray[Any] | bytes
 
 
@@ -94,12 +101,20 @@ def rows(rest: Any, grpc: Any) -> Iterator[Row]:
             tolerance=3,  # libvips has another filter.
         )
     yield from whole_jobs(rest, image, jpeg)
+    yield from chains(rest, image)
+
+
+def face_matrices(count: int, seed: int) -> NDArray[Any]:
+    """From a 1080p frame to the crops of faces that are 112 to 280 pixels wide."""
+    random = np.random.default_rng(seed)
+    faces = random.uniform((200, 200, -30, 0.4), (1700, 900, 30, 1), (count, 4))
+    matrices = np.stack([cv2.getRotationMatrix2D(each[:2], *each[2:]) for each in faces])
+    matrices[..., 2] += CROP[0] / 2 - faces[:, :2]
+    return matrices
 
 
 def whole_jobs(rest: Any, image: NDArray[Any], jpeg: bytes) -> Iterator[Row]:
-    faces = np.random.default_rng(0).uniform((200, 200, -30, 0.4), (1700, 900, 30, 1), (32, 4))
-    matrices = np.stack([cv2.getRotationMatrix2D(each[:2], *each[2:]) for each in faces])
-    matrices[..., 2] += CROP[0] / 2 - faces[:, :2]
+    matrices = face_matrices(32, seed=0)
     how = {"mean": 127.5, "std": 127.5, "out_layout": "NCHW", "precision": "fp16"}
     how["antialias"] = False  # As OpenCV.
 
@@ -114,19 +129,70 @@ def whole_jobs(rest: Any, image: NDArray[Any], jpeg: bytes) -> Iterator[Row]:
         *(gridwarp.Result.numpy, "`imdecode`, `warpAffine`, `blobFromImages`", crops),
         tolerance=0.3 / 127.5,  # OpenCV rounds before it normalises.
     )
-    lens, matrix = (
-        np.array([-0.27, 0.04, 0, 0, 0]),
-        np.array([[1600, 0, 960], [0, 1600, 540], [0, 0, 1.0]]),
-    )
-    map, _ = cv2.initUndistortRectifyMap(
-        matrix, lens, np.eye(3), matrix, FULL_HD[::-1], cv2.CV_32FC2
-    )
-    stored = rest.store_field(map)
+    stored = rest.store_field(undistortion())
     yield Row(
         "array through `reproject`",
-        partial(rest.reproject, image, {"matrix": matrix, "distortion": lens}),
+        partial(rest.reproject, image, CAMERA),
         gridwarp.Result.numpy,
         *("`remap` by its stored map", lambda: rest.remap(image, stored).numpy()),
+    )
+
+
+def undistortion() -> NDArray[Any]:
+    matrix, lens = CAMERA.values()
+    return cv2.initUndistortRectifyMap(matrix, lens, None, matrix, FULL_HD[::-1], cv2.CV_32FC2)[0]
+
+
+def chains(rest: Any, image: NDArray[Any]) -> Iterator[Row]:
+    labels, map, size, small = image[..., 0] // 32, undistortion(), FULL_HD[::-1], (640, 360)
+    our_angles, its_angles = (cycle(np.linspace(12, -12, VARIATIONS)) for _ in range(2))
+
+    def chain() -> gridwarp.Result:
+        steps = gridwarp.Steps().reproject(CAMERA).transform(rotate=next(our_angles))
+        return rest.chain(image, steps.resize(width=small[0]), labels=labels)
+
+    def in_turn() -> NDArray[Any]:
+        turn = cv2.getRotationMatrix2D((np.array(size) - 1) / 2, next(its_angles), 1)
+        results = []
+        for source, filter, shrink in [
+            (image, cv2.INTER_LINEAR, cv2.INTER_AREA),
+            (labels, cv2.INTER_NEAREST, cv2.INTER_NEAREST_EXACT),
+        ]:
+            turned = cv2.warpAffine(cv2.remap(source, map, None, filter), turn, size, flags=filter)
+            results.append(cv2.resize(turned, small, interpolation=shrink))
+        return np.dstack(results)
+
+    yield Row(
+        "`chain`: undistort an array and its labels, turn them, shrink to 640",
+        *(chain, lambda result: np.dstack([result.numpy(), result.labels.numpy()])),
+        *("`remap`, `warpAffine`, `resize`, twice", in_turn),
+        tolerance=1,  # OpenCV blurs three times, and shrinks with another filter.
+    )
+    lone = gridwarp.Steps().reproject(CAMERA)
+    yield Row(
+        "`chain` of that one step",
+        *(partial(rest.chain, image, lone), gridwarp.Result.numpy),
+        *("`reproject`", lambda: rest.reproject(image, CAMERA).numpy()),
+    )
+
+    every = [face_matrices(8, seed) for seed in range(VARIATIONS)]
+    faces = np.stack([255 - cv2.warpAffine(image, matrix, CROP) for matrix in every[0]])
+    ours, its = cycle(every), cycle(every)
+
+    def pasted() -> NDArray[Any]:
+        frame, flags = image.copy(), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for face, matrix in zip(faces, next(its), strict=True):
+            cv2.warpAffine(face, matrix, size, frame, flags, cv2.BORDER_TRANSPARENT)
+        return frame
+
+    yield Row(
+        "8 faces `onto` an array",
+        *(
+            lambda: rest.transform(faces, next(ours), inverse=True, onto=image),
+            gridwarp.Result.numpy,
+        ),
+        *("`warpAffine` with a transparent border", pasted),
+        tolerance=0.3,  # OpenCV's edges are hard.
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -46,6 +47,7 @@ _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
 # A call with one of these options takes several kernels, and so shares no launch.
 _OWN_STEPS = {*VALUE_OPTIONS, "boxes", "fit"}
 _OF_CHAINS = "chain", "points", "boxes", "paste"
+_FEW_VALUES = 2**23
 _FIELDS = "flow", "backward_flow", "map", "grid"
 
 
@@ -69,7 +71,6 @@ class KernelCall(NamedTuple):
     """Calls with equal keys share a plan. They must differ only in their tensors' values."""
 
 
-@op_by_op()
 def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     """Run calls on one device. Those with equal options and dtypes share a launch.
 
@@ -79,14 +80,24 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     if not calls:
         return
     backend = choose_backend(backend, calls[0].out.device)
-    gathers: dict[Sampling, list[Gather]] = defaultdict(list)
-    resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-    splats: dict[Sampling, list[tuple[SplatPlan, KernelCall]]] = defaultdict(list)
     samplers: dict[Hashable, Sampler] = {}
     for call in calls:
         if call.op in _OF_CHAINS:
-            _run_chain(call, samplers, backend)
-        elif (plan := _plan_once(call)) is None:
+            # Following each of a chain's many small ops would take longer than they do.
+            is_large = max(each.numel() for each in (call.out, *call.inputs)) > _FEW_VALUES
+            with op_by_op() if is_large else nullcontext():
+                _run_chain(call, samplers, backend)
+    if others := [call for call in calls if call.op not in _OF_CHAINS]:
+        _run_together(others, backend)
+
+
+@op_by_op()
+def _run_together(calls: Sequence[KernelCall], backend: Backend) -> None:
+    gathers: dict[Sampling, list[Gather]] = defaultdict(list)
+    resizes: dict[Resampling, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+    splats: dict[Sampling, list[tuple[SplatPlan, KernelCall]]] = defaultdict(list)
+    for call in calls:
+        if (plan := _plan_once(call)) is None:
             _run_alone(call, _given(call.options), backend)
         elif isinstance(plan, GatherPlan):
             gathers[plan.sampling].append(Gather(plan.image, plan.field, call.out, call.mask))

@@ -109,11 +109,6 @@ def holds(dtype: str, value: float) -> bool:
     return low <= value <= high and value == int(value)
 
 
-def range_of(dtype: str) -> tuple[int, int]:
-    """Return the least and the greatest value of an integer dtype."""
-    return _INTEGER_RANGES[dtype]
-
-
 def sum_dtype(*dtypes: str) -> str:
     """Choose the dtype of sums: fp32, or fp64 if fp32 cannot hold every value of `dtypes`."""
     return "float64" if any(dtype in _BEYOND_FP32 for dtype in dtypes) else "float32"
@@ -150,7 +145,6 @@ class Mixing(NamedTuple):
     white: float
     is_under_alpha: bool
     under_white: float
-    may_hold_nan: bool
 
     @classmethod
     def of(cls, channels: int, dtype: str, under: int, under_dtype: str, alpha: bool) -> Self:
@@ -174,7 +168,7 @@ class Mixing(NamedTuple):
                 "different scales. Convert one to the other's dtype."
             )
         whites = (_WHITES.get(each, 1) for each in (dtype, under_dtype))
-        return cls(has_alpha, next(whites), is_under_alpha, next(whites), is_float_pair)
+        return cls(has_alpha, next(whites), is_under_alpha, next(whites))
 
     @property
     def gain(self) -> float:

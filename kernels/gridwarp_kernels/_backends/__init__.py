@@ -11,7 +11,7 @@ from torch import Tensor
 from gridwarp_kernels._tasks.caches import MAX_CACHED_SIDE, clear_plan_caches
 from gridwarp_kernels._tasks.dtypes import SUPPORTED
 from gridwarp_kernels._tasks.resampling import Resampling, Resize, plan_passes
-from gridwarp_kernels._tasks.sampling import FieldGradient, Gather, Sampling, Scatter
+from gridwarp_kernels._tasks.sampling import Blend, FieldGradient, Gather, Sampling, Scatter
 
 
 class Kernels(Protocol):
@@ -89,6 +89,11 @@ def resize(backend: str, resampling: Resampling, pairs: Sequence[tuple[Tensor, T
         _saturate_bool(out)
         if max(*image.shape[2:], *out.shape[2:]) > MAX_CACHED_SIDE:
             clear_plan_caches()
+
+
+def blend(task: Blend) -> None:
+    top = None if task.top is None else _bytes(task.top)
+    cpu_launches().blend(task._replace(out=_bytes(task.out), top=top, fill=_bytes(task.fill)))
 
 
 def cpu_launches() -> Any:

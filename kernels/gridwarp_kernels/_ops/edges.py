@@ -1,169 +1,123 @@
-"""What the edges of a chain's frames leave of its result.
+"""What the edges of a chain's frames leave of its result, and blending by that.
 
-A pixel's *cover* is the share of it that lies inside them all. An edge is given as a *ramp*: a
-linear function that rises from 0 to 1 across the pixels that it crosses. Those pixels are few, so
-they are listed, and the rest take one bool each.
-
-Comparing, searching and filling by a mask are several times quicker in NumPy than in torch's CPU
-kernels. So on the CPU those three run on NumPy's view of the tensors.
+A pixel's *cover* is the share of it that lies inside them all. A straight edge is a *ramp*: a
+linear function that rises from 0 to 1 across the pixels that it crosses. The blend is plain torch,
+and so has gradients and runs on any device. The CPU backend has a kernel that does the same.
 """
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from functools import reduce
+from typing import NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from gridwarp_kernels import _backends
+from gridwarp_kernels._ops.checks import choose_backend
+from gridwarp_kernels._options import Backend
 from gridwarp_kernels._tasks.dtypes import as_indexable, convert, sum_dtype
+from gridwarp_kernels._tasks.sampling import Blend
 
-# A pixel's centre is inside where it has this much cover: half, less a margin for rounding.
-_HALF = 0.5 - 2.0**-10
+ANY, HALF, WHOLE = 2.0**-20, 0.5 - 2.0**-10, 1.0
+"""The least cover of a pixel that is touched, whose centre is inside, and that is all inside."""
+
+# So many ramps are worked out at a time, since each takes an array of the result's size.
+_RAMPS_AT_ONCE = 4
 
 
 class Cover(NamedTuple):
-    is_gone: Tensor
-    """N×[D×]H×W: where the cover is 0."""
-    pixels: Tensor
-    """The flat indices of the pixels that have some cover, but not all."""
-    shares: Tensor
-    """Their covers."""
+    """Each pixel's cover is the least of its ramps and `values`, clamped to 0..1."""
 
-    @classmethod
-    def without(cls, is_gone: Tensor) -> Self:
-        """Make the cover of all pixels but these."""
-        pixels = torch.empty(0, dtype=torch.int64, device=is_gone.device)
-        return cls(is_gone, pixels, pixels.double())
+    size: tuple[int, ...]
+    backend: Backend
+    ramps: Tensor
+    """N×E×(A+1) functions of a pixel's own position, in fp64 on the host. E may be 0."""
+    values: Tensor | None = None
+    """N×[D×]H×W, for the edges that are not straight."""
 
-    @classmethod
-    def of_values(cls, least: Tensor) -> Self:
-        """Make a cover from the least of its ramps' values at each pixel."""
-        is_gone = is_at_most(least, 0)
-        pixels = _indices(is_at_most(least, 1 - 2.0**-24) ^ is_gone)
-        return cls(is_gone, pixels, least.flatten()[pixels].double())
+    @property
+    def is_whole(self) -> bool:
+        return self.values is None and not self.ramps.shape[1]
 
-    @classmethod
-    def of_ramps(cls, ramps: Sequence[Tensor], size: Sequence[int], device: torch.device) -> Self:
-        """Make a cover from groups of ramps, each N×E×(A+1), of the pixels' own positions.
-
-        They leave one run of each row, so the work grows with the rows, and not with the pixels.
-        """
-        width, runs = size[-1], [_runs(each.numpy(force=True), size) for each in ramps]
-        starts, stops = np.max(runs, axis=0)[::2], np.min(runs, axis=0)[1::2]
-        start, stop = starts[0], np.maximum(stops[0], starts[0])
-        whole_start = starts[1].clip(start, stop)
-        whole_stop = stops[1].clip(whole_start, stop)
-
-        first = np.arange(len(start)) * width
-        begins = np.stack([start, whole_stop], axis=1) + first[:, None]
-        lengths = np.stack([whole_start - start, stop - whole_stop], axis=1).ravel()
-        flat = np.repeat(begins.ravel() - lengths.cumsum() + lengths, lengths)
-        flat += np.arange(len(flat))
-        item, *position = np.unravel_index(flat, (len(ramps[0]), *size))
-        places = torch.from_numpy(np.stack([*position[::-1], np.ones(len(flat))], axis=1))
-        shares = _least_at(ramps, torch.from_numpy(item), places)
-
-        x, ends = np.arange(width, dtype=np.int32), np.array([start, stop], np.int32)[..., None]
-        if device.type == "cpu":
-            is_gone = torch.from_numpy((x < ends[0]) | (x >= ends[1]))
-        else:
-            columns, (left, right) = (torch.from_numpy(each).to(device) for each in (x, ends))
-            is_gone = (columns < left) | (columns >= right)
-        return cls(is_gone.view(-1, *size), torch.from_numpy(flat).to(device), shares.to(device))
-
-    def joined(self, other: "Cover | None") -> "Cover":
-        """Give each pixel the lesser of two covers."""
-        if other is None:
-            return self
-        is_gone = self.is_gone | other.is_gone
-        pixels, slots = torch.cat([self.pixels, other.pixels]).unique(return_inverse=True)
-        shares = torch.cat([self.shares, other.shares])
-        shares = shares.new_ones(len(pixels)).scatter_reduce(0, slots, shares, "amin")
-        is_kept = ~is_gone.flatten()[pixels]
-        return Cover(is_gone, pixels[is_kept], shares[is_kept])
-
-    def hardened(self) -> "Cover":
-        """Give all of its cover to each pixel whose centre is inside, and none to the others."""
-        return self._replace(shares=(self.shares >= _HALF).double())
-
-    def is_whole(self) -> Tensor:
-        """Find the pixels that have all of their cover."""
-        mask = ~self.is_gone
-        mask.view(-1)[self.pixels] = self.shares >= 1
-        return mask
-
-    def spelt_out(self, dtype: torch.dtype) -> Tensor:
-        """Give every pixel's cover."""
-        cover = (~self.is_gone).view(torch.uint8).to(dtype)
-        return cover.view(-1).index_put_((self.pixels,), self.shares.to(dtype)).view_as(cover)
-
-    def fade(self, result: Tensor, fills: Sequence[float]) -> None:
-        """Blend the listed pixels of N×C×[D×]H×W results with `fills`, in place."""
-        listed = self.shares < 1
-        item, *position = _unravelled(self.pixels[listed], self.is_gone.shape)
-        items = slice(None) if len(self.is_gone) == 1 else item
-        pixels = as_indexable(result).movedim(1, -1)
-        sums = sum_dtype(result.dtype)
-        values = pixels[items, *position]
-        values = (values if pixels.dtype == result.dtype else values.view(result.dtype)).to(sums)
-        shares = self.shares[listed, None].to(sums)
-        fill = torch.tensor(fills, dtype=sums, device=result.device)
-        blend = (values * shares + fill * (1 - shares)).where(shares > 0, fill)
-        pixels[items, *position] = as_indexable(convert(blend, result.dtype))
-
-
-def _runs(ramps: NDArray[np.float64], size: Sequence[int]) -> NDArray[np.int64]:
-    """For each row, find where all ramps are above 0, and where 1: start, stop, start and stop."""
-    at_start = ramps[..., -1:]
-    for axis in range(len(size) - 1, 0, -1):
-        along = ramps[..., axis, None, None] * np.arange(size[-1 - axis])
-        at_start = (at_start[..., None] + along).reshape(*ramps.shape[:2], -1)
-    is_rising = ramps[..., :1] >= 0
-    slope = np.where(is_rising, 1, -1) * np.maximum(abs(ramps[..., :1]), 1e-30)
-    crossings = (np.array([2.0**-20, 1]).reshape(2, 1, 1, 1) - at_start) / slope
-    starts = np.ceil(np.where(is_rising, crossings, 0).max(axis=2))
-    stops = np.floor(np.where(is_rising, math.inf, crossings).min(axis=2)) + 1
-    return np.stack([starts, stops], axis=1).reshape(4, -1).clip(0, size[-1]).astype(np.int64)
-
-
-def _least_at(ramps: Sequence[Tensor], items: Tensor, places: Tensor) -> Tensor:
-    """Compute the cover of P pixels, from their items' indices and their P×(A+1) positions."""
-    least = places.new_ones(len(places))
-    for group in ramps:
-        values = (
-            group[0] @ places.T if len(group) == 1 else (group[items] * places[:, None]).sum(2).T
+    def with_ramps(self, ramps: Tensor) -> "Cover":
+        return self._replace(
+            ramps=torch.cat([self.ramps, ramps.expand(len(self.ramps), -1, -1)], 1)
         )
-        least = least.minimum(values.amin(dim=0))
-    return least.clamp(min=0)
+
+    def with_values(self, values: Tensor) -> "Cover":
+        values = values.expand(len(self.ramps), *self.size)
+        return self._replace(values=values if self.values is None else self.values.minimum(values))
+
+    def joined(self, other: "Cover") -> "Cover":
+        both = self.with_ramps(other.ramps)
+        return both if other.values is None else both.with_values(other.values)
+
+    def spelt_out(self, like: Tensor, least: float | None = None) -> Tensor:
+        """Give every pixel's cover, in the dtype of sums. With `least`, it is 0 or 1 by that."""
+        dtype, found = sum_dtype(like.dtype), [] if self.values is None else [self.values]
+        for ramps in self.ramps.split(_RAMPS_AT_ONCE, dim=1) if self.ramps.shape[1] else ():
+            values = linear_functions(ramps, self.size, dtype, like.device).amin(dim=1)
+            found = [reduce(torch.minimum, found, values)]
+        cover = found[0] if found else like.new_ones((len(self.ramps), *self.size), dtype=dtype)
+        return (cover.clamp(0, 1) if least is None else cover >= least).to(dtype)
+
+    def fade(self, image: Tensor, fills: Sequence[float], least: float | None = None) -> Tensor:
+        """Blend N×C×[D×]H×W images with `fills` where they are not covered, perhaps in place."""
+        if self.is_whole:
+            return image
+        fill = convert(torch.tensor(fills, dtype=torch.float64, device="cpu"), image.dtype)
+        if self._run_kernel(image, None, fill, least):
+            return image
+        under = fill.to(image.device).view(-1, *[1] * len(self.size))
+        return _blended(image, under, self.spelt_out(image, least)[:, None])
+
+    def lay(self, image: Tensor, canvas: Tensor, least: float | None = None) -> None:
+        """Blend images into as many canvases of their size, in place."""
+        if not self._run_kernel(canvas, image, canvas, least):
+            canvas.copy_(_blended(image, canvas.clone(), self.spelt_out(image, least)[:, None]))
+
+    def mask(self, like: Tensor, least: float) -> Tensor:
+        """Find the pixels that have at least this cover, for each of the images `like`."""
+        mask = torch.ones((len(like), 1, *self.size), dtype=torch.bool, device=like.device)
+        return self.fade(mask, [0], least)[:, 0]
+
+    def _run_kernel(
+        self, out: Tensor, top: Tensor | None, fill: Tensor, least: float | None
+    ) -> bool:
+        """Blend into `out` by the CPU backend's kernel, and tell whether that could be done."""
+        is_tracked = any(
+            t is not None and t.requires_grad for t in (out, top, self.ramps, self.values)
+        )
+        if is_tracked or len(self.size) != 2 or choose_backend(self.backend, out.device) != "cpu":
+            return False
+        for index, own in enumerate(out):
+            n, above = index % len(self.ramps), None if top is None else top[index]
+            cover = None if self.values is None else self.values[n]
+            _backends.blend(Blend(own, above, fill, self.ramps[n], cover, least))
+        return True
 
 
-def _unravelled(indices: Tensor, shape: Sequence[int]) -> list[Tensor]:
-    """Do as `torch.unravel_index` does, without its copy to the device."""
-    found = []
-    for side in reversed(shape):
-        rest = indices // side
-        found.append(indices - rest * side)
-        indices = rest
-    return found[::-1]
+def _blended(top: Tensor, under: Tensor, cover: Tensor) -> Tensor:
+    """Blend, in the dtype of `under`. Where the cover is 0 or 1, the other value has no effect."""
+    dtype, is_mixed = under.dtype, (cover > 0) & (cover < 1)
+    high, low = (each.to(cover.dtype).where(is_mixed, 0) for each in (top, under))
+    blend, top = (
+        convert(low + (high - low) * cover, dtype),
+        top if top.dtype == dtype else convert(top, dtype),
+    )
+    chosen = as_indexable(top).where(cover >= 1, as_indexable(under))
+    result = as_indexable(blend).where(is_mixed, chosen)
+    return result if result.dtype == dtype else result.view(dtype)
 
 
-def is_at_most(values: Tensor, bound: float) -> Tensor:
-    return torch.from_numpy(values.numpy(force=True) <= bound) if values.is_cpu else values <= bound
-
-
-def _indices(mask: Tensor) -> Tensor:
-    if mask.is_cpu:
-        return torch.from_numpy(np.flatnonzero(mask.numpy()))
-    return mask.flatten().nonzero()[:, 0]
-
-
-def replaced(positions: Tensor, where: Tensor, value: float) -> Tensor:
-    """Copy N×A×[D×]H×W positions, with this value for the pixels of an N×[D×]H×W mask."""
-    if positions.requires_grad or not positions.is_cpu:
-        return positions.masked_fill(where[:, None], value)
-    copy = positions.expand(len(where), *positions.shape[1:]).clone()
-    for axis in copy.unbind(1):
-        np.copyto(axis.numpy(), value, where=where.numpy())
-    return copy
+def linear_functions(
+    rows: Tensor, size: Sequence[int], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """Compute N×R×(A+1) linear functions of each pixel's own position, as N×R×[D×]H×W."""
+    *factors, total = rows.to(device).view(*rows.shape, *[1] * len(size)).unbind(2)
+    terms = [
+        factor * torch.arange(side, device=device).view(-1, *[1] * axis)
+        for axis, (factor, side) in enumerate(zip(factors, size[::-1], strict=True))
+    ]
+    # Only the last sum is as large as the result, so the others can be in fp64.
+    return reduce(torch.add, terms[1:], total).to(dtype) + terms[0].to(dtype)

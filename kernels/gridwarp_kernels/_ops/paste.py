@@ -1,7 +1,7 @@
 """`onto`: lays warped images over a canvas, and works only on the part that each one covers."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,10 @@ from torch import Tensor
 
 from gridwarp_kernels import rules
 from gridwarp_kernels._ops.checks import ArgumentError, check_image, shape_text
-from gridwarp_kernels._ops.edges import is_at_most
-from gridwarp_kernels._ops.places import Window
-from gridwarp_kernels._ops.route import Route, is_wide, paddings_of
-from gridwarp_kernels._ops.steps import Matrices, Views
+from gridwarp_kernels._ops.edges import ANY, HALF, Cover
+from gridwarp_kernels._ops.places import STEEPNESS, Window, corners_of
+from gridwarp_kernels._ops.route import Located, Route, is_wide, paddings_of
+from gridwarp_kernels._ops.steps import CUT, Matrices, Paddings, Views
 from gridwarp_kernels._ops.values import Sampled, with_value_options
 from gridwarp_kernels._options import Backend, Mode, Padding, Ties
 from gridwarp_kernels._tasks.caches import plan_cache
@@ -23,6 +23,8 @@ from gridwarp_kernels.geometry import View
 
 # An edge fades over half a pixel outwards, and a feather needs a pixel of nothing beyond that.
 _MARGIN = 2
+# A window's sides are multiples of this, since a kernel's launch is prepared for each size.
+_GRAIN = 16
 
 
 def paste_by(
@@ -118,39 +120,77 @@ def _lay(
         )
     except ValueError as error:
         raise ArgumentError(str(error)) from None
-    sums, paddings = sum_dtype(image.dtype, canvas.dtype), paddings_of(padding, len(route.size))
+    sums = sum_dtype(image.dtype, canvas.dtype)
     if mixing.has_alpha and nodata is None:
         opacity = image[:, -1:].to(sums) / mixing.white
         image = torch.cat([image[:, :-1].to(sums) * opacity, opacity], dim=1)
-    image = image.contiguous()  # So that each channel's samples lie together, as the cover's do.
-
+    # What lies beyond an edge has no mask, unless the image wraps.
+    asked = paddings_of(padding, len(route.size))
+    paddings = tuple("wrap" if each == "wrap" else CUT[0] for each in asked)
+    least = HALF if mode == "nearest" or padding == rules.VOXEL_EDGES else None
     need = route.antialias_for(mode, antialias, paddings) if count else False
     how: dict[str, Any] = {"mode": mode, "deterministic": deterministic, "out_dtype": sums}
-    for index in range(count):
-        own, layer = route.pick(index), image[index % len(image)][None]
-        if (window := _window_of(own, image.device)) is None:
-            continue
-        located = own.locate(layer, paddings, is_wide(layer, own, canvas.dtype), True, window)
-        inside = located.inside()
-        if inside and (mode == "nearest" or padding == rules.VOXEL_EDGES):
-            inside = inside.hardened()
-        located = located.as_map() if need else located
-        sample = partial(own.filter, located=located, antialias=need, ties=ties)
+
+    for index, window, located in _locate_each(route, count, image, canvas.dtype, paddings):
+        layer, cover = image[index % len(image)][None], located.places.cover
+        located = located.skipping() if need and located.places.base is not None else located
+        sample = partial(route.filter, located=located, antialias=need, ties=ties)
         if nodata is None:
-            values, has_data = sample(layer, **how), None
+            values = sample(layer, **how)
         else:
             values, has_data = _around_holes(sample, layer, nodata, how)
-        cover = inside.spelt_out(sums) if inside else torch.ones_like(values[:, 0])
-        cover = _feathered(cover if has_data is None else cover * has_data, round(feather))[0]
-        part = canvas[index % len(canvas)][(slice(None), *window)]
-        under = part.to(sums, memory_format=torch.contiguous_format, copy=True)
-        blend = _over(values[0], cover, under, mixing)
-        if not part.is_floating_point():
-            blend = blend.round_().clamp_(*rules.range_of(name_of(part.dtype)))
-        for channel, plane in enumerate(blend):  # torch is slow to interleave them at once.
-            part[channel] = plane
+            cover = cover.with_values(has_data.to(sums))
+        own_least = None if feather >= 1 else least
+        cover = _feathered(cover, round(feather), values)
+        part = canvas[index % len(canvas)][None, :, *window]
+        if mixing.has_alpha or mixing.is_under_alpha:
+            blend = _over(
+                values[0],
+                cover.spelt_out(values, own_least)[0],
+                part[0].to(sums, copy=True),
+                mixing,
+            )
+            part.copy_(convert(blend, part.dtype))
+        else:
+            values = values if mixing.gain == 1 else values * mixing.gain
+            cover.lay(values.expand_as(part), part, own_least)
         if covered is not None:
-            covered[index % len(canvas)][window] |= ~is_at_most(cover, 0)
+            covered[index % len(canvas)][window] |= cover.mask(values, own_least or ANY)[0]
+
+
+def _locate_each(
+    route: Route, count: int, image: Tensor, dtype: torch.dtype, paddings: Paddings
+) -> Iterator[tuple[int, Window, Located]]:
+    """Give each result's index, its window in the canvas, and the places of that one's pixels."""
+    windows = _windows_of(route, image.device, wraps="wrap" in paddings) if count else []
+    windows = windows * count if len(windows) == 1 else windows
+    locate = partial(
+        Route.locate,
+        image=image,
+        padding=paddings,
+        is_wide=is_wide(image, route, dtype),
+        is_masked=False,
+    )
+    if "wrap" in paddings or not (count and route.is_straight):
+        for index, window in enumerate(windows):
+            if window:
+                yield index, window, locate(route.pick(index), window=window)
+        return
+    # Matrices are followed for all results at once, and then counted from each window's corner.
+    whole = locate(route)
+    places, shifts = whole.places, np.tile(np.eye(len(route.size) + 1), (count, 1, 1))
+    for shift, window in zip(shifts, windows, strict=True):
+        shift[:-1, -1] = [each.start for each in window[::-1]] if window else 0
+    matrices, ramps = (
+        each @ torch.from_numpy(shifts) for each in (places.matrix, places.cover.ramps)
+    )
+    for index, (window, matrix, own) in enumerate(
+        zip(windows, matrices.split(1), ramps.split(1), strict=True)
+    ):
+        if window:
+            size = tuple(each.stop - each.start for each in window)
+            cover = places.cover._replace(size=size, ramps=own)
+            yield index, window, whole._replace(places=places._replace(cover=cover, matrix=matrix))
 
 
 def _around_holes(
@@ -168,16 +208,11 @@ def _around_holes(
 
 
 def _over(values: Tensor, cover: Tensor, under: Tensor, mixing: rules.Mixing) -> Tensor:
-    """Compose C×[D×]H×W values over what is under them. With alpha, theirs are premultiplied."""
-    colours = values[:-1] if mixing.has_alpha else values
-    colours = colours if mixing.gain == 1 else colours * mixing.gain
-    below = under[:-1] if mixing.is_under_alpha else under
-    if not (mixing.has_alpha or mixing.is_under_alpha):
-        if mixing.may_hold_nan:  # A weight of 0 would not hide it.
-            colours, below = colours.where(cover > 0, below), below.where(cover < 1, colours)
-        return below.lerp(colours, cover)
+    """Compose C×[D×]H×W values over others. Theirs are premultiplied if they have alpha."""
+    colours = (values[:-1] if mixing.has_alpha else values) * (cover * mixing.gain)
     opacity = cover * values[-1].clamp(0, 1) if mixing.has_alpha else cover
-    change = colours * cover - below * opacity
+    below = under[:-1] if mixing.is_under_alpha else under
+    change = colours - below * opacity
     if not mixing.is_under_alpha:
         return below + change
     total = opacity + under[-1] / mixing.under_white * (1 - opacity)
@@ -185,49 +220,57 @@ def _over(values: Tensor, cover: Tensor, under: Tensor, mixing: rules.Mixing) ->
     return torch.cat([colours, total[None] * mixing.under_white])
 
 
-def _feathered(cover: Tensor, radius: int) -> Tensor:
-    """Fade the cover in over `radius` pixels from its edges. The canvas's own border is no edge.
-
-    The mean over a box rises from a half at an edge to 1 at `radius` from it.
-    """
+def _feathered(cover: Cover, radius: int, like: Tensor) -> Cover:
+    """Fade the cover in over `radius` pixels from its edges. The canvas's own border is no edge."""
     if not radius:
         return cover
-    mean = cover.double()
-    for dim, side in enumerate(cover.shape[1:], start=1):
-        index = torch.arange(-radius - 1, side + radius, device=cover.device).clamp_(0, side - 1)
+    half = cover.ramps.new_tensor([0] * len(cover.size) + [0.5])
+    cover = cover._replace(ramps=(cover.ramps - half) / (STEEPNESS * (radius + 0.5)))
+    if cover.values is None:
+        return cover
+    # The mean over a box rises likewise, from a half at an edge to 1 at `radius` from it.
+    mean = own = cover.values.clamp(0, 1).double()
+    for dim, side in enumerate(cover.size, start=1):
+        index = torch.arange(-radius - 1, side + radius, device=like.device).clamp_(0, side - 1)
         sums = mean.index_select(dim, index).cumsum(dim)
-        mean = sums.narrow(dim, 2 * radius + 1, side) - sums.narrow(dim, 0, side)
-    share = mean.to(cover.dtype) * (2 / (2 * radius + 1) ** (cover.ndim - 1)) - 1
-    return torch.mul(cover, (share * (1 + 2.0**-20)).clamp(0, 1))
+        mean = (sums.narrow(dim, 2 * radius + 1, side) - sums.narrow(dim, 0, side)) / (
+            2 * radius + 1
+        )
+    return cover._replace(values=(own * (2 * mean - 1)).to(cover.values.dtype))
 
 
-def _window_of(route: Route, device: torch.device) -> Window | None:
-    """Find the part of the last frame that one image may cover. None if that is nothing."""
-    low, high = np.zeros(len(route.size)), np.array(route.size[::-1], np.float64)
-    last = route.steps[-1]
-    if isinstance(last, Views):
-        low, high = _bounds_of_view(last, device)
-    to_frame = np.eye(len(route.size) + 1)
-    for step in reversed(route.steps):
+@np.errstate(all="ignore")
+def _windows_of(route: Route, device: torch.device, wraps: bool) -> list[Window | None]:
+    """Find the part of the last frame that each result may cover. None where that is nothing."""
+    sides, last = np.array(route.size[::-1]), route.steps[-1]
+    lows, highs = np.zeros((len(route), len(sides))), np.tile(sides * 1.0, (len(route), 1))
+    if isinstance(last, Views) and not wraps:
+        for index in range(len(route)):
+            lows[index], highs[index] = _bounds_of_view(last.pick(index), device)
+    to_canvas = np.eye(len(sides) + 1)
+    for step in () if wraps else reversed(route.steps):
         if not isinstance(step, Matrices):
             break
-        to_frame = step.to_source.numpy(force=True)[0] @ to_frame
-        if not abs(np.linalg.det(to_frame)) > 0:
+        to_source = step.to_source.numpy(force=True)
+        if not (abs(np.linalg.det(to_source)) > 0).all():
             break
-        corners = np.indices((2,) * len(low)).reshape(len(low), -1)
-        corners = corners * np.array(step.source_size[::-1])[:, None] - 0.5
-        moved = np.linalg.solve(to_frame, np.vstack([corners, np.ones(corners.shape[1])]))
-        if (moved[-1] > 0).all():  # Or else the frame reaches to a horizon.
-            outline = moved[:-1] / moved[-1]
-            low, high = np.fmax(low, outline.min(axis=1)), np.fmin(high, outline.max(axis=1))
-    if (low - _MARGIN >= high).any():
-        return None
-    spans = zip(low[::-1].tolist(), high[::-1].tolist(), route.size, strict=True)
-    window = tuple(
-        slice(max(math.floor(start) - _MARGIN, 0), min(math.ceil(end) + _MARGIN + 1, side))
-        for start, end, side in spans
+        to_canvas = to_canvas @ np.linalg.inv(to_source)
+        moved = to_canvas @ corners_of([(-0.5, side - 0.5) for side in step.source_size[::-1]])
+        # A frame with a corner beyond the horizon has no bounds.
+        outline = np.where(
+            (moved[:, -1:] > 0).all(axis=2, keepdims=True), moved[:, :-1] / moved[:, -1:], math.nan
+        )
+        lows, highs = np.fmax(lows, outline.min(axis=2)), np.fmin(highs, outline.max(axis=2))
+    starts, stops = (
+        (np.floor(lows) - _MARGIN).clip(0, sides),
+        (np.ceil(highs) + _MARGIN + 1).clip(0, sides),
     )
-    return window if all(each.start < each.stop for each in window) else None
+    lengths = np.minimum(np.ceil((stops - starts) / _GRAIN) * _GRAIN, sides)
+    spans = np.stack([np.minimum(starts, sides - lengths), lengths], axis=-1).astype(int).tolist()
+    return [
+        tuple(slice(start, start + length) for start, length in each[::-1]) if is_seen else None
+        for each, is_seen in zip(spans, (lengths > 0).all(axis=1), strict=True)
+    ]
 
 
 def _bounds_of_view(step: Views, device: torch.device) -> tuple[Any, Any]:

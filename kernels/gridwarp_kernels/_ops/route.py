@@ -22,12 +22,13 @@ from gridwarp_kernels._ops.checks import (
     result_dtype,
     shape_text,
 )
-from gridwarp_kernels._ops.edges import Cover, replaced
+from gridwarp_kernels._ops.edges import ANY, HALF, WHOLE, Cover
 from gridwarp_kernels._ops.fields import plan_gather
 from gridwarp_kernels._ops.places import Places, Window, edges_of
 from gridwarp_kernels._ops.registration import is_interleaved, new_image
 from gridwarp_kernels._ops.steps import CUT, Field, Matrices, Paddings, Step, Views, plan_steps
 from gridwarp_kernels._options import Backend, Mode, Padding, Ties
+from gridwarp_kernels._tasks.progress import between_steps
 
 # Up to this side, fp32 places are within a thousandth of a pixel.
 _FP32_SIDE = 2**13
@@ -38,29 +39,22 @@ class Located(NamedTuple):
     """Where the pixels of a chain's result lie in its source."""
 
     places: Places
+    """Their cover says how much of each pixel is not `fill`."""
     padding: Paddings
-    """For the kernel. Where the source's edge cuts, `cover` says so, and the padding is border."""
-    cover: Cover | None
-    """How much of each pixel is not `fill`. None if all of it is."""
-    padded: Sequence[Places]
-    """The places at each edge beyond which the padding repeats the picture, cut by that edge."""
+    """For the kernel. Where the source's edge cuts, the cover says so, and the padding is border."""
+    inside: Cover
+    """If it was asked for, how much of each pixel is neither `fill` nor padding."""
 
-    def inside(self) -> Cover | None:
-        """Work out how much of each pixel is neither `fill` nor padding."""
-        cover = self.cover
-        for beyond in filter(None, map(Places.cover, self.padded)):
-            cover = beyond.joined(cover)
-        return cover
-
-    def as_map(self) -> "Located":
-        """Work the places out, with NaN for those that are gone, which the kernels then skip."""
-        places = replace(self.places, ramps=(), earlier=None)
-        if self.cover:
-            places = places.worked_out()
-            places = replace(
-                places, base=replaced(places.positions(), self.cover.is_gone, math.nan)
-            )
-        return self._replace(places=places)
+    def skipping(self) -> "Located":
+        """Put NaN in place of the pixels that have no cover, so that the kernels skip them."""
+        if self.places.cover.is_whole:
+            return self
+        places = self.places.worked_out()
+        count, *_ = places.cover.ramps.shape
+        positions = places.positions().expand(count, -1, *places.size).clone()
+        return self._replace(
+            places=places._replace(base=places.cover.fade(positions, [math.nan], ANY))
+        )
 
 
 @dataclass(frozen=True)
@@ -94,6 +88,10 @@ class Route:
     def size(self) -> tuple[int, ...]:
         return self.steps[-1].size
 
+    @property
+    def is_straight(self) -> bool:
+        return all(isinstance(step, Matrices) for step in self.steps)
+
     def reversed(self) -> Self:
         return replace(self, steps=[step.reversed() for step in reversed(self.steps)])
 
@@ -120,7 +118,7 @@ class Route:
     def matrices(self) -> Tensor:
         """Give the N matrices from the first frame to the last, scaled to end in 1."""
         back = self.reversed().steps
-        if not all(isinstance(step, Matrices) for step in back):
+        if not self.is_straight:
             raise ArgumentError("return_matrix is for chains of transforms and resizes alone")
         matrices = reduce(torch.matmul, (cast(Matrices, step).to_source for step in back))
         return matrices / matrices[:, -1:, -1:].where(matrices[:, -1:, -1:] != 0, 1)
@@ -132,13 +130,14 @@ class Route:
             return points.expand(count, -1, -1).double()
         moved = points.double().mT
         for step in self.steps:
+            between_steps()
             moved = step.reversed().move_back(moved)
         return moved.mT
 
     def move_boxes(self, boxes: Tensor) -> Tensor:
         """Move N×K×2A boxes, in fp64: each becomes the bounds of what is known of its outline."""
-        axes, is_straight = len(self.size), all(isinstance(step, Matrices) for step in self.steps)
-        count = 2 if is_straight else rules.OUTLINE_POINTS[axes]
+        axes = len(self.size)
+        count = 2 if self.is_straight else rules.OUTLINE_POINTS[axes]
         lattice = itertools.product(range(count), repeat=axes)
         outline = [point for point in lattice if 0 in point or count - 1 in point]
         shares = torch.tensor(outline, dtype=torch.float64, device=boxes.device) / (count - 1)
@@ -161,8 +160,10 @@ class Route:
         longest = max(side for step in self.steps for side in (*step.size, *step.source_size))
         dtype = torch.float64 if is_wide or longest > _FP32_SIDE else torch.float32
         window = window or tuple(slice(0, side) for side in self.size)
-        places, padded = Places.of(len(self), window, dtype, image.device, self.backend), []
+        places = Places.of(len(self), window, dtype, image.device, self.backend)
+        uncut = beyond = places.cover
         for step in reversed(self.steps):
+            between_steps()
             places, own = step.locate(places), step.padding(padding)
             edges = step.source_edges if isinstance(step, Matrices) else None
             edges = edges_of(step.source_size) if edges is None else edges
@@ -171,15 +172,16 @@ class Route:
             if not repeating or places.ramps_of(edges, repeating) is None:
                 continue
             if is_masked:
-                uncut = replace(places, ramps=(), earlier=None)
-                padded.append(uncut.cut(edges, [k for k in repeating if own[k] != "wrap"]))
+                ending = [k for k in repeating if own[k] != "wrap"]
+                beyond = places._replace(cover=beyond).cut(edges, ending).cover
             if step is not self.steps[0]:  # There the kernel will pad.
                 places = places.worked_out()
                 axes = zip(places.positions().unbind(1), own, step.source_size[::-1], strict=True)
                 places = places.at(torch.stack([_folded(*axis) for axis in axes], dim=1))
         places = places if places.base is None else places.worked_out()
         for_kernel = tuple("border" if each in _CUTTING else each for each in own)
-        return Located(places, for_kernel, places.cover(), padded)
+        inside = places.cover if beyond is uncut else places.cover.joined(beyond)
+        return Located(places, for_kernel, inside)
 
     def filter(
         self,
@@ -193,6 +195,7 @@ class Route:
         places, (source, field) = located.places, located.places.as_field()
         resizes = any(isinstance(step, Matrices) and step.is_resize for step in self.steps)
         options |= {"padding": located.padding, "ties": ties or ("up" if resizes else "even")}
+        field = field.expand(len(places.cover.ramps), *field.shape[1:])
         plan = plan_gather(source, image, field, places.size, **options)
         if antialias and source == "map" and len(places.size) == 3:
             shrinks = places.slopes.detach().norm(dim=-1).amax(dim=0).numpy()
@@ -248,23 +251,24 @@ class Sampler:
             return (result, result[:, 0].bool()) if mask else result
         paddings = paddings_of(padding, len(route.size), fills)
         key = paddings, is_wide(image, route, dtype)
+        need = route.antialias_for(mode, antialias, paddings)
         located, has_mask = self._located.get(key, (None, False))
         if located is None or (mask and not has_mask):
-            located = route.locate(image, *key, is_masked=mask).as_map()
+            located = route.locate(image, *key, is_masked=mask)
             self._located = {key: (located, mask)}
 
         options = {"mode": mode, "fill": fills, "deterministic": deterministic, "out_dtype": dtype}
-        need = route.antialias_for(mode, antialias, paddings)
-        result = route.filter(image, located, need, ties, **options)
-        if cover := located.cover:
-            is_hard = mode == "nearest" or padding == rules.VOXEL_EDGES
-            (cover.hardened() if is_hard else cover).fade(result, fills)
-        if not mask:
-            return result
-        if (inside := located.inside()) is None:
-            return result, torch.ones_like(result[:, 0], dtype=torch.bool)
-        inside = inside.hardened() if padding == rules.VOXEL_EDGES else inside
-        return result, inside.is_whole().expand(count, *route.size).contiguous()
+        # Footprints beyond the image's edge are the kernels' slowest case.
+        result = route.filter(image, located.skipping() if need else located, need, ties, **options)
+        is_like_itk = padding == rules.VOXEL_EDGES
+        result = located.places.cover.fade(
+            result, fills, HALF if mode == "nearest" or is_like_itk else None
+        )
+        return (
+            (result, located.inside.mask(result, HALF if is_like_itk else WHOLE))
+            if mask
+            else result
+        )
 
 
 def paddings_of(

@@ -28,7 +28,6 @@ from gridwarp_kernels._ops.checks import (
     one_or_each,
     shape_text,
 )
-from gridwarp_kernels._ops.edges import is_at_most
 from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample, plan_remap, plan_warp
 from gridwarp_kernels._ops.flows import without_occluded
 from gridwarp_kernels._ops.inversion import Inverter
@@ -161,11 +160,13 @@ class Field(Step):
         if places.base is not None:
             places = places.worked_out()
         vectors = places.read(self.vectors, to_nodes)
-        is_lost = _is_marked(vectors) if self.has_unknown else None
+        positions = self._scaled(vectors)
+        if self.has_unknown and 0 in self.gains:  # That would hide a mark.
+            positions = positions.where(~_is_marked(vectors)[:, None], MARK)
         if not self.is_flow:
-            return places.at(self._scaled(vectors), is_lost)
+            return places.at(positions)
         places = places.worked_out()
-        return places.at(places.positions() + self._scaled(vectors), is_lost)
+        return places.at(places.positions() + positions)
 
     def _vectors_at(self, at: Tensor) -> Tensor:
         map = at.mT.view(len(at), *[1] * (len(self.size) - 1), -1, len(self.size))
@@ -209,7 +210,7 @@ class _Inverted(Step):
     def locate(self, places: Places) -> Places:
         places = places.worked_out()
         found = self.move_back(places.positions().flatten(2).double()).unflatten(2, places.size)
-        return places.at(found.to(places.dtype), _is_marked(found))
+        return places.at(found.to(places.dtype))
 
 
 @dataclass(frozen=True)
@@ -237,19 +238,17 @@ class Views(Step):
     def locate(self, places: Places) -> Places:
         table = self.table(places.window is None, places.device)
         if places.window:
-            positions = places.read(table)
-            return places.at(positions, _is_marked(positions))
+            return places.at(places.read(table))
         if places.base is not None:
             places = places.worked_out()
         positions = places.read(table, scaling((1, 1), (1, 1)))
-        if positions.detach().amax() > rules.UNKNOWN_FLOW:
+        if positions.detach()[:, 1].amax() > rules.UNKNOWN_FLOW:
             places, positions = places.worked_out(), positions.contiguous()
             rough = _is_marked(positions[:, 1:]).flatten(1)
             wanted = places.positions().expand_as(positions).flatten(2)
             for n, (own, where) in enumerate(zip(wanted, rough, strict=True)):
                 exact = _seen_at(self.views[n % len(self)], own[:, where].double())
                 positions.flatten(2)[n, :, where] = exact.to(places.dtype)
-            return places.at(positions, _is_marked(positions))
         return places.at(positions)
 
     def table(self, is_interpolated: bool, device: torch.device) -> Tensor:
@@ -294,7 +293,7 @@ def _one_of(batch: Batch, index: int) -> Batch:
 
 def _is_marked(vectors: Tensor) -> Tensor:
     """Find where any of the components along the second axis is NaN, or has a share of `MARK`."""
-    return ~is_at_most(vectors.detach().abs().amax(dim=1), rules.UNKNOWN_FLOW)
+    return ~(vectors.detach().abs().amax(dim=1) <= rules.UNKNOWN_FLOW)
 
 
 @dataclass(frozen=True)

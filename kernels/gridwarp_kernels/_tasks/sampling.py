@@ -105,6 +105,24 @@ class Scatter(NamedTuple):
     """fp32 or fp64, which is the sums' dtype; dense. The backend zeroes it first."""
 
 
+class Blend(NamedTuple):
+    """One C×H×W image to blend in place: `under + (top - under) · cover`. Only the CPU has this.
+
+    A pixel's cover is the least of its `ramps` and its value in `cover`, clamped to 0..1.
+    """
+
+    out: Tensor
+    top: Tensor | None
+    """What goes over `out`. If None, `out` goes over `fill`."""
+    fill: Tensor
+    """One value or one for each channel, in the dtype of `out`."""
+    ramps: Tensor
+    """E×3 linear functions of (x, y, 1), in fp64."""
+    cover: Tensor | None
+    least: float | None
+    """If given, the cover is 1 where it is at least this, and else 0."""
+
+
 class FieldGradient(NamedTuple):
     """A gather's gradient with respect to its field, which is a flow, map or grid.
 

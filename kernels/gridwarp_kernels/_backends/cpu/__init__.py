@@ -5,6 +5,7 @@ their kernels and the launcher that makes `jobs` of tasks. A launch does its tas
 tensors of the same layouts, so the task that it is made from needs no data.
 """
 
+from .blend import blend
 from .resize.launch import resize, resize_launch
 from .warp.launch import (
     field_gradient,
@@ -20,6 +21,7 @@ antialias = gather
 
 __all__ = [
     "antialias",
+    "blend",
     "field_gradient",
     "field_gradient_launch",
     "gather",
