@@ -37,7 +37,7 @@ CAMERA = {
 }
 # More than any of the server's caches of plans holds, so that each call's geometry is new to it.
 VARIATIONS = 1000
-Taken = NDArray[Any] | bytes
+Taken = NDArray[Any] | bytes | list[NDArray[Any]]
 
 
 class Row(NamedTuple):
@@ -151,7 +151,7 @@ def chains(rest: Any, image: NDArray[Any]) -> Iterator[Row]:
         steps = gridwarp.Steps().reproject(CAMERA).transform(rotate=next(our_angles))
         return rest.chain(image, steps.resize(width=small[0]), labels=labels)
 
-    def in_turn() -> NDArray[Any]:
+    def in_turn() -> Taken:
         turn = cv2.getRotationMatrix2D((np.array(size) - 1) / 2, next(its_angles), 1)
         results = []
         for source, filter, shrink in [
@@ -160,11 +160,11 @@ def chains(rest: Any, image: NDArray[Any]) -> Iterator[Row]:
         ]:
             turned = cv2.warpAffine(cv2.remap(source, map, None, filter), turn, size, flags=filter)
             results.append(cv2.resize(turned, small, interpolation=shrink))
-        return np.dstack(results)
+        return results
 
     yield Row(
         "`chain`: undistort an array and its labels, turn them, shrink to 640",
-        *(chain, lambda result: np.dstack([result.numpy(), result.labels.numpy()])),
+        *(chain, lambda result: [result.numpy(), result.labels.numpy()]),
         *("`remap`, `warpAffine`, `resize`, twice", in_turn),
         tolerance=1,  # OpenCV blurs three times, and shrinks with another filter.
     )
@@ -199,7 +199,8 @@ def chains(rest: Any, image: NDArray[Any]) -> Iterator[Row]:
 def agrees(row: Row) -> bool:
     """This warms both sides up, too."""
     taken = row.take(row.call()), row.peer()
-    ours, peers = (decode(each) if isinstance(each, bytes) else each for each in taken)
+    arrays = (np.dstack(each) if isinstance(each, list) else each for each in taken)
+    ours, peers = (decode(each) if isinstance(each, bytes) else each for each in arrays)
     return bool(np.abs(ours.astype(np.float32) - peers).mean() <= row.tolerance)
 
 

@@ -48,7 +48,7 @@ def _of(name: str, file: File, asked: Options | None = None) -> Options:
     if asked and name == "image":
         return asked
     has_matrix = bool(asked and asked.returns_matrix)
-    return ChainOptions.model_construct(format=file.format, return_matrix=has_matrix)
+    return ChainOptions.unchecked(format=file.format, return_matrix=has_matrix)
 
 
 def read_targets(

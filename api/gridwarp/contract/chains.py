@@ -212,9 +212,7 @@ class ChainOptions(PastingOptions):
         """Express an op's options as those of a chain."""
         kind, values = STEP_KINDS[op], given.given()
         own = {name: values.pop(name) for name in kind.option_names if name in values}
-        return cls.model_construct(
-            steps=(Step(op, kind.schema.model_construct(**own), {}),), **values
-        )
+        return cls.unchecked(steps=(Step(op, kind.schema.unchecked(**own), {}),), **values)
 
     @property
     def all_steps(self) -> tuple[Step, ...]:

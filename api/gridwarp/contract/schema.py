@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, Self, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
@@ -69,6 +69,11 @@ class Schema(BaseModel):
             return cls.model_validate(given)
         except ValidationError as error:
             raise InvalidInputError(_explain(error), code="invalid_option") from None
+
+    @classmethod
+    def unchecked(cls, **values: Any) -> Self:
+        """Make options of values that are valid already. It is quicker than `model_construct`."""
+        return cast(Self, _defaults_of(cls)).model_copy(update=values)
 
     def given(self) -> dict[str, Any]:
         """Give the options that were not left out, which `parse` reads back."""
@@ -137,6 +142,11 @@ def _is_plain(value: object) -> bool:
 @lru_cache(maxsize=256)
 def _parse_once(schema: type[Schema], key: bytes) -> Schema:
     return schema._parse(pickle.loads(key))
+
+
+@cache
+def _defaults_of(schema: type[Schema]) -> Schema:
+    return schema.model_construct()
 
 
 def _is_blank(value: object) -> bool:

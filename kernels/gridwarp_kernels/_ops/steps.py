@@ -217,20 +217,26 @@ class _Inverted(Step):
 class Views(Step):
     """A reprojection. Points take the exact geometry, and pixels a map that is kept."""
 
-    views: tuple[View, ...]
+    all_views: tuple[View, ...]
     map: Tensor | None = None
-    """The `ViewMap` that `locate` will need, if the caller keeps it."""
+    """The `ViewMap` of them all that `locate` will need, if the caller keeps it."""
+    chosen: int | None = None
+    """The one that was picked."""
 
     def __len__(self) -> int:
         return len(self.views)
 
+    @property
+    def views(self) -> tuple[View, ...]:
+        return self.all_views if self.chosen is None else (self.all_views[self.chosen],)
+
     def pick(self, index: int) -> "Views":
-        map = None if self.map is None else _one_of(self.map, index)
-        return replace(self, views=(self.views[index % len(self)],), map=map)
+        chosen = index % len(self) if self.chosen is None else self.chosen
+        return replace(self, chosen=chosen)
 
     def reversed(self) -> "Views":
-        views = tuple(view.reversed() for view in self.views)
-        return Views(self.size, self.source_size, views, self.map)
+        views = tuple(view.reversed() for view in self.all_views)
+        return Views(self.size, self.source_size, views, self.map, self.chosen)
 
     def move_back(self, points: Tensor) -> Tensor:
         return _for_each(len(self), points, lambda n, own: _seen_at(self.views[n % len(self)], own))
@@ -241,7 +247,8 @@ class Views(Step):
             return places.at(places.read(table))
         if places.base is not None:
             places = places.worked_out()
-        positions = places.read(table, scaling((1, 1), (1, 1)))
+        spacing = ViewMap(self.all_views, True).spacing
+        positions = places.read(table, scaling((1 / spacing,) * 2, (1, 1)))
         if positions.detach()[:, 1].amax() > rules.UNKNOWN_FLOW:
             places, positions = places.worked_out(), positions.contiguous()
             rough = _is_marked(positions[:, 1:]).flatten(1)
@@ -253,8 +260,9 @@ class Views(Step):
 
     def table(self, is_interpolated: bool, device: torch.device) -> Tensor:
         """Give its map, as N×2×H×W."""
-        which = ViewMap(self.views, is_interpolated)
-        return (kept_map(which, device) if self.map is None else self.map).movedim(-1, 1)
+        which = ViewMap(self.all_views, is_interpolated)
+        maps = (kept_map(which, device) if self.map is None else self.map).movedim(-1, 1)
+        return maps if self.chosen is None else _one_of(maps, self.chosen)
 
     def padding(self, asked: Paddings) -> Paddings:
         return self.views[0].padding or asked

@@ -12,11 +12,12 @@ from .points import estimate_matrices
 from .regions import Region, matrix_of, plan_regions
 from .shrinks import greatest_shrink, is_affine, shrink_of_view, shrinks_by_axis
 from .turns import plan_turns
-from .views import SizeError, View, plan_views, source_positions
+from .views import MAX_VIEWS, SizeError, View, plan_views, source_positions
 
 __all__ = [
     "MARK",
     "MAX_CALIBRATION_BYTES",
+    "MAX_VIEWS",
     "Camera",
     "GeometryError",
     "Region",

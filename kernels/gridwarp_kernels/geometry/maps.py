@@ -1,6 +1,8 @@
 """The maps that are kept for cameras' views: where each pixel of a view lies in the image."""
 
 import itertools
+import math
+from functools import lru_cache, partial
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,12 +20,17 @@ _TILE_PIXELS, _TILE_SIDE = 2**14, 2**7
 _FP32_SIDE = 2**14
 # Linear interpolation is off by up to an eighth of the second differences. This keeps it to 0.004.
 _MOST_BEND = 0.032
+# A map takes the widest of these spacings at which it is too bent in no more than this share.
+_SPACINGS, _MOST_BENT = (8, 4, 2), 0.01
+_LATTICE = np.indices((17, 17)).reshape(2, -1) / 16
+_NEIGHBOURS = (0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)
 
 
 class ViewMap(NamedTuple):
     """The N×H×W×2 map of N views that differ only in their turn.
 
-    A map that `is_interpolated` is read between its pixels. It has one more pixel on every side.
+    A map that `is_interpolated` is read between its nodes. They are `spacing` pixels apart, start
+    one before the view's first pixel, and end beyond its last.
     Its x is `MARK` where the view sees nothing. Its y is `MARK` where interpolation would not do,
     as at a panorama's seam and poles, so that the reader must use `source_positions` there.
     """
@@ -32,8 +39,14 @@ class ViewMap(NamedTuple):
     is_interpolated: bool = False
 
     @property
+    def spacing(self) -> int:
+        return min(map(_widest_spacing, self.views)) if self.is_interpolated else 1
+
+    @property
     def shape(self) -> tuple[int, int, int, int]:
-        height, width = (side + 2 * self.is_interpolated for side in self.views[0].size)
+        height, width = self.views[0].size
+        if self.is_interpolated:
+            height, width = (math.ceil(side / self.spacing) + 2 for side in (height, width))
         return len(self.views), height, width, 2
 
     @property
@@ -44,31 +57,50 @@ class ViewMap(NamedTuple):
     def fill(self, map: NDArray[Any]) -> Iterator[None]:
         """Write the map. It yields after each tile, so that the caller can stop."""
         _, height, width, _ = self.shape
+        find = partial(_marked_positions, self.spacing) if self.is_interpolated else _positions
         rows = min(height, max(_TILE_SIDE, _TILE_PIXELS // width))
         columns = _TILE_PIXELS // rows
         corners = itertools.product(range(0, height, rows), range(0, width, columns))
         for (top, left), (index, view) in itertools.product(corners, enumerate(self.views)):
             tile = map[index, top : top + rows, left : left + columns]
-            find = _marked_positions if self.is_interpolated else _positions
             with np.errstate(all="ignore"):  # What is too far out for fp32 becomes unknown.
                 tile[..., 0], tile[..., 1] = find(view, top, left, *tile.shape[:2])
             yield
 
 
-def _positions(view: View, top: int, left: int, height: int, width: int) -> Floats:
-    """Find where a rectangle of the view's pixels lies in the image, as 2×H×W."""
+def _positions(
+    view: View, top: int, left: int, height: int, width: int, spacing: int = 1
+) -> Floats:
+    """Find where a rectangle of nodes lies in the image, as 2×H×W."""
     y, x = np.indices((height, width), np.float64).reshape(2, -1)
-    return np.reshape(source_positions(view, x + left, y + top), (2, height, width))
+    found = source_positions(view, (x + left) * spacing, (y + top) * spacing)
+    return np.reshape(found, (2, height, width))
 
 
-def _marked_positions(view: View, top: int, left: int, height: int, width: int) -> Floats:
-    """Do as `_positions` does for a map that is interpolated, whose first pixel is (-1, -1)."""
-    around = _positions(view, top - 2, left - 2, height + 2, width + 2)
-    here = around[:, 1:-1, 1:-1]
-    across = around[:, 1:-1, 2:] + around[:, 1:-1, :-2] - 2 * here
-    down = around[:, 2:, 1:-1] + around[:, :-2, 1:-1] - 2 * here
-    is_near = (abs(here) < 2 * max(view.source_size)).all(axis=0)
-    is_bent = is_near & ((abs(across) + abs(down)).max(axis=0) > _MOST_BEND)
+@lru_cache(maxsize=256)
+@np.errstate(all="ignore")
+def _widest_spacing(view: View) -> int:
+    """Choose the spacing of a map that is interpolated, from how a lattice of its points bends."""
+    points = _LATTICE * np.subtract(view.size[::-1], 1)[:, None]
+    x, y = np.hstack([points + np.array(by)[:, None] for by in _NEIGHBOURS])
+    bends = _bends(view, *np.reshape(source_positions(view, x, y), (2, 5, -1)).swapaxes(0, 1))
+    return next((s for s in _SPACINGS if (bends * s * s > _MOST_BEND).mean() <= _MOST_BENT), 1)
+
+
+def _bends(view: View, here: Floats, *neighbours: Floats) -> Floats:
+    """Sum the second differences along x and y. They are 0 far outside the image."""
+    left, right, above, below = neighbours
+    bends = (abs(left + right - 2 * here) + abs(above + below - 2 * here)).max(axis=0)
+    return np.where((abs(here) < 2 * max(view.source_size)).all(axis=0), bends, 0)
+
+
+def _marked_positions(
+    spacing: int, view: View, top: int, left: int, height: int, width: int
+) -> Floats:
+    """Do as `_positions` does for a map that is interpolated, whose first node is (-1, -1)."""
+    around = _positions(view, top - 2, left - 2, height + 2, width + 2, spacing)
+    here, beside = around[:, 1:-1, 1:-1], (around[:, 1:-1, :-2], around[:, 1:-1, 2:])
+    is_bent = _bends(view, here, *beside, around[:, :-2, 1:-1], around[:, 2:, 1:-1]) > _MOST_BEND
 
     is_seen = (abs(around) < MARK**0.25).all(axis=0)
     rows = is_seen[2:].astype(np.uint8) + is_seen[1:-1] + is_seen[:-2]

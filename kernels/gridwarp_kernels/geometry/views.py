@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from .errors import GeometryError
 from .lenses import Camera, Floats, Numbers, SpherePart, to_pixels, to_rays
 
+MAX_VIEWS = 256
+"""The most views of one image. Each is measured and has a map made, whatever its size."""
 _PANORAMA_FOV = 90
 # Files give a rotation to six digits, and people to two or three.
 _ROTATION_ERROR = 0.02
@@ -212,6 +214,8 @@ def _turns(yaw: float, pitch: float, roll: float, rotation: ArrayLike | None) ->
         raise GeometryError(
             "`rotation` must be 3×3, with rows of length 1 at right angles, or N of those."
         )
+    if numbers.size > 9 * MAX_VIEWS:
+        raise GeometryError(f"`rotation` has more than {MAX_VIEWS} matrices. Give fewer at a time.")
     return np.asarray(np.linalg.inv(numbers.reshape(-1, 3, 3)), np.float64)
 
 

@@ -129,7 +129,7 @@ def plan_filter(options: ChainOptions, image: Input, route: Route, size: tuple[i
     is_on = options.antialias
     if is_on is None:
         is_on = any(stage.op in ("transform", "resize", "reproject") for stage in route.stages)
-    shrink = route.shrink() if is_on else 0
+    shrink = route.shrink if is_on and options.mode != "nearest" else 0
     repeats = not set(options.padding or ()) <= {"zeros", "constant"}
     if repeats and len(size) == 2 and math.isinf(shrink or 0):
         shrink = None  # An image that repeats up to a horizon has footprints of any size.

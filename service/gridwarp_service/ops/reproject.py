@@ -62,7 +62,7 @@ def _read_camera(options: ReprojectOptions, parts: Parts, name: str) -> geometry
 def find_map(which: geometry.ViewMap, parts: Parts) -> Source:
     """Give a map from the store, or else a source with the recipe to make it."""
     shape, dtype = which.shape, which.dtype
-    pixels = len(which.views) * math.prod(which.views[0].size)
+    pixels = len(which.views) * math.prod(which.views[0].size) // which.spacing**2
     check_size("The result", pixels, math.prod(shape) * dtype.itemsize, parts.limits)
     id = DERIVED + hashlib.sha256(repr(which).encode()).hexdigest()
     map = describe_map(f"map[{id}]", dtype, shape)

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp import InvalidInputError
+from gridwarp import InvalidInputError, TooLargeError
 from gridwarp.contract.calls import Call, Part, part_label
 from gridwarp.contract.chains import (
     FIELD_ID,
@@ -115,6 +115,11 @@ class _Stage(NamedTuple):
         plan = self.plan._replace(size=self.source_size, matrices=matrices)
         return _Stage(self.op, self.plan.size, read, plan)
 
+    def concerns(self, picture: Picture) -> bool:
+        """Tell whether it may change this metadata, or add to it."""
+        makes_panorama = self.op == "reproject" and self.read[0][0].target.part
+        return bool(picture.has_measures or picture.scan or makes_panorama)
+
     def describe(self, output: Output, label: str) -> Output:
         """Give the metadata that is true of its result, from that of its source."""
         frame = describe_frame(label, self.source_size, output.picture)
@@ -179,11 +184,12 @@ class Route:
 
     def describe(self, output: Output, image: Input) -> Output:
         """Give a result the metadata that the steps in turn would leave true."""
-        if output.picture.has_measures or output.picture.scan or "reproject" in self._ops:
-            for stage in self.stages:
+        for stage in self.stages:
+            if stage.concerns(output.picture):
                 output = stage.describe(output, image.part)
         return replace(output, image_size=image.size)
 
+    @cached_property
     def shrink(self) -> float | None:
         """Bound the shrink. None if that depends on a field's values."""
         total = 1.0
@@ -206,10 +212,6 @@ class Route:
             sampling = with_step(sampling, step, size, self.batch, len(self.size))
         return sampling
 
-    @property
-    def _ops(self) -> set[str]:
-        return {stage.op for stage in self.stages}
-
 
 def plan_route(
     options: ChainOptions, parts: Parts, source: Input, canvas: _Size | None, has_pixels: bool
@@ -221,7 +223,12 @@ def plan_route(
         with blaming_step(index if is_chain else None):
             last_canvas = canvas if index == len(steps) - 1 else None
             stages.append(stage := _plan_stage(step, own, frame, last_canvas))
-            if picture.has_measures or picture.scan or step.op == "reproject":
+            if (
+                sum(len(each.read[0]) for each in stages if each.op == "reproject")
+                > geometry.MAX_VIEWS
+            ):
+                raise TooLargeError(f"A chain may have {geometry.MAX_VIEWS} views in all.")
+            if stage.concerns(picture):
                 output = plan_output(frame, _ANY_TENSOR, size=stage.plan.size)
                 picture = stage.describe(output, source.part).picture
             frame = describe_frame(f"the result of steps[{index}]", stage.plan.size, picture)

@@ -117,7 +117,7 @@ class _Targets:
             part_label("labels", index, len(self._labels)),
         )
         shared = {name: vars(whole)[name] for name in whole.model_fields_set & _FOR_LABELS}
-        options = ChainOptions.model_construct(**shared, mode="nearest", fill=(fill,))
+        options = ChainOptions.unchecked(**shared, mode="nearest", fill=(fill,))
         size = (steps.route.start if whole.reverse else steps.source.size) if steps else None
         is_batch = bool(whole.batched_steps()) or "N" in (whole.layout or "")
         labels = probe_labels(part, label, options, size, is_batch)
@@ -154,13 +154,13 @@ class _Targets:
                 code="invalid_option",
             )
         if self._format:
-            options = ChainOptions.model_construct(format=self._later_format("npy"))
+            options = ChainOptions.unchecked(format=self._later_format("npy"))
         elif whole.format in PICTURE_FORMATS:
             detail = f"`format={whole.format}` cannot hold {name}. Use npz, or send an image too."
             raise InvalidInputError(detail, code="unwritable_result")
         else:
             self._format = whole.format or "npz"
-            options = whole.model_construct(format=self._format, return_matrix=whole.return_matrix)
+            options = whole.unchecked(format=self._format, return_matrix=whole.return_matrix)
 
         rows = describe_rows(name, values)
         batch = checks.common_batch({name: rows.batch, "steps": route.batch})

@@ -10,14 +10,14 @@ from gridwarp_kernels._tasks.sampling import Blend
 from .layout import MAX_GROUP
 from .simd.control import Variable, loop, when
 from .simd.jit import LANES, kernel
-from .simd.memory import Array, Pixels, arg_words, pack_args
+from .simd.memory import Array, Pixels, arg_words, load, pack_args
 from .simd.numerics import convert
-from .simd.values import Value, clamp, constant, fma, lane_numbers, minimum, where
+from .simd.values import Value, clamp, constant, fma, lane_numbers, maximum, minimum, where
 
 # An int in the launcher, and a Value in the kernel.
 T = TypeVar("T")
 
-_STEP_VALUES = 2**24
+_STEP_VALUES, _STRETCH = 2**24, 64
 
 
 class _Variant(NamedTuple):
@@ -75,56 +75,72 @@ def blend(task: Blend) -> None:
 @kernel
 def _blend_rows(variant: _Variant, address: Value, scratch: Value) -> None:
     args = _Args(*(word for word, _ in zip(arg_words(address), _Args._fields, strict=False)))
-    sums, numbers = (
-        sum_dtype(variant.out, variant.top or variant.out),
-        Array(args.numbers, torch.float64),
-    )
-    outs = Pixels(variant.out, args.out_step, variant.group, args.out_channel)
-
-    def cover_at(x: Value, y: Value) -> Value:
-        least = Variable(constant(1, torch.float32, LANES))
-        if variant.cover:
-            at = args.cover + y * args.cover_row + x * args.cover_step
-            least.value = (
-                Pixels(variant.cover, args.cover_step).read(at, args.width - x)[0].to(torch.float32)
-            )
-        for edge in loop(0, args.edges):
-            across, down, rest = (numbers.scalar(3 * edge + k) for k in (1, 2, 3))
-            # The first lane's is in fp64, so that its accuracy does not fall with the size.
-            first = fma(across, x.to(torch.float64), fma(down, y.to(torch.float64), rest))
-            lanes = lane_numbers(LANES).to(torch.float32)
-            least.value = minimum(
-                least.value, fma(lanes, across.to(torch.float32), first.to(torch.float32))
-            )
-        if variant.is_hard:
-            one = constant(1, torch.float32, LANES)
-            return where(least.value >= numbers.scalar(0).to(torch.float32), one, 0)
-        return clamp(least.value, 0, 1)
-
-    def mix(top: Value, under: Value, cover: Value) -> Value:
-        """Blend, but copy bits where the cover is 0 or 1, whatever the other value is."""
-        high, low = convert(top, sums), convert(under, sums)
-        blended = convert(fma(cover.to(sums), high - low, low), variant.out)
-        copied = top if top.dtype == variant.out else convert(high, variant.out)
-        return where(cover >= 1, copied, where(cover > 0, blended, under))
-
+    numbers = Array(args.numbers, torch.float64)
     for y in loop(args.first_row, args.end_row):
-        for x in loop(0, args.width, LANES):
-            cover, remaining = cover_at(x, y), args.width - x
-            with when((cover > 0 if variant.top else cover < 1).any()):
-                for plane in loop(0, args.channels, variant.group):
-                    at = args.out + plane * args.out_channel + y * args.out_row + x * args.out_step
-                    own, other = outs.read(at, remaining), args.other + plane * args.other_channel
-                    if variant.top:
-                        tops = Pixels(
-                            variant.top, args.other_step, variant.group, args.other_channel
-                        )
-                        start = other + y * args.other_row + x * args.other_step
-                        pairs = zip(tops.read(start, remaining), own, strict=True)
-                    else:
-                        starts = (other + c * args.other_channel for c in range(variant.group))
-                        fills = (
-                            Array(each, variant.out).scalar(0).broadcast(LANES) for each in starts
-                        )
-                        pairs = zip(own, fills, strict=True)
-                    outs.write(at, remaining, [mix(*pair, cover) for pair in pairs])
+        # Ramps are linear, so those at a stretch's two ends tell whether it needs any work.
+        for start in loop(0, args.width, _STRETCH):
+            end = minimum(start + _STRETCH, args.width)
+            least, most = Variable(constant(1, torch.float64)), Variable(constant(1, torch.float64))
+            for edge in loop(0, args.edges):
+                first, last = (_ramp_at(numbers, edge, x, y) for x in (start, end))
+                least.value = minimum(least.value, minimum(first, last))
+                most.value = minimum(most.value, maximum(first, last))
+            is_idle = most.value <= 0 if variant.top else least.value >= 1
+            with when(~is_idle | (variant.cover is not None and variant.top is None)):
+                for x in loop(start, end, LANES):
+                    cover = _cover_at(variant, args, x, y)
+                    with when((cover > 0 if variant.top else cover < 1).any()):
+                        _mix_vector(variant, args, x, y, cover)
+
+
+def _ramp_at(numbers: Array, edge: Value, x: Value, y: Value) -> Value:
+    across, down, rest = (numbers.scalar(3 * edge + k) for k in (1, 2, 3))
+    return fma(across, x.to(torch.float64), fma(down, y.to(torch.float64), rest))
+
+
+def _cover_at(variant: _Variant, args: _Args[Value], x: Value, y: Value) -> Value:
+    """Work out the cover of a vector of pixels, in fp32."""
+    numbers, one = Array(args.numbers, torch.float64), constant(1, torch.float32, LANES)
+    least, lanes = Variable(one), lane_numbers(LANES).to(torch.float32)
+    if variant.cover:
+        at = args.cover + y * args.cover_row + x * args.cover_step
+        [given] = Pixels(variant.cover, args.cover_step).read(at, args.width - x)
+        least.value = given.to(torch.float32)
+    for edge in loop(0, args.edges):
+        # The first lane's is in fp64, so that its accuracy does not fall with the size.
+        across, first = numbers.scalar(3 * edge + 1), _ramp_at(numbers, edge, x, y)
+        ramp = fma(lanes, across.to(torch.float32), first.to(torch.float32))
+        least.value = minimum(least.value, ramp)
+    if variant.is_hard:
+        return where(least.value >= numbers.scalar(0).to(torch.float32), one, 0)
+    return clamp(least.value, 0, 1)
+
+
+def _mix_vector(variant: _Variant, args: _Args[Value], x: Value, y: Value, cover: Value) -> None:
+    outs, remaining = (
+        Pixels(variant.out, args.out_step, variant.group, args.out_channel),
+        args.width - x,
+    )
+    for plane in loop(0, args.channels, variant.group):
+        at = args.out + plane * args.out_channel + y * args.out_row + x * args.out_step
+        own, other = outs.read(at, remaining), args.other + plane * args.other_channel
+        if variant.top:
+            pixels = Pixels(variant.top, args.other_step, variant.group, args.other_channel)
+            tops, unders = (
+                pixels.read(other + y * args.other_row + x * args.other_step, remaining),
+                own,
+            )
+        else:
+            fills = (other + c * args.other_channel for c in range(variant.group))
+            tops, unders = own, [load(each, variant.out).broadcast(LANES) for each in fills]
+        outs.write(at, remaining, [_mixed(*pair, cover) for pair in zip(tops, unders, strict=True)])
+
+
+def _mixed(top: Value, under: Value, cover: Value) -> Value:
+    """Blend into the dtype of `under`. Where the cover is 0 or 1, the other value has no effect."""
+    sums = sum_dtype(top.dtype, under.dtype)
+    high, low = convert(top, sums), convert(under, sums)
+    blend = where(cover >= 1, high, fma(cover.to(sums), high - low, low))
+    mixed = convert(blend, under.dtype)
+    mixed = where(cover >= 1, top, mixed) if top.dtype == under.dtype else mixed  # Keeps its bits.
+    return where(cover > 0, mixed, under)
