@@ -8,7 +8,7 @@ places so far, which from then on are an array of the result's size.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import torch
@@ -167,7 +167,7 @@ def _as_ramps(lines: Numbers, slopes: Numbers) -> Numbers:
     pace = (((lines[..., :-1] @ slopes) ** 2).sum(-1) + 1e-30) ** 0.5
     ramps = lines * (STEEPNESS / pace)[..., None]
     ramps[..., -1] += 0.5
-    return ramps
+    return cast(Numbers, ramps)
 
 
 def _uncut(like: Tensor) -> Tensor:

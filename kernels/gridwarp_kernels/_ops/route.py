@@ -41,7 +41,7 @@ class Located(NamedTuple):
     places: Places
     """Their cover says how much of each pixel is not `fill`."""
     padding: Paddings
-    """For the kernel. Where the source's edge cuts, the cover says so, and the padding is border."""
+    """For the kernel. It is border where the source's edge cuts, since the cover says so."""
     inside: Cover
     """If it was asked for, how much of each pixel is neither `fill` nor padding."""
 

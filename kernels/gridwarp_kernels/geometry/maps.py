@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from functools import lru_cache, partial
 from collections.abc import Iterator
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
