@@ -24,8 +24,8 @@ from gridwarp_service.settings import Settings
 ROOT = Path(__file__).parents[1]
 USED_UP = {
     "resize": "width height depth scale shrink_on_load return_matrix spacing",
-    "transform": "points to_points estimate return_matrix",
-    "reproject": "model side camera_resize fov width height yaw pitch roll rotation",
+    "transform": "points to_points estimate rotate flip expand feather return_matrix",
+    "reproject": "model side camera_resize fov width height yaw pitch roll rotation feather",
 }
 
 

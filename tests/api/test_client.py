@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import gridwarp
-from gridwarp.contract.ops import OPS
+from gridwarp.contract.ops import CHAIN, OPS
 from gridwarp.contract.spelling import choices_of
 
 
@@ -234,10 +234,10 @@ def typed_keywords(method):
     return get_type_hints(*get_args(unpacked))
 
 
-@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
+@pytest.mark.parametrize("op", [*OPS.values(), CHAIN], ids=lambda op: op.name)
 def test_typed_keywords_are_the_schemas_options(op):
     keywords = typed_keywords(getattr(gridwarp.Client, op.name))
-    assert keywords.keys() == op.options.model_fields.keys() - {"matrix"}
+    assert keywords.keys() == op.options.model_fields.keys() - {"matrix", "steps"}
     for name, annotation in keywords.items():
         expected = op.options.model_fields[name].annotation
         assert set(choices_of(annotation)) == set(choices_of(expected)), name
@@ -245,8 +245,9 @@ def test_typed_keywords_are_the_schemas_options(op):
 
 @pytest.mark.parametrize("method", [gridwarp.Client.map, gridwarp.Client.backward])
 def test_methods_for_any_op_take_every_option(method):
-    options = {name for op in OPS.values() for name in op.options.model_fields}
-    assert typed_keywords(method).keys() == options - {"matrix"} | {"backward_flow", "to_camera"}
+    options = {name for op in (*OPS.values(), CHAIN) for name in op.options.model_fields}
+    optional_parts = {"backward_flow", "to_camera", "onto", "labels"}
+    assert typed_keywords(method).keys() == options - {"matrix", "steps"} | optional_parts
 
 
 def test_both_clients_take_the_same_arguments():

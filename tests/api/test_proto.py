@@ -29,7 +29,8 @@ def option_fields(descriptor):
             fields[field.name] = field
         elif field.message_type.name != "Input":
             fields |= option_fields(field.message_type)
-    for name in ("field_id", "matrices", "scales"):  # The last two are `matrix` and `scale`.
+    # The last three are N of `matrix`, `scale` and `rotate`.
+    for name in ("field_id", "matrices", "scales", "angles"):
         fields.pop(name, None)
     return fields
 
@@ -79,6 +80,9 @@ def test_every_enum_has_the_words_of_its_option():
         ("transform", {"matrix": [*range(9)], "width": 2**29, "range": (0, 1), "quality": 1}),
         ("transform", {"matrix": np.arange(12).reshape(2, 2, 3), "mean": (1, 2), "nodata": 0}),
         ("resize", {"scale": (2, 3), "boxes": (0, 0, 1.5, 2), "subsampling": 444, "channels": 0}),
+        ("transform", {"rotate": 12.5, "flip": "xy", "expand": True}),
+        ("transform", {"rotate": [0, 90]}),
+        ("resize", {"width": 9, "upscale": False}),
         ("reproject", {"rotation": np.eye(3), "side": "left", "yaw": 0}),
         ("splat", {"reduce": "softmax", "flow_resize": "keep", "deterministic": True}),
     ],

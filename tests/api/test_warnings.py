@@ -51,7 +51,10 @@ def test_lists_maps_and_gradients_have_each_warning_once(any_client):
 def test_rest_has_a_header(server):
     header = post(server, "resize", image=PNG, width=8, fill=9).headers["x-warning"]
     code, _, detail = header.partition("; detail=")
-    assert (code, json.loads(detail)) == (FILL, "A resize uses `fill` only with `fit=pad`.")
+    assert (code, json.loads(detail)) == (
+        FILL,
+        "A resize uses `fill` only with `fit=pad` or `boxes`.",
+    )
     assert "x-warning" not in post(server, "resize", image=PNG, width=8).headers
 
 

@@ -13,7 +13,8 @@ IMAGE, FLOW = torch.ones(2, 3, 4, 5), torch.zeros(2, 4, 5, 2)
 
 
 @pytest.mark.parametrize(
-    "function", ["warp", "transform", "resize", "splat", "reproject", "flow_invert", "patch_torch"]
+    "function",
+    ["warp", "transform", "resize", "splat", "reproject", "chain", "flow_invert", "patch_torch"],
 )
 def test_the_examples_in_each_module_run(function):
     failed, attempted = doctest.testmod(inspect.getmodule(getattr(gk, function)))

@@ -257,11 +257,18 @@ def _exported(name, value):
 
 
 def _class(name, cls):
-    known = {*(getattr(gridwarp, each) for each in gridwarp.__all__), Exception, Mapping}
+    known = {
+        *(getattr(gridwarp, each) for each in gridwarp.__all__),
+        Exception,
+        Mapping,
+        list,
+        tuple,
+    }
     bases = [base for base in cls.__mro__[1:] if base in known]
     yield name, *(f"extends {base.__name__}" for base in bases)
     yield name, *(use for member, use in PROTOCOLS.items() if hasattr(cls, member))
-    yield from _signature(f"{name}()", cls.__init__)
+    if not issubclass(cls, list | tuple):
+        yield from _signature(f"{name}()", cls.__init__)
     for member, value in inspect.getmembers(cls):
         if not member.startswith("_") and not any(hasattr(base, member) for base in bases):
             yield from _exported(f"{name}.{member}", value)

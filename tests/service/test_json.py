@@ -19,7 +19,11 @@ IMAGE, FLOW = make_image(), make_flow()
 WARP = {"image": IMAGE, "flow": FLOW}
 CAMERA = {"matrix": [[20, 0, 8], [0, 20, 6], [0, 0, 1]], "distortion": [-0.2, 0, 0, 0, 0]}
 FILES = {"image": picture(IMAGE), "grad": IMAGE, "camera": json.dumps(CAMERA).encode()}
-NEEDED = {"transform": {"matrix": [[1, 0.1, 0], [0, 1, 2]]}, "resize": {"width": 17}}
+NEEDED = {
+    "transform": {"matrix": [[1, 0.1, 0], [0, 1, 2]]},
+    "resize": {"width": 17},
+    "chain": {"steps": [{"op": "transform", "rotate": 12}, {"op": "resize", "width": 17}]},
+}
 # Its base64 has a `+`, a `/` and padding.
 FILE = bytes(range(256))
 TEXT = base64.b64encode(FILE).decode()
@@ -44,7 +48,7 @@ def test_each_route_takes_its_example_and_gives_the_forms_reply(server, op):
     bodies = operation["requestBody"]["content"]
     form, typed = (bodies[kind] for kind in ("multipart/form-data", "application/json"))
     assert typed["schema"]["properties"].keys() == form["schema"]["properties"].keys()
-    parts = {name: FILES.get(name, FLOW) for name in op.required_parts}
+    parts = {name: FILES.get(name, FLOW) for name in op.required_parts or ["image"]}
     options = NEEDED.get(op.name, {}) | ({"deterministic": True} if op.name in OPS else {})
     assert typed["example"].keys() == parts.keys() | NEEDED.get(op.name, {}).keys()
     spelt = {name: json.dumps(value) for name, value in options.items()}

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gridwarp.contract.chains import STEP_PARTS
 from gridwarp.contract.ops import OPS
 from tests.service.forms import load, make_flow, make_image, npy, picture, post, result_of
 from tests.service.process import wait_for
@@ -99,13 +100,14 @@ def test_a_file_input_that_a_browser_left_alone_counts_as_left_out(server):
 
 
 @pytest.mark.parametrize(
-    "route", [*(op.route for op in OPS.values()), "warp/backward", "fields", "flow-view"]
+    "route", [*(op.route for op in OPS.values()), "chain", "warp/backward", "fields", "flow-view"]
 )
 def test_each_route_accepts_its_form_as_the_docs_page_fills_it_in(server, route):
     operation = server.http.get("/openapi.json").json()["paths"][f"/v1/{route}"]["post"]
     schema = operation["requestBody"]["content"]["multipart/form-data"]["schema"]
     form, files = {}, {"image": picture(make_image()), "grad": make_image(), "weight": ""}
-    files |= {"camera": b"equirect", "to_camera": ""}
+    files |= {"camera": b"equirect", "to_camera": "", "onto": ""}
+    files |= dict.fromkeys([*STEP_PARTS, "labels"], "") if route == "chain" else {}
     for name, field in schema["properties"].items():
         assert field["description"]
         if field.get("format") == "binary":

@@ -8,7 +8,7 @@ places so far, which from then on are an array of the result's size.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self, TypeVar, cast
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -165,9 +165,9 @@ class Places(NamedTuple):
 def _as_ramps(lines: Numbers, slopes: Numbers) -> Numbers:
     """Scale lines, which are 0 on their edge, to rise by 1 in a pixel and be a half on the edge."""
     pace = (((lines[..., :-1] @ slopes) ** 2).sum(-1) + 1e-30) ** 0.5
-    ramps = lines * (STEEPNESS / pace)[..., None]
+    ramps: Numbers = lines * (STEEPNESS / pace)[..., None]
     ramps[..., -1] += 0.5
-    return cast(Numbers, ramps)
+    return ramps
 
 
 def _uncut(like: Tensor) -> Tensor:

@@ -59,6 +59,7 @@ def reproject(
         antialias: Filters where the view shrinks the image. Turn it off for OpenCV's pixels.
 
     Example:
+        >>> import torch
         >>> panorama = torch.arange(8.0).expand(1, 1, 4, 8)
         >>> reproject(panorama, "equirect", yaw=90)[0, 0, 1].round()
         tensor([2., 3., 4., 5., 6., 7., 0., 1.])

@@ -88,7 +88,7 @@ def test_both_transports_take_the_same_parts(op):
 
     request = getattr(pb, f"{method_name(op)}Request")
     assert parts(request) == set(OPS[op].parts)
-    assert parts(request) | parts(pb.BackwardRequest) == set(BACKWARD[op].parts)
+    assert parts(request) - {"onto"} | parts(pb.BackwardRequest) == set(BACKWARD[op].parts)
     for holder in (pb.BackwardRequest, pb.Frame):
         assert holder.DESCRIPTOR.fields_by_name[op].message_type is request.DESCRIPTOR
 

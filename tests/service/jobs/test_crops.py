@@ -161,7 +161,6 @@ LINE = "[[0,0],[1,1],[2,2],[3,3]]"
         ("transform", {"matrix": npy(MATRICES)[:-9]}, "", "damaged"),
         ("resize", {"boxes": "[[0,0,5,5],[5,5,5,9]]"}, "", "`boxes[1]`, (5, 5, 5, 9), is empty"),
         ("resize", {"boxes": "0,0,1e10,9"}, "", "not in pixels"),
-        ("resize", {"boxes": np.empty((0, 4))}, "", "not 0"),
         ("resize", {"std": "1,0,1"}, "", "holds a 0"),
         ("resize", {"mean": "1,2"}, "", "has 3 channels"),
         ("resize", {"channels": "3"}, "", "asks for 3"),
