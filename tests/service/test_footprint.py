@@ -1,5 +1,6 @@
 """The estimates of a request's memory are upper bounds on what real processes take."""
 
+import json
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reas
 # What a request takes whatever its size: socket buffers, codecs' tables, threads' stacks.
 OVERHEAD = 6 * 2**20
 STREAM = "/gridwarp.v1.Gridwarp/Stream"
+TURN, WARP, HALVE = {"op": "transform", "rotate": 9}, {"op": "warp"}, {"op": "resize", "scale": 0.5}
+VIEW = {"op": "reproject", "camera": "equirect", "pitch": 80}
 
 
 def noise(n, channels=3, dtype=np.uint8):
@@ -37,6 +40,10 @@ def flow(n):
 
 def warp(n, **form):
     return "warp", {"image": noise(n), "flow": flow(n)} | form
+
+
+def chain(n, *steps, **form):
+    return "chain", {"image": noise(n), "steps": json.dumps(steps), "format": "npz"} | form
 
 
 def read(image):
@@ -113,6 +120,27 @@ KERNELS = {
     "invert": lambda n: ("flow-invert", {"flow": flow(n), "format": "flo"}),
     "flow resize": lambda n: ("flow-resize", {"flow": flow(n // 2), "scale": 2, "format": "pfm"}),
     "shrink": lambda n: ("resize", {"image": noise(n), "scale": 0.3, "precision": "fp32"}),
+    "straight chain": lambda n: chain(n, TURN, TURN, HALVE, labels=noise(n, 1), mask=True),
+    "long chain": lambda n: chain(n, *[TURN, WARP] * 4, flow=[flow(n)] * 4, labels=noise(n, 1)),
+    "padded chain": lambda n: chain(n, TURN, WARP, TURN, flow=flow(n), padding="border", mask=True),
+    "lens chain": lambda n: chain(n, TURN, VIEW, TURN),
+    "reversed chain": lambda n: chain(
+        n, TURN, WARP, flow=flow(n) * 3, reverse=True, source_size=f"{n},{n}"
+    ),
+    "chained volume": lambda n: chain(
+        n, TURN, HALVE, TURN, image=noise(n).reshape(8, n // 8, n, 3), layout="DHWC"
+    ),
+    "boxes": lambda n: chain(
+        n,
+        WARP,
+        TURN,
+        flow=flow(n) * 3,
+        boxes=np.array([[0.0, 0, n, n]] * n),
+        image=[],
+        source_size=f"{n},{n}",
+    ),
+    "onto": lambda n: ("transform", {"image": noise(n, 4), "rotate": 9, "onto": noise(n)}),
+    "feathered view": lambda n: chain(n, TURN, VIEW, onto=noise(n), feather=30, mask=True),
     "tall to wide": lambda n: ("resize", {"image": noise(n)[:, :5], "width": n, "height": 5}),
     "wide to tall": lambda n: ("resize", {"image": noise(n)[:5], "width": 5, "height": n}),
     "volume": lambda n: (

@@ -77,6 +77,14 @@ async def resize(user, sample):
     assert_array_equal(result.numpy(), sample.image.repeat(2, axis=0).repeat(2, axis=1))
 
 
+async def chain(user, sample):
+    steps = gridwarp.Steps().warp(sample.flow).transform(flip="y")
+    labels = sample.image[..., 0]
+    result = await user.client.chain(sample.image, steps, labels=labels, padding="wrap")
+    assert_array_equal(result.numpy(), sample.moved[::-1])
+    assert_array_equal(result.labels.numpy(), sample.moved[::-1, :, 0])
+
+
 async def splat(user, sample):
     result = await user.client.splat(sample.moved, sample.flow, reduce="sum", padding="wrap")
     assert_array_equal(result.numpy(), sample.image)
@@ -152,8 +160,8 @@ async def _refused(code, call):
 
 
 WEIGHTS = {
-    **{warp: 24, warp_png: 12, warp_two: 5, warp_stored: 8, transform: 8, resize: 8},
-    **{splat: 5, backward: 5, stream: 3},
+    **{warp: 20, warp_png: 12, warp_two: 5, warp_stored: 8, transform: 8, resize: 8},
+    **{chain: 4, splat: 5, backward: 5, stream: 3},
     **{damaged_file: 4, wrong_size: 3, bomb: 3, give_up: 9, half_upload: 3},
 }
 """Out of a hundred requests."""

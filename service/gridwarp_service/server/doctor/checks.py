@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp import Client, GridwarpError, Result
+from gridwarp import Client, GridwarpError, Result, Steps
 from gridwarp_service.server.doctor.report import Check, Timing
 
 _Arrays = Mapping[str, NDArray[Any]]
@@ -99,6 +99,10 @@ def _cases() -> Iterator[_Case]:
     for reduce in ("softmax", "max"):
         ranked = partial(_forward, "splat", (image, flow, image[..., 0]), reduce=reduce)
         yield _Case(f"splat by {reduce}", ranked, _FP32_ERROR)
+    steps = Steps().transform(rotate=12).warp(flow / 9).reproject("equirect", yaw=20).resize(**size)
+    yield _Case("chain, with points", partial(_chain, image, steps), _FP32_ERROR)
+    pasted = partial(_forward, "transform", (image[:9, :9],), rotate=12, onto=image, feather=2)
+    yield _Case("transform onto an image", pasted, _FP32_ERROR)
     # This flow shrinks the picture, so that none of its vectors points outside.
     inward = np.moveaxis(np.indices((_HEIGHT, _WIDTH), np.float32), 0, -1)[..., ::-1] / -8 + 1
     yield _Case("flow_compose", partial(_forward, "flow_compose", (inward, flow)), _FP32_ERROR)
@@ -112,6 +116,11 @@ def _forward(op: str, inputs: tuple[Any, ...], client: Client, **options: Any) -
 
 def _backward(op: Any, inputs: tuple[Any, ...], client: Client, **options: Any) -> _Arrays:
     return client.backward(op, *inputs, **options)
+
+
+def _chain(image: Any, steps: Steps, client: Client, **options: Any) -> _Arrays:
+    result: Any = client.chain(image, steps, points=[[20, 9], [31.5, 7]], **options)
+    return {"image": result.numpy(), "points": result.points}
 
 
 def _warp_stored(image: Any, flow: Any, client: Client, **options: Any) -> _Arrays:
