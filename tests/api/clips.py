@@ -16,10 +16,11 @@ def scene(number):
 
 
 def write_clip(path, times, codec="libx264", format="yuv420p", tags=(1, 1, 1, 1), **extras):
-    """`times` are in milliseconds. Among the extras are `rotation`, `sound` and `pictures`."""
+    """`times` are in milliseconds. Extras include `rotation`, `sound`, `size` and `pictures`."""
     with av.open(str(path), "w", options=extras.get("options", {})) as container:
         video = container.add_stream(codec, 25, {"crf": "8", "x265-params": "log-level=error"})
-        video.width, video.height, video.pix_fmt = WIDTH, HEIGHT, format
+        video.width, video.height = extras.get("size", (WIDTH, HEIGHT))
+        video.pix_fmt = format
         video.time_base = video.codec_context.time_base = extras.get("time_base", MILLISECOND)
         for tag, value in zip(TAGS, tags, strict=True):
             setattr(video.codec_context, tag, value)

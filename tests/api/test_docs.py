@@ -1,5 +1,6 @@
 """Run the code in the docs as it stands there, with only the server's address changed."""
 
+import random
 import re
 import shlex
 from pathlib import Path
@@ -35,11 +36,14 @@ def run(server, tmp_path, monkeypatch):
             text = text.split(f"\n## {section}")[1].split("\n## ")[0]
         text = text.replace("http://localhost:8000", server.url)
         text = text.replace("grpc://localhost:50051", server.grpc_url)
-        blocks, names = re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL), {}
+        blocks, names = re.findall(r"```(python|sh|json)\n(.*?)```", text, re.DOTALL), {}
         assert blocks
         for language, code in blocks:
             if language == "python":
                 exec(compile(code, page, "exec"), names)
+                continue
+            if language == "json":
+                Path("steps.json").write_text(code)
                 continue
             lines = code.replace("\\\n", "").splitlines()
             for line in filter(None, (shlex.split(line, comments=True) for line in lines)):
@@ -53,22 +57,19 @@ def run(server, tmp_path, monkeypatch):
 
 def write_inputs():
     """A clip that moves right by two pixels a frame, some photos, and a scan with its labels."""
-    random = np.random.default_rng(0)
-    scene = cv2.GaussianBlur(
-        random.integers(256, size=(HEIGHT, WIDTH, 3), dtype=np.uint8), (9, 9), 2
-    )
+    rng = np.random.default_rng(0)
+    scene = cv2.GaussianBlur(rng.integers(256, size=(HEIGHT, WIDTH, 3), dtype=np.uint8), (9, 9), 2)
     frames = [np.roll(scene, 2 * step, axis=1) for step in range(3)]
     flow = np.full((HEIGHT, WIDTH, 2), [2, 0], np.float32)
     for folder in ("frames", "flows", "photos"):
         Path(folder).mkdir()
     clips.write_clip("clip.mp4", [0, 40, 80], pictures=frames)
-    np.save("tracks", [[[10 + 2 * step, 10], [40 + 2 * step, 30]] for step in range(3)])
     for number, frame in enumerate(frames, 1):
         for name in (f"frame{number}.png", f"frames/frame{number}.png"):
             Image.fromarray(frame).save(name)
     for name in ("flow.flo", "flows/1.flo", "flows/2.flo"):
         cv2.writeOpticalFlow(name, flow)
-    photo = Image.fromarray(random.integers(256, size=(300, 500, 3), dtype=np.uint8))
+    photo = Image.fromarray(rng.integers(256, size=(300, 500, 3), dtype=np.uint8))
     for name in ("a.jpg", "b.jpg", "c.png", "photo.jpg", "photos/a.jpg", "photos/c.jpg"):
         photo.save(name)
     Path("photos/b.jpg").write_bytes(b"junk")
@@ -82,9 +83,13 @@ def write_inputs():
         pair |= {f"{name}{number}": value for name, value in own.items()}
     Path("stereo.yml").write_bytes(stored(".yml", **pair))
     np.save("map", flow)
-    np.save("depth", random.random((HEIGHT, WIDTH), np.float32))
-    np.save("scan", random.random((6, 7, 8), np.float32))
-    np.save("labels", random.integers(5, size=(6, 7, 8)))
+    np.save("depth", rng.random((HEIGHT, WIDTH), np.float32))
+    Image.fromarray(scene[..., 0] // 8).save("mask.png")
+    masks = np.zeros((2, 640, 640), bool)
+    masks[0, 192:320, 64:384] = True
+    np.savez("found", boxes=[[64, 192, 384, 320], [0, 128, 640, 512]], masks=masks)
+    np.save("scan", rng.random((6, 7, 8), np.float32))
+    np.save("labels", rng.integers(5, size=(6, 7, 8)))
     np.save("displacement", np.full((6, 7, 8, 3), [0, 0, 0.75], np.float32))
 
 
@@ -103,7 +108,57 @@ def test_letterboxing(run):
     expected = ImageOps.pad(Image.open("photo.jpg"), (640, 640), BILINEAR, (114,) * 3)
     assert names["pixels"].shape == (2, 3, 640, 640)
     assert_allclose(names["pixels"][0].permute(1, 2, 0) * 255, expected, atol=1.01)
-    assert (names["x"], names["y"]) == pytest.approx((249.5, 149.5))
+    assert_allclose(names["boxes"], [[50, 50, 300, 150], [0, 0, 500, 300]], atol=1e-9)
+    expected = np.zeros((2, 300, 500), bool)
+    expected[0, 50:150, 50:300] = True
+    assert_array_equal(names["masks"], expected, strict=True)
+
+
+@pytest.mark.parametrize("count", [2, 0])
+def test_editing_faces(run, count):
+    np.save("landmarks", np.load("landmarks.npy")[:count])
+    Image.fromarray(np.full((300, 500, 3), 55, np.uint8)).save("photo.jpg")
+    run("recipes.md", "Editing faces")
+    edited = np.array(Image.open("edited.png"))
+    for rows, columns in [(slice(10, 122), slice(20, 132)), (slice(39, 264), slice(199, 424))][
+        :count
+    ]:
+        face = edited[rows, columns]
+        assert (face[9:-9, 9:-9] == 200).all()
+        assert 55 < face[50, 3, 0] < face[50, 5, 0] < 200
+        face[:] = 55
+    assert (edited == 55).all()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_augmenting(run, seed):
+    """Every target holds its own coordinates, so each says where its pixels came from."""
+    y, x = np.indices((HEIGHT, WIDTH), np.uint8)
+    Image.fromarray(np.dstack([x, y, y]) * 4).save("frame1.png")
+    Image.fromarray(x).save("mask.png")
+    np.save("depth", y + np.float32(1))
+    random.seed(seed), np.random.seed(seed)
+    names = run("recipes.md", "Augmenting")
+    for (x, y), moved in zip(names["keypoints"], names["moved_keypoints"], strict=True):
+        at = tuple(np.rint(moved[::-1]).astype(int))
+        assert_allclose(names["image"][at][:2] / 4, (x, y), atol=0.3)
+        assert_allclose((names["mask"][at], names["depth"][at] - 1), (x, y), atol=0.5)
+    assert_array_equal(names["mask"] == 255, names["depth"] == 0)
+
+
+def test_a_dual_fisheye(run):
+    """A direction's colour is its three components."""
+    y, x = (np.indices((480, 480)) - 239.5) * np.radians(200) / 480
+    angle = np.hypot(x, y)
+    ahead = np.dstack([x * np.sin(angle) / angle, y * np.sin(angle) / angle, np.cos(angle)])
+    is_lit = angle[..., None] < np.radians(100)
+    circles = [(128 + 120 * rays) * is_lit for rays in (ahead, ahead * [-1, 1, -1])]
+    Image.fromarray(np.hstack(circles).round().astype(np.uint8)).save("dual.png")
+    run("recipes.md", "A dual")
+    latitude, longitude = np.radians((np.indices((360, 720)).T - [179.5, 359.5]).T / 2)
+    level = np.cos(latitude)
+    rays = np.dstack([level * np.sin(longitude), np.sin(latitude), level * np.cos(longitude)])
+    assert_allclose(Image.open("sphere.png"), 128 + 120 * rays, atol=1.5)
 
 
 def test_a_scanned_page(run):
@@ -135,9 +190,25 @@ def test_a_panorama_view(run):
 
 
 def test_stabilising(run):
-    run("recipes.md", "Stabilising")
-    middle = clips.pixels_of("clip.mp4")[1, :, 4:-4]
-    assert np.abs(clips.pixels_of("steady.mp4")[:, :, 4:-4] - middle).mean() < 3
+    """A scene that moves by 12 pixels a frame, seen through a lens."""
+    camera, lens = CAMERA * [[10], [10], [1]], LENSES["left"]
+    recorded = np.indices((640, 480), np.float32).T.reshape(-1, 1, 2)
+    straight = cv2.undistortPoints(recorded, camera, lens, P=camera).reshape(480, 640, 2)
+
+    def scene(places):
+        return np.dstack([128 + 100 * np.sin(places / 15).prod(axis=-1)] * 3).astype(np.uint8)
+
+    frames = [scene(straight - [12 * step, 0]) for step in range(3)]
+    clips.write_clip("clip.mp4", [0, 40, 80], pictures=frames, size=(640, 480))
+    Path("left.yml").write_bytes(stored(".yml", K=camera, D=lens))
+    rays = np.array([[x + 12 * step, y, 1] for step in range(3) for x, y in [(90, 90), (500, 300)]])
+    tracks, _ = cv2.projectPoints(
+        rays @ np.linalg.inv(camera).T, (0, 0, 0), (0, 0, 0), camera, lens
+    )
+    np.save("tracks", tracks.reshape(3, 2, 2))
+    run("recipes.md", "Undistorting")
+    middle = scene(np.indices((320, 240)).T * 2 + [0.5 - 12, 0.5])
+    assert np.abs(clips.pixels_of("steady.mp4") - middle).mean(axis=(1, 2, 3)).max() < 3
 
 
 def test_chaining_flows(run):
