@@ -28,6 +28,8 @@ NARROW_FOOTPRINTS = "narrow footprints"
 MAX_STEPS = 64
 """The most steps that a chain may have."""
 MAX_FEATHER = 1024
+PASTED_AT_ONCE = 2**20
+"""Results that go onto an image are sampled together, until they have this many pixels."""
 OUTLINE_POINTS = {2: 65, 3: 9}
 """How many points along each edge of a box are moved through a field or a lens, by its axes."""
 

@@ -6,15 +6,16 @@ one op, whose derivatives of any order are that same op.
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels import geometry, rules
+from gridwarp_kernels import _backends, geometry, rules
 from gridwarp_kernels._ops import direct, gather, reduced
-from gridwarp_kernels._ops.checks import ArgumentError
+from gridwarp_kernels._ops.checks import ArgumentError, choose_backend
 from gridwarp_kernels._ops.fields import GatherPlan
 from gridwarp_kernels._ops.registration import (
     Function,
@@ -22,12 +23,13 @@ from gridwarp_kernels._ops.registration import (
     differentiable,
     differentiating,
     is_interleaved,
+    new_image,
     op,
     pack,
     unpack,
 )
 from gridwarp_kernels._options import Backend
-from gridwarp_kernels._tasks.sampling import Sampling
+from gridwarp_kernels._tasks.sampling import Gather, Sampling
 
 
 def run(plan: GatherPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor, Tensor]:
@@ -41,6 +43,21 @@ def run(plan: GatherPlan, mask: bool, backend: Backend) -> Tensor | tuple[Tensor
             image, field, "[]", torch.Size(size), pack(sampling), dtype, *options
         )
     return (out, valid) if mask else out
+
+
+def run_each(plans: Sequence[GatherPlan], backend: Backend) -> list[Tensor]:
+    """Run eager gathers into planar results. Those that need no gradient may share a launch."""
+    results, shared = [], defaultdict[Sampling, list[Gather]](list)
+    for plan in map(simplified, plans):
+        if plan.sampling.may_be_wide or plan.image.requires_grad or plan.field.requires_grad:
+            results.append(_sample(plan, False, False, backend)[0])
+        else:
+            image, field, size, sampling, dtype = plan.on_device()
+            results.append(new_image(image, size, dtype, False))
+            shared[sampling].append(Gather(image, field, results[-1], None))
+    for sampling, tasks in shared.items():
+        _backends.gather(choose_backend(backend, tasks[0].out.device), sampling, tasks)
+    return results
 
 
 def simplified(plan: GatherPlan) -> GatherPlan:

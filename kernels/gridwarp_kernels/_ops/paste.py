@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gridwarp_kernels import rules
+from gridwarp_kernels._ops.antialias import run_each
 from gridwarp_kernels._ops.checks import ArgumentError, check_image, shape_text
 from gridwarp_kernels._ops.edges import ANY, HALF, Cover
 from gridwarp_kernels._ops.places import STEEPNESS, Window, corners_of
@@ -25,6 +26,14 @@ from gridwarp_kernels.geometry import View
 _MARGIN = 2
 # A window's sides are multiples of this, since a kernel's launch is prepared for each size.
 _GRAIN = 16
+
+
+class _Spot(NamedTuple):
+    """One result of a batch: the window of the canvas that it may cover, and that one's places."""
+
+    number: int
+    window: Window
+    located: Located
 
 
 def paste_by(
@@ -127,41 +136,35 @@ def _lay(
     # What lies beyond an edge has no mask, unless the image wraps.
     asked = paddings_of(padding, len(route.size))
     paddings = tuple("wrap" if each == "wrap" else CUT[0] for each in asked)
-    least = HALF if mode == "nearest" or padding == rules.VOXEL_EDGES else None
+    is_hard = feather < 1 and (mode == "nearest" or padding == rules.VOXEL_EDGES)
+    least = HALF if is_hard else None
     need = route.antialias_for(mode, antialias, paddings) if count else False
-    how: dict[str, Any] = {"mode": mode, "deterministic": deterministic, "out_dtype": sums}
+    how = {"mode": mode, "ties": ties, "deterministic": deterministic, "out_dtype": sums}
 
-    for index, window, located in _locate_each(route, count, image, canvas.dtype, paddings):
-        layer, cover = image[index % len(image)][None], located.places.cover
-        located = located.skipping() if need and located.places.base is not None else located
-        sample = partial(route.filter, located=located, antialias=need, ties=ties)
-        if nodata is None:
-            values = sample(layer, **how)
-        else:
-            values, has_data = _around_holes(sample, layer, nodata, how)
-            cover = cover.with_values(has_data.to(sums))
-        own_least = None if feather >= 1 else least
+    sampled = _sample_each(route, image, canvas.dtype, paddings, need, nodata, how)
+    for (index, window, _), values, cover in sampled:
         cover = _feathered(cover, round(feather), values)
         part = canvas[index % len(canvas)][None, :, *window]
         if mixing.has_alpha or mixing.is_under_alpha:
             blend = _over(
                 values[0],
-                cover.spelt_out(values, own_least)[0],
+                cover.spelt_out(values, least)[0],
                 part[0].to(sums, copy=True),
                 mixing,
             )
             part.copy_(convert(blend, part.dtype))
         else:
             values = values if mixing.gain == 1 else values * mixing.gain
-            cover.lay(values.expand_as(part), part, own_least)
+            cover.lay(values.expand_as(part), part, least)
         if covered is not None:
-            covered[index % len(canvas)][window] |= cover.mask(values, own_least or ANY)[0]
+            covered[index % len(canvas)][window] |= cover.mask(values, least or ANY)[0]
 
 
 def _locate_each(
-    route: Route, count: int, image: Tensor, dtype: torch.dtype, paddings: Paddings
-) -> Iterator[tuple[int, Window, Located]]:
-    """Give each result's index, its window in the canvas, and the places of that one's pixels."""
+    route: Route, image: Tensor, dtype: torch.dtype, paddings: Paddings
+) -> Iterator[_Spot]:
+    """Find where each result that shows at all lies in the canvas."""
+    count = route.count_with("image", image)
     windows = _windows_of(route, image.device, wraps="wrap" in paddings) if count else []
     windows = windows * count if len(windows) == 1 else windows
     locate = partial(
@@ -174,7 +177,7 @@ def _locate_each(
     if "wrap" in paddings or not (count and route.is_straight):
         for index, window in enumerate(windows):
             if window:
-                yield index, window, locate(route.pick(index), window=window)
+                yield _Spot(index, window, locate(route.pick(index), window=window))
         return
     # Matrices are followed for all results at once, and then counted from each window's corner.
     whole = locate(route)
@@ -190,7 +193,55 @@ def _locate_each(
         if window:
             size = tuple(each.stop - each.start for each in window)
             cover = places.cover._replace(size=size, ramps=own)
-            yield index, window, whole._replace(places=places._replace(cover=cover, matrix=matrix))
+            located = whole._replace(places=places._replace(cover=cover, matrix=matrix))
+            yield _Spot(index, window, located)
+
+
+def _sample_each(
+    route: Route,
+    image: Tensor,
+    canvas_dtype: torch.dtype,
+    paddings: Paddings,
+    antialias: bool | str,
+    nodata: float | None,
+    options: Mapping[str, Any],
+) -> Iterator[tuple[_Spot, Tensor, Cover]]:
+    """Give each result's values and cover. Small ones by matrices are sampled in one launch."""
+    layers, spots = image.split(1), _locate_each(route, image, canvas_dtype, paddings)
+    if nodata is None and route.is_straight and "wrap" not in paddings:
+        for group in _in_groups(spots):
+            plans = [
+                route.plan_filter(layers[n % len(layers)], located, **options).with_antialias(
+                    antialias
+                )
+                for n, _, located in group
+            ]
+            covers = (spot.located.places.cover for spot in group)
+            yield from zip(group, run_each(plans, route.backend), covers, strict=True)
+        return
+    for spot in spots:
+        layer, located, cover = (
+            layers[spot.number % len(layers)],
+            spot.located,
+            spot.located.places.cover,
+        )
+        located = located.skipping() if antialias and located.places.base is not None else located
+        sample = partial(route.filter, located=located, antialias=antialias)
+        if nodata is None:
+            yield spot, sample(layer, **options), cover
+        else:
+            values, has_data = _around_holes(sample, layer, nodata, options)
+            yield spot, values, cover.with_values(has_data.to(values.dtype))
+
+
+def _in_groups(spots: Iterator[_Spot]) -> Iterator[list[_Spot]]:
+    group, pixels = [], 0
+    for spot in spots:
+        group.append(spot)
+        if (pixels := pixels + math.prod(spot.located.places.size)) > rules.PASTED_AT_ONCE:
+            yield group
+            group, pixels = [], 0
+    yield group
 
 
 def _around_holes(

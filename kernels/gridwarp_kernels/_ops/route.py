@@ -23,7 +23,7 @@ from gridwarp_kernels._ops.checks import (
     shape_text,
 )
 from gridwarp_kernels._ops.edges import ANY, HALF, WHOLE, Cover
-from gridwarp_kernels._ops.fields import plan_gather
+from gridwarp_kernels._ops.fields import GatherPlan, plan_gather
 from gridwarp_kernels._ops.places import Places, Window, edges_of
 from gridwarp_kernels._ops.registration import is_interleaved, new_image
 from gridwarp_kernels._ops.steps import CUT, Field, Matrices, Paddings, Step, Views, plan_steps
@@ -183,21 +183,22 @@ class Route:
         inside = places.cover if beyond is uncut else places.cover.joined(beyond)
         return Located(places, for_kernel, inside)
 
-    def filter(
-        self,
-        image: Tensor,
-        located: Located,
-        antialias: bool | str,
-        ties: Ties | None,
-        **options: Any,
-    ) -> Tensor:
-        """Sample the image once. `antialias` is from `antialias_for`."""
+    def plan_filter(
+        self, image: Tensor, located: Located, ties: Ties | None, **options: Any
+    ) -> GatherPlan:
+        """Plan sampling the image at these places, without antialiasing."""
         places, (source, field) = located.places, located.places.as_field()
         resizes = any(isinstance(step, Matrices) and step.is_resize for step in self.steps)
         options |= {"padding": located.padding, "ties": ties or ("up" if resizes else "even")}
         field = field.expand(len(places.cover.ramps), *field.shape[1:])
-        plan = plan_gather(source, image, field, places.size, **options)
-        if antialias and source == "map" and len(places.size) == 3:
+        return plan_gather(source, image, field, places.size, **options)
+
+    def filter(
+        self, image: Tensor, located: Located, antialias: bool | str, **options: Any
+    ) -> Tensor:
+        """Sample the image once. `antialias` is from `antialias_for`."""
+        plan, places = self.plan_filter(image, located, **options), located.places
+        if antialias and places.base is not None and len(places.size) == 3:
             shrinks = places.slopes.detach().norm(dim=-1).amax(dim=0).numpy()
             return reduced.sample_blurred_volume(plan, shrinks, is_interleaved(image), self.backend)
         return cast(Tensor, run_gather(plan.with_antialias(antialias), False, self.backend))
@@ -257,9 +258,10 @@ class Sampler:
             located = route.locate(image, *key, is_masked=mask)
             self._located = {key: (located, mask)}
 
-        options = {"mode": mode, "fill": fills, "deterministic": deterministic, "out_dtype": dtype}
+        options: dict[str, Any] = {"mode": mode, "fill": fills, "ties": ties, "out_dtype": dtype}
+        options["deterministic"] = deterministic
         # Footprints beyond the image's edge are the kernels' slowest case.
-        result = route.filter(image, located.skipping() if need else located, need, ties, **options)
+        result = route.filter(image, located.skipping() if need else located, need, **options)
         is_like_itk = padding == rules.VOXEL_EDGES
         result = located.places.cover.fade(
             result, fills, HALF if mode == "nearest" or is_like_itk else None

@@ -169,6 +169,7 @@ def with_layer(
     own = 16 * channels * image.batch * math.prod(image.size)
     nbytes = layer.table_bytes * math.prod(largest) // pixels + own + 24 * feathered
     nbytes += 8 * channels * (6 + layer.result_arrays) * math.prod(largest)
+    nbytes += 8 * channels * min(math.ceil(count * pixels), rules.PASTED_AT_ONCE)
     footprints = zip(cost.footprint_taps, layer.footprint_taps, strict=True)
     expected, most = (before + count * added for before, added in footprints)
     return cost._replace(

@@ -86,6 +86,11 @@ def _blend_rows(variant: _Variant, address: Value, scratch: Value) -> None:
                 least.value = minimum(least.value, minimum(first, last))
                 most.value = minimum(most.value, maximum(first, last))
             is_idle = most.value <= 0 if variant.top else least.value >= 1
+            if variant.top and not variant.cover:
+                with when(least.value >= 1):
+                    for x in loop(start, end, LANES):
+                        _mix_vector(variant, args, x, y, constant(1, torch.float32, LANES))
+                is_idle |= least.value >= 1
             with when(~is_idle | (variant.cover is not None and variant.top is None)):
                 for x in loop(start, end, LANES):
                     cover = _cover_at(variant, args, x, y)

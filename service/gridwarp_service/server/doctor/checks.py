@@ -119,7 +119,7 @@ def _backward(op: Any, inputs: tuple[Any, ...], client: Client, **options: Any) 
 
 
 def _chain(image: Any, steps: Steps, client: Client, **options: Any) -> _Arrays:
-    result: Any = client.chain(image, steps, points=[[20, 9], [31.5, 7]], **options)
+    result: Any = client.chain(image, steps, points=[[20.0, 9.0], [31.5, 7.0]], **options)
     return {"image": result.numpy(), "points": result.points}
 
 
