@@ -6,7 +6,7 @@ GENERATOR := .venv/generator
 
 .PHONY: demo test test-lengthy test-slow test-deploy test-ray test-image test-oldest
 .PHONY: test-clients test-models test-fronts test-gpu-check soak fuzz lint
-.PHONY: bench bench-shapes bench-service bench-scaling bench-neighbours bench-sizing bench-proxies gpu-check
+.PHONY: bench bench-shapes bench-chains bench-service bench-scaling bench-neighbours bench-sizing bench-proxies gpu-check
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -73,6 +73,9 @@ bench: $(READY)
 
 bench-shapes: $(READY)
 	$(BIN)/python -m benchmarks.shapes
+
+bench-chains: .venv/.installed-models
+	$(BIN)/python -m benchmarks.chains
 
 bench-service: $(READY)
 	$(BIN)/python -m benchmarks.calls

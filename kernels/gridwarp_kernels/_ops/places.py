@@ -176,7 +176,7 @@ def _uncut(like: Tensor) -> Tensor:
 
 def _ends_of(positions: Tensor) -> NDArray[np.float64]:
     """Find the least and the greatest of each axis of N×A×[D×]H×W positions, as A×2."""
-    ends = [end for axis in positions.detach().unbind(1) for end in (axis.amin(), axis.amax())]
+    ends = [end for axis in positions.detach().unbind(1) for end in axis.aminmax()]
     return torch.stack(ends).double().numpy(force=True).reshape(-1, 2)
 
 
