@@ -244,8 +244,18 @@ def test_sdk_page(run):
     assert [thumbnail.pil().width for thumbnail in names["thumbnails"]] == [256] * 3
 
 
+def test_chains_page(run):
+    names = run("chains.md")
+    assert_allclose(names["back"].points, [[20, 15], [41.5, 30]], atol=0.01)
+    assert Image.open("small.png").size == Image.open("small-mask.png").size == (32, 24)
+    pasted, frame = np.asarray(Image.open("pasted.png")), np.asarray(Image.open("frame1.png"))
+    assert_array_equal(pasted[25:, 40:][4 : HEIGHT - 4, 4 : WIDTH - 4], frame[4:-4, 4:-4])
+
+
 def test_cli_page(run):
     run("cli.md")
+    assert Image.open("small-labels.png").size == (32, 24)
+    assert np.load("small-points.npy").shape == (2, 2)
     assert Image.open("moved.tiff").n_frames == 6
     assert len(list(Path("undistorted").glob("*.jpg"))) == 3
 
