@@ -195,6 +195,8 @@ def test_boxes_are_on_edges_and_bound_their_outline():
     assert_close(there, torch.tensor([[0.0, 140, 640, 500], [10, 160, 110, 260]]).double())
     back = gk.chain(None, steps, boxes=there, source_size=size, reverse=True).boxes
     assert_close(back, torch.tensor(boxes).double())
+    with pytest.raises(ValueError, match="ends before it starts"):
+        gk.chain(None, steps, boxes=[[10, 20, 3, 4]], source_size=size)
 
     inside = torch.zeros(1, 1, HEIGHT, WIDTH)
     inside[..., 6:28, 8:40] = 1

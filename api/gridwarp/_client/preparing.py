@@ -48,6 +48,8 @@ def name_operand(op: Op, operand: Any, keywords: Mapping[str, Any]) -> dict[str,
 def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Separate an op's parts from its options. An optional part that is None is dropped."""
     keywords = dict(arguments)
+    if op.is_backward and keywords.get("onto") is not None:
+        raise op.unknown_name("onto")
     sources = {part: keywords.pop(part) for part in op.parts if part in keywords}
     for part in op.optional_parts:
         if sources.get(part) is None:

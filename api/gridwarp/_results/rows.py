@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.spelling import rank_of
+from gridwarp.contract.spelling import fault_of_boxes, rank_of
 
 
 def move_rows(name: str, given: Any, matrices: NDArray[Any]) -> Any:
@@ -37,6 +37,8 @@ def _move(name: str, given: Any, matrix: NDArray[Any]) -> NDArray[np.float64]:
         raise InvalidInputError(detail, code="invalid_option")
     if name == "points":
         return _project(rows, matrix)
+    if fault := fault_of_boxes(np.atleast_2d(rows)):
+        raise InvalidInputError(f"`boxes`: {fault}.", code="invalid_option")
     # A box lies on pixel edges, half a pixel from where the matrix counts.
     corners = list(itertools.product(*((axis, axis + axes) for axis in range(axes))))
     moved = _project(rows[..., corners] - 0.5, matrix) + 0.5

@@ -22,7 +22,7 @@ class ChainResult(Result):
         (name, (first, traits)), *later = targets.items()
         super().__init__(first.content, reply, _of(name, first, options), traits, name)
         self._others = {
-            name: Result(file.content, reply, _of(name, file), traits)
+            name: Result(file.content, reply, _of(name, file), traits, name)
             for name, (file, traits) in later
         }
         alone = Result(first.content, reply, self._options, traits, name)

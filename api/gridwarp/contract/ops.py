@@ -71,6 +71,9 @@ class Op:
 
     def unknown_name(self, name: str) -> InvalidInputError:
         """Build the error for a name that is neither a part nor an option of this op."""
+        if self.is_backward and name == "onto":
+            detail = "The service has no gradients with `onto`. The PyTorch library has them."
+            return InvalidInputError(detail, code="unknown_field")
         known = sorted(filter(self.takes_option, (*self.options.model_fields, FIELD_ID)))
         return InvalidInputError(
             f"Unknown field {name[:80]!r}.{suggest(name, [*self.parts, *known])} "

@@ -193,7 +193,20 @@ def _read_points(value: Any, allows_nan: bool = False) -> tuple[Any, ...]:
 
 def _read_boxes(value: Any) -> tuple[Any, ...]:
     rows = _read_array(value, allows_nan=True)
+    if fault := fault_of_boxes(np.array(rows, ndmin=2)):
+        raise ValueError(fault)
     return (rows,) if rows and rank_of(rows) == 1 else rows
+
+
+def fault_of_boxes(boxes: NDArray[np.float64]) -> str:
+    """Describe the first box that ends before it starts, as most do that are written x,y,w,h."""
+    if boxes.shape[-1] not in (4, 6):
+        return ""
+    lows, highs = np.split(boxes, 2, axis=-1)
+    if not len(wrong := boxes[(highs < lows).any(axis=-1)]):
+        return ""
+    box = ",".join(f"{edge:g}" for edge in wrong[0])
+    return f"the box {box} ends before it starts. Give left,top,right,bottom, and not a size"
 
 
 def _read_angles(value: Any) -> float | tuple[float, ...]:

@@ -142,6 +142,8 @@ class Route:
         outline = [point for point in lattice if 0 in point or count - 1 in point]
         shares = torch.tensor(outline, dtype=torch.float64, device=boxes.device) / (count - 1)
         low, high = (boxes.double()[:, :, None] - 0.5).split(axes, dim=-1)
+        if (high < low).any():
+            raise ArgumentError("a box ends before it starts; give its edges, and not its size")
         moved = self.move_points(low.lerp(high, shares).flatten(1, 2)) + 0.5
         moved = moved.reshape(len(moved), boxes.shape[1], len(outline), axes)
         lows, highs = moved.nan_to_num(math.inf).amin(2), moved.nan_to_num(-math.inf).amax(2)

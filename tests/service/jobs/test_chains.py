@@ -125,6 +125,19 @@ def test_the_sdks_labels_save_with_their_palette(client, tmp_path):
         assert_array_equal(found.labels, LABELS.T)
 
 
+@pytest.mark.parametrize("image", [IMAGE, picture(IMAGE)], ids=["array", "png"])
+@pytest.mark.parametrize("kind", ["array", "npy", "npz", "safetensors", "png", "tiff"])
+def test_labels_of_any_kind_go_with_an_image_of_any_kind(client, image, kind, tmp_path):
+    labels = LABELS if kind == "array" else tmp_path / f"labels.{kind}"
+    if kind != "array":
+        client.resize(LABELS, scale=1).save(labels)
+    moved = client.chain(image, TURN, labels=labels, points=POINTS).labels
+    assert_array_equal(moved.numpy(), LABELS.T, strict=True)
+    moved.save(tmp_path / "moved.png")
+    assert_array_equal(Image.open(tmp_path / "moved.png"), LABELS.T)
+    assert_array_equal(client.chain(None, TURN, labels=moved).labels.numpy(), LABELS)
+
+
 def test_a_step_takes_a_stored_field_or_the_next_part(server):
     steps = [{"op": "warp"}, {"op": "warp", "field_id": store(server, 2 * FLOW)}]
     steps += [{"op": "reproject"}, {"op": "warp", "flow_scale": -1}]
@@ -180,6 +193,8 @@ def test_a_batchs_boxes_go_back_each_by_its_own_matrix(client):
     assert batch.to_source(boxes=[[0, 2, 16, 14]], index=0).tolist() == [[0, 0, WIDTH, HEIGHT]]
     with pytest.raises(gridwarp.InvalidInputError, match="no scores"):
         batch.to_source(boxes=np.ones((3, 6)))
+    with pytest.raises(gridwarp.InvalidInputError, match="ends before it starts"):
+        batch.to_source(boxes=[[10, 20, 3, 4]])
     with pytest.raises(gridwarp.InvalidInputError, match="return_matrix"):
         client.resize(IMAGE, width=4).to_source(points=POINTS)
 
@@ -267,6 +282,7 @@ def test_points_follow_a_real_flow(client):
         (STEPS[:2], {"labels": LABELS[1:]}, 422, "size_mismatch", "`labels` is 32×23"),
         (STEPS[:2], {"labels": LABELS, "label_fill": -1}, 422, "invalid_option", "`label_fill`"),
         (STEPS[:2], {"points": "1,2,3,4"}, 422, "invalid_option", 'Type "1,2; 3,4"'),
+        (STEPS[:2], {"boxes": "10,20,3,4"}, 422, "invalid_option", "10,20,3,4 ends before"),
         (STEPS[:2], {"boxes": "1,2,3,4,0.9"}, 422, "invalid_option", "no scores"),
         (STEPS[:2], {"reverse": True}, 422, "invalid_option", "`source_size`"),
         (STEPS[3:], {"reverse": True, "source_size": "9,9"}, 422, "size_mismatch", "is 20×20"),
