@@ -215,11 +215,13 @@ class PreparedCall(NamedTuple):
         """Build what a call on one image returns. A batch of pictures becomes a list."""
         if self.op.is_backward:
             return Gradients(reply.files[0].content, reply)
+        options = self.options
+        arrays = options.batched_steps() if isinstance(options, ChainOptions) else options.batched()
+        is_list = options.format in PICTURE_FORMATS and self._is_batch() and bool(arrays)
         if len(targets := self._targets()) > 1 or "image" not in targets:
-            return read_targets(reply, self._of_the_result(), targets)
-        results, options = self.results(reply), self.options
-        is_list = options.format in PICTURE_FORMATS and self._is_batch()
-        is_list &= bool(options.batched())
+            results = read_targets(reply, self._of_the_result(), targets)
+        else:
+            results = self.results(reply)
         if self.many and len(self.subjects) == len(self.parts[self.op.subject]):
             is_list = "onto" not in self.parts and "N" not in (
                 vars(options).get("out_layout") or ""

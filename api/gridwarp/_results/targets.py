@@ -1,6 +1,6 @@
 """A chain's result: its first target, with the others beside it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -51,20 +51,13 @@ def _of(name: str, file: File, asked: Options | None = None) -> Options:
     return ChainOptions.unchecked(format=file.format, return_matrix=has_matrix)
 
 
-def read_targets(
-    reply: Reply, options: Options, sources: Mapping[str, Traits]
-) -> Result | list[Result]:
-    """Build the result of a call with these targets. A batch of pictures becomes a list."""
+def read_targets(reply: Reply, options: Options, sources: Mapping[str, Traits]) -> list[Result]:
+    """Build a result for each file of the first target. Any other has as many, or one for all."""
     first = next(iter(sources))
-    groups: dict[str, Sequence[File]] = {
+    groups = {
         name: [file for file in reply.files if (file.target or first) == name] for name in sources
     }
-    results: list[Result] = []
-    for index in range(count := len(groups[first])):
-        own = {name: (group[index % len(group)], sources[name]) for name, group in groups.items()}
-        results.append(result := ChainResult(reply, options, own))
-        if count > 1:
-            result.points, result.boxes = (
-                rows if rows is None else rows[index] for rows in (result.points, result.boxes)
-            )
-    return results[0] if count == 1 else results
+    return [
+        ChainResult(reply, options, {k: (v[n % len(v)], sources[k]) for k, v in groups.items()})
+        for n in range(len(groups[first]))
+    ]

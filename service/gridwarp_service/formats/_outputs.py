@@ -53,6 +53,8 @@ class Output(_layouts.Strided):
     is_of_a_picture: bool = False
     """Whether the image's file had metadata that an array format would lose."""
     image_size: tuple[int, ...] = ()
+    goes_with_pictures: bool = False
+    """Whether each of its N belongs to one of a batch of pictures in the same reply."""
 
     @property
     def channels(self) -> int:
@@ -132,9 +134,15 @@ class Output(_layouts.Strided):
         extents = dict(zip(_layouts.image_axes(self.layout), self.shape, strict=True))
         return npy.header_for(self.dtype, tuple(extents[axis] for axis in self.layout))
 
+    @property
+    def is_split(self) -> bool:
+        """Whether it is a batch that takes a file for each result, as pictures do."""
+        are_pictures = isinstance(self.writer, Writer) and not self.picture.is_series
+        return "N" in self.layout and (are_pictures or self.goes_with_pictures)
+
     def split(self, arrays: Arrays) -> Iterator[Arrays]:
-        """Yield the arrays of each file to write. A batch of pictures takes one file for each."""
-        if isinstance(self.writer, ArrayWriter) or "N" not in self.layout or self.picture.is_series:
+        """Yield the arrays of each file to write."""
+        if not self.is_split:
             return iter([arrays])
         return ({name: each[n] for name, each in arrays.items()} for n in range(self.shape[0]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,14 @@ from gridwarp.contract.chains import ChainOptions, label_targets
 from gridwarp.contract.formats import ARCHIVE_FORMATS, PICTURE_FORMATS, Format
 from gridwarp.contract.options import FieldOptions
 from gridwarp_kernels import rules
-from gridwarp_service.formats import Input, describe_frame, describe_rows, plan_output, probe_labels
+from gridwarp_service.formats import (
+    Input,
+    Output,
+    describe_frame,
+    describe_rows,
+    plan_output,
+    probe_labels,
+)
 from gridwarp_service.ops import checks
 from gridwarp_service.ops.chain import Raster, Steps, plan_raster, read_image
 from gridwarp_service.ops.definition import Parts
@@ -64,6 +71,7 @@ class _Targets:
         self._labels = label_targets(len(self._given.get("labels", ())))
         self._is_alone = ("image" in self._given) + len(self._labels) + len(self._rows) == 1
         self._format: Format | None = None
+        self._first: Output | None = None
         if self._labels and len(options.label_fill) not in (1, len(self._labels)):
             raise InvalidInputError(
                 f"`label_fill` has {len(options.label_fill)} values for {len(self._labels)} "
@@ -77,23 +85,39 @@ class _Targets:
             canvas = read_onto(options, parts, 0)
             item, steps = plan_paste(self._as_first(options, canvas.input), parts, canvas, range(1))
             steps = steps or Steps(options, parts, None, canvas.input)
-            yield item._replace(target="image")
+            yield self._named(item, "image")
         elif "image" in self._given:
             own, source = read_image(options, parts, 0)
             steps, image = (
                 Steps(own, parts, source.input),
                 Raster(self._as_first(own, source.input), source),
             )
-            yield plan_raster(image, parts, steps)._replace(target="image")
+            yield self._named(plan_raster(image, parts, steps), "image")
         elif options.source_size or not self._labels:
             steps = Steps(options, parts, None)
         for index, name in enumerate(self._labels):
             labels = self._read_labels(index, steps)
             steps = steps or Steps(options, parts, labels.source.input)
-            yield plan_raster(labels, parts, steps)._replace(target=name)
+            item = self._named(plan_raster(labels, parts, steps), name)
+            if item.result.output.is_split and not item.result.output.goes_with_pictures:
+                as_npy = labels._replace(
+                    options=labels.options.model_copy(update={"format": "npy"})
+                )
+                item = plan_raster(as_npy, parts, steps)._replace(target=name)
+            yield item
         assert steps
         for name, values in self._rows.items():
-            yield self._plan_rows(name, np.array(values, np.float64), steps.route)
+            yield self._named(
+                self._plan_rows(name, np.array(values, np.float64), steps.route), name
+            )
+
+    def _named(self, item: Item, target: str) -> Item:
+        """If the first target is N pictures, give any other with that N a file for each, too."""
+        result = cast(ImageArrays, item.result)
+        first = self._first = self._first or result.output
+        if first.is_split and result.output.shape[0] == first.shape[0]:
+            result = result._replace(output=replace(result.output, goes_with_pictures=True))
+        return item._replace(result=result, target=target)
 
     def _as_first(self, options: ChainOptions, image: Input) -> ChainOptions:
         """Settle the format. Where an image alone would come as npy, several come as one npz."""
@@ -119,7 +143,8 @@ class _Targets:
         shared = {name: vars(whole)[name] for name in whole.model_fields_set & _FOR_LABELS}
         options = ChainOptions.unchecked(**shared, mode="nearest", fill=(fill,))
         size = (steps.route.start if whole.reverse else steps.source.size) if steps else None
-        is_batch = bool(whole.batched_steps()) or "N" in (whole.layout or "")
+        count = self._first.shape[0] if self._first else steps.route.batch if steps else 1
+        is_batch = count != 1 or bool(whole.batched_steps()) or "N" in (whole.layout or "")
         labels = probe_labels(part, label, options, size, is_batch)
         if size and labels.size != size:
             frame = describe_frame("the steps' result" if whole.reverse else "the source", size)
@@ -171,4 +196,4 @@ class _Targets:
         cost = replace(route, batch=batch).cost(Cost(0), (each * rows.size[0],))
         plan = Plan(name, {"route": route.keywords_for(with_maps=False)}, rows.size, cost)
         result = ImageArrays(output, route.matrices() if options.return_matrix else None)
-        return Item((Source(memoryview(b""), rows), *route.fields), None, plan, result, target=name)
+        return Item((Source(memoryview(b""), rows), *route.fields), None, plan, result)

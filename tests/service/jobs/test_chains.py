@@ -217,6 +217,29 @@ def test_n_angles_give_n_of_each_target(client):
     assert_array_equal(pictures[1].labels, LABELS[::-1, ::-1])
 
 
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_each_of_n_pictures_has_its_own_share_of_arrays(client, count):
+    steps = Steps().transform(rotate=[180] * count).resize(scale=1)
+    pictures = client.chain(IMAGE, steps, labels=LABELS, boxes=BOXES, format="png")
+    assert [each.boxes.tolist() for each in pictures] == [[[12, 8, 24, 18]]] * count
+    assert all(np.array_equal(each.labels, LABELS[::-1, ::-1]) for each in pictures)
+
+
+def test_targets_of_another_n_than_the_pictures_stay_whole(client):
+    pictures = client.chain(np.stack([IMAGE] * 2), TURN, points=POINTS, format="png")
+    assert [each.points.tolist() for each in pictures] == [[[8, 10], [15, 20.5]]] * 2
+    steps = Steps().transform(rotate=[0, 180])
+    pasted = client.chain(IMAGE, steps, labels=palette_png(), onto=picture(IMAGE))
+    assert_array_equal(pasted.labels, [LABELS, LABELS[::-1, ::-1]])
+
+
+def test_a_batchs_labels_each_take_their_own_flow(client):
+    flows = np.stack([0 * FLOW, 0 * FLOW + [1, 0]])
+    steps, labels = Steps().warp(flows).resize(scale=1), np.stack([LABELS, LABELS + 1])
+    moved = client.chain(np.stack([IMAGE] * 2), steps, labels=labels).labels.numpy()
+    assert_array_equal(moved[:, :, :-1], [LABELS[:, :-1], LABELS[:, 1:] + 1])
+
+
 def test_lists_and_map_give_each_image_its_own(client):
     steps = Steps().transform(rotate=[0, 180]).resize(scale=1)
     assert_array_equal(client.chain([IMAGE, LABELS], steps)[1], LABELS[::-1, ::-1])

@@ -127,7 +127,12 @@ def test_each_image_may_have_its_own_canvas(client):
         ("transform", {"onto": FRAME, "width": 9}, "size_mismatch", "`onto` is 40×30"),
         ("transform", {"matrix": "1,0,0,0,1,0"}, "invalid_option", "or else `rotate`"),
         ("transform", {"inverse": True}, "invalid_option", "Negate `rotate`"),
-        ("transform/backward", {"onto": FRAME, "grad": FRAME}, "unknown_field", "no gradients with"),
+        (
+            "transform/backward",
+            {"onto": FRAME, "grad": FRAME},
+            "unknown_field",
+            "no gradients with",
+        ),
     ],
 )
 def test_what_cannot_be_laid_is_refused(server, route, form, code, words):
