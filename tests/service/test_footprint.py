@@ -123,6 +123,17 @@ KERNELS = {
     "straight chain": lambda n: chain(n, TURN, TURN, HALVE, labels=noise(n, 1), mask=True),
     "long chain": lambda n: chain(n, *[TURN, WARP] * 4, flow=[flow(n)] * 4, labels=noise(n, 1)),
     "padded chain": lambda n: chain(n, TURN, WARP, TURN, flow=flow(n), padding="border", mask=True),
+    "occluding chain": lambda n: chain(
+        n,
+        WARP | {"flow_resize": "scale"},
+        HALVE | {"scale": 0.1},
+        flow=flow(8),
+        backward_flow=flow(8),
+    ),
+    "many onto": lambda n: (
+        "transform",
+        {"image": noise(n // 4), "rotate": json.dumps([*range(40)]), "onto": noise(n)},
+    ),
     "lens chain": lambda n: chain(n, TURN, VIEW, TURN),
     "reversed chain": lambda n: chain(
         n, TURN, WARP, flow=flow(n) * 3, reverse=True, source_size=f"{n},{n}"

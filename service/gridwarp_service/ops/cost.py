@@ -50,7 +50,7 @@ _THROUGH_A_VIEW, _THROUGH_A_LENS = 600, 6500
 # What a chain's step takes for each pixel of the result: matrices, padding and a field or a map.
 _THROUGH_MATRICES, _THROUGH_PADDING, _THROUGH_A_TABLE = 15, 60, 80
 # A point may need Newton's method from each of its guesses, after a pass over the field's nodes.
-_INVERTING, _SEARCHING = 4000, 300
+_INVERTING, _SEARCHING = 16_000, 300
 # The Python around one step, around one search, and around one image that is laid on another.
 _PER_STEP, _PER_SEARCH, _PER_LAYER = 10**6, 10**8, 2 * 10**6
 # For each pixel that an image covers, to blend it and to feather it.
@@ -120,6 +120,8 @@ class StepWork(NamedTuple):
     """What decides the cost of one step of a chain."""
 
     fields: Sequence[Input]
+    frame: tuple[int, ...]
+    """The size of its result."""
     view: geometry.View | None
     is_inverted: bool
     """Whether its fields must be solved for a place, and not just read."""
@@ -130,6 +132,8 @@ def with_step(cost: Cost, step: StepWork, size: tuple[int, ...], batch: int, axe
     """Add one step of a chain, for `batch` results of this size. A 1-D size is a list of points."""
     places, are_points = math.prod(size), len(size) == 1
     nodes = sum(math.prod(field.size) * field.batch for field in step.fields)
+    if len(step.fields) > 1:  # A flow is checked against a backward one at the frame's size.
+        nodes = max(nodes, 2 * math.prod(step.frame) * max(field.batch for field in step.fields))
     each = _THROUGH_MATRICES + step.pads * _THROUGH_PADDING + bool(nodes) * _THROUGH_A_TABLE
     work = _PER_STEP + _ROW * places / size[-1] if places else 0
     nbytes = batch * (
@@ -140,7 +144,7 @@ def with_step(cost: Cost, step: StepWork, size: tuple[int, ...], batch: int, axe
         each += view_work(view) if are_points else _THROUGH_A_TABLE + view_work(view) // 20
     if nodes and step.is_inverted:
         each, nbytes = each + _INVERTING, nbytes + _CHUNK_BYTES + 20 * nodes
-        work += _PER_SEARCH + _SEARCHING * math.prod(step.fields[0].size)
+        work += _PER_SEARCH + _SEARCHING * nodes / max(batch, 1)
     # A field may be converted, cleared of unknown vectors, and checked against a backward flow.
     passes, frames = (30, 2) if len(step.fields) > 1 else (4, 0)
     work += _PASS * passes * axes * nodes / max(batch, 1)

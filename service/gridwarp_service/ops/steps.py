@@ -208,7 +208,7 @@ class Route:
         for stage in self.stages:
             fields = [each.input for each in stage.read if isinstance(each, Source)]
             view = stage.read[0][0] if stage.op == "reproject" else None
-            step = StepWork(fields, view, is_inverted, pads)
+            step = StepWork(fields, stage.plan.size, view, is_inverted, pads)
             sampling = with_step(sampling, step, size, self.batch, len(self.size))
         return sampling
 
