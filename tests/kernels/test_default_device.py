@@ -11,6 +11,7 @@ SEED = torch.Generator().manual_seed(0)
 IMAGE, FLOW = torch.rand(1, 3, 7, 11, generator=SEED), torch.randn(1, 7, 11, 2, generator=SEED)
 MATRIX = [[0.9, 0.1, 1], [0, 0.6, 0]]
 CORNERS = [[0, 0], [9, 0], [9, 6], [0, 6]]
+TURN = {"op": "transform", "rotate": 7}
 CALLS = {
     "matrix": (gk.transform, [MATRIX], {"padding": "constant", "fill": 0.31}),
     "tensor": (gk.transform, [torch.tensor(MATRIX)], {}),
@@ -22,6 +23,8 @@ CALLS = {
     "splat": (gk.splat, [FLOW], {"fill": 0.34}),
     "ranked": (gk.splat, [FLOW], {"weight": FLOW[..., :1], "reduce": "max"}),
     "camera": (gk.reproject, [OWN | {"width": 11, "height": 7}], {"yaw": 1.23}),
+    "chain": (gk.chain, [[TURN, {"op": "reproject", "camera": "equirect", "yaw": 99}, TURN]], {}),
+    "onto": (lambda image, **how: gk.chain(image, [TURN], onto=image, **how), [], {"feather": 2}),
 }
 
 

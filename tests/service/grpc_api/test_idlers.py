@@ -50,9 +50,11 @@ def assert_newcomers_are_answered(server, wire):
     with channel_to(server) as channel, gridwarp.Client(server.url, retries=0) as client:
         stub = GridwarpStub(channel)
         (frame,) = stub.Stream(iter([FRAME]), timeout=TIMEOUT_SECONDS)
-        replies = [frame.reply, stub.Resize(REQUEST, timeout=TIMEOUT_SECONDS)]
+        replies = [stub.Resize(REQUEST, timeout=TIMEOUT_SECONDS)]
         assert client.resize(PICTURE, width=2).numpy().max() == 7
-    replies.append(pb.FrameReply.FromString(wire.ask("Stream", FRAME)).reply)
+    frames = frame, pb.FrameReply.FromString(wire.ask("Stream", FRAME))
+    assert [each.error.detail for each in frames] == ["", ""]
+    replies += [each.reply for each in frames]
     replies.append(pb.Reply.FromString(wire.ask("Resize", REQUEST)))
     assert [image_of(reply).max() for reply in replies] == [7] * 4
 
