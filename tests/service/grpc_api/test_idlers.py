@@ -46,16 +46,16 @@ def small(request, tmp_path_factory):
         assert "Traceback" not in server.log
 
 
-def assert_newcomers_are_answered(server, wire):
+def assert_newcomers_are_answered(server, wire, sent=FRAME):
     with channel_to(server) as channel, gridwarp.Client(server.url, retries=0) as client:
         stub = GridwarpStub(channel)
-        (frame,) = stub.Stream(iter([FRAME]), timeout=TIMEOUT_SECONDS)
-        replies = [stub.Resize(REQUEST, timeout=TIMEOUT_SECONDS)]
+        (frame,) = stub.Stream(iter([sent]), timeout=TIMEOUT_SECONDS)
+        replies = [stub.Resize(sent.resize, timeout=TIMEOUT_SECONDS)]
         assert client.resize(PICTURE, width=2).numpy().max() == 7
-    frames = frame, pb.FrameReply.FromString(wire.ask("Stream", FRAME))
+    frames = frame, pb.FrameReply.FromString(wire.ask("Stream", sent))
     assert [each.error.detail for each in frames] == ["", ""]
     replies += [each.reply for each in frames]
-    replies.append(pb.Reply.FromString(wire.ask("Resize", REQUEST)))
+    replies.append(pb.Reply.FromString(wire.ask("Resize", sent.resize)))
     assert [image_of(reply).max() for reply in replies] == [7] * 4
 
 
@@ -100,19 +100,25 @@ def test_stalled_messages_give_up_their_memory_and_an_older_idle_stream_stays(sm
         stack.callback(outbox.put, None)
         outbox.put(TINY_FRAME)
         next(idle)
-        before = resident_bytes(small)
+        before = resident_of_each(small)
         wires = [stack.enter_context(Wire(small)) for _ in range(12)]
         for wire, method in zip(wires, ["Stream", "Warp"] * 6, strict=True):
             wire.half_send(method, BUDGET // 5)
         # Each front has room for a third of the budget, where 2.4 budgets were sent.
-        wait_for(lambda: resident_bytes(small) - before < len(small.info()["fronts"]) * BUDGET // 2)
-        assert_newcomers_are_answered(small, wires[0])
+        wait_for(lambda: max(resident_of_each(small) - before) < BUDGET // 3)
+        # One stalled message may stay. A large newcomer could pass the room with it, and be ended.
+        assert_newcomers_are_answered(small, wires[0], TINY_FRAME)
         outbox.put(FRAME)
         assert image_of(next(idle).reply).max() == 7
 
 
+def resident_of_each(server):
+    fronts = server.info()["fronts"]
+    return np.array([psutil.Process(each["pid"]).memory_info().rss for each in fronts])
+
+
 def resident_bytes(server):
-    return sum(psutil.Process(each["pid"]).memory_info().rss for each in server.info()["fronts"])
+    return resident_of_each(server).sum()
 
 
 @pytest.mark.lengthy
