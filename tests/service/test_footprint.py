@@ -122,6 +122,9 @@ KERNELS = {
     "shrink": lambda n: ("resize", {"image": noise(n), "scale": 0.3, "precision": "fp32"}),
     "straight chain": lambda n: chain(n, TURN, TURN, HALVE, labels=noise(n, 1), mask=True),
     "long chain": lambda n: chain(n, *[TURN, WARP] * 4, flow=[flow(n)] * 4, labels=noise(n, 1)),
+    "many labels": lambda n: chain(
+        n, TURN, WARP, flow=flow(n), labels=[noise(n, 1), noise(n, 1) / 2] * 3
+    ),
     "padded chain": lambda n: chain(n, TURN, WARP, TURN, flow=flow(n), padding="border", mask=True),
     "occluding chain": lambda n: chain(
         n,

@@ -80,7 +80,9 @@ async def resize(user, sample):
 async def chain(user, sample):
     steps = gridwarp.Steps().warp(sample.flow).transform(flip="y")
     labels = sample.image[..., 0]
-    result = await user.client.chain(sample.image, steps, labels=labels, padding="wrap")
+    # Antialiasing a large sample would claim more than the soak's small budget.
+    how = {"padding": "wrap", "antialias": False}
+    result = await user.client.chain(sample.image, steps, labels=labels, **how)
     assert_array_equal(result.numpy(), sample.moved[::-1])
     assert_array_equal(result.labels.numpy(), sample.moved[::-1, :, 0])
 

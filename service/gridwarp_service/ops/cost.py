@@ -232,11 +232,17 @@ def scratch_bytes(
     `host_backend` is the backend of a worker that computes in the host's memory, if there is one.
     """
     decode = max((each.input.decoding_bytes(len(each.data)) for each in to_decode), default=0)
-    compute = sum(_computing_bytes(item, host_backend) for item in items) if host_backend else 0
+    together, in_turn = 0, 0
+    for item in items:
+        nbytes = _computing_bytes(item, host_backend) if host_backend else 0
+        if item.plan.kernel == "chain":  # Its images and labels are sampled one after another.
+            in_turn = max(in_turn, nbytes)
+        else:
+            together += nbytes
     is_stacked = are_stacked(items)
     encode = sum(_encoding_bytes(item, is_stacked) for item in items)
     encode += reply_copies * sum(item.result_bytes for item in items)
-    return max(decode, compute, encode)
+    return max(decode, together + in_turn, encode)
 
 
 def _computing_bytes(item: Item, backend: str) -> int:
