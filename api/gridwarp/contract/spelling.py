@@ -182,13 +182,10 @@ def _read_points(value: Any, allows_nan: bool = False) -> tuple[Any, ...]:
         return rows
     if allows_nan and len(rows) <= 3:
         return (rows,)
-    pairs = [f"{x:g},{y:g}" for x, y in zip(rows[:6:2], rows[1:6:2], strict=False)]
-    more = "; …" * (len(rows) > 6)
-    listed = ", ".join(f"[{pair}]" for pair in pairs) + more.replace(";", ",")
-    raise ValueError(
-        f'these {len(rows)} numbers are not parted into points. Type "{"; ".join(pairs)}{more}", '
-        f"or [{listed}]"
-    )
+    # Semicolons part points too, but `curl -F` drops whatever follows one.
+    pairs = [f"[{x:g},{y:g}]" for x, y in zip(rows[:6:2], rows[1:6:2], strict=False)]
+    listed = ", ".join(pairs) + ", …" * (len(rows) > 6)
+    raise ValueError(f"these {len(rows)} numbers are not parted into points. Type [{listed}]")
 
 
 def _read_boxes(value: Any) -> tuple[Any, ...]:

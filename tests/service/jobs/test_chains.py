@@ -304,7 +304,7 @@ def test_points_follow_a_real_flow(client):
         (STEPS[:2], {"return_matrix": True}, 422, "invalid_option", "transforms and resizes"),
         (STEPS[:2], {"labels": LABELS[1:]}, 422, "size_mismatch", "`labels` is 32×23"),
         (STEPS[:2], {"labels": LABELS, "label_fill": -1}, 422, "invalid_option", "`label_fill`"),
-        (STEPS[:2], {"points": "1,2,3,4"}, 422, "invalid_option", 'Type "1,2; 3,4"'),
+        (STEPS[:2], {"points": "1,2,3,4"}, 422, "invalid_option", "Type [[1,2], [3,4]]"),
         (STEPS[:2], {"boxes": "10,20,3,4"}, 422, "invalid_option", "10,20,3,4 ends before"),
         (STEPS[:2], {"boxes": "1,2,3,4,0.9"}, 422, "invalid_option", "no scores"),
         (STEPS[:2], {"reverse": True}, 422, "invalid_option", "`source_size`"),

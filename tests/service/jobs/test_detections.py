@@ -77,7 +77,7 @@ def test_n_rotations_give_n_views(client):
 def test_points_in_one_row_are_refused_with_what_to_type(server):
     form = {"points": "0,0,9,0,9,9,0,9", "to_points": "0,0; 5,0; 5,5; 0,5"}
     reply = post(server, "transform", image=FRAME, **form)
-    assert_problem(reply, 422, "invalid_option", 'Type "0,0; 9,0; 9,9; …", or [[0,0], [9,0]')
+    assert_problem(reply, 422, "invalid_option", "Type [[0,0], [9,0], [9,9], …]")
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
