@@ -122,6 +122,7 @@ class Server:
     @contextlib.contextmanager
     def worker_paused(self):
         """Hold the worker still, so that a test decides what queues up behind it."""
+        wait_for(lambda: self.worker()["pid"])  # A server listens before its worker has started.
         pid = self.worker()["pid"]
         os.kill(pid, signal.SIGSTOP)
         try:
