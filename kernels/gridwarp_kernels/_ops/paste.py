@@ -41,17 +41,15 @@ def paste_by(
     image: Tensor,
     onto: Tensor | None,
     *,
-    reverse: bool = False,
     return_matrix: bool = False,
     backend: Backend = "auto",
     **options: Any,
 ) -> Sampled:
-    """Lay an image over a copy of `onto` by these steps. The options are those of `chain`."""
+    """Lay an image over a copy of `onto` by these steps. The options are those of `paste`."""
     if onto is None:
         raise ArgumentError("feather is for laying the image on another; give that as onto")
     check_image(image), check_image(onto)
-    source, canvas = (onto if reverse else image).shape[2:], onto.shape[2:]
-    route = Route.plan(steps, source, onto.device, backend, reverse=reverse, canvas=canvas)
+    route = Route.plan(steps, image.shape[2:], onto.device, backend, canvas=onto.shape[2:])
     results = paste(onto, [(image, route, {})], **options)
     if not return_matrix:
         return results
@@ -78,10 +76,11 @@ def paste(
 
     def kernel(image: Tensor, out_dtype: torch.dtype | None, mask: bool) -> Sampled:
         dtype = out_dtype or image.dtype
+        canvas = image if dtype == image.dtype else convert(image.double(), dtype)
         if out is not None and (out.shape, out.dtype) == (image.shape, dtype) and not channels:
-            canvas = out.copy_(image if dtype == image.dtype else convert(image.double(), dtype))
-        else:
-            canvas = image.clone() if dtype == image.dtype else convert(image.double(), dtype)
+            canvas = out.copy_(canvas)
+        elif canvas is image:
+            canvas = image.clone()
         covered = torch.zeros_like(canvas[:, 0], dtype=torch.bool) if mask else None
         for layer, route, own in layers:
             _lay(canvas, image.dtype, covered, layer, route, **{**options, **own})
@@ -220,11 +219,8 @@ def _sample_each(
             yield from zip(group, run_each(plans, route.backend), covers, strict=True)
         return
     for spot in spots:
-        layer, located, cover = (
-            layers[spot.number % len(layers)],
-            spot.located,
-            spot.located.places.cover,
-        )
+        layer, located = layers[spot.number % len(layers)], spot.located
+        cover = located.places.cover
         located = located.skipping() if antialias and located.places.base is not None else located
         sample = partial(route.filter, located=located, antialias=antialias)
         if nodata is None:

@@ -281,10 +281,10 @@ def _seen_at(view: View, points: Tensor) -> Tensor:
         places = torch.from_numpy(np.hstack(found)).to(points.device)
         return places.where(places.isfinite().all(dim=0), math.nan)
 
-    places = exact(points)
+    places = here = exact(points)
     if points.requires_grad:  # A term of zero for each axis carries the derivative.
         for axis, nudge in enumerate(2.0**-14 * torch.eye(2).to(points)):
-            slope = ((exact(points + nudge[:, None]) - exact(points)) / nudge[axis]).nan_to_num(0)
+            slope = ((exact(points + nudge[:, None]) - here) / nudge[axis]).nan_to_num(0)
             places = places + slope * (points - points.detach())[axis]
     return places
 
