@@ -271,7 +271,8 @@ def test_busy_connections_are_kept_until_they_stall(crowded, keep):
         return True
 
     with descriptors(pids, 112):
-        with trickling(busy, 8192):
+        # Past 64 KiB each would hold all that it declared, and memory would run out first.
+        with trickling(busy, 8):
             wait_for(is_turned_away)
             assert len(busy) >= (112 - 64) // 2
             assert not answered(busy)
