@@ -98,6 +98,15 @@ def test_the_references_gradients_can_be_observed(op, inputs, options):
         )
 
 
+def test_antialiasing_takes_steps_of_many_rows():
+    """Threads take the GIL between steps, so a step for every row or two would hold them up."""
+    image, map = torch.zeros(1, 3, 8, 8), torch.zeros(1, 360, 640, 2)
+    call = batch.KernelCall("remap", (image, map), {"antialias": True}, torch.empty(1, 3, 360, 640))
+    with batch.observed_by(observer := Counter(is_in_a_hurry=True)):
+        batch.run_batch([call], "cpu")
+    assert 360 / 24 <= observer.steps <= 360 / 4
+
+
 def test_a_call_can_be_stopped_part_way(target, shorten_steps):
     shorten_steps()
     out = target.move(torch.full_like(IMAGE, torch.nan))

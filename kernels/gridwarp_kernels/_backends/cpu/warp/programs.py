@@ -30,8 +30,9 @@ from .spans import SpanVariant, load_span, run_stages, store_span
 
 # Spans shorten so that they hold about this many values, however many channels there are.
 _SPAN_VALUES = 2**12
-# A footprint's taps cost this much more than others, since each has a weight of its own.
-_WEIGHT_COST = 4
+# So many of a footprint's taps cost as much as one other tap at its worst, which misses the cache.
+# Too high a cost would make steps so short that the pool's threads spend them waiting for the GIL.
+_FOOTPRINT_TAPS_PER_TAP = 2
 # Finding a pixel's position costs as much as this many taps.
 _POSITION_COST = 8
 
@@ -155,7 +156,7 @@ def _with_footprints(
     program = _program(key, stages, sums, wide_loads, 2, MAX_ANTIALIAS_SPAN, in_fp64)
     # How much shrinks is not known yet, but footprints tend to cover the image between them.
     cost = 2 * program.cost + math.prod(key.image.shape) * taps**2
-    span_cost = program.span_cost // sampling.taps * MAX_TAPS**2 * _WEIGHT_COST
+    span_cost = program.span_cost // sampling.taps * MAX_TAPS**2 // _FOOTPRINT_TAPS_PER_TAP
     scratch = program.scratch + Footprints.BYTES
     return program._replace(scratch=scratch, cost=cost, span_cost=span_cost)
 
