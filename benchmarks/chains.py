@@ -16,7 +16,7 @@ from kornia import geometry
 import gridwarp_kernels as gk
 from benchmarks.calls import CAMERA, VARIATIONS, undistortion
 from benchmarks.cpu import cpu_name, medians
-from benchmarks.cpu_inputs import FULL_HD, photo
+from benchmarks.cpu_inputs import FULL_HD, motion, photo
 
 Step = dict[str, Any]
 SECONDS = 6
@@ -39,12 +39,15 @@ def by_kornia(image: torch.Tensor, labels: torch.Tensor, steps: list[Step]) -> A
 
 
 MAP = torch.from_numpy(undistortion())[None].unbind(-1)  # kornia is spared making it.
+PIXELS = torch.stack(torch.meshgrid(*map(torch.arange, FULL_HD[::-1]), indexing="xy"), dim=-1)
 
 
 def kornia_step(image: torch.Tensor, step: Step, mode: str) -> Any:
     match step:
         case {"op": "reproject"}:
             return geometry.remap(image, *MAP, mode=mode, align_corners=True)
+        case {"flow": flow}:
+            return geometry.remap(image, *(PIXELS + flow).unbind(-1), mode=mode, align_corners=True)
         case {"flip": "x"}:
             return geometry.hflip(image)
         case {"rotate": angles}:
@@ -59,6 +62,8 @@ def cases() -> Iterator[tuple[str, torch.Tensor, list[Step], list[Step]]]:
     lens, flip = {"op": "reproject", "camera": CAMERA}, {"op": "transform", "flip": "x"}
     small = {"op": "resize", "width": 640, "height": 360}
     yield "1080p and labels: undistort, turn, shrink to 640", frame, [lens], [small]
+    flow = {"op": "warp", "flow": torch.from_numpy(motion(FULL_HD))[None]}
+    yield "1080p and labels: warp by a flow, turn", frame, [flow], []
     batch = torch.cat([frame[..., :512, 64 * n : 64 * n + 512] for n in range(16)])
     small = {"op": "resize", "width": 224, "height": 224}
     yield "16 × 512² and labels: flip, turn, shrink to 224²", batch, [flip], [small]
