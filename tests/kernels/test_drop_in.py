@@ -86,6 +86,7 @@ assert not [name for name in sys.modules if name.split(".")[0] in ("gridwarp", "
 """
 
 
+@pytest.mark.lengthy
 def test_an_exported_model_runs_without_gridwarp_at_any_size(tmp_path):
     free = torch.export.Dim.DYNAMIC
     shapes = {2: free, 3: free}, {1: free, 2: free}

@@ -41,6 +41,7 @@ def test_every_source_filter_and_padding(target, mode, source):
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=name)
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.lengthy
 def test_every_dtype(target, mode, dtype):
     draw = Draw((mode, dtype))
     for source in ("flow", draw.choice(list(OPS))):

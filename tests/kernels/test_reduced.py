@@ -144,6 +144,7 @@ def test_wide_pixels_agree_with_the_reference(default_target, source, mode, dtyp
 
 
 @pytest.mark.parametrize("padding", ["wrap", "zeros", ("zeros", "constant")], ids=str)
+@pytest.mark.lengthy
 def test_so_do_their_gradients_on_every_backend(target, padding):
     """Only x shrinks, since the interpreter takes seconds over a footprint that is tall as well."""
     draw = Draw("rows")

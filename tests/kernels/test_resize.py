@@ -48,6 +48,7 @@ def test_every_filter(target, mode, antialias):
 
 @pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=name)
 @pytest.mark.parametrize("mode", RESIZE_MODES)
+@pytest.mark.lengthy
 def test_every_dtype(target, mode, dtype):
     for antialias in (True, False):
         draw = Draw((mode, dtype, antialias))

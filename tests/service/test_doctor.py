@@ -91,6 +91,7 @@ def test_an_unusable_gpu_and_a_missing_compiler_are_both_told():
     assert "nvidia-smi" in card[1]
 
 
+@pytest.mark.lengthy
 def test_a_wrong_result_and_a_refusal_each_fail_their_own_checks(server):
     class Faulty(gridwarp.Client):
         def remap(self, *inputs, **options):

@@ -84,6 +84,7 @@ def test_real_pair_gives_its_figure(server, folder, first, second, flow, figure)
 
 @needs_data
 @pytest.mark.parametrize("mode", ["bilinear", "nearest"])
+@pytest.mark.lengthy
 def test_pngsuite_survives_a_zero_flow(server, mode):
     paths = sorted((DATA / "pngsuite").glob("*.png"))
     assert len(paths) == 161
