@@ -16,7 +16,7 @@ from kornia import geometry
 import gridwarp_kernels as gk
 from benchmarks.calls import CAMERA, VARIATIONS, undistortion
 from benchmarks.cpu import cpu_name, medians
-from benchmarks.cpu_inputs import FULL_HD, motion, photo
+from benchmarks.cpu_inputs import FULL_HD, as_tensor, motion, photo
 
 Step = dict[str, Any]
 SECONDS = 6
@@ -58,7 +58,7 @@ def kornia_step(image: torch.Tensor, step: Step, mode: str) -> Any:
 
 def cases() -> Iterator[tuple[str, torch.Tensor, list[Step], list[Step]]]:
     """Give a name, the images, and the steps before and after a rotation."""
-    frame = torch.from_numpy(photo(FULL_HD)).permute(2, 0, 1)[None].contiguous() / 255
+    frame = as_tensor(photo(FULL_HD)).contiguous() / 255
     lens, flip = {"op": "reproject", "camera": CAMERA}, {"op": "transform", "flip": "x"}
     small = {"op": "resize", "width": 640, "height": 360}
     yield "1080p and labels: undistort, turn, shrink to 640", frame, [lens], [small]

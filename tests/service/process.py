@@ -122,8 +122,8 @@ class Server:
     @contextlib.contextmanager
     def worker_paused(self):
         """Hold the worker still, so that a test decides what queues up behind it."""
-        wait_for(lambda: self.worker()["pid"])  # A server listens before its worker has started.
-        pid = self.worker()["pid"]
+        # A server listens before its worker has started.
+        pid = wait_for(lambda: self.worker()["pid"])
         os.kill(pid, signal.SIGSTOP)
         try:
             yield pid
