@@ -6,11 +6,13 @@ the SDK, the wire and the front's handling of it. The exit status is 1 if the si
 """
 
 import argparse
+import os
 import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -58,7 +60,7 @@ def decode(file: bytes, colours: int = cv2.IMREAD_COLOR_RGB) -> NDArray[Any]:
     return cv2.imdecode(np.frombuffer(file, np.uint8), colours)
 
 
-def rows(rest: Any, grpc: Any) -> Iterator[Row]:
+def rows(rest: Any, grpc: Any, socket: Any, local: Any) -> Iterator[Row]:
     image, flow, large = photo(FULL_HD), motion(FULL_HD), encode(".jpg", photo(TWELVE_MP))
     jpeg, png, field = encode(".jpg", image), encode(".png", image), rest.store_field(flow)
     as_array, as_file = gridwarp.Result.numpy, lambda result: result.content
@@ -102,6 +104,18 @@ def rows(rest: Any, grpc: Any) -> Iterator[Row]:
         )
     yield from whole_jobs(rest, image, jpeg)
     yield from chains(rest, image)
+    for where, client in {"socket": socket, "local": local}.items():
+        yield Row(
+            f"{where}: 256×256 array and flow in, `.numpy()` out",
+            *(partial(client.warp, *small), as_array),
+            *("`remap`", partial(remap, *small)),
+        )
+        yield Row(
+            f"{where}: array in, `.numpy()` out",
+            *(partial(client.warp, image, field), as_array),
+            *("`remap`", partial(remap, image)),
+        )
+    yield from (row._replace(name=f"socket: {row.name}") for row in chains(socket, image))
 
 
 def face_matrices(count: int, seed: int) -> NDArray[Any]:
@@ -236,10 +250,13 @@ def main() -> int:
         Server(Path(folder), device=options.device) as server,
     ):
         server.wait_until_ready()
-        with gridwarp.Client(server.url) as rest, gridwarp.Client(server.grpc_url) as grpc:
+        os.environ["GRIDWARP_DEVICE"] = options.device
+        urls = server.url, server.grpc_url, server.socket_url, "local"
+        with ExitStack() as stack:
+            clients = [stack.enter_context(gridwarp.Client(url)) for url in urls]
             print_row("Call", "Ours, ms", "Peer", "Peer, ms", "Our time", *STAGES, "the rest")
             print("|---|--:|---|" + "--:|" * (3 + len(STAGES)))
-            for row in rows(rest, grpc):
+            for row in rows(*clients):
                 if any(part in row.name for part in options.filters or [""]):
                     if not agrees(row):
                         sys.exit(f"The two sides differ: {row.name}.")

@@ -6,6 +6,7 @@ import os
 import sys
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from typing import Any
 
 current_request_id: ContextVar[str] = ContextVar("current_request_id", default="")
 """The request that is being served. Whatever is logged meanwhile carries it."""
@@ -56,18 +57,23 @@ class _Json(logging.Formatter):
         fields["message"] = record.getMessage()
         if record.exc_info:
             fields["exc_info"] = self.formatException(record.exc_info)
-        return json.dumps(fields | vars(record).get("facts", {}))
+        return json.dumps(fields | _facts(record))
 
 
 class _Text(logging.Formatter):
     """Only a record starts at the margin, so no message can forge one or steer a terminal."""
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        request_id = current_request_id.get()
-        return super().formatMessage(record) + (f" [{request_id}]" if request_id else "")
+        request_id, trace_id = current_request_id.get(), _facts(record).get("trace_id")
+        line = super().formatMessage(record) + (f" [{request_id}]" if request_id else "")
+        return f"{line} [trace {trace_id}]" if trace_id else line
 
     def format(self, record: logging.LogRecord) -> str:
         return "\n    ".join(map(_printable, super().format(record).rstrip().split("\n")))
+
+
+def _facts(record: logging.LogRecord) -> dict[str, Any]:
+    return dict(vars(record).get("facts", {}))
 
 
 def _printable(line: str) -> str:

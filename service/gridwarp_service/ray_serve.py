@@ -11,6 +11,7 @@ try:
     from ray import serve
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+    from gridwarp.contract import tracing
     from gridwarp_service.front.access import Keys
     from gridwarp_service.hub.devices import find_devices
     from gridwarp_service.protocol import StartupError
@@ -24,7 +25,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["build_app"]
 
-_LISTENER_SETTINGS = ("host", "port", "fronts", "grpc_", "idle_", "tls_")
+_LISTENER_SETTINGS = ("host", "port", "fronts", "socket", "grpc_", "idle_", "tls_")
 
 
 def build_app(args: Mapping[str, Any]) -> serve.Application:
@@ -61,6 +62,7 @@ class Replica:
 
     async def __init__(self, arguments: Mapping[str, Any]) -> None:  # type: ignore[misc]
         self._cleanup = contextlib.AsyncExitStack()
+        self._cleanup.callback(tracing.export_as_configured("gridwarp"))
         settings = _settings_for_this_actor(arguments)
         devices = await asyncio.to_thread(find_devices, settings.device)
         running = running_service(settings, devices, Keys.load(settings))

@@ -121,6 +121,8 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     grpc_port: int = Field(50051, ge=0, le=65535)
+    socket: Path | None = None
+    socket_mode: int = Field(0o600, ge=0, le=0o777)
     device: str = "auto"
     backend: Backend = "auto"
     codecs: Codecs = "host"
@@ -173,6 +175,13 @@ class Settings(BaseSettings):
     @classmethod
     def _split_origins(cls, value: Any) -> Any:
         return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("socket_mode", mode="before")
+    @classmethod
+    def _read_as_octal(cls, value: Any) -> Any:
+        if isinstance(value, str) and not re.fullmatch(r"0?[0-7]{3}", value):
+            raise ValueError("give three octal digits as chmod takes them, such as 660")
+        return int(value, 8) if isinstance(value, str) else value
 
     @field_validator("device")
     @classmethod

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -52,7 +53,9 @@ class Server:
     """Keyword arguments are settings; `env` adds other variables, and `http` is the client."""
 
     def __init__(self, directory, env=None, http=None, command=SERVE, **settings):
-        settings = DEFAULTS | settings
+        self._sockets = tempfile.TemporaryDirectory(prefix="gw")  # A socket's path must be short.
+        settings = DEFAULTS | {"socket": f"{self._sockets.name}/s"} | settings
+        self.socket_url = f"unix://{settings['socket']}"
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -76,6 +79,7 @@ class Server:
         self.http.close()
         self.process.kill()
         self.process.wait()
+        self._sockets.cleanup()
 
     @property
     def log(self):

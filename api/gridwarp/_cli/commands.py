@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from gridwarp._cli import jobs, services, videos
 from gridwarp._cli.output import Inputs, escape, write_file, write_line
-from gridwarp._cli.services import Backend, Device, Threads, server_extra
+from gridwarp._cli.services import Backend, Device, Service, Threads, server_extra
 from gridwarp._client.preparing import split_arguments
 from gridwarp.contract.chains import STEP_PARTS
 from gridwarp.contract.errors import InvalidInputError
@@ -31,6 +31,12 @@ app = typer.Typer(
 Host = Annotated[str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")]
 Port = Annotated[int | None, typer.Option(help="The port for REST. Default: 8000.")]
 GrpcPort = Annotated[int | None, typer.Option(help="The port for gRPC. Default: 50051.")]
+Socket = Annotated[
+    Path | None, typer.Option(help="A Unix socket too, on which pixels cross in shared memory.")
+]
+SocketMode = Annotated[
+    str | None, typer.Option(help="Who may use it: 660 for its group. Default: 600, its owner.")
+]
 Fronts = Annotated[
     int | None, typer.Option(help="Processes that serve the ports. Default: one per four threads.")
 ]
@@ -81,14 +87,14 @@ _CLI_DESCRIPTIONS = {
 
 
 def _flags_from(
-    schema: type[Schema], runner: Command | None = None, without: Container[str] = ()
+    schema: type[Schema], *runners: Callable[..., object], without: Container[str] = ()
 ) -> Callable[[Command], Command]:
-    """Give a command a flag for each of `schema`'s fields and `runner`'s keyword-only parameters.
+    """Give a command a flag for each of `schema`'s fields and `runners`' keyword-only parameters.
 
     typer reads them from the signature, and passes them as keywords. A field's value arrives as
     text, a bool or None, and the command validates it with the schema.
     """
-    shared = inspect.signature(runner).parameters.values() if runner else ()
+    shared = [p for runner in runners for p in inspect.signature(runner).parameters.values()]
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
@@ -151,7 +157,8 @@ def _command_for(op: Op) -> Command:
 
     parts = [part for part in op.parts if op is not CHAIN or part not in STEP_PARTS]
     vars(command)["__signature__"] = inspect.Signature(list(map(parameter, parts)))
-    return _flags_from(op.options, jobs.run, videos.FLAGS if op.gives == "flow" else ())(command)
+    without = videos.FLAGS if op.gives == "flow" else ()
+    return _flags_from(op.options, jobs.run, Service, without=without)(command)
 
 
 @app.command()
@@ -159,6 +166,8 @@ def serve(
     host: Host = None,
     port: Port = None,
     grpc_port: GrpcPort = None,
+    socket: Socket = None,
+    socket_mode: SocketMode = None,
     device: Device = None,
     backend: Backend = None,
     threads: Threads = None,

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridwarp._cli import services, videos
+from gridwarp._cli import videos
 from gridwarp._cli.chains import ARRAY_FILES, read_chain
 from gridwarp._cli.folders import run_folders
 from gridwarp._cli.output import (
@@ -20,6 +20,7 @@ from gridwarp._cli.output import (
     write_line,
 )
 from gridwarp._cli.pairing import Pairing, SkippedFrame, files_in, stem_of
+from gridwarp._cli.services import Service
 from gridwarp._client.mapping import DEFAULT_CONCURRENCY
 from gridwarp._client.preparing import PreparedCall
 from gridwarp._client.sending import finish
@@ -57,22 +58,11 @@ def run(
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
     codec: videos.Codec = None,
     crf: videos.Crf = None,
-    url: services.Url = None,
-    api_key: services.ApiKey = None,
-    ca_file: services.CaFile = None,
-    cert_file: services.CertFile = None,
-    key_file: services.KeyFile = None,
-    timeout: services.Timeout = None,
-    device: services.Device = None,
-    backend: services.Backend = None,
-    threads: services.Threads = None,
     **options: Any,
 ) -> None:
     """Run an op on `paths`. Each keyword-only parameter becomes a flag of every op's command."""
-    tls_files = ca_file, cert_file, key_file
-    service = services.open_service(
-        url, api_key, tls_files, timeout, device=device, backend=backend, threads=threads
-    )
+    where = Service.take_from(options)
+    service = where.open()
     # Whatever can be refused is refused first: starting a worker takes seconds.
     read = list[Path]()
     if op.gives == "targets":
@@ -86,14 +76,16 @@ def run(
     if (codec or crf is not None) and not is_video:
         raise InvalidInputError("--codec and --crf are for a video. Leave them out.")
     if options.get("store"):
-        if output or directories or not url:
+        if output or directories or where.is_local:
             raise InvalidInputError("--store keeps one flow on a server. Give --url, and no -o.")
         prepared = PreparedCall.of(op, {**paths, **options})
         with service as sender:
             return write_line(escape(finish(sender.send(prepared)).field_id))
     if output is None:
         raise typer.BadParameter("It is missing.", param_hint="'--output' / '-o'")
-    named = map(Path, filter(None, [*paths.values(), *array_files.values(), *read, *tls_files]))
+    named = map(
+        Path, filter(None, [*paths.values(), *array_files.values(), *read, *where.tls_files])
+    )
     listed = (file for folder in directories.values() for file in files_in(folder))
     inputs = Inputs([*named, *listed])
     inputs.protect_from(output)

@@ -1,35 +1,35 @@
 """Reach a service: a remote one, or the server's own code, which is loaded only when needed."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from importlib.util import find_spec
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import typer
 
 from gridwarp._client.sending import DEFAULT_RETRIES, BlockingSender, CallSender, RetryPolicy
 from gridwarp._transports import connect
-from gridwarp._transports.endpoint import Endpoint
-from gridwarp.contract.errors import GridwarpError, InvalidInputError
+from gridwarp._transports.endpoint import LOCAL, Endpoint
+from gridwarp._transports.local import LocalTransport, needing_the_service
+from gridwarp.contract import tracing
+from gridwarp.contract.errors import InvalidInputError
 
 Url = Annotated[
     str | None,
-    typer.Option(help="A server to send the work to: http(s):// or grpc(s)://. Default: run here."),
+    typer.Option(help="A server for the work: http(s)://, grpc(s):// or unix://. Default: here."),
 ]
 ApiKey = Annotated[str | None, typer.Option(envvar="GRIDWARP_API_KEY", help="The server's key.")]
 CaFile = Annotated[Path | None, typer.Option(help="PEM certificates to trust for the server.")]
 CertFile = Annotated[Path | None, typer.Option(help="Our own PEM certificate, for mutual TLS.")]
 KeyFile = Annotated[Path | None, typer.Option(help="Its PEM key, if in a file of its own.")]
+Headers = Annotated[list[str] | None, typer.Option(help="`Name: value`, to send with every call.")]
 Timeout = Annotated[
     float | None, typer.Option(help="Seconds to wait for the server's answer. Default: no limit.")
 ]
 Device = Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda or cuda:N,...")]
 Backend = Annotated[str | None, typer.Option(help="auto (the default), triton, cpu or reference.")]
 Threads = Annotated[int | None, typer.Option(help="Threads for the CPU kernels.")]
-
-# Only worker processes import these, so their absence would otherwise surface late and obscurely.
-_WORKER_PACKAGES = ("torch", "numba")
 
 
 def serve(**settings: Any) -> None:
@@ -38,34 +38,67 @@ def serve(**settings: Any) -> None:
     serve(**_given(settings))
 
 
-@contextmanager
-def open_service(
-    url: str | None,
-    api_key: str | None,
-    tls_files: tuple[Path | None, Path | None, Path | None],
-    timeout: float | None,
-    **settings: Any,
-) -> Iterator[CallSender]:
-    """Connect to the server at `url`, or if that is None start a local service with `settings`.
+@dataclass(frozen=True)
+class Service:
+    """Where a command's calls go. Each field is a flag of every command that makes calls."""
 
-    `tls_files` are the authorities to trust, the client's certificate and its key.
-    """
-    settings = _given(settings)
-    if url is None:
-        if any(tls_files) or timeout is not None:
+    _: KW_ONLY
+    url: Url = None
+    api_key: ApiKey = None
+    ca_file: CaFile = None
+    cert_file: CertFile = None
+    key_file: KeyFile = None
+    header: Headers = None
+    timeout: Timeout = None
+    device: Device = None
+    backend: Backend = None
+    threads: Threads = None
+
+    @classmethod
+    def take_from(cls, flags: dict[str, Any]) -> Self:
+        """Remove the service's own from a command's flags."""
+        return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
+
+    @property
+    def tls_files(self) -> list[Path]:
+        return list(filter(None, [self.ca_file, self.cert_file, self.key_file]))
+
+    @property
+    def is_local(self) -> bool:
+        return self.url in (None, LOCAL)
+
+    @contextmanager
+    def open(self) -> Iterator[CallSender]:
+        """Connect to the server at `url`, or if there is none start a local service."""
+        settings = _given({"device": self.device, "backend": self.backend, "threads": self.threads})
+        if self.is_local and (self.tls_files or self.timeout is not None):
             flags = "--ca-file, --cert-file, --key-file and --timeout"
             raise InvalidInputError(f"{flags} are for a server. Give its --url.")
-        with server_extra("running without --url"):
-            from gridwarp_service.server.local import LocalService
-        with LocalService(**settings) as service:
-            # A plain int turns off the wait for a restart, which a local service never gets.
-            yield BlockingSender(service.send, RetryPolicy(int(DEFAULT_RETRIES)))
-    elif settings:
-        name = next(iter(settings))
-        raise InvalidInputError(f"--{name} is the server's to choose. Leave it out with --url.")
-    else:
-        with closing(connect(Endpoint(url, timeout, api_key, *tls_files))) as transport:
-            yield BlockingSender(transport.send, RetryPolicy(DEFAULT_RETRIES, timeout))
+        if settings and not self.is_local:
+            name = next(iter(settings))
+            raise InvalidInputError(f"--{name} is the server's to choose. Leave it out with --url.")
+        files = self.ca_file, self.cert_file, self.key_file
+        key = None if self.is_local else self.api_key
+        endpoint = Endpoint(self.url or LOCAL, self.timeout, key, *files, self._headers())
+        with ExitStack() as stack:
+            stack.callback(tracing.export_as_configured("gridwarp-cli"))
+            stack.enter_context(tracing.span("gridwarp", "INTERNAL", {}))
+            if self.is_local:
+                with server_extra("running without --url"):
+                    from gridwarp_service.server.local import LocalService
+                send = LocalTransport(endpoint, stack.enter_context(LocalService(**settings))).send
+                # A plain int turns off the wait for a restart, which a local service never gets.
+                yield BlockingSender(send, RetryPolicy(int(DEFAULT_RETRIES)))
+            else:
+                transport = stack.enter_context(closing(connect(endpoint)))
+                yield BlockingSender(transport.send, RetryPolicy(DEFAULT_RETRIES, self.timeout))
+
+    def _headers(self) -> dict[str, str]:
+        pairs = [header.partition(":") for header in self.header or ()]
+        headers = {name.strip(): value for name, colon, value in pairs if colon}
+        if len(headers) < len(pairs):
+            raise InvalidInputError("Give each --header once, as in --header 'X-Tenant: blue'.")
+        return headers
 
 
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
@@ -75,14 +108,9 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def server_extra(purpose: str) -> Iterator[None]:
-    """Guard imports of the service, so that a missing package gives the command to install it."""
-    detail = f"{purpose} needs the `server` extra: pip install 'gridwarp[server]'"
-    if not all(map(find_spec, _WORKER_PACKAGES)):
-        raise GridwarpError(detail, code="missing_extra")
-    try:
+    """Guard imports of the service, and silence its libraries, whose faults the user is told."""
+    with needing_the_service(purpose):
         from gridwarp_service.logs import quiet_libraries
 
         quiet_libraries()
         yield
-    except ModuleNotFoundError as error:
-        raise GridwarpError(f"{detail} ({error})", code="missing_extra") from None

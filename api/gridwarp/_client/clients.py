@@ -46,11 +46,12 @@ class _Connected(ABC):
         ca_file: _File = None,
         cert_file: _File = None,
         key_file: _File = None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         # Absolute, since an unpickled client may have another working directory.
         given = ca_file, cert_file, key_file
-        files = [None if file is None else Path(file).absolute() for file in given]
-        endpoint = Endpoint(url, timeout, api_key, *files)
+        ca, cert, key = [None if file is None else Path(file).absolute() for file in given]
+        endpoint = Endpoint(url, timeout, api_key, ca, cert, key, headers)
         self._sender = self._connect(endpoint, RetryPolicy(retries, timeout))
         self._splitter = Splitter()
 
@@ -92,7 +93,8 @@ class Client(
     inherit or unpickle it. Every refusal and every network failure is raised as a `GridwarpError`.
 
     Args:
-        url: Where the server is: `http://`, `https://`, `grpc://` or `grpcs://`, host and port.
+        url: Where the server is: `http://`, `https://`, `grpc://` or `grpcs://`, host and port;
+            `unix://` and the path of its socket; or `local`, to run a worker with no server.
         timeout: Seconds that one attempt may wait for the server; None waits for ever.
         retries: How often to try again while the server is full, starting or out of reach. Left
             out, a server that has answered before also gets time to restart: `timeout`, up to 60 s.
@@ -100,6 +102,7 @@ class Client(
         ca_file: PEM certificates to trust, in place of the usual authorities.
         cert_file: The client's own PEM certificate, for a server that asks for one.
         key_file: That certificate's key, unless `cert_file` holds it too.
+        headers: Sent with every call, as HTTP headers or as gRPC's metadata.
     """
 
     def store_field(self, field: Source, **options: Unpack[FieldKeywords]) -> StoredField:
@@ -125,7 +128,12 @@ class Client(
 
     def _map(self, series: Series) -> Iterator[Any]:
         rows, concurrency = zip_rows(series.columns), series.concurrency
-        for outcome in pipeline(rows, series.prepare, lambda c: finish(self._send(c)), concurrency):
+
+        def send(prepared: PreparedCall) -> Any:
+            with series.traced():
+                return finish(self._send(prepared))
+
+        for outcome in pipeline(rows, series.prepare, send, concurrency):
             yield series.checked(outcome)
 
 
@@ -169,8 +177,12 @@ class AsyncClient(
         return await self._send(prepared)
 
     async def _map(self, series: Series) -> AsyncIterator[Any]:
+        async def send(prepared: PreparedCall) -> Any:
+            with series.traced():
+                return await self._send(prepared)
+
         rows = async_zip_rows(series.columns)
-        outcomes = async_pipeline(rows, series.prepare, self._send, series.concurrency)
+        outcomes = async_pipeline(rows, series.prepare, send, series.concurrency)
         async with aclosing(outcomes):
             async for outcome in outcomes:
                 yield series.checked(outcome)

@@ -15,6 +15,7 @@ from collections.abc import (
     Sized,
 )
 from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from threading import Thread
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ from typing import Any, TypeVar
 from gridwarp._client.inputs import is_source, load_part
 from gridwarp._client.preparing import PreparedCall, split_arguments
 from gridwarp._client.steps import as_parts, load_steps
+from gridwarp.contract import tracing
 from gridwarp.contract.errors import GridwarpError, InvalidInputError
 from gridwarp.contract.ops import Op
 from gridwarp.contract.spelling import rank_of
@@ -68,6 +70,8 @@ class Series:
             kind = type(sources.get(op.subject)).__name__
             raise TypeError(f"`images` must be an iterable of images, not one {kind}.")
         self.concurrency = concurrency
+        self.traced = tracing.remember_parent()
+        """Gives a block for each call, since the caller may take results after its span ends."""
         self._return_exceptions = return_exceptions
         self._op = op
         self._shared = {part: sources[part] for part in sources.keys() - self.columns.keys()}
@@ -115,7 +119,7 @@ class _Pending:
         self._process = os.getpid()
         self._future: Future[Any] = Future()
         # Not an executor, whose threads would hold up Ctrl-C for as long as a server is silent.
-        Thread(target=self._settle, daemon=True).start()
+        Thread(target=copy_context().run, args=[self._settle], daemon=True).start()
 
     def is_done(self) -> bool:
         return self._process != os.getpid() or self._future.done()

@@ -18,6 +18,7 @@ import tenacity
 
 from gridwarp._client.inputs import LoadedPart, StoredField
 from gridwarp._client.preparing import PreparedCall
+from gridwarp.contract import tracing
 from gridwarp.contract.calls import Call, Reply
 from gridwarp.contract.errors import (
     FieldNotStoredError,
@@ -93,7 +94,7 @@ class CallSender(ABC):
         started = time.monotonic()
         # Setting tenacity up would take a tenth of a small call, so the first attempt goes without.
         try:
-            reply = await self._attempt(call)
+            reply = await self._traced_attempt(call)
         except GridwarpError as error:
             failures = [error]
         else:
@@ -103,7 +104,7 @@ class CallSender(ABC):
         async def attempt() -> Reply:
             if failures:
                 raise failures.pop()
-            return await self._attempt(call)
+            return await self._traced_attempt(call)
 
         attempts = _Attempts(self._policy, started)
         retrying = tenacity.AsyncRetrying(
@@ -114,6 +115,10 @@ class CallSender(ABC):
             reraise=True,
         )
         return await retrying(attempt)
+
+    async def _traced_attempt(self, call: Call) -> Reply:
+        with tracing.span(f"gridwarp {call.op.route}", "CLIENT", {"gridwarp.op": call.op.route}):
+            return await self._attempt(call)
 
     @abstractmethod
     async def _attempt(self, call: Call) -> Reply: ...

@@ -8,7 +8,10 @@ each process.
 from typing import Protocol
 
 from gridwarp._transports import forks  # noqa: F401  # Its hooks must precede the first fork.
-from gridwarp._transports.endpoint import Endpoint
+from gridwarp._transports.endpoint import LOCAL, Endpoint
+from gridwarp._transports.local import LocalTransport
+from gridwarp._transports.threads import Interruptible, OnThreads
+from gridwarp._transports.unix import UnixTransport
 from gridwarp.contract.calls import Call, Reply
 
 
@@ -29,6 +32,8 @@ class AsyncTransport(Protocol):
 
 
 def connect(endpoint: Endpoint) -> Transport:
+    if transport := _on_this_node(endpoint):
+        return transport
     if endpoint.scheme.startswith("grpc"):
         from gridwarp._transports.grpc import GrpcTransport
 
@@ -39,6 +44,8 @@ def connect(endpoint: Endpoint) -> Transport:
 
 
 def connect_async(endpoint: Endpoint) -> AsyncTransport:
+    if transport := _on_this_node(endpoint):
+        return OnThreads(transport)
     if endpoint.scheme.startswith("grpc"):
         from gridwarp._transports.grpc import AsyncGrpcTransport
 
@@ -46,3 +53,9 @@ def connect_async(endpoint: Endpoint) -> AsyncTransport:
     from gridwarp._transports.http import AsyncHttpTransport
 
     return AsyncHttpTransport(endpoint)
+
+
+def _on_this_node(endpoint: Endpoint) -> Interruptible | None:
+    if endpoint.url == LOCAL:
+        return LocalTransport(endpoint)
+    return UnixTransport(endpoint) if endpoint.scheme == "unix" else None

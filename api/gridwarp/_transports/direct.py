@@ -8,10 +8,8 @@ headers, and receive its body into one object.
 import selectors
 import socket
 import ssl
-import time
 from collections import deque
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -19,9 +17,8 @@ import httptools
 import httpx
 
 from gridwarp._transports.endpoint import Endpoint
+from gridwarp._transports.pool import Pool
 
-# Shorter than the keep-alive of servers and proxies, so that none closes a connection at its reuse.
-_IDLE_SECONDS = 5
 _MAX_HEAD_BYTES = _READ_BYTES = 2**18
 _PIECES_AT_ONCE = 16
 # The default selector, epoll or kqueue, would cost a file descriptor for each connection.
@@ -43,14 +40,14 @@ class DirectClient:
         self._tls = tls
         self._url = url = httpx.URL(endpoint.url)
         self._prefix = url.raw_path.decode().partition("?")[0].rstrip("/")
-        self._own_lines = _spell({"Host": url.netloc.decode(), "User-Agent": "gridwarp", **headers})
-        self._idle: deque[tuple[float, _Connection]] = deque()
-        self._is_closed = False
+        self._headers = {"host": url.netloc.decode(), "user-agent": "gridwarp", **headers}
+        self._pool: Pool[_Connection] = Pool()
 
     def post(self, path: str, headers: Mapping[str, str], body: Iterable[memoryview]) -> Response:
         """Send a POST and read the reply. `headers` must include the body's `Content-Length`."""
-        head = f"POST {self._prefix}{path} HTTP/1.1\r\n{self._own_lines}{_spell(headers)}\r\n"
-        connection = self._reuse() or self._connect()
+        lines = [f"{name}: {value}\r\n" for name, value in {**self._headers, **headers}.items()]
+        head = f"POST {self._prefix}{path} HTTP/1.1\r\n{''.join(lines)}\r\n"
+        connection = self._pool.take() or self._connect()
         try:
             is_sent = connection.send(head.encode(), body)
             response, keeps_alive = connection.receive()
@@ -62,27 +59,13 @@ class DirectClient:
                 raise self._endpoint.unreachable(error) from error
             raise
         if is_sent and keeps_alive:
-            self._idle.append((time.monotonic(), connection))
+            self._pool.put(connection)
         else:
             connection.close()
-        if self._is_closed:  # Such as by the end of a `with` block, while `map` had calls running.
-            self.close()
         return response
 
     def close(self) -> None:
-        self._is_closed = True
-        with suppress(IndexError):
-            while True:
-                self._idle.pop()[1].close()
-
-    def _reuse(self) -> "_Connection | None":
-        with suppress(IndexError):
-            while True:
-                since, connection = self._idle.pop()
-                if time.monotonic() - since < _IDLE_SECONDS and connection.is_open():
-                    return connection
-                connection.close()
-        return None
+        self._pool.close()
 
     def _connect(self) -> "_Connection":
         endpoint, host = self._endpoint, self._url.raw_host.decode()
@@ -191,7 +174,3 @@ class _ParsedReply:
 
     def on_message_complete(self) -> None:
         self.is_complete = True
-
-
-def _spell(headers: Mapping[str, str]) -> str:
-    return "".join([f"{name}: {value}\r\n" for name, value in headers.items()])

@@ -1,14 +1,24 @@
 """A server's address, and the settings for talking to it."""
 
 import math
+import os
 import re
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from gridwarp.contract.errors import InvalidInputError, UnavailableError
 
-_SCHEMES = ("http", "https", "grpc", "grpcs")
+LOCAL = "local"
+"""Stands in for a URL, where there is to be no server."""
+
+_SCHEMES = ("http", "https", "grpc", "grpcs", "unix")
+# The names that both HTTP and gRPC can carry as text, less those that describe the call itself.
+_HEADER_NAME = re.compile(r"(?!grpc-|content-)[a-z\d_.-]+(?<!-bin)", re.ASCII)
+_OWN_HEADERS = ("connection", "expect", "prefer", "te", "transfer-encoding", "upgrade")
+_MAX_SOCKET_PATH_BYTES = 107
 _CONNECT_TIMEOUT = 5.0
 
 
@@ -27,19 +37,16 @@ class Endpoint:
     """The client's own PEM certificate, for a server that asks for one."""
     key_file: Path | None = None
     """That certificate's key; None where `cert_file` holds both."""
+    headers: Mapping[str, str] | None = field(default=None, repr=False)
+    """The caller's own, for every call."""
+    standing_headers: dict[str, str] = field(init=False, repr=False)
+    """Those, by their lower-case names, and the one that holds `api_key`."""
 
     def __post_init__(self) -> None:
-        if self.scheme not in _SCHEMES:
-            starts = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
-            detail = f"The URL {self.shown_url!r} must start with one of {starts}."
-            raise InvalidInputError(detail, code="invalid_url")
-        try:
-            address = urlsplit(self.url)
-            host, _ = (address.hostname or "").encode("idna"), address.port
-        except ValueError:
-            host = b""
-        if not (host and self.url.isprintable()):
-            fault = "needs a host and perhaps a port, as in localhost:8000"
+        if self.scheme == "unix" and self.socket_path:
+            # Absolute, since the working directory may change, or differ for an unpickled client.
+            object.__setattr__(self, "url", f"unix://{Path(self.socket_path).absolute()}")
+        if self.url != LOCAL and (fault := self._fault_of_url()):
             raise InvalidInputError(f"The URL {self.shown_url!r} {fault}.", code="invalid_url")
         if self.timeout is not None and not self.timeout > 0:
             raise _invalid("`timeout` must be above 0, or None for no limit.")
@@ -51,6 +58,28 @@ class Endpoint:
         if self.key_file and not self.cert_file:
             raise _invalid("`key_file` is the key to `cert_file`. Give that too.")
         self.check_files()
+        object.__setattr__(self, "standing_headers", _checked(self.headers or {}, self.api_key))
+        object.__setattr__(self, "headers", None)  # The caller's mapping need not pickle.
+
+    def _fault_of_url(self) -> str | None:
+        if self.scheme not in _SCHEMES or "://" not in self.url:
+            starts = ", ".join(f"{scheme}://" for scheme in _SCHEMES)
+            return f"must start with one of {starts}, or be the word {LOCAL}"
+        if self.scheme == "unix":
+            if sys.platform != "linux":
+                return "is for a socket with shared memory, which needs Linux"
+            fits = 0 < len(os.fsencode(self.socket_path)) <= _MAX_SOCKET_PATH_BYTES
+            fault = (
+                f"needs a path of up to {_MAX_SOCKET_PATH_BYTES} bytes, as in /run/gridwarp.sock"
+            )
+            return None if fits and "\0" not in self.url else fault
+        try:
+            address = urlsplit(self.url)
+            host, _ = (address.hostname or "").encode("idna"), address.port
+        except ValueError:
+            host = b""
+        is_sound = host and self.url.isprintable()
+        return None if is_sound else "needs a host and perhaps a port, as in localhost:8000"
 
     def check_files(self) -> None:
         for file in filter(None, (self.ca_file, self.cert_file, self.key_file)):
@@ -61,7 +90,11 @@ class Endpoint:
     @property
     def shown_url(self) -> str:
         """The URL for messages, without its user name and password, even if it is malformed."""
-        return re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", self.url)
+        return self.url if self.scheme == "unix" else without_password(self.url)
+
+    @property
+    def socket_path(self) -> str:
+        return self.url.partition("://")[2]
 
     @property
     def scheme(self) -> str:
@@ -76,16 +109,42 @@ class Endpoint:
         return min(self.timeout or _CONNECT_TIMEOUT, _CONNECT_TIMEOUT)
 
     def timed_out(self) -> UnavailableError:
-        detail = f"The server at {self.shown_url} did not answer in time. "
-        detail += "Try again, or raise `timeout`."
+        who = "The local worker" if self.url == LOCAL else f"The server at {self.shown_url}"
+        detail = f"{who} did not answer in time. Try again, or raise `timeout`."
         return UnavailableError(detail, code="timeout", status=504)
 
     def unreachable(self, cause: object) -> UnavailableError:
         cure = "Check that `gridwarp serve` is running there."
         if "CERTIFICATE_VERIFY_FAILED" in str(cause):
             cure = "Check the host's name, or give its certificate's authority as `ca_file`."
+        elif self.scheme == "unix" and isinstance(cause, PermissionError):
+            cure = "Run as the server's user, or let others in with its `socket_mode`."
+        elif self.scheme == "unix":
+            cure = "Check that `gridwarp serve --socket` is running there."
         detail = f"Cannot reach {self.shown_url} ({cause}). {cure}"
         return UnavailableError(detail, code="unreachable")
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", url)
+
+
+def _checked(headers: Mapping[str, str], api_key: str | None) -> dict[str, str]:
+    """Refuse what some transport could not send. A value may be secret, so none is quoted."""
+    checked = {"authorization": f"Bearer {api_key}"} if api_key else {}
+    for given, value in headers.items():
+        name = str(given).lower()
+        if not _HEADER_NAME.fullmatch(name) or name in _OWN_HEADERS:
+            raise _invalid(
+                f"`headers` cannot have {given!r}. A name has letters, digits and `_.-`, and is "
+                "none that HTTP, gRPC or the SDK sets itself."
+            )
+        if not (isinstance(value, str) and re.fullmatch(r"[ -~]*", value)):
+            raise _invalid(f"The header {given!r} must be text: printable ASCII, on one line.")
+        if name in checked:
+            raise _invalid(f"The header {given!r} is given twice, or as `api_key` too. Keep one.")
+        checked[name] = value.strip()
+    return checked
 
 
 def _invalid(detail: str) -> InvalidInputError:

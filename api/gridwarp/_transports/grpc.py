@@ -120,7 +120,7 @@ class _Channel:
     """A channel of `grpc`, or of `grpc.aio`, whose results are awaited. It connects when used."""
 
     def __init__(self, api: ModuleType, endpoint: Endpoint, pems: _Pems) -> None:
-        options = [
+        options: list[tuple[str, object]] = [
             ("grpc.max_receive_message_length", -1),
             # Between attempts to reconnect, calls fail without trying. gRPC's own pause would grow
             # to two minutes, long after a restarted server is back.
@@ -132,6 +132,10 @@ class _Channel:
             ("grpc.lb_policy_name", "round_robin"),
             ("grpc.use_local_subchannel_pool", 1),
         ]
+        # gRPC writes these two headers itself, and drops them from a call's metadata.
+        for header, option in (("host", "default_authority"), ("user-agent", "primary_user_agent")):
+            if value := endpoint.standing_headers.get(header):
+                options.append((f"grpc.{option}", value))
         if endpoint.is_secure:
             credentials = grpc.ssl_channel_credentials(*pems)
             channel = api.secure_channel(target_of(endpoint), credentials, options)
@@ -153,10 +157,8 @@ class _Channel:
         return self._chunked(chunks.cut(request, call.op.method), **self._settings(call))
 
     def _settings(self, call: Call) -> dict[str, Any]:
-        key, timeout = self._endpoint.api_key, self._endpoint.timeout
-        metadata = [("authorization", f"Bearer {key}")] if key else []
-        metadata += call.headers().items()
-        return {"timeout": timeout, "metadata": metadata}
+        headers = self._endpoint.standing_headers | call.headers()
+        return {"timeout": self._endpoint.timeout, "metadata": list(headers.items())}
 
 
 def target_of(endpoint: Endpoint) -> str:

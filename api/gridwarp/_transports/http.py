@@ -16,13 +16,11 @@ from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
-import numpy as np
 
 from gridwarp._transports.direct import DirectClient, Response
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp._transports.forks import PerProcess
-from gridwarp.contract import npy
-from gridwarp.contract.calls import Call, File, Part, Reply, bytes_in
+from gridwarp.contract.calls import Call, File, Reply
 from gridwarp.contract.errors import (
     PROBLEM_MEDIA_TYPE,
     GridwarpError,
@@ -30,7 +28,6 @@ from gridwarp.contract.errors import (
     RequestWarning,
 )
 from gridwarp.contract.formats import BY_MEDIA_TYPE, format_named
-from gridwarp.contract.spelling import rank_of, spell
 
 _SERVER_TIMING = re.compile(r"([\w-]+)\s*;[^,]*?\bdur=([^,;\s]+)")
 _TARGET = re.compile(r"^\d|[./]")  # It ends the name of a chain's target, where a file has one.
@@ -59,14 +56,14 @@ class _HttpSettings:
         """Give the arguments for an httpx client."""
         endpoint, url = self._endpoint, httpx.URL(self._endpoint.url)
         self._tls = self._tls or _tls(endpoint)
-        authorization = endpoint.api_key and f"Bearer {endpoint.api_key}"
+        headers = dict(endpoint.standing_headers)
         if url.userinfo:
             credentials = base64.b64encode(f"{url.username}:{url.password}".encode())
-            authorization = f"Basic {credentials.decode()}"
+            headers["authorization"] = f"Basic {credentials.decode()}"
         return {
             "base_url": url.copy_with(userinfo=b""),  # httpx logs its URLs.
             "timeout": httpx.Timeout(endpoint.timeout, connect=endpoint.connect_timeout),
-            "headers": {"Authorization": authorization} if authorization else {},
+            "headers": headers,
             "verify": self._tls,
             "limits": httpx.Limits(max_connections=100, max_keepalive_connections=100),
         }
@@ -135,18 +132,15 @@ class _Form:
 
     def __init__(self, call: Call) -> None:
         self._pieces: list[bytes | memoryview] = []
-        self._text = b""
-        batched = call.options.batched()
-        for name, value in call.values().items():
-            # As text, a few hundred boxes would pass `max_option_bytes`.
-            if name in batched or rank_of(value) > 1:
-                self._add_file(name, np.array(value))
-            else:
-                self._text += f'{_OPENING}name="{name}"\r\n\r\n{spell(value)}\r\n'.encode()
-        for name, given in call.parts.items():
-            for part in given:
-                self._add_file(name, part)
-        self._pieces.append(self._text + _CLOSING)
+        texts, files = call.as_form()
+        text = "".join(
+            [f'{_OPENING}name="{name}"\r\n\r\n{value}\r\n' for name, value in texts.items()]
+        )
+        for name, (header, content) in files:
+            text += f'{_OPENING}name="{name}"; filename="{name}"\r\n\r\n'
+            self._pieces += text.encode() + header, content
+            text = "\r\n"
+        self._pieces.append(text.encode() + _CLOSING)
         self.headers = {
             "Content-Type": f"multipart/form-data; boundary={_BOUNDARY}",
             "Content-Length": str(sum(map(len, self._pieces))),
@@ -161,14 +155,6 @@ class _Form:
     async def async_slices(self) -> AsyncIterator[memoryview]:
         for each in self.slices():
             yield each
-
-    def _add_file(self, name: str, part: Part) -> None:
-        """Add a piece for all the text since the last file, and then one for this file."""
-        self._text += f'{_OPENING}name="{name}"; filename="{name}"\r\n\r\n'.encode()
-        if isinstance(part, np.ndarray):
-            self._text += npy.header_for(part.dtype, part.shape)
-        self._pieces += self._text, bytes_in(part)
-        self._text = b"\r\n"
 
 
 def _posting(call: Call, form: _Form, content: object) -> dict[str, Any]:

@@ -2,20 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gridwarp.contract import npy, tracing
 from gridwarp.contract.errors import InvalidInputError, RequestWarning
 from gridwarp.contract.formats import GZIP, AnyFormat, suffix_of
 from gridwarp.contract.ops import FIELD_ID, Op
 from gridwarp.contract.schema import Schema
+from gridwarp.contract.spelling import rank_of, spell
 
 Part: TypeAlias = bytes | memoryview | NDArray[Any]
 """A whole file, or a dense array in C order, within `TENSOR_DTYPES` and `TENSOR_MAX_RANK`."""
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+FormFiles: TypeAlias = list[tuple[str, list[bytes | memoryview]]]
+"""Each file's name in a form, and its pieces."""
 
 TENSOR_DTYPES = (
     *("bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "uint32", "uint64"),
@@ -65,13 +69,25 @@ class Call(NamedTuple):
         return self._replace(wants_drafts=DRAFTS in header, wants_notes=NOTES in header)
 
     def headers(self) -> dict[str, str]:
-        """Give the `Prefer` header for this call, which `preferring` reads back."""
+        """Give this call's `Prefer`, which `preferring` reads back, and its trace's headers."""
         wishes = [DRAFTS] * self.wants_drafts + [NOTES] * self.wants_notes
-        return {PREFER: ", ".join(wishes)} if wishes else {}
+        return tracing.outgoing_headers() | ({PREFER: ", ".join(wishes)} if wishes else {})
 
     def values(self) -> dict[str, Any]:
         """Give the options that were set, and any `field_id`, as `parse` takes them."""
         return self.options.given() | ({FIELD_ID: self.field_id} if self.field_id else {})
+
+    def as_form(self) -> tuple[dict[str, str], FormFiles]:
+        """Give the call as a form's texts and files. An array becomes npy, without a copy."""
+        texts, parts, batched = {}, list[tuple[str, Part]](), self.options.batched()
+        for name, value in self.values().items():
+            # As text, a few hundred boxes would pass `max_option_bytes`.
+            if name in batched or rank_of(value) > 1:
+                parts.append((name, np.array(value)))
+            else:
+                texts[name] = spell(value)
+        parts += [(name, part) for name, given in self.parts.items() for part in given]
+        return texts, [(name, _as_file(part)) for name, part in parts]
 
     def check_parts(self) -> None:
         """Refuse parts that are missing, or that do not pair with the images."""
@@ -153,6 +169,11 @@ class Reply:
             counts[target] += 1
         return names
 
+    def copied(self) -> Self:
+        """Copy the files out of a server's memory, for a caller that may keep them for long."""
+        files = [file._replace(pieces=[file.content]) for file in self.files]
+        return replace(self, files=files, memory=None)
+
     @property
     def nbytes(self) -> int:
         in_arrays = sum(array.nbytes for arrays in self.arrays for array in arrays.values())
@@ -164,6 +185,11 @@ def bytes_in(part: Part) -> memoryview:
     if isinstance(part, np.ndarray):
         return np.frombuffer(np.ascontiguousarray(part), np.uint8).data
     return memoryview(part)
+
+
+def _as_file(part: Part) -> list[bytes | memoryview]:
+    header = npy.header_for(part.dtype, part.shape) if isinstance(part, np.ndarray) else b""
+    return [header, bytes_in(part)]
 
 
 def part_label(name: str, index: int, count: int) -> str:

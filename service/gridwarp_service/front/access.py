@@ -9,10 +9,12 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Literal, NamedTuple, Self
 
 from gridwarp import AuthenticationError, GridwarpError, RequestError, ServerError
+from gridwarp.contract import tracing
 from gridwarp.contract.calls import Reply
 from gridwarp_service.hub.hub import Hub
 from gridwarp_service.hub.metrics import RequestSummary
@@ -100,13 +102,15 @@ def client_left() -> RequestError:
 class Caller(NamedTuple):
     """What a request's headers say of it."""
 
-    transport: Literal["rest", "grpc"]
+    transport: Literal["rest", "grpc", "socket", "local"]
     request_id: str
     address: str | None
+    headers: Mapping[str, Any] | None = None
+    """All of them, by lower-case name. Some may name the trace that the request belongs to."""
 
 
 class RequestRecord:
-    """A block that serves one request. However it ends, it is counted and logged once.
+    """A block that serves one request. However it ends, it is counted, logged and traced once.
 
     A bug's exception goes to the log, and leaves the block as a `ServerError`.
     """
@@ -118,6 +122,7 @@ class RequestRecord:
         self._records = records
         self._timing: Mapping[str, float] = {}
         self._job: dict[str, Any] = {}
+        self._trace: dict[str, str] = {}
 
     def note(self, reply: Reply) -> None:
         """Record how the request's job was run, if it had one."""
@@ -128,10 +133,19 @@ class RequestRecord:
     def __enter__(self) -> Self:
         self._began = time.perf_counter()
         self._outer_id = current_request_id.set(self.caller.request_id)
+        self._tracing: AbstractContextManager[Any] = tracing.span(
+            self.route, "SERVER", {"gridwarp.op": self.route}, self.caller.headers
+        )
+        self._span = self._tracing.__enter__()
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
         self._seconds = time.perf_counter() - self._began
+        if self._span:
+            self._describe(self._span)
+        self._tracing.__exit__(kind, error, _)
         current_request_id.reset(self._outer_id)
         if error:
             self._records.flush()  # So that the log stays in order.
@@ -146,16 +160,27 @@ class RequestRecord:
                 self.write(ServerError.code, ServerError.status, bug=error)
                 raise ServerError("The server failed. Its log has the cause.") from None
 
+    def _describe(self, span: Any) -> None:
+        transport, request_id, *_ = self.caller
+        facts = {"op": self.route, "transport": transport, "request_id": request_id, **self._job}
+        span.update_name(self.route)
+        span.set_attributes({f"gridwarp.{name}": value for name, value in facts.items()})
+        ids = span.get_span_context()
+        self._trace = {"trace_id": f"{ids.trace_id:032x}", "span_id": f"{ids.span_id:016x}"}
+
     def write(
         self, code: str = "ok", status: int = 200, detail: str = "", bug: Exception | None = None
     ) -> None:
         """Count the request in the metrics, and log it."""
-        (transport, request_id, address), seconds = self.caller, self._seconds
+        (transport, request_id, address, _), seconds = self.caller, self._seconds
         summary = RequestSummary(transport, self.route, code, status, seconds, self._timing)
         self._records.hub.count(summary)
         level = (
             logging.INFO if status < 500 else logging.ERROR if status == 500 else logging.WARNING
         )
+        # A local caller gets each error itself, so its log has only a bug's traceback.
+        if transport == "local" and not bug:
+            level = logging.DEBUG
         if logger.isEnabledFor(level):
             facts = {
                 "transport": transport,
@@ -166,6 +191,7 @@ class RequestRecord:
                 "duration_ms": round(1000 * seconds, 2),
                 **{f"{stage}_ms": round(each, 2) for stage, each in self._timing.items()},
                 **self._job,
+                **self._trace,
             }
             line = f"{transport} {self.route} {status} {code} in {1000 * seconds:.1f} ms. {detail}"
             outer_id = current_request_id.set(request_id)

@@ -24,7 +24,8 @@ _CHECK_SECONDS = 0.1
 _HANGUP_SECONDS = 0.05
 # For listeners, event loops, files that are read, and the pipes of workers and their replacements.
 _RESERVED_DESCRIPTORS = 64
-_TRANSPORTS = 2
+# A connection takes one on each port. On the socket, its memory and that mapping take two more.
+_DESCRIPTORS_ON_PORTS, _DESCRIPTORS_ON_SOCKET = 2, 3
 _STOPPING = "The server is stopping. Send the request again, to another replica if there is one."
 
 
@@ -194,7 +195,8 @@ def connection_limit(settings: Settings) -> int:
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
         return settings.max_connections
-    share = (soft - _RESERVED_DESCRIPTORS) // _TRANSPORTS
+    each = _DESCRIPTORS_ON_PORTS + _DESCRIPTORS_ON_SOCKET * bool(settings.socket)
+    share = (soft - _RESERVED_DESCRIPTORS) // each
     return max(min(settings.max_connections, share), 1)
 
 

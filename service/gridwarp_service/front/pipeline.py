@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from gridwarp import ServerError
+from gridwarp.contract import tracing
 from gridwarp.contract.calls import Arrays, Call, File, Part, Reply, bytes_in
 from gridwarp.contract.formats import ARCHIVE_FORMATS
 from gridwarp.contract.options import FieldOptions, FlowViewOptions
@@ -76,15 +77,17 @@ class Pipeline:
         report = await self._hub.run(work.job)
         computed = time.perf_counter()
         results = await self._codecs.run(plan.encoding_bytes, self._encode, call, work)
+        timing = {
+            "decode": 1000 * (decoded - began),
+            "queue": 1000 * (computed - decoded - report.compute_seconds),
+            "compute": 1000 * report.compute_seconds,
+            "encode": 1000 * (time.perf_counter() - computed),
+        }
+        tracing.add_stages(timing)
         return Reply(
             *results,
             request_id=work.job.request_id,
-            timing={
-                "decode": 1000 * (decoded - began),
-                "queue": 1000 * (computed - decoded - report.compute_seconds),
-                "compute": 1000 * report.compute_seconds,
-                "encode": 1000 * (time.perf_counter() - computed),
-            },
+            timing=timing,
             backend=report.backend,
             batch_size=report.batch_size,
             exif_orientations=[item.image.turned_by for item in plan.items],

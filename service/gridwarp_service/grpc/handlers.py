@@ -68,7 +68,7 @@ class Handlers:
     async def _handle(self, method: str, _: object, context: _Context) -> None:
         metadata = dict(iter(context.invocation_metadata() or ()))
         request_id = choose_request_id(str(metadata.get("x-request-id", "")))
-        caller = Caller("grpc", request_id, _host_of(context.peer()))
+        caller = Caller("grpc", request_id, _host_of(context.peer()), metadata)
         self.begun += 1
         try:
             await self._serve(method, context, caller, metadata)

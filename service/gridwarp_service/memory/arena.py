@@ -145,6 +145,7 @@ class Arena:
         weakref.finalize(self, os.close, self.fd)
         self._memory = mmap.mmap(self.fd, 0)
         self._address = _address_of(self._memory)
+        self._process = os.getpid()
         self._request_space = FreeList(regions.resident_span(front), regions.request_span(front))
         self.requests, self.places, self._claimed, refusals = (
             SharedCounter(self.at(regions.counter_span(which)).data.cast("q"), front)
@@ -242,6 +243,8 @@ class Arena:
 
     def _take_back(self, watcher: weakref.ref[Any]) -> None:
         """Runs on whichever thread drops an array's last view."""
+        if os.getpid() != self._process:  # A forked child must leave its parent's pages alone.
+            return
         _, space, span, claim = self._watchers.pop(id(watcher))
         if span.start > self.regions.resident:
             self._drop_pages(span)

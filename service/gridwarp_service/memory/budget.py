@@ -1,5 +1,6 @@
 """The count of bytes in flight, wherever they lie: shared memory, the heap or a worker."""
 
+import os
 import threading
 import weakref
 from typing import Self
@@ -18,6 +19,7 @@ class SharedCounter:
     def __init__(self, shares: memoryview, own: int) -> None:
         self._shares = shares
         self._own = own
+        self._process = os.getpid()
         # Reentrant, since a finalizer may add on a thread that is in the middle of something else.
         self._lock = threading.RLock()
 
@@ -26,8 +28,9 @@ class SharedCounter:
         return sum(self._shares)
 
     def add(self, amount: int) -> None:
-        with self._lock:
-            self._shares[self._own] += amount
+        if os.getpid() == self._process:  # A forked child may collect its parent's claims.
+            with self._lock:
+                self._shares[self._own] += amount
 
     def add_within(self, amount: int, limit: int) -> bool:
         """Add unless the total would pass the limit, and say whether it was added."""

@@ -49,6 +49,7 @@ def create_app(front: Front) -> ASGIApp:
         version=metadata.version("gridwarp"),
         redoc_url=None,
         docs_url=None,
+        telemetry={"tracing": False},  # The front makes the same spans for every transport.
         exception_handlers={
             GridwarpError: _problem,
             HTTPException: _routing_problem,
@@ -133,7 +134,8 @@ def _add_route(app: FastAPI, front: Front, op: Op) -> None:
 
 
 def _authenticate(front: Front, request: Request, route: str) -> Caller:
-    caller = Caller("rest", _request_id(request), request.client.host if request.client else None)
+    address = request.client.host if request.client else None
+    caller = Caller("rest", _request_id(request), address, request.headers)
     front.authenticate(caller, route, request.headers.get("authorization", ""))
     return caller
 

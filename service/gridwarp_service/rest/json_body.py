@@ -8,7 +8,7 @@ from functools import partial
 
 from gridwarp import InvalidInputError, RequestError
 from gridwarp.contract.ops import CAMERA_PARTS
-from gridwarp_service.rest.form import Arguments
+from gridwarp_service.front.arguments import Arguments
 from gridwarp_service.rest.json_scanner import Scanner
 
 _MAX_NAME_BYTES = 1024

@@ -10,9 +10,10 @@ from gridwarp import InvalidInputError, RequestError, TooLargeError, Unsupported
 from gridwarp.contract.calls import PREFER, Call
 from gridwarp.contract.ops import Op
 from gridwarp_service.front.access import client_left
+from gridwarp_service.front.arguments import Arguments
 from gridwarp_service.front.front import Front
 from gridwarp_service.front.upload import Upload
-from gridwarp_service.rest.form import Arguments, parse_header, read_form
+from gridwarp_service.rest.form import parse_header, read_form
 from gridwarp_service.rest.json_body import read_json
 
 _FORM, _JSON = b"multipart/form-data", b"application/json"

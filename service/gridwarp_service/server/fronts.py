@@ -40,9 +40,11 @@ class FrontSupervisor:
 
     Their REST listeners stay open here, so connections that arrive while a front is being replaced
     wait for its successor. gRPC opens its own, so its connections go to the other fronts meanwhile.
+    So do those of the Unix socket, on whose one listener they all accept.
     """
 
-    def __init__(self, hub: LocalHub, keys: Keys) -> None:
+    def __init__(self, hub: LocalHub, keys: Keys, unix: socket.socket | None) -> None:
+        self._unix = [unix] if unix else []
         self._hub = hub
         self._keys = keys
         settings = hub.settings
@@ -57,7 +59,7 @@ class FrontSupervisor:
         self._stopping = asyncio.Event()
 
     def close(self) -> None:
-        for each in (*self._listeners, self._reservation):
+        for each in (*self._listeners, self._reservation, *self._unix):
             each.close()
 
     @contextlib.asynccontextmanager
@@ -123,10 +125,11 @@ class FrontSupervisor:
             hub.arena.regions,
             hub.arena.fd,
             listener_fd,
+            [each.fileno() for each in self._unix],
             self.grpc_port,
             hub.status,
         )
-        name, inherited = f"Front {front}", [config.arena_fd, config.listener_fd]
+        name, inherited = f"Front {front}", [config.arena_fd, listener_fd, *config.unix_fds]
         async with children.running(__name__, inherited) as (process, [link]):
             self._processes[front], hub.fronts[front].pid = process, process.pid
             try:
@@ -158,9 +161,10 @@ async def _run_front(end: socket.socket) -> None:
     config: FrontConfig = await link.receive()
     hub = RemoteHub(link, Arena(config.regions, config.arena_fd, config.front), config.status)
     listener = socket.socket(fileno=config.listener_fd)
+    unix = socket.socket(fileno=config.unix_fds[0]) if config.unix_fds else None
     try:
         tls = listeners.load_tls(config.settings)
-        transports = Transports(Front(config.settings, hub, config.keys), tls)
+        transports = Transports(Front(config.settings, hub, config.keys), tls, unix)
         host = listener.getsockname()[0]
         async with children.alongside(hub.listen()), transports.running(host, config.grpc_port):
             link.send(None)

@@ -1,9 +1,14 @@
-"""The server's ports: opens them, shares them between fronts, announces them and sets up TLS."""
+"""The server's ports and socket: opens, shares and announces them, and sets up TLS."""
 
+import contextlib
+import errno
 import ipaddress
 import logging
+import os
 import socket
 import ssl
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +32,43 @@ def listen(host: str, port: int, setting: str, *, shared: bool = False) -> socke
         reason = str(error.strerror).partition(" (")[0]
         detail = f"Cannot listen on {host} port {port}: {reason}. Check `host` and `{setting}`."
         raise StartupError(detail) from None
+
+
+@contextlib.contextmanager
+def unix_listener(settings: Settings) -> Iterator[socket.socket | None]:
+    """Listen on the setting `socket` during the block, if it is set. Its file goes afterwards."""
+    if (path := settings.socket) is None:
+        yield None
+        return
+    if sys.platform != "linux":
+        raise StartupError("Setting `socket`: its shared memory needs Linux. Leave it out.")
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            _remove_if_stale(path)
+            listener.bind(str(path))
+            path.chmod(settings.socket_mode)  # Nobody can connect before it listens.
+            listener.listen(_BACKLOG)
+            own = path.stat()
+        except OSError as error:
+            detail = f"Cannot listen on {path}: {error.strerror or error}. Check `socket`."
+            raise StartupError(detail) from None
+        try:
+            yield listener
+        finally:
+            # A successor may have taken the path while this server drained.
+            with contextlib.suppress(OSError):
+                now = path.stat()
+                if os.path.samestat(now, own) and now.st_mtime_ns == own.st_mtime_ns:
+                    path.unlink()
+
+
+def _remove_if_stale(path: Path) -> None:
+    """Remove a socket that nothing listens on, as a killed server leaves it."""
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            if probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+                path.unlink()
 
 
 def find_free(host: str, port: int, setting: str) -> tuple[str, int]:
@@ -55,6 +97,8 @@ def announce(host: str, port: int, grpc_port: int, settings: Settings) -> None:
     secure = "s" if settings.tls_cert_file else ""
     logger.info("Listening on http%s://%s", secure, address(host, port))
     logger.info("Listening on grpc%s://%s", secure, address(host, grpc_port))
+    if settings.socket:
+        logger.info("Listening on unix://%s", settings.socket.absolute())
     if warning := exposure(host, settings):
         logger.warning(warning)
 

@@ -1,15 +1,18 @@
 """The service inside a calling program: the same pipeline, with no HTTP and no port."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator
+import threading
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import replace
 from typing import Any, Self
 
 from anyio.from_thread import start_blocking_portal
 
-from gridwarp.contract.calls import Call, File, Reply
-from gridwarp_service.front.access import Keys
+from gridwarp import GridwarpError
+from gridwarp.contract.calls import Call, Reply
+from gridwarp_service.front.access import Caller, Keys, choose_request_id
 from gridwarp_service.front.front import Front
 from gridwarp_service.hub.devices import Devices, find_devices
 from gridwarp_service.hub.hub import LocalHub
@@ -46,6 +49,9 @@ class LocalService:
         # The caller shares the worker with nobody, and can interrupt a job that takes too long.
         unset = _PATIENT.keys() - settings.model_fields_set
         self._settings = settings.model_copy(update={name: _PATIENT[name] for name in unset})
+        self._answers: set[Future[Reply]] = set()
+        self._stopping = threading.Lock()
+        self._is_stopped = False
 
     def __enter__(self) -> Self:
         devices = find_devices(self._settings.device)
@@ -60,17 +66,44 @@ class LocalService:
     def _start_on(self, device: str) -> Self:
         running = running_service(self._settings, Devices([device]), Keys())
         with ExitStack() as stack:
-            self._portal = stack.enter_context(start_blocking_portal())
-            hub, self._front = stack.enter_context(self._portal.wrap_async_context_manager(running))
-            self._portal.call(hub.wait_until_started)
+            portal = stack.enter_context(start_blocking_portal())
+            hub, self._front = stack.enter_context(portal.wrap_async_context_manager(running))
+            self._loop = portal.call(asyncio.get_running_loop)
+            portal.call(hub.wait_until_started)
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
+        with self._stopping:
+            self._is_stopped = True
+        for answer in list(self._answers):
+            answer.cancel()
         self._cleanup.close()
 
-    def send(self, call: Call) -> Reply:
-        """Answer a call as the SDK's transports do, or raise a `GridwarpError`."""
-        reply: Reply = self._portal.call(self._front.pipeline.answer, call)
-        # Copy the files out of shared memory, since the caller may keep them for long.
-        return replace(reply, files=[File(file.format, [file.content]) for file in reply.files])
+    def submit(self, call: Call, headers: Mapping[str, str]) -> Future[Reply]:
+        """Start to answer a call. The reply's files lie in shared memory, so do not keep them.
+
+        Cancelling the future withdraws the job. Stopping the service cancels the future.
+        """
+        with self._stopping:
+            if self._is_stopped:
+                (answer := Future[Reply]()).cancel()
+                return answer
+            answer = asyncio.run_coroutine_threadsafe(self._answer(call, headers), self._loop)
+            self._answers.add(answer)
+        answer.add_done_callback(self._answers.discard)
+        return answer
+
+    async def _answer(self, call: Call, headers: Mapping[str, str]) -> Reply:
+        front, request_id = self._front, choose_request_id(headers.get("x-request-id", ""))
+        caller = Caller("local", request_id, None, headers)
+        try:
+            with front.record(caller, call.op.route) as record, front.admission.admit():
+                call.check_parts()
+                record.note(reply := await front.pipeline.answer(call))
+                return reply
+        except GridwarpError as error:
+            # The caller may keep the error, and its frames and causes hold shared memory.
+            refusal = GridwarpError.from_problem(error.to_problem())
+        refusal.request_id = request_id
+        raise refusal

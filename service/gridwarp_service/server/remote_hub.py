@@ -43,6 +43,8 @@ class FrontConfig(NamedTuple):
     regions: Regions
     arena_fd: int
     listener_fd: int
+    unix_fds: list[int]
+    """That of the Unix socket's listener, if there is one."""
     grpc_port: int
     status: HubStatus
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import signal
+import socket
 import sys
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -36,7 +37,9 @@ def serve(**overrides: Any) -> None:
         start_logging(settings.log_format, settings.log_level)
         tls, keys = listeners.load_tls(settings), Keys.load(settings)
         hub = LocalHub(settings, find_devices(settings.device), settings.fronts)
-        run_loop(_as_front(hub, keys, tls) if settings.fronts == 1 else _as_parent(hub, keys))
+        with listeners.unix_listener(settings) as unix:
+            is_alone = settings.fronts == 1
+            run_loop(_as_front(hub, keys, tls, unix) if is_alone else _as_parent(hub, keys, unix))
     except StartupError as error:
         sys.exit(f"gridwarp: {error.detail}")
     except KeyboardInterrupt:
@@ -44,10 +47,12 @@ def serve(**overrides: Any) -> None:
     logger.info("Stopped.")
 
 
-async def _as_front(hub: LocalHub, keys: Keys, tls: listeners.Tls | None) -> None:
+async def _as_front(
+    hub: LocalHub, keys: Keys, tls: listeners.Tls | None, unix: socket.socket | None
+) -> None:
     """Run the only front in the hub's process, which saves each job two trips between processes."""
     settings = hub.settings
-    transports = Transports(Front(settings, hub, keys), tls)
+    transports = Transports(Front(settings, hub, keys), tls, unix)
 
     def stop() -> None:
         transports.should_exit = True
@@ -63,9 +68,9 @@ async def _as_front(hub: LocalHub, keys: Keys, tls: listeners.Tls | None) -> Non
                 await transports.serve([listener])
 
 
-async def _as_parent(hub: LocalHub, keys: Keys) -> None:
+async def _as_parent(hub: LocalHub, keys: Keys, unix: socket.socket | None) -> None:
     """Run each front in a child process, and pass the stopping signals on to them."""
-    with contextlib.closing(FrontSupervisor(hub, keys)) as fronts:
+    with contextlib.closing(FrontSupervisor(hub, keys, unix)) as fronts:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, fronts.stop, number)
         async with hub.running(), fronts.running(), _awaiting_workers(hub, fronts.stop):

@@ -1,4 +1,4 @@
-"""REST and gRPC over one front, on one event loop."""
+"""REST, gRPC and the Unix socket over one front, on one event loop."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,14 @@ from typing import Any, cast
 import uvicorn
 import uvloop
 
+from gridwarp.contract import tracing
 from gridwarp_service import heap
 from gridwarp_service.front.front import Front
 from gridwarp_service.grpc.server import GrpcServer
 from gridwarp_service.rest.app import create_app
 from gridwarp_service.rest.connections import Connections
 from gridwarp_service.server.listeners import Tls, address
+from gridwarp_service.unix.server import UnixServer
 
 FAREWELL_SECONDS = 2
 """Extra time after `drain_seconds`, for the last refusals to reach their clients."""
@@ -37,12 +39,12 @@ def run_loop(main: Coroutine[Any, Any, None]) -> None:
 
 
 class Transports(uvicorn.Server):
-    """A uvicorn server that also runs gRPC, and on a signal drains both and the front together.
+    """A uvicorn server that also runs gRPC and the socket, and on a signal drains them all.
 
     Build it on the loop that will run it, and call `serve` within `running`.
     """
 
-    def __init__(self, front: Front, tls: Tls | None) -> None:
+    def __init__(self, front: Front, tls: Tls | None, unix: socket.socket | None) -> None:
         self._grace_seconds = front.settings.drain_seconds + FAREWELL_SECONDS
         config = uvicorn.Config(
             create_app(front),
@@ -60,13 +62,17 @@ class Transports(uvicorn.Server):
         self._front = front
         self._tls = tls
         self._grpc = GrpcServer(front)
+        self._unix = UnixServer(front, unix) if unix else None
 
     @contextlib.asynccontextmanager
     async def running(self, host: str, grpc_port: int) -> AsyncIterator[None]:
         async with self._front.running():
             # Not sooner: these would start gRPC's core before its server has configured that.
             credentials = self._tls.for_grpc() if self._tls else None
+            tracing.export_as_configured("gridwarp")
             await self._grpc.start(address(host, grpc_port), credentials)
+            if self._unix:
+                self._unix.start()
             gc.freeze()  # Each full collection would stall the loop, to go over all the libraries.
             try:
                 yield
@@ -74,7 +80,5 @@ class Transports(uvicorn.Server):
                 await self._grpc.stop(FAREWELL_SECONDS)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        stopping_grpc = self._grpc.stop(self._grace_seconds)
-        await asyncio.gather(
-            self._front.admission.drain(), super().shutdown(sockets), stopping_grpc
-        )
+        others = [each.stop(self._grace_seconds) for each in (self._grpc, self._unix) if each]
+        await asyncio.gather(self._front.admission.drain(), super().shutdown(sockets), *others)
