@@ -2,6 +2,7 @@
 
 import signal
 
+import numpy as np
 import pytest
 
 
@@ -19,3 +20,15 @@ def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("server")) as server:
         server.wait_until_ready()
         yield server
+
+
+@pytest.fixture(scope="session")
+def local():
+    """A local client on the CPU. It keeps the worker running for others that come and go."""
+    import gridwarp
+
+    with gridwarp.Client("local") as client:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("GRIDWARP_DEVICE", "cpu")
+            client.resize(np.zeros((2, 2)), scale=1)
+        yield client

@@ -36,6 +36,8 @@ FILE_LENGTH = struct.Struct("<Q")
 """Precedes a result that the worker has encoded."""
 DEVICE_CODEC_FAILED = "device_codec_failed"
 """The code of an error that no caller sees: the front runs that job again, with its own codecs."""
+CLIENT_MEMORY_FAILED = "client_memory_failed"
+"""Likewise: the front runs the job again, on a copy of the client's pixels."""
 _T = TypeVar("_T")
 _LENGTH = struct.Struct("<Q")
 _PR_SET_PDEATHSIG = 1
@@ -59,8 +61,20 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
+class ClientMemory(NamedTuple):
+    """How a worker opens the memory that a front shares with one of the socket's clients."""
+
+    path: str
+    inode: int
+    nbytes: int
+
+
+Place = tuple[int, ClientMemory | None]
+"""An offset into a client's memory, or with None into the arena."""
+
+
 class ArrayRef(NamedTuple):
-    """Where a dense array lies in the arena. The offset counts bytes, and the strides elements."""
+    """Where a dense array lies in shared memory. The offset counts bytes, the strides elements."""
 
     offset: int
     shape: tuple[int, ...]
@@ -68,6 +82,7 @@ class ArrayRef(NamedTuple):
     dtype: str
     field_id: str | None = None
     """Set for a stored field. Equal ids mean equal values, so a worker may keep its copy."""
+    memory: ClientMemory | None = None
 
 
 class JpegInput(NamedTuple):
@@ -97,17 +112,18 @@ class Task(NamedTuple):
     """Equal for tasks that differ only in where their arrays lie, and which so share a plan."""
 
 
-PackedJob = tuple[bytes, Sequence[int]]
-"""A request's tasks from `pack_tasks`, and the offsets of its arrays.
+PackedJob = tuple[bytes, Sequence[Place]]
+"""A request's tasks from `pack_tasks`, and the places of its arrays.
 
-In place of its offset, each array of those tasks has an index into the offsets. So the tasks of a
+In place of its offset, each array of those tasks has an index into the places. So the tasks of a
 repeated call are the same bytes, which a worker reads and plans once.
 """
 
 
-def unpack_job(packed: bytes, offsets: Sequence[int]) -> list[Task]:
+def unpack_job(packed: bytes, places: Sequence[Place]) -> list[Task]:
     def locate(ref: ArrayRef) -> ArrayRef:
-        return ArrayRef(offsets[ref.offset], *ref[1:])
+        offset, memory = places[ref.offset]
+        return ArrayRef(offset, ref.shape, ref.strides, ref.dtype, ref.field_id, memory)
 
     is_kept = len(packed) <= _MAX_KEPT_BYTES
     return [

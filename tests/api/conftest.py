@@ -31,9 +31,12 @@ def connect(request):
         yield lambda url, **settings: stack.enter_context(open_client(request.param, url, settings))
 
 
-@pytest.fixture(params=["http", "grpc"])
+@pytest.fixture(params=["http", "grpc", "socket", "local"])
 def any_client(request, connect, server):
-    return connect(server.url if request.param == "http" else server.grpc_url)
+    if request.param == "local":
+        request.getfixturevalue("local")
+    urls = {"http": server.url, "grpc": server.grpc_url, "socket": server.socket_url}
+    return connect(urls.get(request.param, "local"))
 
 
 @pytest.fixture

@@ -17,22 +17,26 @@ SAMPLE = Call.parse(OPS["grid_sample"], PARTS, {"mode": "bicubic"})
 
 
 @pytest.fixture(scope="module")
-def local():
+def service():
     with LocalService(device="cpu") as service:
         yield service
 
 
-def test_it_gives_the_servers_bytes(local, server):
-    reply = local.send(SAMPLE)
+def send(service, call):
+    return service.submit(call, {}).result()
+
+
+def test_it_gives_the_servers_bytes(service, server):
+    reply = send(service, SAMPLE)
     assert reply.files[0].content == post(server, "grid-sample", mode="bicubic", **PARTS).content
     assert (reply.files[0].format, reply.batch_size) == ("png", 1)
 
 
-def test_it_stores_fields_and_gives_gradients(local, server):
-    field_id = local.send(Call.parse(STORE_FIELD, {"field": [GRID]}, {})).field_id
+def test_it_stores_fields_and_gives_gradients(service, server):
+    field_id = send(service, Call.parse(STORE_FIELD, {"field": [GRID]}, {})).field_id
     assert field_id == store(server, GRID)
     parts, options = {"image": [IMAGE], "grad": [IMAGE]}, {"field_id": field_id, "deterministic": 1}
-    [file] = local.send(Call.parse(BACKWARD["grid_sample"], parts, options)).files
+    [file] = send(service, Call.parse(BACKWARD["grid_sample"], parts, options)).files
     expected = post(server, "grid-sample/backward", **parts, **options)
     assert (file.content, file.format) == (expected.content, "npz")
 
@@ -41,8 +45,8 @@ def test_it_stores_fields_and_gives_gradients(local, server):
 def test_a_backend_that_fails_its_check_gives_way_to_the_reference(monkeypatch, tmp_path):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "sabotage"))
     monkeypatch.setenv("SABOTAGE_NO_START", str(tmp_path / "absent"))
-    with LocalService(device="cpu", backend="auto") as local:
-        assert local.send(SAMPLE).backend == "reference"
+    with LocalService(device="cpu", backend="auto") as service:
+        assert send(service, SAMPLE).backend == "reference"
 
 
 @pytest.mark.slow
@@ -52,9 +56,9 @@ def test_a_backend_asked_for_by_name_has_no_fallback(monkeypatch):
         LocalService(device="cpu", backend="triton").__enter__()
 
 
-def test_it_raises_the_servers_errors(local):
+def test_it_raises_the_servers_errors(service):
     with pytest.raises(GridwarpError) as raised:
-        local.send(Call.parse(OPS["grid_sample"], PARTS | {"image": [IMAGE[:-99]]}, {}))
+        send(service, Call.parse(OPS["grid_sample"], PARTS | {"image": [IMAGE[:-99]]}, {}))
     assert raised.value.code == "damaged_file"
 
 

@@ -128,14 +128,15 @@ def test_the_least_recently_used_plan_makes_room(planner, monkeypatch):
 def test_long_options_are_kept_nowhere(planner):
     boxes = [[0, 0, 4 + each / 1000, 4] for each in range(1000)]
     call = Call.parse(OPS["resize"], {"image": [IMAGE]}, {"boxes": boxes, "width": 2, "height": 2})
-    [task] = unpack_job(plan(planner, call).packed_tasks, [0, 0])
+    [task] = unpack_job(plan(planner, call).packed_tasks, [(0, None)] * 2)
     assert (len(planner.kept), task.key, key_of({"boxes": boxes})) == (0, None, None)
 
 
 def test_a_worker_gives_tasks_one_key_only_if_just_their_places_differ():
     def key_for(offsets=(0, 64), strides=(4, 4, 2, 1), dtype="uint8", **options):
         image, out = (ArrayRef(index, (1, 1, 2, 2), strides, dtype) for index in (0, 1))
-        [task] = unpack_job(pack_tasks([Task("resize", (image,), options, {"out": out})]), offsets)
+        packed = pack_tasks([Task("resize", (image,), options, {"out": out})])
+        [task] = unpack_job(packed, [(offset, None) for offset in offsets])
         assert (task.inputs[0].offset, task.outputs["out"].offset) == offsets
         return task.key
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gridwarp._client import steps
 from gridwarp._client.inputs import LoadedPart, StoredField, load_part
+from gridwarp._results.lent import LentResult
 from gridwarp._results.result import FlowResult, Gradients, Result, Traits
 from gridwarp._results.targets import read_targets
 from gridwarp.contract.calls import Call, Reply
@@ -250,6 +251,8 @@ class PreparedCall(NamedTuple):
         options = self._all_options()
         if not isinstance(options, Options):
             return [FlowResult(file.content, reply, options) for file in reply.files]
+        if reply.is_in_place:
+            return [LentResult(reply, self._of_the_result(), self.subjects[0].traits)]
         return [
             Result(file.content, reply, self._of_the_result(), source.traits)
             for file, source in zip(reply.files, cycle(self.subjects))

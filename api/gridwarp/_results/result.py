@@ -14,7 +14,7 @@ from gridwarp._results import files
 from gridwarp._results.conversion import PictureArray, as_input_file, fitting_layout, guess_layout
 from gridwarp._results.rows import move_rows
 from gridwarp._results.saving import write_whole
-from gridwarp.contract import flow_files
+from gridwarp.contract import flow_files, npy
 from gridwarp.contract.calls import UPRIGHT, Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
@@ -62,12 +62,18 @@ class _Answer:
     """The attributes that every reply has."""
 
     def __init__(self, content: bytes, reply: Reply) -> None:
-        self._file = content
+        self._pieces: tuple[bytes | memoryview, ...] = (content,)
+        """The reply's file; or in a `LentResult`, its npy header and a view of its values."""
         self.timing = {stage: round(duration, 2) for stage, duration in reply.timing.items()}
         self.backend = reply.backend
         self.batch_size = reply.batch_size
         self.request_id = reply.request_id
         self.warnings = list(reply.warnings)
+
+    @property
+    def _file(self) -> bytes:
+        self._pieces = (file := b"".join(self._pieces),)
+        return file
 
 
 class Gradients(_Answer, Mapping[str, NDArray[Any]]):
@@ -138,6 +144,9 @@ class Result(_Answer):
 
     def numpy(self) -> NDArray[Any]:
         """Give a new array in the image's layout: H×W[×C] for a picture. bf16 comes as float32."""
+        if len(pieces := self._pieces) > 1:
+            header = npy.read_header(bytes(pieces[0]))
+            return np.ndarray(header.shape, header.dtype, pieces[1]).copy()
         if draft := self._draft():
             return np.array(draft.pixels[..., 0] if draft.pixels.shape[2] == 1 else draft.pixels)
         return files.read_image(self._format, self._file, self._entry)

@@ -16,11 +16,13 @@ from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
+import numpy as np
 
 from gridwarp._transports.direct import DirectClient, Response
 from gridwarp._transports.endpoint import Endpoint
 from gridwarp._transports.forks import PerProcess
-from gridwarp.contract.calls import Call, File, Reply
+from gridwarp.contract import npy
+from gridwarp.contract.calls import Call, File, Reply, bytes_in
 from gridwarp.contract.errors import (
     PROBLEM_MEDIA_TYPE,
     GridwarpError,
@@ -136,9 +138,10 @@ class _Form:
         text = "".join(
             [f'{_OPENING}name="{name}"\r\n\r\n{value}\r\n' for name, value in texts.items()]
         )
-        for name, (header, content) in files:
+        for name, part in files:
+            header = npy.header_for(part.dtype, part.shape) if isinstance(part, np.ndarray) else b""
             text += f'{_OPENING}name="{name}"; filename="{name}"\r\n\r\n'
-            self._pieces += text.encode() + header, content
+            self._pieces += text.encode() + header, bytes_in(part)
             text = "\r\n"
         self._pieces.append(text.encode() + _CLOSING)
         self.headers = {

@@ -90,7 +90,9 @@ class LocalTransport:
         if wanted:
             wanted.add_done_callback(lambda _: answer.cancel())
         try:
-            return answer.result(self._endpoint.timeout).copied()
+            reply = answer.result(self._endpoint.timeout)
+            # Leaving the values where they lie saves `.numpy()` one of two copies.
+            return reply if reply.is_in_place and service.has_memory_to_spare else reply.copied()
         except TimeoutError:
             raise self._endpoint.timed_out() from None
         except CancelledError:

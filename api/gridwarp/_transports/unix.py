@@ -1,11 +1,14 @@
 """The transport for a server on the same node: a Unix socket, with pixels in shared memory."""
 
 import json
+import os
 import select
 import socket
+import weakref
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +17,13 @@ from gridwarp._transports.endpoint import Endpoint
 from gridwarp._transports.forks import PerProcess
 from gridwarp._transports.pool import Pool
 from gridwarp.contract import shared_memory
-from gridwarp.contract.calls import Call, Reply
+from gridwarp.contract.calls import Call, File, Reply, bytes_in
 from gridwarp.contract.errors import ServerError
 from gridwarp.contract.shared_memory import GREETING, Memory, lay_out, write_line
 
 # Memory cannot shrink, so a connection that has carried more than this is not kept.
 _MAX_KEPT_BYTES = 2**28
+_MAX_LENT = 8
 
 
 class UnixTransport:
@@ -27,97 +31,134 @@ class UnixTransport:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._pool: PerProcess[Pool[_Connection]] = PerProcess()
+        self._pool: PerProcess[_LendingPool] = PerProcess()
 
     def send(self, call: Call, wanted: Future[None] | None = None) -> Reply:
         """Make one attempt. Another thread may end it by cancelling `wanted`."""
-        pool, is_reusable = self._pool.get_or_open(Pool), False
-        connection = pool.take() or _Connection()
-        if wanted:
-            wanted.add_done_callback(lambda _: connection.hang_up())
+        pool = self._pool.get_or_open(_LendingPool)
         try:
-            answer = connection.exchange(call, self._endpoint)
-            outcome = None if "problem" in answer else connection.read_reply(answer)
-            is_reusable = wanted is None or wanted.set_running_or_notify_cancel()
+            connection = pool.take() or _Connection(self._endpoint)
+            answer, end = connection.exchange(call, wanted)
         except TimeoutError as error:
             raise self._endpoint.timed_out() from error
         except OSError as error:
             raise self._endpoint.unreachable(error) from error
-        finally:
-            if is_reusable and connection.is_small():
-                pool.put(connection)
-            else:
-                connection.close()
-        if outcome is None:
+        if "problem" in answer:
+            pool.put_if_open(connection)
             raise shared_memory.read_error(answer)
-        return outcome
+        return pool.lend_or_copy(
+            shared_memory.read_reply(answer, connection.memory, end), connection
+        )
 
     def close(self) -> None:
         if pool := self._pool.get():
             pool.close()
 
 
-class _Connection:
-    """Carries one call at a time. It connects at its first."""
+class _LendingPool(Pool["_Connection"]):
+    """Also keeps a few connections aside while a result's values still lie in their memory."""
 
     def __init__(self) -> None:
+        super().__init__()
+        self._lent: weakref.WeakSet[_Connection] = weakref.WeakSet()
+
+    def lend_or_copy(self, reply: Reply, connection: "_Connection") -> Reply:
+        """Make a reply outlast the next call. Lending it saves `.numpy()` one of two copies."""
+        if not (reply.is_in_place and len(self._lent) < _MAX_LENT and not connection.is_closed):
+            reply = reply.copied()
+            self.put_if_open(connection)
+            return reply
+        [(format, (header, values), target)] = reply.files
+        self._lent.add(connection)
+        array = np.frombuffer(values, np.uint8)
+        weakref.finalize(array, self.put_if_open, connection).atexit = False
+        return replace(reply, files=[File(format, [bytes(header), array.data], target)])
+
+    def put_if_open(self, connection: "_Connection") -> None:
+        self._lent.discard(connection)
+        if not connection.is_closed:
+            self.put(connection)
+
+
+class _Connection:
+    """Carries one call at a time."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.is_closed = False
+        self._endpoint = endpoint
+        self._process = os.getpid()
         self._socket = socket.socket(socket.AF_UNIX)
         self._reader = self._socket.makefile("rb")
         self._memory: Memory | None = None
+
+    @property
+    def memory(self) -> Memory:
+        """The memory that the server hands over. Asking for it the first time connects."""
+        self._memory = self._memory or self._connect()
+        return self._memory
 
     def is_open(self) -> bool:
         """Tell whether an idle connection is still open. It is readable once the server closes."""
         (events := select.poll()).register(self._socket, select.POLLIN)
         return not events.poll(0)
 
-    def is_small(self) -> bool:
-        return self._memory is not None and self._memory.nbytes <= _MAX_KEPT_BYTES
-
-    def hang_up(self) -> None:
-        """End the call, even while a thread waits for it or a forked child holds the socket."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
     def close(self) -> None:
-        self.hang_up()
-        for each in (self._reader, self._socket, self._memory):
-            if each:
-                each.close()
+        self.is_closed = True
+        self._hang_up()
+        self._reader.close()
+        self._socket.close()
 
-    def exchange(self, call: Call, endpoint: Endpoint) -> dict[str, Any]:
-        """Send a call, make room for its reply, and give the line that describes that."""
-        memory = self._memory = self._memory or self._connect(endpoint)
-        texts, files = call.as_form()
-        fields = [(name, [text.encode()]) for name, text in texts.items()] + files
-        lengths = [(name, sum(map(len, pieces))) for name, pieces in fields]
-        places, end = lay_out(length for _, length in lengths)
-        memory.grow(end)
-        shared = np.asarray(memory.view(end))
-        for (_, pieces), place in zip(fields, places, strict=True):
-            # Unlike a memoryview, NumPy lets other threads run while it copies.
-            np.concatenate([np.frombuffer(piece, np.uint8) for piece in pieces], out=shared[place])
-        headers = endpoint.standing_headers | call.headers()
-        answer = self._ask({"op": call.op.route, "headers": headers, "fields": lengths})
-        while "needs" in answer:
-            memory.grow(answer["needs"])
-            answer = self._ask({})
-        return answer
+    def exchange(self, call: Call, wanted: Future[None] | None) -> tuple[dict[str, Any], int]:
+        """Send a call. Give the line that answers it, and where the call ends in the memory."""
+        is_reusable = False
+        try:
+            fields, end = self._write(call)
+            if wanted:
+                wanted.add_done_callback(lambda _: self._hang_up())
+            headers = self._endpoint.standing_headers | call.headers()
+            answer = self._ask({"op": call.op.route, "headers": headers, "fields": fields})
+            while "needs" in answer:
+                self.memory.grow(answer["needs"])
+                answer = self._ask({})
+            is_reusable = (
+                (wanted is None or wanted.set_running_or_notify_cancel())
+                and not shared_memory.ends_connection(answer.get("problem", {}).get("status", 200))
+                and self.memory.nbytes <= _MAX_KEPT_BYTES
+            )
+            return answer, end
+        finally:
+            if not is_reusable:
+                self.close()
 
-    def read_reply(self, answer: Mapping[str, Any]) -> Reply:
-        assert self._memory
-        return shared_memory.read_reply(answer, self._memory)
+    def _write(self, call: Call) -> tuple[list[tuple[Any, ...]], int]:
+        texts, parts = call.as_form()
+        fields, contents = [], []
+        for name, part in [*((name, text.encode()) for name, text in texts.items()), *parts]:
+            contents.append(content := np.asarray(bytes_in(part)))
+            array = (part.dtype.str, part.shape) if isinstance(part, np.ndarray) else None
+            fields.append((name, len(content), array))
+        places, end = lay_out(map(len, contents))
+        self.memory.grow(end)
+        shared = np.asarray(self.memory.view(end))
+        for content, place in zip(contents, places, strict=True):
+            shared[place] = content  # Unlike a memoryview, NumPy lets other threads run meanwhile.
+        return fields, end
 
-    def _connect(self, endpoint: Endpoint) -> Memory:
-        self._socket.settimeout(endpoint.timeout)
-        self._socket.connect(endpoint.socket_path)
+    def _connect(self) -> Memory:
+        self._socket.settimeout(self._endpoint.connect_timeout)
+        self._socket.connect(self._endpoint.socket_path)
+        self._socket.settimeout(self._endpoint.timeout)
         greeting, fds, _, _ = socket.recv_fds(self._socket, len(GREETING), 1)
+        for fd in fds:
+            os.set_inheritable(fd, False)
         if not greeting:
             raise ConnectionError("the connection ended before a reply")
         if greeting == GREETING and fds:
             return Memory(*fds)
         for fd in fds:
-            socket.close(fd)
-        detail = f"{endpoint.shown_url} answered, and not as this gridwarp does. Check the path."
+            os.close(fd)
+        url = self._endpoint.shown_url
+        detail = f"{url} answered, and not as this version of gridwarp does. Check the path."
         raise ServerError(detail, code="unexpected_reply", status=502)
 
     def _ask(self, message: Mapping[str, Any]) -> dict[str, Any]:
@@ -126,3 +167,9 @@ class _Connection:
         if not (line := self._reader.readline()).endswith(b"\n"):
             raise ConnectionError("the connection ended before a reply")
         return dict(json.loads(line))
+
+    def _hang_up(self) -> None:
+        """End the call, even while a thread waits for it or a forked child holds the socket."""
+        if os.getpid() == self._process:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)

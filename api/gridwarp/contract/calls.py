@@ -18,8 +18,6 @@ from gridwarp.contract.spelling import rank_of, spell
 Part: TypeAlias = bytes | memoryview | NDArray[Any]
 """A whole file, or a dense array in C order, within `TENSOR_DTYPES` and `TENSOR_MAX_RANK`."""
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
-FormFiles: TypeAlias = list[tuple[str, list[bytes | memoryview]]]
-"""Each file's name in a form, and its pieces."""
 
 TENSOR_DTYPES = (
     *("bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "uint32", "uint64"),
@@ -77,17 +75,18 @@ class Call(NamedTuple):
         """Give the options that were set, and any `field_id`, as `parse` takes them."""
         return self.options.given() | ({FIELD_ID: self.field_id} if self.field_id else {})
 
-    def as_form(self) -> tuple[dict[str, str], FormFiles]:
-        """Give the call as a form's texts and files. An array becomes npy, without a copy."""
+    def as_form(self) -> tuple[dict[str, str], list[tuple[str, Part]]]:
+        """Give the call as a form's texts, and its files or arrays."""
         texts, parts, batched = {}, list[tuple[str, Part]](), self.options.batched()
         for name, value in self.values().items():
             # As text, a few hundred boxes would pass `max_option_bytes`.
             if name in batched or rank_of(value) > 1:
-                parts.append((name, np.array(value)))
+                array = np.array(value)
+                parts.append((name, npy.header_for(array.dtype, array.shape) + array.tobytes()))
             else:
                 texts[name] = spell(value)
         parts += [(name, part) for name, given in self.parts.items() for part in given]
-        return texts, [(name, _as_file(part)) for name, part in parts]
+        return texts, parts
 
     def check_parts(self) -> None:
         """Refuse parts that are missing, or that do not pair with the images."""
@@ -157,6 +156,8 @@ class Reply:
     exif_orientations: Sequence[int] = ()
     """The orientation that turned each image upright. It may be empty if none was turned."""
     warnings: Sequence[RequestWarning] = ()
+    is_in_place: bool = False
+    """Whether its one file is an npy header, and a view of the values where a worker wrote them."""
     memory: object = None
     """What a server has set aside for sending the reply, for as long as the reply exists."""
 
@@ -172,7 +173,7 @@ class Reply:
     def copied(self) -> Self:
         """Copy the files out of a server's memory, for a caller that may keep them for long."""
         files = [file._replace(pieces=[file.content]) for file in self.files]
-        return replace(self, files=files, memory=None)
+        return replace(self, files=files, is_in_place=False, memory=None)
 
     @property
     def nbytes(self) -> int:
@@ -185,11 +186,6 @@ def bytes_in(part: Part) -> memoryview:
     if isinstance(part, np.ndarray):
         return np.frombuffer(np.ascontiguousarray(part), np.uint8).data
     return memoryview(part)
-
-
-def _as_file(part: Part) -> list[bytes | memoryview]:
-    header = npy.header_for(part.dtype, part.shape) if isinstance(part, np.ndarray) else b""
-    return [header, bytes_in(part)]
 
 
 def part_label(name: str, index: int, count: int) -> str:

@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import resource
 import time
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
 from gridwarp import GridwarpError, OverloadedError, RequestError, UnavailableError
 from gridwarp_service.front.access import client_left
 from gridwarp_service.memory.arena import Arena
 from gridwarp_service.settings import Settings
 
-WaitForHangup = Callable[[], Coroutine[Any, Any, None]]
+WaitForHangup = Callable[[], Awaitable[object]]
 """Returns once a request's client has left."""
 
 UPLOAD_STALL_SECONDS, DOWNLOAD_STALL_SECONDS = 1.0, 5.0

@@ -19,7 +19,7 @@ from gridwarp_service.front import device_codecs
 from gridwarp_service.front.admission import Admission, WaitForHangup
 from gridwarp_service.front.codecs import Codecs, while_wanted
 from gridwarp_service.front.plans import Copies, Planner, reading_bytes
-from gridwarp_service.front.preparation import Preparer, Work
+from gridwarp_service.front.preparation import Preparer, RoomForReply, Work
 from gridwarp_service.hub.hub import Hub
 from gridwarp_service.logs import current_request_id
 from gridwarp_service.memory import fields
@@ -50,7 +50,11 @@ class Pipeline:
         self._codecs.close()
 
     async def answer(
-        self, call: Call, copies: Copies = _NO_COPIES, wait_for_hangup: WaitForHangup | None = None
+        self,
+        call: Call,
+        copies: Copies = _NO_COPIES,
+        wait_for_hangup: WaitForHangup | None = None,
+        room_for: RoomForReply | None = None,
     ) -> Reply:
         """Give the reply, or raise the `GridwarpError` that says why not. It may be cancelled."""
         with self._admission.place_in_queue():
@@ -60,18 +64,28 @@ class Pipeline:
                 if not call.op.has_results:
                     return await self._answer_without_a_worker(call)
                 try:
-                    return await self._run(call, copies, self._settings.codecs == "device")
+                    return await self._run(
+                        call, copies, self._settings.codecs == "device", room_for
+                    )
                 except ServerError as error:
                     if error.code != DEVICE_CODEC_FAILED:
                         raise
                     message = "The device's codec failed, so the host's is used: %s"
                     logger.info(message, error.detail)
-                return await self._run(call, copies, on_device=False)
+                return await self._run(call, copies, False, room_for)
 
-    async def _run(self, call: Call, copies: Copies, on_device: bool) -> Reply:
+    async def _run(
+        self, call: Call, copies: Copies, on_device: bool, room_for: RoomForReply | None
+    ) -> Reply:
         began = time.perf_counter()
         plan, inputs = await self._planner.plan(call, copies, on_device)
-        work = await self._codecs.run(plan.decoding_bytes, self._preparer.prepare, plan, inputs)
+        header, room = None if call.wants_arrays else plan.npy_header, None
+        if header and room_for:
+            [values] = plan.outputs[0].values()
+            room = room_for(len(header), values.nbytes)
+        work = await self._codecs.run(
+            plan.decoding_bytes, self._preparer.prepare, plan, inputs, room
+        )
         work.job.request_id = current_request_id.get()
         decoded = time.perf_counter()
         report = await self._hub.run(work.job)
@@ -92,6 +106,7 @@ class Pipeline:
             batch_size=report.batch_size,
             exif_orientations=[item.image.turned_by for item in plan.items],
             warnings=plan.warnings,
+            is_in_place=bool(header),
             memory=work.scratch if copies.reply or len(plan.items) > 1 else None,
         )
 

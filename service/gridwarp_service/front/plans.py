@@ -21,6 +21,7 @@ from gridwarp_service.formats import Strided, header_of
 from gridwarp_service.front import device_codecs
 from gridwarp_service.front.codecs import SMALL_BYTES, Codecs, while_wanted
 from gridwarp_service.hub.hub import Hub
+from gridwarp_service.memory.clients import place_of
 from gridwarp_service.ops import Item, Source
 from gridwarp_service.protocol import ArrayRef, Task, name_of, pack_tasks
 from gridwarp_service.settings import Settings
@@ -112,7 +113,7 @@ class Planner:
         to_decode = [
             source
             for source in uploads
-            if source.input.offset is None or arena.offset_of(source.data) is None
+            if source.input.offset is None or place_of(source.data, arena) is None
         ]
         reply_copies = copies.reply or (copies.archive if len(items) > 1 else 0)
         scratch = ops.scratch_bytes(items, to_decode, self._hub.host_backend, reply_copies)
@@ -157,9 +158,9 @@ class Planner:
             header = data if name in CAMERA_PARTS else header_of(part)
             if header is None or (length := length + len(header)) > MAX_KEY_BYTES:
                 return None
-            offset = self._hub.arena.offset_of(data)
-            alignment = (np.asarray(data).ctypes.data if offset is None else offset) % _WIDEST_VALUE
-            described.append((name, bytes(header), len(data), offset is None, alignment))
+            place = place_of(data, self._hub.arena)
+            alignment = (place[0] if place else np.asarray(data).ctypes.data) % _WIDEST_VALUE
+            described.append((name, bytes(header), len(data), place is None, alignment))
         how = call.wants_arrays, copies, on_device, self._hub.host_backend
         return call.op.name, options, call.field_id, how, *described
 

@@ -1,8 +1,9 @@
 """From a plan to a job: claims memory, and puts the inputs where a worker reads them."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,8 +17,12 @@ from gridwarp_service.front.plans import CallPlan, Inputs
 from gridwarp_service.hub.hub import Hub
 from gridwarp_service.hub.scheduler import Job
 from gridwarp_service.memory.budget import Claim
+from gridwarp_service.memory.clients import place_of
 from gridwarp_service.ops import Recipe
-from gridwarp_service.protocol import pack_tasks
+from gridwarp_service.protocol import Place, pack_tasks
+
+RoomForReply = Callable[[int, int], memoryview | None]
+"""Takes the lengths of an npy reply's header and values. Gives the values' final place, or None."""
 
 
 class Work(NamedTuple):
@@ -47,10 +52,14 @@ class Preparer:
         self._being_made: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._listing = threading.Lock()
 
-    def prepare(self, plan: CallPlan, inputs: Inputs) -> Work:
-        """Claim all that the later stages need, so that none has to refuse, and then decode."""
+    def prepare(self, plan: CallPlan, inputs: Inputs, room: memoryview | None = None) -> Work:
+        """Claim all that the later stages need, so that none has to refuse, and then decode.
+
+        The plan's one output is written to `room`, if there is that.
+        """
         scratch = self._arena.budget.claim(plan.scratch_bytes)
-        buffers = [self._empty(each.nbytes) for arrays in plan.outputs for each in arrays.values()]
+        outputs = (each for arrays in plan.outputs for each in arrays.values())
+        buffers = [room] if room else [self._empty(each.nbytes) for each in outputs]
         packed, values = plan.packed_tasks, dict[str, memoryview]()
         if any(task.jpeg_input for task in plan.tasks):
             packed = pack_tasks(
@@ -65,9 +74,9 @@ class Preparer:
             if item.result.output.checks_values:
                 item.result.output.check_values(item.image.view(values[item.image.part]))
         arrays = [*map(values.__getitem__, plan.sources), *buffers]
-        offsets = [self._arena.span_of(array).start for array in arrays]
+        places = [cast(Place, place_of(array, self._arena)) for array in arrays]
         memory = arrays, scratch
-        job = Job((packed, offsets), len(plan.tasks), plan.job_bytes, plan.work, memory)
+        job = Job((packed, places), len(plan.tasks), plan.job_bytes, plan.work, memory)
         return Work(plan, job, values, buffers, scratch)
 
     def decode(self, input: Input, data: memoryview) -> memoryview:
@@ -80,7 +89,7 @@ class Preparer:
             input.decode_into(self._arena.lend(buffer.data))
             return buffer.data
         values = data[input.offset : input.offset + input.nbytes]
-        is_shared = self._arena.offset_of(values) is not None
+        is_shared = place_of(values, self._arena) is not None
         return values if is_shared else self._arena.copy_of(np.asarray(values)).data
 
     def make(self, map: Input, recipe: Recipe) -> memoryview:

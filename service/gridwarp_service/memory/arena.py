@@ -144,7 +144,7 @@ class Arena:
         self.fd = _anonymous_file(regions.map_span.stop) if fd is None else fd
         weakref.finalize(self, os.close, self.fd)
         self._memory = mmap.mmap(self.fd, 0)
-        self._address = _address_of(self._memory)
+        self._address = address_of(self._memory)
         self._process = os.getpid()
         self._request_space = FreeList(regions.resident_span(front), regions.request_span(front))
         self.requests, self.places, self._claimed, refusals = (
@@ -212,7 +212,7 @@ class Arena:
 
     def span_of(self, data: memoryview) -> Span:
         """Give where bytes of this arena lie."""
-        start = _address_of(data) - self._address
+        start = address_of(data) - self._address
         return Span(start, start + len(data))
 
     def clear(self, front: int) -> None:
@@ -225,7 +225,7 @@ class Arena:
         """Give where the bytes start in this arena, or None if they lie outside it."""
         if data.readonly or not data:  # ctypes takes neither, and the arena's views are writable.
             return None
-        offset = _address_of(data) - self._address
+        offset = address_of(data) - self._address
         return offset if 0 <= offset < len(self._memory) else None
 
     @property
@@ -272,5 +272,5 @@ def _anonymous_file(nbytes: int) -> int:
     return fd
 
 
-def _address_of(data: memoryview | mmap.mmap) -> int:
+def address_of(data: memoryview | mmap.mmap) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(data))

@@ -8,10 +8,11 @@ from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any, Self
 
+import numpy as np
 from anyio.from_thread import start_blocking_portal
 
 from gridwarp import GridwarpError
-from gridwarp.contract.calls import Call, Reply
+from gridwarp.contract.calls import Call, Part, Reply
 from gridwarp_service.front.access import Caller, Keys, choose_request_id
 from gridwarp_service.front.front import Front
 from gridwarp_service.hub.devices import Devices, find_devices
@@ -23,6 +24,7 @@ logger = logging.getLogger("gridwarp")
 
 _A_WEEK = 7 * 24 * 3600
 _PATIENT = {"request_timeout_seconds": _A_WEEK, "batch_timeout_seconds": _A_WEEK, "max_work": 1e18}
+_MAX_SPARED_BYTES = 2**27
 
 
 @asynccontextmanager
@@ -80,11 +82,20 @@ class LocalService:
             answer.cancel()
         self._cleanup.close()
 
+    @property
+    def has_memory_to_spare(self) -> bool:
+        """Whether the largest request would fit beside all that is in use, replies included."""
+        arena = self._front.arena
+        return arena.in_use <= min(arena.regions.resident, _MAX_SPARED_BYTES)
+
     def submit(self, call: Call, headers: Mapping[str, str]) -> Future[Reply]:
-        """Start to answer a call. The reply's files lie in shared memory, so do not keep them.
+        """Start to answer a call. The reply's files lie in shared memory, and keep it in use.
 
         Cancelling the future withdraws the job. Stopping the service cancels the future.
         """
+        # Here, and not in the pipeline, copying takes no trip to another thread.
+        parts = {name: list(map(self._shared, given)) for name, given in call.parts.items()}
+        call = call._replace(parts=parts)
         with self._stopping:
             if self._is_stopped:
                 (answer := Future[Reply]()).cancel()
@@ -93,6 +104,9 @@ class LocalService:
             self._answers.add(answer)
         answer.add_done_callback(self._answers.discard)
         return answer
+
+    def _shared(self, part: Part) -> Part:
+        return self._front.arena.copy_of(part) if isinstance(part, np.ndarray) else part
 
     async def _answer(self, call: Call, headers: Mapping[str, str]) -> Reply:
         front, request_id = self._front, choose_request_id(headers.get("x-request-id", ""))
@@ -103,7 +117,7 @@ class LocalService:
                 record.note(reply := await front.pipeline.answer(call))
                 return reply
         except GridwarpError as error:
-            # The caller may keep the error, and its frames and causes hold shared memory.
             refusal = GridwarpError.from_problem(error.to_problem())
+        del call  # The caller may keep the error, whose frames must hold no shared memory.
         refusal.request_id = request_id
         raise refusal

@@ -10,7 +10,8 @@ from gridwarp import GridwarpError
 from gridwarp.contract.shared_memory import GREETING, Memory
 from gridwarp_service.front.admission import connection_limit
 from gridwarp_service.front.front import Front
-from gridwarp_service.unix.connection import MAX_LINE_BYTES, Connection
+from gridwarp_service.unix.connection import Connection
+from gridwarp_service.unix.exchange import MAX_LINE_BYTES
 
 _RETRY_SECONDS = 0.1
 
@@ -46,12 +47,12 @@ class UnixServer:
         try:
             peer, _ = self._listener.accept()
         except BlockingIOError:  # Another front has taken it.
-            return None
+            return
         except OSError:  # Out of descriptors. The connection waits, and would wake us at once.
             loop = asyncio.get_running_loop()
             loop.remove_reader(self._listener.fileno())
             loop.call_later(_RETRY_SECONDS, self.start)
-            return None
+            return
         if len(self._serving) >= connection_limit(self._front.settings):
             if not self._idle:
                 peer.close()
@@ -62,12 +63,14 @@ class UnixServer:
 
     async def _serve(self, peer: socket.socket) -> None:
         """Serve a connection until its client leaves, is silent for too long, or is sent away."""
-        with peer, suppress(OSError, GridwarpError), closing(Memory.create()) as memory:
-            socket.send_fds(peer, [GREETING], [memory.fileno()])
+        with peer, suppress(OSError, GridwarpError):
+            memory = Memory.create()
+            socket.send_fds(peer, [GREETING], [memory.descriptor.fd])
             streams = await asyncio.open_unix_connection(sock=peer, limit=MAX_LINE_BYTES)
             with closing(Connection(self._front, memory, *streams)) as connection:
                 while not self._is_stopping and (line := await self._next_request(connection)):
-                    await connection.answer(line)
+                    if not await connection.answer(line):
+                        break
 
     async def _next_request(self, connection: Connection) -> bytes:
         self._idle[connection] = None

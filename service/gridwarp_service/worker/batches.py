@@ -14,6 +14,7 @@ from gridwarp_kernels.batch import ArgumentError, observed_by
 from gridwarp_kernels.geometry import GeometryError
 from gridwarp_service import heap
 from gridwarp_service.protocol import (
+    CLIENT_MEMORY_FAILED,
     DEVICE_CODEC_FAILED,
     LaneKind,
     Outcome,
@@ -23,7 +24,7 @@ from gridwarp_service.protocol import (
     unpack_job,
 )
 from gridwarp_service.worker.causes import cause_of, is_out_of_memory
-from gridwarp_service.worker.cpu import Executor
+from gridwarp_service.worker.cpu import ClientMemoryError, Executor
 from gridwarp_service.worker.jpegs import CodecError
 
 logger = logging.getLogger("gridwarp")
@@ -87,6 +88,7 @@ class Lane:
                 # Trimming locks the heap against the other lanes, for about 0.06 ms a MiB that it
                 # frees. So do it once after a spell of work, and not after each batch.
                 if not arrivals.poll(1000 * heap.IDLE_SECONDS):
+                    self._executor.forget_clients()
                     heap.trim()
 
     def run(self, jobs: list[list[Task]]) -> list[Outcome]:
@@ -169,6 +171,8 @@ def _as_refusal(error: Exception, *, is_alone: bool) -> GridwarpError:
         return InvalidInputError(str(error))
     if isinstance(error, CodecError):
         return ServerError(str(error), code=DEVICE_CODEC_FAILED)
+    if isinstance(error, ClientMemoryError):
+        return ServerError(str(error), code=CLIENT_MEMORY_FAILED)
     if is_out_of_memory(error):
         detail = "The request does not fit in the device's memory. Send less at a time."
         return TooLargeError(detail)

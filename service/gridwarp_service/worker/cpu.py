@@ -6,17 +6,23 @@ import mmap
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 
 import torch
 
 from gridwarp_kernels.batch import KernelCall, gradients, run_batch
-from gridwarp_service.protocol import ArrayRef, Backend, Task
+from gridwarp_service.protocol import ArrayRef, Backend, ClientMemory, Task
 from gridwarp_service.worker import jpegs
 
 Tensors = dict[ArrayRef, torch.Tensor]
 
 _HALVES = (torch.float16, torch.bfloat16)
+_MAX_CLIENTS_MAPPED = 32
+
+
+class ClientMemoryError(Exception):
+    """The memory of one of the socket's clients cannot be opened."""
 
 
 class Executor:
@@ -31,14 +37,15 @@ class Executor:
         # Beyond the resident pages, free memory goes back to the system, which clears it.
         self._reused_bytes = resident_bytes if hasattr(mmap, "MADV_REMOVE") else len(memory)
         # The lowest free address is always taken, so steady traffic names the same few arrays.
-        self._tensor = lru_cache(maxsize=1024)(self._new_tensor)
+        self._in_arena = lru_cache(maxsize=1024)(partial(_tensor_in, memory))
+        self._client_memory = lru_cache(_MAX_CLIENTS_MAPPED)(_map)
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Run the tasks, and return once all their outputs are in shared memory."""
         inputs, outputs = self._view(tasks)
         for ref, out in outputs.items():
             # Reused memory holds other callers' pixels, which a kernel that skips one would leak.
-            if ref.offset < self._reused_bytes:
+            if ref.offset < self._reused_bytes and not ref.memory:
                 ctypes.memset(out.data_ptr(), 0, out.nbytes)
         self._launch(tasks, inputs | outputs | self._decode(tasks))
         self._encode(tasks, outputs)
@@ -51,6 +58,10 @@ class Executor:
 
     def make_room(self) -> None:
         """Free the device memory that is cached between batches."""
+
+    def forget_clients(self) -> None:
+        """Unmap the clients' memories, which would otherwise outlast their connections."""
+        self._client_memory.cache_clear()
 
     def held_bytes(self) -> int | None:
         """Return the GPU memory that the worker holds, or None on the CPU."""
@@ -66,10 +77,10 @@ class Executor:
                 outputs[ref] = view(ref)
         return inputs, outputs
 
-    def _new_tensor(self, ref: ArrayRef) -> torch.Tensor:
-        dtype, count = getattr(torch, ref.dtype), math.prod(ref.shape)
-        flat = torch.frombuffer(self._memory, dtype=dtype, count=count, offset=ref.offset)
-        return flat.as_strided(ref.shape, ref.strides)
+    def _tensor(self, ref: ArrayRef) -> torch.Tensor:
+        return (
+            _tensor_in(self._client_memory(ref.memory), ref) if ref.memory else self._in_arena(ref)
+        )
 
     def _bytes(self, ref: ArrayRef) -> torch.Tensor:
         """View a uint8 array's memory as flat bytes, to read or write a JPEG file there."""
@@ -114,6 +125,23 @@ class Executor:
         results = gradients(task.kernel, widened, options, grad, self._backend)
         for out, result in zip(outputs, results, strict=True):
             out.copy_(result)
+
+
+def _tensor_in(memory: mmap.mmap, ref: ArrayRef) -> torch.Tensor:
+    dtype, count = getattr(torch, ref.dtype), math.prod(ref.shape)
+    flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=ref.offset)
+    return flat.as_strided(ref.shape, ref.strides)
+
+
+def _map(memory: ClientMemory) -> mmap.mmap:
+    try:
+        # A path alone could name another file, if its front has died and the pid is used again.
+        if Path(memory.path).stat().st_ino != memory.inode:
+            raise FileNotFoundError(memory.path)
+        with Path(memory.path).open("r+b") as file:
+            return mmap.mmap(file.fileno(), memory.nbytes)
+    except OSError as error:
+        raise ClientMemoryError(f"a worker cannot map a client's memory ({error}).") from None
 
 
 def _widen(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
