@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import threading
 import time
 from email.utils import formatdate
 from types import SimpleNamespace
@@ -22,8 +23,10 @@ def waits(monkeypatch):
     asked, sleep = [], asyncio.sleep
 
     async def pause(seconds):
+        if threading.current_thread() is not threading.main_thread():  # A local client's service.
+            return await sleep(seconds)
         asked.extend([seconds] if seconds else [])
-        await sleep(0)
+        return await sleep(0)
 
     monkeypatch.setattr(time, "sleep", asked.append)
     monkeypatch.setattr(asyncio, "sleep", pause)

@@ -77,7 +77,8 @@ def test_a_gpu_that_cannot_be_spared_stops_the_server(tmp_path, second, device):
 def test_a_local_job_takes_the_first_usable_gpu(monkeypatch, caplog):
     for name, value in stand_in_gpu.environment("unusable", "good").items():
         monkeypatch.setenv(name, value)
+    call = Call.parse(OPS["warp"], {name: [WARP[name]] for name in WARP}, {})
     with LocalService(device="cuda") as local:
-        reply = local.send(Call.parse(OPS["warp"], {name: [WARP[name]] for name in WARP}, {}))
+        reply = local.submit(call, {}).result()
     assert reply.backend == "triton"
     assert UNUSABLE in caplog.text

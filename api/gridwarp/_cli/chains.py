@@ -1,7 +1,7 @@
 """The files of `gridwarp chain`: those that its steps name, and its labels, points and boxes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ from gridwarp.contract.chains import (
     blaming_step,
     in_step,
     list_steps,
+    moved_into_steps,
     op_of_step,
 )
 from gridwarp.contract.spelling import RANKS
 
-ARRAY_FILES = (".npy", ".json", ".txt", ".csv")
+_ARRAY_FILES = (".npy", ".json", ".txt", ".csv")
 
 
 def read_chain(
@@ -34,20 +35,36 @@ def read_chain(
 
     is_inline = text.lstrip().startswith(("[", "{")) or not text
     folder, read = Path() if is_inline else Path(text).parent, [] if is_inline else [Path(text)]
-    steps = options["steps"] = []
-    for index, step in enumerate(list_steps(text if is_inline else Path(text).read_bytes())):
+    options["steps"], files = take_files_from_steps(text if is_inline else Path(text).read_bytes())
+    for name, file in files.items():
+        if part_of(name) in RANKS:
+            options[name] = (folder / file).read_bytes()
+            read.append(folder / file)
+        else:
+            paths[name] = folder / file
+    options = moved_into_steps(options)
+    return paths, options, read
+
+
+def take_files_from_steps(given: object) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """Give the steps with `true` in place of each file's name, and those by `in_step`'s names."""
+    steps, files = [], dict[str, str]()
+    for index, step in enumerate(list_steps(given)):
         with blaming_step(index):
             parts = STEP_KINDS[op_of_step(step)].parts
-        steps.append(own := dict(step))
-        for name, value in step.items():
-            if not isinstance(value, str):
-                continue
-            if name in parts and not (name in CAMERA_PARTS and CAMERA_AS_TEXT.match(value)):
-                paths[in_step(index, name)], own[name] = folder / value, True
-            elif name in RANKS and value.lower().endswith(ARRAY_FILES):
-                own[name] = (folder / value).read_bytes()
-                read.append(folder / value)
-    return paths, options, read
+        named = [name for name, value in step.items() if is_file_name(name, value, parts)]
+        steps.append({**step, **dict.fromkeys(named, True)})
+        files |= {in_step(index, name): step[name] for name in named}
+    return steps, files
+
+
+def is_file_name(name: str, value: object, parts: Container[str]) -> bool:
+    """Tell whether a part, or an option such as `matrix`, is given as the name of its file."""
+    if not isinstance(value, str):
+        return False
+    if name in parts:
+        return not (name in CAMERA_PARTS and CAMERA_AS_TEXT.match(value))
+    return name in RANKS and value.lower().endswith(_ARRAY_FILES)
 
 
 def part_of(name: str) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 import typer
 from pydantic.fields import FieldInfo
 
-from gridwarp._cli import jobs, services, videos
+from gridwarp._cli import datasets, jobs, services, videos
 from gridwarp._cli.output import Inputs, escape, write_file, write_line
 from gridwarp._cli.services import Backend, Device, Service, Threads, server_extra
 from gridwarp._client.preparing import split_arguments
@@ -75,6 +75,18 @@ Key = Annotated[str | None, typer.Option(help="Which array to read, where the fi
 LayoutFlag = Annotated[str | None, typer.Option(help=Options.model_fields["layout"].description)]
 VectorAxisFlag = Annotated[
     str | None, typer.Option(help="Where a field's vectors are: first or last.")
+]
+JobsFile = Annotated[
+    str,
+    typer.Argument(
+        help='JSON lines like {"op": "resize", "image": "a.jpg", "width": 9, "output": "b.jpg"}.'
+    ),
+]
+RayAddress = Annotated[
+    str | None, typer.Option(help="Run on the Ray cluster at this address, or `auto`.")
+]
+LinesInFlight = Annotated[
+    int | None, typer.Option(min=1, help="Lines in flight for each worker. Default: by its cores.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -199,6 +211,15 @@ def doctor(device: Device = None, as_json: AsJson = False) -> None:
 
 for op in (*OPS.values(), CHAIN, *FLOW_OPS.values()):
     app.command(op.route, help=f"{op.summary}. {op.description}")(_command_for(op))
+
+
+@app.command()
+@_flags_from(Schema, Service)
+def run(
+    file: JobsFile, ray: RayAddress = None, concurrency: LinesInFlight = None, **flags: Any
+) -> None:
+    """Do a file of calls, one a line. When it runs again, finished lines are passed over."""
+    datasets.run(file, Service(**flags), concurrency, ray)
 
 
 @app.command("inspect")

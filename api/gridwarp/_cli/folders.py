@@ -1,83 +1,150 @@
 """Run an op over whole folders."""
 
-import sys
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeGuard, cast
-
-import typer
+from typing import Any, NamedTuple, cast
 
 from gridwarp._cli.chains import part_of
-from gridwarp._cli.output import (
-    Inputs,
-    OutputError,
-    explain,
-    identity,
-    spell_message,
-    unseen_warnings,
-    write_file,
-)
+from gridwarp._cli.fields import store_shared_fields
+from gridwarp._cli.output import Inputs, OutputError, explain, identity, write_file
 from gridwarp._cli.pairing import stem_of
-from gridwarp._client.inputs import LoadedPart, StoredField, load_part
+from gridwarp._cli.progress import Progress, concerns_every_file
+from gridwarp._client.inputs import load_part
 from gridwarp._client.mapping import FAULTS, pipeline
 from gridwarp._client.preparing import PreparedCall
 from gridwarp._client.sending import CallSender, finish
 from gridwarp._results.saving import target_of
 from gridwarp.contract.calls import Reply
-from gridwarp.contract.chains import in_step
-from gridwarp.contract.errors import (
-    AuthenticationError,
-    GridwarpError,
-    InvalidInputError,
-    TooLargeError,
-)
+from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import format_named, suffix_of
 from gridwarp.contract.ops import Op
-from gridwarp.contract.options import FieldOptions, FlowResultOptions, Options
-
-_ALL_FAILED, _SOME_FAILED = 1, 3
+from gridwarp.contract.options import FlowResultOptions, Options
 
 
-def run_folders(
-    op: Op,
-    rows: Sequence[Mapping[str, Path]],
-    shared: Mapping[str, Any],
-    options: Mapping[str, Any],
-    service: AbstractContextManager[CallSender],
-    output: Path,
-    inputs: Inputs,
-    concurrency: int,
-) -> None:
-    """Run an op once for each of `rows`, and write the results into the folder `output`.
+class Row(NamedTuple):
+    """The files that are one call's own."""
 
-    `rows` has each call's own files, and `shared` has the files that every call uses.
-    """
-    columns = one_each(op, options, len(rows), "files")
-    # A result is named after the first file of its row.
-    leaders = [next(iter(row.values())) for row in rows]
-    parsed = cast(Options | FlowResultOptions, op.options.parse(options))
-    for row, leader in zip(rows, leaders, strict=True):
-        suffix = _expected_suffix(
-            parsed, {**shared, **row}.get("onto") or {**shared, **row}.get(op.subject, leader)
-        )
-        inputs.protect_from(_path_for(leader, suffix, output))
-    loaded = {name: load_part(path, part_of(name)) for name, path in shared.items()}
-    with service as sender:
-        sources = {**loaded, **store_shared_fields(sender, op, loaded, options), **options}
-        target_of(output).mkdir(parents=True, exist_ok=True)
-        replies = pipeline(
-            (
-                {**row, **{name: each[i] for name, each in columns.items()}}
-                for i, row in enumerate(rows)
-            ),
-            lambda row: PreparedCall.of(op, sources | row),
-            lambda prepared: finish(sender.send(prepared)),
-            concurrency,
-        )
-        failures = _write_all(leaders, replies, output, inputs)
-    if failures:
-        raise typer.Exit(_ALL_FAILED if failures == len(rows) else _SOME_FAILED)
+    files: Mapping[str, Path]
+    inner_folder: Path
+    """Where they lie within their folders, and so where the result goes within the output."""
+
+    @property
+    def leader(self) -> Path:
+        """The file that the result is named after."""
+        return next(iter(self.files.values()))
+
+    def result_in(self, folder: Path, suffix: str) -> Path:
+        return folder / self.inner_folder / f"{stem_of(self.leader)}{suffix}"
+
+
+class FolderJob:
+    """An op's call for each of `rows`, into the folder `output`. Every call uses `shared`."""
+
+    def __init__(
+        self,
+        op: Op,
+        rows: Sequence[Row],
+        shared: Mapping[str, Any],
+        options: Mapping[str, Any],
+        output: Path,
+        inputs: Inputs,
+    ) -> None:
+        self._op, self._rows, self._shared, self._options = op, rows, shared, options
+        self._output, self._inputs = output, inputs
+        self._columns = one_each(op, options, len(rows), "files")
+        parsed = cast(Options | FlowResultOptions, op.options.parse(options))
+        self._expected = [row.result_in(output, self._expected_suffix(row, parsed)) for row in rows]
+        inputs.protect_from(*self._expected)
+        self._written: dict[Hashable, Path] = {}
+        """The source of each result so far."""
+
+    def finished(self, also_read: Iterable[Path]) -> set[int]:
+        """Give the rows whose result is there, and no older than any file that it is made from.
+
+        A result appears whole or not at all, and after those of its chain's other targets.
+        """
+        common = _last_change([*self._shared.values(), *also_read])
+        indices = set()
+        for index, (row, result) in enumerate(zip(self._rows, self._expected, strict=True)):
+            with suppress(OSError):
+                status, sources = result.stat(), max(common, _last_change(row.files.values()))
+                # A power cut can leave an empty file.
+                is_current = result.is_file() and status.st_size and status.st_mtime_ns >= sources
+                if (
+                    is_current
+                    and self._written.setdefault(identity(result), row.leader) == row.leader
+                ):
+                    indices.add(index)
+        return indices
+
+    def run(
+        self, service: AbstractContextManager[CallSender], concurrency: int, finished: Set[int]
+    ) -> None:
+        """Do the rows that are not `finished`. Raise `typer.Exit` if any fails."""
+        op, indices = self._op, [i for i in range(len(self._rows)) if i not in finished]
+        loaded = {name: load_part(path, part_of(name)) for name, path in self._shared.items()}
+        with ExitStack() as stack:
+            if indices:
+                sender = stack.enter_context(service)
+                stored = store_shared_fields(sender, op, loaded, self._options)
+                target_of(self._output).mkdir(parents=True, exist_ok=True)
+            progress = stack.enter_context(Progress(len(self._rows), "file"))
+            for _ in finished:
+                progress.pass_over()
+            replies = pipeline(
+                map(self._arguments_of, indices),
+                lambda own: PreparedCall.of(op, {**loaded, **stored, **self._options, **own}),
+                lambda prepared: finish(sender.send(prepared)),
+                concurrency,
+            )
+            for index, reply in zip(indices, replies, strict=True):
+                self._settle(self._rows[index], reply, progress)
+
+    def _arguments_of(self, index: int) -> dict[str, Any]:
+        return {**self._rows[index].files, **{k: each[index] for k, each in self._columns.items()}}
+
+    def _expected_suffix(self, row: Row, options: Options | FlowResultOptions) -> str:
+        """Predict a result's suffix, assuming that its image's name matches its content."""
+        files = {**self._shared, **row.files}
+        subject = files.get("onto") or files.get(self._op.subject, row.leader)
+        format = options.format or "npy"
+        if isinstance(options, Options):
+            format = options.result_format(format_named(subject.name))
+        return suffix_of(format, is_gzipped=subject.suffix.lower() == ".gz")
+
+    def _settle(self, row: Row, reply: Reply | Exception, progress: Progress) -> None:
+        try:
+            if isinstance(reply, Exception):
+                raise reply
+            self._write(row, reply)
+            progress.succeed(reply.warnings)
+        except OutputError as error:
+            written = progress.of_all(progress.written)
+            raise OutputError(f"{error} Stopped with {written} written.") from None
+        except FAULTS as fault:
+            if concerns_every_file(fault):
+                raise
+            progress.fail(row.leader, explain(fault))
+
+    def _write(self, row: Row, reply: Reply) -> None:
+        if len({file.target for file in reply.files}) != len(reply.files) or not reply.files:
+            detail = "It is a batch, and a folder takes one file each. Use --format npy."
+            raise InvalidInputError(detail)
+        # A chain's other targets have a folder each.
+        first, *others = reply.files
+        files = {row.result_in(self._output / each.target, each.suffix): each for each in others}
+        files[row.result_in(self._output, first.suffix)] = first
+        self._inputs.protect_from(*files)  # A suffix is unexpected if a name was misleading.
+        for path in files:
+            if other := self._written.get(identity(path)):
+                raise InvalidInputError(f"{path} is the result of {other}. Rename one of them.")
+        for path, file in files.items():
+            if path.parent != self._output:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            write_file(path, file.content)
+            self._written[identity(path)] = row.leader  # Writing gave it a new inode.
 
 
 def one_each(
@@ -100,88 +167,7 @@ def _as_typed(option: str) -> str:
     return f"`{option}`" if option.startswith("steps[") else f"--{option.replace('_', '-')}"
 
 
-def store_shared_fields(
-    sender: CallSender, op: Op, shared: Mapping[str, LoadedPart], options: Mapping[str, Any]
-) -> dict[str, StoredField]:
-    """Upload each field that serves every image once, if the server has room to keep it."""
-    stored = {}
-    steps = enumerate(options.get("steps") or ())
-    fields = {in_step(n, part): step for n, step in steps for part in ("flow", "map", "grid")}
-    for name in shared.keys() & {op.field, *fields}:
-        own = {**options, **fields.get(name or "", {})}
-        how = FieldOptions.parse({option: own[option] for option in FieldOptions.model_fields})
-        with suppress(TooLargeError):
-            stored[name] = finish(sender.store_field(shared[name], how))
-    return stored
-
-
-def _expected_suffix(options: Options | FlowResultOptions, subject: Path) -> str:
-    """Predict a result's suffix, assuming that its image's name matches its content."""
-    format = options.format or "npy"
-    if isinstance(options, Options):
-        format = options.result_format(format_named(subject.name))
-    return suffix_of(format, is_gzipped=subject.suffix.lower() == ".gz")
-
-
-def _write_all(
-    sources: Sequence[Path], replies: Iterable[Reply | Exception], folder: Path, inputs: Inputs
-) -> int:
-    """Write each reply under its source's name, report those that fail, and count them."""
-    from tqdm import tqdm
-
-    written: dict[Hashable, Path] = {}
-    warned: set[str] = set()
-    with tqdm(total=len(sources), unit="file", disable=None, leave=False) as progress:
-        for source, reply in zip(sources, replies, strict=True):
-            if _concerns_every_file(reply):
-                raise reply
-            try:
-                _write_one(source, reply, folder, inputs, written)
-            except OutputError as error:
-                done = f"{len(written)} of {len(sources)} files"
-                raise OutputError(f"{error} Stopped with {done} written.") from None
-            except FAULTS as fault:
-                reason = explain(fault).removeprefix(f"{source}: ")
-                progress.write(spell_message(f"{source}: {reason}"), sys.stderr)
-            for line in unseen_warnings(reply.warnings if isinstance(reply, Reply) else (), warned):
-                progress.write(line, sys.stderr)
-            progress.update()
-    if failures := len(sources) - len(written):
-        print(spell_message(f"{failures} of {len(sources)} files failed."), file=sys.stderr)
-    return failures
-
-
-def _write_one(
-    source: Path,
-    reply: Reply | Exception,
-    folder: Path,
-    inputs: Inputs,
-    written: dict[Hashable, Path],
-) -> None:
-    if isinstance(reply, Exception):
-        raise reply
-    if len({file.target for file in reply.files}) != len(reply.files) or not reply.files:
-        raise InvalidInputError(
-            "It is a batch, and a folder takes one file each. Use --format npy."
-        )
-    # A chain's other targets have a folder each.
-    first, *others = reply.files
-    target = _path_for(source, first.suffix, folder)
-    beside = {_path_for(source, file.suffix, folder / file.target): file for file in others}
-    inputs.protect_from(target, *beside)  # A suffix is unexpected if a name was misleading.
-    if other := written.get(identity(target)):
-        raise InvalidInputError(f"{target} is the result of {other}. Rename one of them.")
-    for path, file in beside.items():
-        path.parent.mkdir(exist_ok=True)
-        write_file(path, file.content)
-    write_file(target, first.content)
-    written[identity(target)] = source  # Writing gave it a new inode.
-
-
-def _path_for(source: Path, suffix: str, folder: Path) -> Path:
-    return folder / f"{stem_of(source)}{suffix}"
-
-
-def _concerns_every_file(reply: object) -> TypeGuard[GridwarpError]:
-    is_unreachable = isinstance(reply, GridwarpError) and reply.code == "unreachable"
-    return is_unreachable or isinstance(reply, AuthenticationError)
+def _last_change(sources: Iterable[Path | str]) -> int:
+    """Give when the newest of these files was changed. A camera given as text is no file."""
+    files = filter(os.path.exists, sources)
+    return max((Path(file).stat().st_mtime_ns for file in files), default=0)

@@ -9,17 +9,18 @@ from typing import Annotated, Any
 import typer
 
 from gridwarp._cli import videos
-from gridwarp._cli.chains import ARRAY_FILES, read_chain
-from gridwarp._cli.folders import run_folders
+from gridwarp._cli.chains import is_file_name, read_chain
+from gridwarp._cli.folders import FolderJob, Row
 from gridwarp._cli.output import (
     Inputs,
     check_distinct,
     escape,
+    paths_for,
     spell_warning,
     write_file,
     write_line,
 )
-from gridwarp._cli.pairing import Pairing, SkippedFrame, files_in, stem_of
+from gridwarp._cli.pairing import Pairing, SkippedFrame, files_in, inner_folders
 from gridwarp._cli.services import Service
 from gridwarp._client.mapping import DEFAULT_CONCURRENCY
 from gridwarp._client.preparing import PreparedCall
@@ -43,6 +44,12 @@ ByPosition = Annotated[
     bool,
     typer.Option("--by-position", help="Pair folders in natural order, whatever the files' names."),
 ]
+Recursive = Annotated[
+    bool, typer.Option("--recursive", help="Take inner folders too, and mirror them in the output.")
+]
+Resume = Annotated[
+    bool, typer.Option("--resume", help="Pass over each file whose result is there, and is newer.")
+]
 Concurrency = Annotated[
     int, typer.Option(min=1, help="How many of a folder's files or a video's frames are in flight.")
 ]
@@ -55,6 +62,8 @@ def run(
     output: OutputPath = None,
     skip_frame: SkipFrame = None,
     by_position: ByPosition = False,
+    recursive: Recursive = False,
+    resume: Resume = False,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
     codec: videos.Codec = None,
     crf: videos.Crf = None,
@@ -67,12 +76,16 @@ def run(
     read = list[Path]()
     if op.gives == "targets":
         paths, options, read = read_chain(paths, options)
-    array_files = {name: Path(options[name]) for name in RANKS if _is_array_file(options.get(name))}
+    array_files = {
+        name: Path(options[name]) for name in RANKS if is_file_name(name, options.get(name), ())
+    }
     options |= {name: file.read_bytes() for name, file in array_files.items()}
     directories = {part: Path(path) for part, path in paths.items() if _is_folder(path)}
     is_video = "image" in paths.keys() - directories.keys() and videos.is_video(paths["image"])
     if skip_frame and "image" not in directories and not is_video:
         raise InvalidInputError("--skip-frame is for a folder of images or a video. Leave it out.")
+    if (recursive or resume) and (is_video or not directories):
+        raise InvalidInputError("--recursive and --resume are for folders. Leave them out.")
     if (codec or crf is not None) and not is_video:
         raise InvalidInputError("--codec and --crf are for a video. Leave them out.")
     if options.get("store"):
@@ -86,19 +99,26 @@ def run(
     named = map(
         Path, filter(None, [*paths.values(), *array_files.values(), *read, *where.tls_files])
     )
-    listed = (file for folder in directories.values() for file in files_in(folder))
-    inputs = Inputs([*named, *listed])
+    inner = inner_folders(directories.values(), output) if recursive else [Path()]
+    folders = [folder / each for folder in directories.values() for each in inner]
+    inputs = Inputs([*named, *folders, *(file for each in folders for file in files_in(each))])
     inputs.protect_from(output)
 
     pairing = Pairing(skip_frame, by_position)
     if is_video:
         listings = pairing.list_for_video(directories)
-        job = videos.VideoJob(op, paths, listings, options, skip_frame, concurrency)
-        return job.run(service, output, codec, crf)
+        video = videos.VideoJob(op, paths, listings, options, skip_frame, concurrency)
+        return video.run(service, output, codec, crf)
     if directories:
-        rows = pairing.pair(directories)
+        rows = [
+            Row(own, each)
+            for each in inner
+            for own in pairing.pair({part: folder / each for part, folder in directories.items()})
+        ]
         shared = {part: path for part, path in paths.items() if part not in directories}
-        return run_folders(op, rows, shared, options, service, output, inputs, concurrency)
+        job = FolderJob(op, rows, shared, options, output, inputs)
+        also_read = [*array_files.values(), *read]
+        return job.run(service, concurrency, job.finished(also_read) if resume else set())
 
     prepared = PreparedCall.of(op, {**paths, **options})
     is_batch = bool(prepared.options.batched()) and "onto" not in paths
@@ -117,13 +137,9 @@ def _is_folder(source: Path | str) -> bool:
     return not is_word and os.path.isdir(source)  # noqa: PTH112  # pathlib raises on long JSON.
 
 
-def _is_array_file(text: str | None) -> bool:
-    return text is not None and text.lower().endswith(ARRAY_FILES)
-
-
 def _write(reply: Reply, output: Path, is_folder: bool, inputs: Inputs) -> None:
     """Write all of a reply's files, or none if any of their names is refused."""
-    paths = _paths_for(reply, output, is_folder)
+    paths = paths_for(reply, output, is_folder)
     inputs.protect_from(*paths)
     check_distinct(paths)
     if is_folder:
@@ -132,28 +148,3 @@ def _write(reply: Reply, output: Path, is_folder: bool, inputs: Inputs) -> None:
         write_file(path, files.as_named(path, file.format, file.content))
     for warning in reply.warnings:
         print(spell_warning(warning), file=sys.stderr)
-
-
-def _paths_for(reply: Reply, output: Path, is_folder: bool) -> list[Path]:
-    """Name a reply's files. Several fill a folder, or are named after the output.
-
-    A batch is numbered. Of a chain's targets, all but the first have their own name added.
-    """
-    count, names = len(reply.files), reply.file_names()
-    if is_folder:
-        pairs = zip(names, reply.files, strict=True)
-        return [output / f"{name.replace('/', '-')}{file.suffix}" for name, file in pairs]
-    if count == 1:
-        return [output]
-    if count and is_stream(output):
-        raise InvalidInputError(
-            f"{output} takes one file, and there are {count}. Give a folder, or --format npy.",
-            code="unwritable_result",
-        )
-    stem, paths = stem_of(output), []
-    for name, file in zip(names, reply.files, strict=True):
-        is_first = file.target == reply.files[0].target
-        words = name.removeprefix(file.target * is_first).split("/")
-        suffix = output.name.removeprefix(stem) if is_first else file.suffix
-        paths.append(output.with_name("-".join(filter(None, [stem, *words])) + suffix))
-    return paths

@@ -1,4 +1,4 @@
-"""Write a command's files and messages, and refuse to overwrite its inputs."""
+"""Name and write a command's files and messages, and refuse to overwrite its inputs."""
 
 import errno
 import os
@@ -10,7 +10,9 @@ from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gridwarp._results.saving import write_whole
+from gridwarp._cli.pairing import stem_of
+from gridwarp._results.saving import is_stream, write_whole
+from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import GridwarpError, InvalidInputError, RequestWarning
 
 _OF_THE_DEVICE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EPIPE)
@@ -99,6 +101,31 @@ class Inputs:
                     f"The output {output} is the input {source}. Give -o another name.",
                     code="unwritable_result",
                 )
+
+
+def paths_for(reply: Reply, output: Path, is_folder: bool) -> list[Path]:
+    """Name a reply's files. Several fill a folder, or are named after the output.
+
+    A batch is numbered. Of a chain's targets, all but the first have their own name added.
+    """
+    count, names = len(reply.files), reply.file_names()
+    if is_folder:
+        pairs = zip(names, reply.files, strict=True)
+        return [output / f"{name.replace('/', '-')}{file.suffix}" for name, file in pairs]
+    if count == 1:
+        return [output]
+    if count and is_stream(output):
+        raise InvalidInputError(
+            f"{output} takes one file, and there are {count}. Give a folder, or --format npy.",
+            code="unwritable_result",
+        )
+    stem, paths = stem_of(output), []
+    for name, file in zip(names, reply.files, strict=True):
+        is_first = file.target == reply.files[0].target
+        words = name.removeprefix(file.target * is_first).split("/")
+        suffix = output.name.removeprefix(stem) if is_first else file.suffix
+        paths.append(output.with_name("-".join(filter(None, [stem, *words])) + suffix))
+    return paths
 
 
 def check_distinct(outputs: Iterable[Path]) -> None:

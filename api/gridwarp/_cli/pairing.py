@@ -5,7 +5,7 @@ of similar names, `frame_0007.png`, `7.npy` and `FlowIntoFuture_0007_L.pfm` all 
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
@@ -112,6 +112,32 @@ def files_in(folder: Path) -> list[Path]:
         raise InvalidInputError(f"The folder {folder} has no files.", code="empty_input")
     # Sorted twice, so that names which tie, as 1.png and 01.png do, have one order everywhere.
     return natsorted(sorted(files), alg=ns.PATH)
+
+
+def inner_folders(tops: Iterable[Path], output: Path) -> list[Path]:
+    """List where any of these folders has files, at any depth, as paths from its top.
+
+    Hidden folders are skipped. Links are followed, unless they lead back up.
+    """
+    from natsort import natsorted, ns
+
+    found, filled = set(), output.resolve()
+
+    def search(top: Path, inner: Path, above: tuple[Path, ...]) -> None:
+        if (real := (top / inner).resolve()) in above:
+            return
+        if filled.is_relative_to(real):
+            detail = f"The output {output} is within the input {top}. Give -o another folder."
+            raise InvalidInputError(detail, code="unwritable_result")
+        for path in (path for path in (top / inner).iterdir() if path.name[0] != "."):
+            if path.is_dir():
+                search(top, inner / path.name, (*above, real))
+            else:
+                found.add(inner)
+
+    for top in tops:
+        search(top, Path(), ())
+    return natsorted(sorted(found), alg=ns.PATH) or [Path()]
 
 
 def stem_of(path: Path) -> str:

@@ -82,7 +82,6 @@ class Service:
         endpoint = Endpoint(self.url or LOCAL, self.timeout, key, *files, self._headers())
         with ExitStack() as stack:
             stack.callback(tracing.export_as_configured("gridwarp-cli"))
-            stack.enter_context(tracing.span("gridwarp", "INTERNAL", {}))
             if self.is_local:
                 with server_extra("running without --url"):
                     from gridwarp_service.server.local import LocalService

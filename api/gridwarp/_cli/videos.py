@@ -12,7 +12,8 @@ import numpy as np
 import typer
 
 from gridwarp._cli.chains import part_of
-from gridwarp._cli.folders import one_each, store_shared_fields
+from gridwarp._cli.fields import store_shared_fields
+from gridwarp._cli.folders import one_each
 from gridwarp._cli.output import unseen_warnings
 from gridwarp._cli.pairing import SkippedFrame
 from gridwarp._client.inputs import load_part

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("gridwarp")
 
-Kind = Literal["CLIENT", "SERVER", "INTERNAL"]
+Kind = Literal["CLIENT", "SERVER"]
 
 _UNTRACED = nullcontext()
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
