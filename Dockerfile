@@ -22,9 +22,9 @@ COPY . .
 RUN pip install ".[server]"
 
 FROM ${PYTHON_IMAGE} AS runtime
-# Group 0 may write the caches too, for platforms that run a container under a user of their own.
+# Group 0 may write the caches and the socket too, for platforms that choose the user themselves.
 RUN useradd --uid 10001 --gid 0 --no-create-home --home-dir /var/cache/gridwarp gridwarp \
-    && install --directory --owner 10001 --group 0 --mode 0775 /var/cache/gridwarp
+    && install --directory --owner 10001 --group 0 --mode 0775 /var/cache/gridwarp /run/gridwarp
 COPY --from=build /opt/gridwarp /opt/gridwarp
 COPY deploy/healthcheck.py /opt/healthcheck.py
 ENV PATH=/opt/gridwarp/bin:$PATH \

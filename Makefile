@@ -7,6 +7,7 @@ GENERATOR := .venv/generator
 .PHONY: demo test test-lengthy test-slow test-deploy test-ray test-image test-oldest
 .PHONY: test-clients test-models test-fronts test-gpu-check soak fuzz lint
 .PHONY: bench bench-shapes bench-chains bench-service bench-scaling bench-neighbours bench-sizing bench-proxies gpu-check
+.PHONY: bench-datasets
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -20,7 +21,7 @@ test-lengthy: $(READY)
 
 # Several fronts are the default on a real node. These are the tests of all that then crosses to
 # the hub or is shared: jobs, stored fields and maps, limits, metrics, faults and stopping.
-WITH_FRONTS := batching crowding deadlines faults fields limits observability plans rest security
+WITH_FRONTS := batching crowding deadlines faults fields limits observability plans rest security socket
 
 test-fronts: $(READY)
 	GRIDWARP_FRONTS=2 $(BIN)/pytest -n 2 --dist loadfile -m "not slow" \
@@ -81,6 +82,9 @@ bench-service: $(READY)
 	$(BIN)/python -m benchmarks.calls
 	$(BIN)/python -m benchmarks.service
 
+bench-datasets: $(READY)
+	$(BIN)/python -m benchmarks.datasets
+
 bench-scaling: $(READY)
 	$(BIN)/python -m benchmarks.scaling
 
@@ -131,5 +135,5 @@ $(GENERATOR)/.installed: $(READY)
 	touch $@
 
 .venv/.installed-ray: $(READY)
-	$(BIN)/pip install --quiet --editable ".[ray]"
+	$(BIN)/pip install --quiet --editable ".[ray]" s3fs "moto[server]"
 	touch $@

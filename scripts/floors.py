@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 
 PYPROJECT = Path(__file__).resolve().parents[1] / "pyproject.toml"
-EXTRAS = ("kernels", "server")
+EXTRAS = ("kernels", "server", "traces")
 
 
 def main() -> None:

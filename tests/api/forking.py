@@ -85,6 +85,24 @@ def used_client(settings):
     assert echo_inherited(-2) == -2
 
 
+def result_in_shared_memory(settings):
+    """The parent drops a result, and reuses its memory, while the child still has it."""
+    client, (wait, go) = gridwarp.Client(**settings), os.pipe()
+
+    def large(value):
+        return client.resize(np.full((300, 300), value, np.int32), scale=1)
+
+    large(0)
+    kept = large(1)
+    if not (child := os.fork()):
+        os.read(wait, 1)
+        sys.exit(int((kept.numpy() != 1).any()))
+    del kept
+    assert [value_of(large(value)) for value in (2, 3, 4)] == [2, 3, 4]
+    os.write(go, b".")
+    assert os.waitpid(child, 0)[1] == 0
+
+
 def unused_clients(settings):
     for kind in (gridwarp.Client, gridwarp.AsyncClient):
         inherited["client"] = kind(**settings)
@@ -98,7 +116,7 @@ def used_async_client(settings):
         return value_of(loop.run_until_complete(inherited["client"].resize(frame(value), scale=1)))
 
     assert echo_in_parent(-1) == -1
-    if settings["url"].startswith("http"):
+    if not settings["url"].startswith("grpc"):
         check_pool()
     else:
         in_child(lambda: assert_refused(inherited["client"]))

@@ -189,3 +189,51 @@ def test_terminal_gets_a_progress_bar(gridwarp, monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     assert gridwarp("resize frames -o out --scale 2")[0] == 0
     assert "0/3" in terminal.getvalue()
+
+
+def tree():
+    return sorted(str(path.relative_to("out")) for path in Path("out").rglob("*") if path.is_file())
+
+
+def test_inner_folders_are_paired_and_mirrored(gridwarp, pixels, flow, shifted):
+    for inner in ("inner/deep", ".cache"):
+        for top in ("frames", "flows"):
+            Path(top, inner).mkdir(parents=True)
+        Image.fromarray(pixels).save(f"frames/{inner}/frame2.png")
+        np.save(f"flows/{inner}/2.npy", flow)
+    Path("frames/inner/up").symlink_to("..")
+    assert gridwarp("warp frames flows -o out --recursive") == (0, [])
+    assert tree() == ["frame10.png", "frame2.png", "frame9.png", "inner/deep/frame2.png"]
+    assert_array_equal(Image.open("out/inner/deep/frame2.png"), shifted)
+    Path("flows/inner/deep/2.npy").unlink()
+    code, [told] = gridwarp("warp frames flows -o out --recursive")
+    assert (code, "flows/inner/deep has no files" in told) == (1, True)
+
+
+@pytest.mark.parametrize("output", ["frames/inner", "frames/new/small"])
+def test_a_recursive_run_does_not_write_into_its_input(gridwarp, output):
+    code, [told] = gridwarp(f"resize frames --scale 2 -o {output} --recursive")
+    assert (code, "is within the input frames" in told) == (1, True)
+
+
+def test_resume_passes_over_results_that_are_whole_and_current(gridwarp, pixels):
+    def inodes():
+        return {name: Path("out", name).stat().st_ino for name in tree()}
+
+    line = "warp frames flows -o out --padding wrap"
+    assert gridwarp(line) == (0, [])
+    before = inodes()
+    finished = "gridwarp: {} of 3 files were finished before."
+    assert gridwarp(f"{line} --resume", "unix:///absent") == (0, [finished.format(3)])
+    Path("out/frame9.png").write_bytes(b"")
+    os.utime("out/frame10.png", (0, 0))
+    assert gridwarp(f"{line} --resume") == (0, [finished.format(1)])
+    assert [name for name, inode in inodes().items() if inode == before[name]] == ["frame2.png"]
+    assert_array_equal(Image.open("out/frame9.png"), np.roll(pixels, -1, axis=1))
+
+
+def test_resume_still_reports_two_files_with_one_result(gridwarp, pixels):
+    Image.fromarray(pixels).save("frames/frame2.jpg")
+    for flags in ("", "--resume"):
+        code, told = gridwarp(f"resize frames --scale 1 -o out --format png {flags}")
+        assert (code, "is the result of frames/frame2.jpg" in told[0]) == (3, True)

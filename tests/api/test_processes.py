@@ -18,7 +18,7 @@ from tests.api.forking import echo
 from tests.service.process import PATIENCE_SECONDS, wait_for
 
 LENGTHY = pytest.mark.lengthy
-URLS = ["url", "grpc_url"]
+URLS = ["url", "grpc_url", "socket_url"]
 KINDS = [gridwarp.Client, gridwarp.AsyncClient]
 
 
@@ -44,6 +44,10 @@ def copied(value):
     [
         ("used_client", "url"),
         ("used_async_client", "grpc_url"),
+        pytest.param("used_client", "socket_url", marks=LENGTHY),
+        pytest.param("used_async_client", "socket_url", marks=LENGTHY),
+        pytest.param("result_in_shared_memory", "socket_url", marks=LENGTHY),
+        pytest.param("data_loader", "socket_url", marks=LENGTHY),
         pytest.param("unused_clients", "grpc_url", marks=LENGTHY),
         pytest.param("async_map_in_progress", "url", marks=LENGTHY),
         pytest.param("another_thread_reads_a_field", "url", marks=LENGTHY),
@@ -65,7 +69,14 @@ def test_children_leave_the_parents_tls_connection_whole(strict, program, url):
     assert run(program, getattr(strict, url), **strict.settings) == 0
 
 
-@pytest.mark.parametrize("url", ["url", pytest.param("grpc_url", marks=LENGTHY)])
+@LENGTHY
+@pytest.mark.parametrize("program", ["used_client", "result_in_shared_memory"])
+def test_children_of_a_local_client_leave_its_worker_alone(program, monkeypatch):
+    monkeypatch.setenv("GRIDWARP_DEVICE", "cpu")
+    assert run(program, "local") == 0
+
+
+@pytest.mark.parametrize("url", ["url", *(pytest.param(each, marks=LENGTHY) for each in URLS[1:])])
 def test_fork_with_calls_in_flight(server, url):
     with server.worker_paused():
         process = start("map_in_progress", getattr(server, url))

@@ -21,7 +21,7 @@ URL = "http://127.0.0.1:8000"  # The namespace is ours alone, so the config's ow
 
 
 @contextlib.contextmanager
-def two_nodes():
+def two_nodes(**resources):
     """Each node claims a GPU that it need not have: Ray only counts them."""
     assert is_isolated(), "start Ray through run_isolated"
     import ray
@@ -29,7 +29,7 @@ def two_nodes():
 
     # As docs/operations.md advises where all requests enter at one node.
     os.environ["RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING"] = "0"
-    node = {"num_cpus": 4, "num_gpus": 1, "object_store_memory": 2**30}
+    node = {"num_cpus": 4, "num_gpus": 1, "object_store_memory": 2**30} | resources
     cluster = Cluster()
     try:
         cluster.add_node(**node, node_ip_address="127.0.0.1", include_dashboard=False)

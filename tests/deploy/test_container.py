@@ -12,6 +12,7 @@ import tomllib
 import httpx
 import pytest
 import trustme
+import yaml
 
 from gridwarp_service.settings import Settings
 from tests.deploy.programs import DEPLOY, output_of
@@ -46,6 +47,17 @@ def test_compose_accepts_the_file_and_it_suits_the_server(name):
     }
     assert service["environment"]["GRIDWARP_EXIT_ON_RECOVERY_TIMEOUT"] == "true"
     assert service["restart"] == "unless-stopped"
+
+
+def test_the_sidecars_program_finds_the_servers_socket(server):
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    app, path = services["app"], services["cpu"]["environment"]["GRIDWARP_SOCKET"]
+    [volume] = set(app["volumes"]) & set(services["cpu"]["volumes"])
+    assert volume.partition(":")[2] == path.rpartition("/")[0] in DOCKERFILE
+    assert f"USER {app['user']}\n" in DOCKERFILE
+    program = app["entrypoint"][-1].replace(f"unix://{path}", server.socket_url)
+    env = os.environ | {"GRIDWARP_API_KEY": ""}
+    assert subprocess.check_output([sys.executable, "-c", program], env=env) == b"(360, 640, 3)\n"
 
 
 def test_the_driver_is_mounted_with_its_hardware_decoder():

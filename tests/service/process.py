@@ -53,7 +53,8 @@ class Server:
     """Keyword arguments are settings; `env` adds other variables, and `http` is the client."""
 
     def __init__(self, directory, env=None, http=None, command=SERVE, **settings):
-        self._sockets = tempfile.TemporaryDirectory(prefix="gw")  # A socket's path must be short.
+        if not hasattr(self, "_sockets"):  # A server that starts again keeps its path.
+            self._sockets = tempfile.TemporaryDirectory(prefix="gw")  # That must be short.
         settings = DEFAULTS | {"socket": f"{self._sockets.name}/s"} | settings
         self.socket_url = f"unix://{settings['socket']}"
         inherited = {

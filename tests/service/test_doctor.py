@@ -38,6 +38,7 @@ def problems(*flags, **env):
 def test_a_sound_host_passes_whatever_guards_its_own_server_has(server):
     guards = {
         "GRIDWARP_PORT": str(server.http.base_url.port),
+        "GRIDWARP_SOCKET": server.socket_url.removeprefix("unix://"),
         "GRIDWARP_API_KEY": "a-key-for-the-tests",
         "GRIDWARP_TLS_CERT_FILE": "absent.pem",
         "GRIDWARP_MAX_PIXELS": "100",
@@ -49,7 +50,8 @@ def test_a_sound_host_passes_whatever_guards_its_own_server_has(server):
     assert (status, report["problems"]) == (0, [])
     checked = {(each["name"], each["transport"]) for each in report["checks"]}
     names = [name for op in OPS for name in (op, f"{op}'s gradients")]
-    assert checked >= {(name, transport) for name in names for transport in ("REST", "gRPC")}
+    transports = "REST", "gRPC", "the socket"
+    assert checked >= {(name, transport) for name in names for transport in transports}
     assert report["timings"]
     assert report["versions"] == server.info()["versions"]
 

@@ -68,8 +68,22 @@ def idle_streams(server):
         time.sleep(LINGER_SECONDS)
 
 
+def killed_socket_clients(server):
+    """Each dies at some point of a call whose pixels the worker reads and writes in its memory."""
+    program = (
+        "import sys, numpy, gridwarp\n"
+        f"client = gridwarp.Client(sys.argv[1], retries={RETRIES})\n"
+        "while client.resize(numpy.ones((400, 400, 3), 'u1'), scale=2): print(flush=True)"
+    )
+    for _ in range(2):
+        command = sys.executable, "-c", program, server.socket_url
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as caller:
+            assert caller.stdout.read(3) == b"\n" * 3
+            caller.kill()
+
+
 def forked_clients(server):
-    for url in (server.url, server.grpc_url):
+    for url in (server.url, server.grpc_url, server.socket_url):
         settings = json.dumps({"url": url, "retries": RETRIES})
         command = sys.executable, "-m", "tests.api.forking", "used_client", settings
         subprocess.run(command, check=True)
@@ -147,7 +161,10 @@ def _replace(server, pid, number):
     wait_for(lambda: server.worker()["pid"] != pid and server.worker()["state"] == "ready")
 
 
-NUISANCES = [costly_jobs, stalled_uploads, idle_streams, forked_clients, long_list]
+NUISANCES = [
+    *(costly_jobs, stalled_uploads, idle_streams),
+    *(killed_socket_clients, forked_clients, long_list),
+]
 """Every round has all of these."""
 DEATHS = [
     restart_with_a_damaged_cache,

@@ -51,7 +51,9 @@ def growth(first, last):
 
 async def _run_round(server, numbers, faults, tally):
     waiting = asyncio.Queue(1)
-    urls = itertools.islice(itertools.cycle([server.url, server.grpc_url]), USERS)
+    urls = itertools.islice(
+        itertools.cycle([server.url, server.grpc_url, server.socket_url]), USERS
+    )
     users = (_be_user(server, url, waiting, tally) for url in urls)
     await asyncio.gather(_deal(server, numbers, faults, waiting, tally), *users)
     gc.collect()  # grpc.aio keeps a closed channel connected until its calls are collected.

@@ -4,7 +4,6 @@ The service is imported, and its worker started, at the first call. That takes s
 process's local clients share one, and it runs until the last of them is closed or the process ends.
 """
 
-import atexit
 import threading
 import weakref
 from collections.abc import Iterator
@@ -60,20 +59,11 @@ class _SharedService:
             if user in self._users:
                 self._users.remove(user)
                 if not self._users:
-                    self.stop()
-
-    def stop(self) -> None:
-        self._service = None
-        self._cleanup.close()
+                    self._service = None
+                    self._cleanup.close()
 
 
 _shared: PerProcess[_SharedService] = PerProcess()
-
-
-@atexit.register
-def _stop_at_exit() -> None:
-    if shared := _shared.get():
-        shared.stop()
 
 
 class LocalTransport:

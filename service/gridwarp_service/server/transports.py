@@ -69,7 +69,7 @@ class Transports(uvicorn.Server):
         async with self._front.running():
             # Not sooner: these would start gRPC's core before its server has configured that.
             credentials = self._tls.for_grpc() if self._tls else None
-            tracing.export_as_configured("gridwarp")
+            flush_traces = tracing.export_as_configured("gridwarp")
             await self._grpc.start(address(host, grpc_port), credentials)
             if self._unix:
                 self._unix.start()
@@ -78,6 +78,7 @@ class Transports(uvicorn.Server):
                 yield
             finally:
                 await self._grpc.stop(FAREWELL_SECONDS)
+                await asyncio.to_thread(flush_traces)  # The hub kills a front that has finished.
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         others = [each.stop(self._grace_seconds) for each in (self._grpc, self._unix) if each]

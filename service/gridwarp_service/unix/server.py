@@ -5,6 +5,7 @@ import socket
 from collections import OrderedDict
 from collections.abc import Awaitable
 from contextlib import closing, suppress
+from typing import cast
 
 from gridwarp import GridwarpError
 from gridwarp.contract.shared_memory import GREETING, Memory
@@ -23,8 +24,8 @@ class UnixServer:
         self._front = front
         self._listener = listener
         self._serving: set[asyncio.Task[None]] = set()
-        self._idle: OrderedDict[Connection, None] = OrderedDict()
-        """The connections without a request. The longest idle comes first."""
+        self._idle: OrderedDict[asyncio.Task[None], None] = OrderedDict()
+        """Those whose connections have no request. The longest idle comes first."""
         self._is_stopping = False
 
     def start(self) -> None:
@@ -37,8 +38,8 @@ class UnixServer:
         self._is_stopping = True
         asyncio.get_running_loop().remove_reader(self._listener.fileno())
         self._listener.close()
-        for connection in self._idle:
-            connection.close()
+        for task in self._idle:
+            task.cancel()
         if not self._serving:
             return asyncio.sleep(0)
         return asyncio.wait(self._serving, timeout=grace_seconds)
@@ -57,13 +58,22 @@ class UnixServer:
             if not self._idle:
                 peer.close()
                 return
-            self._idle.popitem(last=False)[0].close()
+            oldest, _ = self._idle.popitem(last=False)
+            self._serving.remove(oldest)
+            oldest.cancel()
+
+        def forget(task: asyncio.Task[None]) -> None:
+            self._serving.discard(task)
+            self._idle.pop(task, None)
+            peer.close()
+
         self._serving.add(task := asyncio.create_task(self._serve(peer)))
-        task.add_done_callback(self._serving.remove)
+        self._idle[task] = None
+        task.add_done_callback(forget)
 
     async def _serve(self, peer: socket.socket) -> None:
         """Serve a connection until its client leaves, is silent for too long, or is sent away."""
-        with peer, suppress(OSError, GridwarpError):
+        with suppress(OSError, GridwarpError):
             memory = Memory.create()
             socket.send_fds(peer, [GREETING], [memory.descriptor.fd])
             streams = await asyncio.open_unix_connection(sock=peer, limit=MAX_LINE_BYTES)
@@ -73,9 +83,10 @@ class UnixServer:
                         break
 
     async def _next_request(self, connection: Connection) -> bytes:
-        self._idle[connection] = None
+        task = cast(asyncio.Task[None], asyncio.current_task())
+        self._idle[task] = None
         try:
             async with asyncio.timeout(self._front.settings.idle_timeout_seconds):
                 return await connection.receive()
         finally:
-            self._idle.pop(connection, None)
+            self._idle.pop(task, None)

@@ -6,6 +6,7 @@ that the variable names exists. With STAND_IN_GPUS, they get the cards of `stand
 """
 
 import os
+import re
 import sys
 import threading
 from pathlib import Path
@@ -69,7 +70,19 @@ def fail_an_assertion(device):
         stand_in_gpu.CARD.fail_an_assertion()
 
 
+def forbid_clients_memory():
+    """As a sandbox would that keeps a process from opening another's descriptors."""
+
+    def refuse(event, arguments):
+        if event == "open" and re.fullmatch(r"/proc/\d+/fd/\d+", str(arguments[0])):
+            raise PermissionError(13, "Permission denied")
+
+    sys.addaudithook(refuse)
+
+
 is_worker_or_survey = "gridwarp_service.worker" in sys.orig_argv
+if "SANDBOXED_WORKERS" in os.environ and is_worker_or_survey:
+    forbid_clients_memory()
 if "STAND_IN_GPUS" in os.environ and is_worker_or_survey:
     from tests.service import stand_in_gpu
 

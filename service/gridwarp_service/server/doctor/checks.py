@@ -81,6 +81,9 @@ def _cases() -> Iterator[_Case]:
     volume = uniform(5, 6, 7, 2), uniform(5, 6, 7, 3, low=-2, high=2)
     shrink = (image, [[0.41, 0.1, 0.2], [0, 0.37, 0.3]])
     yield _Case("uint8 warp by a stored flow", partial(_warp_stored, octets, flow), 1)
+    # The socket's workers read and write a frame of this size in the client's own memory.
+    frame, drift = np.tile(octets, (9, 4, 1)), np.tile(flow, (9, 4, 1))
+    yield _Case("uint8 warp of a larger frame", partial(_twice, "warp", (frame, drift)), 1)
     yield _Case("uint8 resize", partial(_forward, "resize", (octets,), **size), 2)
     half = partial(_forward, "warp", (image, flow), precision="fp16")
     yield _Case("fp16 warp", half, _FP16_ERROR)
@@ -112,6 +115,12 @@ def _cases() -> Iterator[_Case]:
 
 def _forward(op: str, inputs: tuple[Any, ...], client: Client, **options: Any) -> _Arrays:
     return {"image": getattr(client, op)(*inputs, **options).numpy()}
+
+
+def _twice(op: str, inputs: tuple[Any, ...], client: Client, **options: Any) -> _Arrays:
+    """Make a call again, once its connection's memory has grown to hold the reply."""
+    _forward(op, inputs, client, **options)
+    return _forward(op, inputs, client, **options)
 
 
 def _backward(op: Any, inputs: tuple[Any, ...], client: Client, **options: Any) -> _Arrays:

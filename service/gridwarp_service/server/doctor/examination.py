@@ -25,10 +25,19 @@ from gridwarp_service.server.doctor.checks import run_checks, run_timings
 from gridwarp_service.server.doctor.report import Cache, Compiler, Report
 from gridwarp_service.settings import Settings
 
-# The doctor's servers drop the settings that would refuse its calls. They keep the host's other
-# settings, which are part of what is examined.
-_LEFT_OUT = ("GRIDWARP_API_KEY", "GRIDWARP_TLS_", "GRIDWARP_MAX_", "GRIDWARP_MEMORY_")
+# The doctor's servers drop the settings that would refuse or trace its calls. They keep the host's
+# others, which are part of what is examined.
+_LEFT_OUT = (
+    "GRIDWARP_API_KEY",
+    "GRIDWARP_TLS_",
+    "GRIDWARP_MAX_",
+    "GRIDWARP_MEMORY_",
+    "GRIDWARP_SOCKET",
+    "OTEL_",
+)
 _OWN = {"host": "127.0.0.1", "port": "0", "grpc_port": "0"}
+_TRANSPORTS = ("REST", "gRPC", "the socket")
+_LONGEST_FOLDER_FOR_A_SOCKET = 64
 _LOGGING = {"log_format": "text", "log_level": "info"}
 
 
@@ -102,7 +111,12 @@ def _try_a_server(report: Report, device: str) -> None:
             # The server's own deadlines end a call that hangs, and a retry would hide a fault.
             return stack.enter_context(Client(url, timeout=None, retries=0))
 
-        wait_for_server = stack.enter_context(_running_server(device=device))
+        is_too_long = len(tempfile.gettempdir()) > _LONGEST_FOLDER_FOR_A_SOCKET
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(dir="/tmp" if is_too_long else None)
+        )
+        socket = {"socket": f"{folder}/socket"} if sys.platform == "linux" else {}
+        wait_for_server = stack.enter_context(_running_server(device=device, **socket))
         reference = _running_server(device="cpu", backend="reference", fronts="1")
         wait_for_oracle = stack.enter_context(reference)
         urls = wait_for_server()
@@ -128,8 +142,7 @@ def _running_server(**settings: str) -> Iterator[Callable[[], dict[str, str]]]:
                 cause = last_line.removeprefix("gridwarp: ")
                 raise StartupError(cause or f"The server died starting (status {status}).")
             time.sleep(0.05)
-        rest, grpc = re.findall(r"Listening on (\S+)", text)
-        return {"REST": rest, "gRPC": grpc}
+        return dict(zip(_TRANSPORTS, re.findall(r"Listening on (.+)", text), strict=False))
 
     env = {k: v for k, v in os.environ.items() if not k.upper().startswith(_LEFT_OUT)}
     env |= {f"GRIDWARP_{k.upper()}": v for k, v in (_OWN | _LOGGING | settings).items()}
