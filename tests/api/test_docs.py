@@ -36,14 +36,15 @@ def run(server, tmp_path, monkeypatch):
             text = text.split(f"\n## {section}")[1].split("\n## ")[0]
         text = text.replace("http://localhost:8000", server.url)
         text = text.replace("grpc://localhost:50051", server.grpc_url)
-        blocks, names = re.findall(r"```(python|sh|json)\n(.*?)```", text, re.DOTALL), {}
+        text = text.replace("unix:///run/gridwarp.sock", server.socket_url)
+        blocks, names = re.findall(r"```(python|sh|json|jsonl)\n(.*?)```", text, re.DOTALL), {}
         assert blocks
         for language, code in blocks:
             if language == "python":
                 exec(compile(code, page, "exec"), names)
                 continue
-            if language == "json":
-                Path("steps.json").write_text(code)
+            if language.startswith("json"):
+                Path("steps.json" if language == "json" else "jobs.jsonl").write_text(code)
                 continue
             lines = code.replace("\\\n", "").splitlines()
             for line in filter(None, (shlex.split(line, comments=True) for line in lines)):
@@ -258,6 +259,17 @@ def test_cli_page(run):
     assert np.load("small-points.npy").shape == (2, 2)
     assert Image.open("moved.tiff").n_frames == 6
     assert len(list(Path("undistorted").glob("*.jpg"))) == 3
+
+
+def test_same_node_page(run, local):
+    assert_array_equal(run("same-node.md")["aligned"], local.warp("frame2.png", "flow.flo"))
+    assert Image.open("small.jpg").width == 64
+
+
+def test_datasets_page(run):
+    run("datasets.md")
+    sizes = {path.name: Image.open(path).width for path in Path("out").iterdir()}
+    assert sizes == {"a.jpg": 256, "aligned.png": WIDTH, "small.png": 32, "small-labels.png": 32}
 
 
 def test_scans(run):

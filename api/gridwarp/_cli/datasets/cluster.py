@@ -5,6 +5,7 @@ Only tasks and outcomes pass through the driver. Each actor reads and writes its
 
 import logging
 import math
+import os
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -42,6 +43,8 @@ def perform_on_ray(
     tasks: Iterable[Task], total: int, address: str, service: Service, concurrency: int | None
 ) -> Iterator[Outcome]:
     """Yield each task's outcome, in any order."""
+    # Ray's core logs an error for every pool of Ray Data's actors, although nothing is wrong.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
@@ -60,7 +63,7 @@ def perform_on_ray(
         outcomes = ray.data.from_arrow_refs(blocks).map_batches(
             _Actor,
             fn_constructor_args=(service, concurrency),
-            batch_size=None,
+            batch_size=size,
             batch_format="pyarrow",
             # There is no upper limit, so that a cluster which scales up is used.
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=min(actors, len(blocks))),
