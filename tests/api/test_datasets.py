@@ -19,6 +19,7 @@ import gridwarp
 from gridwarp._cli import main
 from gridwarp._cli.datasets import jobs
 from gridwarp._cli.datasets.ledger import Ledger
+from gridwarp._cli.datasets.locations import Location
 from tests.service.process import PATIENCE_SECONDS, wait_for
 
 FLIP = {"op": "transform", "image": "a.png", "flip": "x"}
@@ -106,6 +107,18 @@ def test_the_file_as_editors_save_it(run, encoding, newline):
     line = json.dumps(FLIP | {"image": "é 図.png", "output": "out/ü.png"}, ensure_ascii=False)
     write_jobs(["", line, "  "], encoding=encoding, newline=newline)
     assert (run(), list(stamps())) == ((0, []), ["ü.png"])
+
+
+def test_a_name_in_another_encoding_is_not_written_garbled(run):
+    write_jobs([json.dumps(FLIP | {"output": "out/é.png"}, ensure_ascii=False)], encoding="cp1252")
+    code, told = run()
+    assert (code, "Save the file as UTF-8" in told[0], stamps()) == (1, True, {})
+
+
+def test_a_url_keeps_its_host_and_only_its_secrets_are_hidden():
+    assert Location("sftp://me@host/a@2x.png").real_name() == b"sftp://me@host/a@2x.png"
+    assert Location("s3a://b/a.png").real_name() == Location("s3://b/a.png").real_name()
+    assert Location("https://me:pw@host/a@2x.png?key=k").shown == "https://***@host/a@2x.png"
 
 
 BAD_LINES = {

@@ -45,6 +45,8 @@ def test_clients_share_one_worker_and_open_no_port(local, pixels):
         assert (workers(), len(psutil.Process().net_connections()) <= len(ports)) == (before, True)
     assert_array_equal(local.resize(pixels, scale=1).numpy(), pixels)
     assert workers() == before
+    with pytest.raises(gridwarp.GridwarpError, match="has been closed"):
+        other.resize(pixels, scale=1)
 
 
 def test_an_error_is_the_servers_and_is_not_logged(local, pixels, flow, caplog):

@@ -74,8 +74,9 @@ def start(folder, *arguments):
 
 
 def told(run, count):
-    lines = run.communicate()[1].splitlines()
-    assert run.returncode == 3, "\n".join(lines)
+    print(errors := run.communicate()[1])
+    assert run.returncode == 3
+    lines = [each for each in errors.splitlines() if each.startswith("gridwarp")]
     assert lines[-1] == f"gridwarp: 1 of {count + 1} lines failed."
     assert any(
         f"line {count + 1}: " in each and "absent.png: No such file" in each for each in lines

@@ -211,6 +211,13 @@ def test_a_client_that_leaves_frees_its_job_and_its_memory(server, client):
     assert server.worker()["restarts"] == restarts
 
 
+def test_a_busy_worker_does_not_hoard_the_memory_of_closed_connections(server):
+    for _ in range(20):
+        with gridwarp.Client(server.socket_url) as client:
+            echo(client)
+    assert clients_mapped_by(server.worker()["pid"]) < 10
+
+
 def line(*fields, op="resize"):
     return {"op": op, "headers": {}, "fields": fields}
 

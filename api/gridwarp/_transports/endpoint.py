@@ -90,7 +90,9 @@ class Endpoint:
     @property
     def shown_url(self) -> str:
         """The URL for messages, without its user name and password, even if it is malformed."""
-        return self.url if self.scheme == "unix" else without_password(self.url)
+        return (
+            self.url if self.scheme == "unix" else re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", self.url)
+        )
 
     @property
     def socket_path(self) -> str:
@@ -123,10 +125,6 @@ class Endpoint:
             cure = "Check that `gridwarp serve --socket` is running there."
         detail = f"Cannot reach {self.shown_url} ({cause}). {cure}"
         return UnavailableError(detail, code="unreachable")
-
-
-def without_password(url: str) -> str:
-    return re.sub(r"(?s)^(\w+://)?.*@", r"\1***@", url)
 
 
 def _checked(headers: Mapping[str, str], api_key: str | None) -> dict[str, str]:

@@ -72,9 +72,12 @@ class LocalTransport:
     def __init__(self, endpoint: Endpoint, service: "LocalService | None" = None) -> None:
         self._endpoint = endpoint
         self._service = service
+        self._is_closed = False
 
     def send(self, call: Call, wanted: Future[None] | None = None) -> Reply:
         """Make one attempt. Another thread may end it by cancelling `wanted`."""
+        if self._is_closed:  # A call of an abandoned `map` would start the worker again.
+            raise _closed()
         service = self._service or _shared.get_or_open(_SharedService).join(self)
         answer = service.submit(call, self._endpoint.standing_headers | call.headers())
         if wanted:
@@ -86,10 +89,15 @@ class LocalTransport:
         except TimeoutError:
             raise self._endpoint.timed_out() from None
         except CancelledError:
-            raise GridwarpError("The client was closed during this call.", code="closed") from None
+            raise _closed() from None
         finally:
             answer.cancel()  # After a timeout or an interrupt, this withdraws the job.
 
     def close(self) -> None:
+        self._is_closed = True
         if shared := _shared.get():
             shared.leave(self)
+
+
+def _closed() -> GridwarpError:
+    return GridwarpError("The client has been closed. Open another.", code="closed")

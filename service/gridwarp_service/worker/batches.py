@@ -24,7 +24,8 @@ from gridwarp_service.protocol import (
     unpack_job,
 )
 from gridwarp_service.worker.causes import cause_of, is_out_of_memory
-from gridwarp_service.worker.cpu import ClientMemoryError, Executor
+from gridwarp_service.worker.clients import ClientMemoryError
+from gridwarp_service.worker.cpu import Executor
 from gridwarp_service.worker.jpegs import CodecError
 
 logger = logging.getLogger("gridwarp")
@@ -88,7 +89,7 @@ class Lane:
                 # Trimming locks the heap against the other lanes, for about 0.06 ms a MiB that it
                 # frees. So do it once after a spell of work, and not after each batch.
                 if not arrivals.poll(1000 * heap.IDLE_SECONDS):
-                    self._executor.forget_clients()
+                    self._executor.clients.clear()
                     heap.trim()
 
     def run(self, jobs: list[list[Task]]) -> list[Outcome]:

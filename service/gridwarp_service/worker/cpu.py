@@ -7,22 +7,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
-from pathlib import Path
 
 import torch
 
 from gridwarp_kernels.batch import KernelCall, gradients, run_batch
-from gridwarp_service.protocol import ArrayRef, Backend, ClientMemory, Task
+from gridwarp_service.protocol import ArrayRef, Backend, Task
 from gridwarp_service.worker import jpegs
+from gridwarp_service.worker.clients import MappedClients
 
 Tensors = dict[ArrayRef, torch.Tensor]
 
 _HALVES = (torch.float16, torch.bfloat16)
-_MAX_CLIENTS_MAPPED = 32
-
-
-class ClientMemoryError(Exception):
-    """The memory of one of the socket's clients cannot be opened."""
 
 
 class Executor:
@@ -38,7 +33,7 @@ class Executor:
         self._reused_bytes = resident_bytes if hasattr(mmap, "MADV_REMOVE") else len(memory)
         # The lowest free address is always taken, so steady traffic names the same few arrays.
         self._in_arena = lru_cache(maxsize=1024)(partial(_tensor_in, memory))
-        self._client_memory = lru_cache(_MAX_CLIENTS_MAPPED)(_map)
+        self.clients = MappedClients()
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Run the tasks, and return once all their outputs are in shared memory."""
@@ -59,10 +54,6 @@ class Executor:
     def make_room(self) -> None:
         """Free the device memory that is cached between batches."""
 
-    def forget_clients(self) -> None:
-        """Unmap the clients' memories, which would otherwise outlast their connections."""
-        self._client_memory.cache_clear()
-
     def held_bytes(self) -> int | None:
         """Return the GPU memory that the worker holds, or None on the CPU."""
         return None
@@ -78,9 +69,7 @@ class Executor:
         return inputs, outputs
 
     def _tensor(self, ref: ArrayRef) -> torch.Tensor:
-        return (
-            _tensor_in(self._client_memory(ref.memory), ref) if ref.memory else self._in_arena(ref)
-        )
+        return _tensor_in(self.clients.map(ref.memory), ref) if ref.memory else self._in_arena(ref)
 
     def _bytes(self, ref: ArrayRef) -> torch.Tensor:
         """View a uint8 array's memory as flat bytes, to read or write a JPEG file there."""
@@ -131,17 +120,6 @@ def _tensor_in(memory: mmap.mmap, ref: ArrayRef) -> torch.Tensor:
     dtype, count = getattr(torch, ref.dtype), math.prod(ref.shape)
     flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=ref.offset)
     return flat.as_strided(ref.shape, ref.strides)
-
-
-def _map(memory: ClientMemory) -> mmap.mmap:
-    try:
-        # A path alone could name another file, if its front has died and the pid is used again.
-        if Path(memory.path).stat().st_ino != memory.inode:
-            raise FileNotFoundError(memory.path)
-        with Path(memory.path).open("r+b") as file:
-            return mmap.mmap(file.fileno(), memory.nbytes)
-    except OSError as error:
-        raise ClientMemoryError(f"a worker cannot map a client's memory ({error}).") from None
 
 
 def _widen(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

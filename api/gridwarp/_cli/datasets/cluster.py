@@ -16,6 +16,8 @@ from gridwarp._cli.datasets.runner import Outcome, Runner, Task
 from gridwarp._cli.services import Service
 from gridwarp.contract.errors import GridwarpError, InvalidInputError
 
+# Ray's core logs an error for every pool of Ray Data's actors, although nothing is wrong.
+os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
 try:
     import pyarrow
     import ray
@@ -43,8 +45,6 @@ def perform_on_ray(
     tasks: Iterable[Task], total: int, address: str, service: Service, concurrency: int | None
 ) -> Iterator[Outcome]:
     """Yield each task's outcome, in any order."""
-    # Ray's core logs an error for every pool of Ray Data's actors, although nothing is wrong.
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:

@@ -85,6 +85,8 @@ def _parse(line: str, folder: str, read_steps: Callable[[Location], bytes]) -> J
     def locate(name: str, base: str = folder) -> Location:
         if "\0" in name or not name or not _is_encodable(name):
             raise InvalidInputError(f"{name[:80]!r} is no file's name.")
+        if "\N{REPLACEMENT CHARACTER}" in name:
+            raise InvalidInputError(f"The name {name[:80]!r} is damaged. Save the file as UTF-8.")
         inputs.append(location := Location.of(name, base))
         return location
 

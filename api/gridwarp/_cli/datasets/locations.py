@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from gridwarp._results.saving import write_whole
-from gridwarp._transports.endpoint import without_password
 from gridwarp.contract.errors import GridwarpError
 
 _URL = re.compile(r"(?:\w[\w+.-]+::)*\w[\w+.-]+://")
+_PASSWORD = re.compile(r"://[^/]*@")
+_SAME_STORES = {"s3a": "s3", "gcs": "gs", "az": "abfs"}
 
 
 class Location(str):
@@ -43,14 +44,14 @@ class Location(str):
     @property
     def shown(self) -> str:
         """It for a message: a URL's password and query, which may be a signature, are left out."""
-        return without_password(self.partition("?")[0]) if self.is_url else str(self)
+        return _PASSWORD.sub("://***@", self.partition("?")[0]) if self.is_url else str(self)
 
     def real_name(self) -> bytes:
         """Give a name that is the same however the file is reached, hard links and mounts aside."""
         if not self.is_url:
             return os.fsencode(os.path.realpath(self))
-        with self._remote() as (filesystem, path):
-            return os.fsencode(filesystem.unstrip_protocol(path))
+        scheme, _, rest = self.partition("://")
+        return os.fsencode(f"{_SAME_STORES.get(scheme, scheme)}://{rest}")
 
     def version(self) -> str:
         """Give a text that changes whenever the file does."""

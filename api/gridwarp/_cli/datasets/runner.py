@@ -97,9 +97,8 @@ class Runner:
         if written := _files_if_finished(task.receipt, digest):
             return Outcome(task.number, was_finished=True, further_outputs=_further(written, task))
         prepared = PreparedCall.of(job.op, self._load(job, versions))
-        name = Path(Location(job.check().shown).name)
         if not prepared.options.format:
-            is_flow = job.op.gives == "flow"
+            name, is_flow = Path(job.check().name), job.op.gives == "flow"
             prepared = prepared.with_options(format=files.format_of(name, is_flow=is_flow))
         reply = finish(self._sender().send(prepared))
         with self._writers:
