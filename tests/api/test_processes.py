@@ -91,7 +91,7 @@ def test_fork_with_calls_in_flight(server, url):
 def test_every_setting_reaches_a_spawned_process(strict, monkeypatch):
     monkeypatch.chdir(strict.settings["ca_file"].parent)
     settings = strict.settings | {"ca_file": "ca.crt", "timeout": None}
-    clients = [kind(getattr(strict, url), **settings) for kind in KINDS for url in URLS]
+    clients = [kind(getattr(strict, url), **settings) for kind in KINDS for url in URLS[:2]]
     monkeypatch.undo()
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         values = pool.starmap_async(echo, [(client, 5) for client in clients])

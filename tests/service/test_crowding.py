@@ -40,7 +40,9 @@ STALL_SECONDS = 1.5
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
     limits = {"memory_bytes": "256MiB", "resident_bytes": "16MiB"}
-    with Server(tmp_path_factory.mktemp("crowded"), command=LOW_LIMIT, **limits) as server:
+    with Server(
+        tmp_path_factory.mktemp("crowded"), command=LOW_LIMIT, socket="", **limits
+    ) as server:
         server.wait_until_ready()
         server.http.headers["connection"] = "close"  # Each request has to get in anew.
         yield server

@@ -25,10 +25,12 @@ class OnThreads:
     def __init__(self, transport: Interruptible) -> None:
         self._transport = transport
         self._threads: PerProcess[ThreadPoolExecutor] = PerProcess()
+        # A forked child that collected the loop would close it, and it would never wake the parent.
+        self._loop: PerProcess[asyncio.AbstractEventLoop] = PerProcess()
 
     async def send(self, call: Call) -> Reply:
         threads = self._threads.get_or_open(lambda: ThreadPoolExecutor(_MAX_CALLS_IN_FLIGHT))
-        wanted, loop = Future[None](), asyncio.get_running_loop()
+        wanted, loop = Future[None](), self._loop.replace(asyncio.get_running_loop())
         try:
             return await loop.run_in_executor(
                 threads, copy_context().run, self._transport.send, call, wanted
