@@ -73,7 +73,7 @@ class _Text(logging.Formatter):
 
 
 def _facts(record: logging.LogRecord) -> dict[str, Any]:
-    return dict(vars(record).get("facts", {}))
+    return getattr(record, "facts", {})
 
 
 def _printable(line: str) -> str:

@@ -235,6 +235,7 @@ def line(*fields, op="resize"):
         (line(("image", 8, ("|u1", [3, 3]))), "malformed_body", "no array"),
         (line(("imag", 8, None)), "unknown_field", "Did you mean `image`"),
         (line(("scale", 2**15, None)), "too_large", "max_option_bytes"),
+        (line(*[("scale", 1, None)] * 2), "invalid_option", "given twice"),
         (line(*[("image", 1, None)] * 300), "too_large", "max_parts"),
         (line(), "invalid_option", "width"),
     ],

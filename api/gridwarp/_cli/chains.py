@@ -33,7 +33,7 @@ def read_chain(
         if options[name] and os.path.isdir(options[name]):  # noqa: PTH112  # pathlib raises on long text.
             paths[name] = Path(options.pop(name))
 
-    is_inline = text.lstrip().startswith(("[", "{")) or not text
+    is_inline = is_json(text) or not text
     folder, read = Path() if is_inline else Path(text).parent, [] if is_inline else [Path(text)]
     options["steps"], files = take_files_from_steps(text if is_inline else Path(text).read_bytes())
     for name, file in files.items():
@@ -56,6 +56,11 @@ def take_files_from_steps(given: object) -> tuple[list[dict[str, Any]], dict[str
         steps.append({**step, **dict.fromkeys(named, True)})
         files |= {in_step(index, name): step[name] for name in named}
     return steps, files
+
+
+def is_json(steps: str) -> bool:
+    """Tell whether `steps` is the steps' own text, and not the name of their file."""
+    return steps.lstrip().startswith(("[", "{"))
 
 
 def is_file_name(name: str, value: object, parts: Container[str]) -> bool:

@@ -105,13 +105,10 @@ class Pairing:
 
 def files_in(folder: Path) -> list[Path]:
     """List a folder with frame2 before frame10, skipping hidden files and inner folders."""
-    from natsort import natsorted, ns
-
     files = [path for path in folder.iterdir() if path.name[0] != "." and not path.is_dir()]
     if not files:
         raise InvalidInputError(f"The folder {folder} has no files.", code="empty_input")
-    # Sorted twice, so that names which tie, as 1.png and 01.png do, have one order everywhere.
-    return natsorted(sorted(files), alg=ns.PATH)
+    return _in_natural_order(files)
 
 
 def inner_folders(tops: Iterable[Path], output: Path) -> list[Path]:
@@ -119,8 +116,6 @@ def inner_folders(tops: Iterable[Path], output: Path) -> list[Path]:
 
     Hidden folders are skipped. Links are followed, unless they lead back up.
     """
-    from natsort import natsorted, ns
-
     found, filled = set(), output.resolve()
 
     def search(top: Path, inner: Path, above: tuple[Path, ...]) -> None:
@@ -137,7 +132,14 @@ def inner_folders(tops: Iterable[Path], output: Path) -> list[Path]:
 
     for top in tops:
         search(top, Path(), ())
-    return natsorted(sorted(found), alg=ns.PATH) or [Path()]
+    return _in_natural_order(found) or [Path()]
+
+
+def _in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    from natsort import natsorted, ns
+
+    # Sorted twice, so that names which tie, as 1.png and 01.png do, have one order everywhere.
+    return natsorted(sorted(paths), alg=ns.PATH)
 
 
 def stem_of(path: Path) -> str:

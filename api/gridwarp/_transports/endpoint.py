@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -37,12 +37,12 @@ class Endpoint:
     """The client's own PEM certificate, for a server that asks for one."""
     key_file: Path | None = None
     """That certificate's key; None where `cert_file` holds both."""
-    headers: Mapping[str, str] | None = field(default=None, repr=False)
+    headers: InitVar[Mapping[str, str] | None] = None
     """The caller's own, for every call."""
     standing_headers: dict[str, str] = field(init=False, repr=False)
     """Those, by their lower-case names, and the one that holds `api_key`."""
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, headers: Mapping[str, str] | None) -> None:
         if self.scheme == "unix" and self.socket_path:
             # Absolute, since the working directory may change, or differ for an unpickled client.
             object.__setattr__(self, "url", f"unix://{Path(self.socket_path).absolute()}")
@@ -58,8 +58,7 @@ class Endpoint:
         if self.key_file and not self.cert_file:
             raise _invalid("`key_file` is the key to `cert_file`. Give that too.")
         self.check_files()
-        object.__setattr__(self, "standing_headers", _checked(self.headers or {}, self.api_key))
-        object.__setattr__(self, "headers", None)  # The caller's mapping need not pickle.
+        object.__setattr__(self, "standing_headers", _checked(headers or {}, self.api_key))
 
     def _fault_of_url(self) -> str | None:
         if self.scheme not in _SCHEMES or "://" not in self.url:

@@ -15,7 +15,7 @@ _STEP_BYTES = 2**16
 # Copying this much is quicker than the trip to a thread.
 _SMALL_BYTES = 2**20
 # Copying this much takes a few milliseconds. Other requests then get a turn.
-_TURN_BYTES = 2**23
+TURN_BYTES = 2**23
 
 
 class Upload:
@@ -60,15 +60,15 @@ class Upload:
         start, self._end = self._end, self._end + len(data)
         self._data[start : self._end] = data
 
-    async def add(self, file: memoryview) -> slice:
-        """Copy one of the declared files, which is at hand, and return where it lies."""
+    async def add(self, file: memoryview) -> memoryview:
+        """Copy one of the declared files, which is at hand. The copy never moves."""
         if self._block is None:
             await self._grow(self._declared + self._padding)
-        for start in range(0, len(file), _TURN_BYTES):
+        for start in range(0, len(file), TURN_BYTES):
             if start:
                 await asyncio.sleep(0)
-            self.write(file[start : start + _TURN_BYTES])
-        return self.finish()
+            self.write(file[start : start + TURN_BYTES])
+        return self.view(self.finish())
 
     def finish(self) -> slice:
         """End the current file, and return where it lies."""

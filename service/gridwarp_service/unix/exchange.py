@@ -18,15 +18,13 @@ from gridwarp.contract.ops import ALL_OPS
 from gridwarp.contract.shared_memory import Memory, lay_out
 from gridwarp_service.front.arguments import Arguments
 from gridwarp_service.front.front import Front
-from gridwarp_service.front.upload import Upload
+from gridwarp_service.front.upload import TURN_BYTES, Upload
 
 MAX_LINE_BYTES = 2**16
 
 _OPS = {op.route: op for op in ALL_OPS}
 _DTYPES = {np.dtype(name).str: np.dtype(name) for name in TENSOR_DTYPES if name != "bfloat16"}
 _PIXELS = ("image", "labels", "onto")
-# Copying this much takes a few milliseconds. Other requests then get a turn.
-_STEP_BYTES = 2**23
 # Copying less than this is quicker than having a worker map the client's memory.
 _LEAST_IN_PLACE_BYTES = 2**16
 
@@ -74,20 +72,18 @@ class Exchange:
         to_copy = sum(
             field.length for field, stays in zip(fields, staying, strict=True) if not stays
         )
+        parts: dict[str, list[Part]] = {}
         async with front.admission.uploading() as deadline:
-            arguments = Arguments(self.op, Upload(front, deadline, to_copy), front.settings)
-            places = []
+            upload = Upload(front, deadline, to_copy)
+            arguments = Arguments(self.op, upload, front.settings)
             for field, place, stays in zip(fields, self._places, staying, strict=True):
                 arguments.begin(field.name)
-                places.append(place if stays else await arguments.upload.add(shared[place]))
-        parts: dict[str, list[Part]] = {}
-        for field, place, stays in zip(fields, places, staying, strict=True):
-            content = shared[place] if stays else arguments.upload.view(place)
-            if field.name in self.op.parts:
-                parts.setdefault(field.name, []).append(_as_part(field, content))
-            else:
-                arguments.check_length(field.name, content)
-                arguments.set_option(field.name, content)
+                content = shared[place] if stays else await upload.add(shared[place])
+                if field.name in self.op.parts:
+                    parts.setdefault(field.name, []).append(_as_part(field, content))
+                else:
+                    arguments.check_length(field.name, content)
+                    arguments.set_option(field.name, content)
         call = Call.parse(self.op, parts, arguments.options)
         return call.preferring(self.headers.get(PREFER, ""))
 
@@ -104,15 +100,15 @@ class Exchange:
     async def write(self, reply: Reply) -> None:
         """Copy the reply's files into the memory, which must reach to `end_of` it."""
         places, end = lay_out((file.nbytes for file in reply.files), self._end)
-        shared, next_turn = self._memory.view(end), self._end + _STEP_BYTES
+        shared, next_turn = self._memory.view(end), self._end + TURN_BYTES
         for file, place in zip(reply.files, places, strict=True):
             at = place.start
             for piece in (each for each in file.pieces if each is not self._written_in_place):
-                for start in range(0, len(piece), _STEP_BYTES):
+                for start in range(0, len(piece), TURN_BYTES):
                     if at >= next_turn:
-                        next_turn = at + _STEP_BYTES
+                        next_turn = at + TURN_BYTES
                         await asyncio.sleep(0)
-                    step = memoryview(piece)[start : start + _STEP_BYTES]
+                    step = memoryview(piece)[start : start + TURN_BYTES]
                     shared[at : at + len(step)] = step
                     at += len(step)
 

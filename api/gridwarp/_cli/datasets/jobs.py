@@ -8,12 +8,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridwarp._cli.chains import is_file_name, take_files_from_steps
+from gridwarp._cli.chains import is_file_name, is_json, take_files_from_steps
 from gridwarp._cli.datasets.locations import Location
 from gridwarp._client.mapping import FAULTS
 from gridwarp._client.preparing import op_named
 from gridwarp.contract.errors import InvalidInputError, TooLargeError
-from gridwarp.contract.ops import ALL_OPS, Op
+from gridwarp.contract.ops import ALL_OPS, CAMERA_PARTS, Op
 
 MAX_LINE_LENGTH = 2**24
 
@@ -95,14 +95,14 @@ def _parse(line: str, folder: str, read_steps: Callable[[Location], bytes]) -> J
             return [with_locations(name, each) for each in value]
         if is_file_name(name, value, _PARTS):
             return locate(value)
-        if name in _PARTS and not ("camera" in name and isinstance(value, dict | str)):
+        if name in _PARTS and not (name in CAMERA_PARTS and isinstance(value, dict | str)):
             raise InvalidInputError(f'"{name}" must name a file, or a list of files.')
         return value
 
     arguments = {name: with_locations(name, value) for name, value in given.items()}
     if (steps := arguments.get("steps")) is not None:
         base = folder
-        if isinstance(steps, str) and not steps.lstrip().startswith(("[", "{")):
+        if isinstance(steps, str) and not is_json(steps):
             steps, base = read_steps(file := locate(steps)), file.folder
         arguments["steps"], files = take_files_from_steps(steps)
         arguments |= {name: locate(each, base) for name, each in files.items()}

@@ -103,8 +103,10 @@ class Ledger:
         [first] = self._run.execute(
             "SELECT number FROM outputs WHERE name = ?", [output]
         ).fetchone()
+        if first == number:
+            return None
         shown = Location(os.fsdecode(output)).shown
-        return None if first == number else f"Line {first} writes {shown} too. Rename one of them."
+        return f"Line {first} writes {shown} too. Rename one of them."
 
     def _task(self, number: int, output: bytes, pickled: bytes) -> Task | str:
         job: Job = pickle.loads(pickled)

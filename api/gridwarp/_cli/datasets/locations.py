@@ -27,7 +27,7 @@ class Location(str):
             return cls(name)
         if (scheme := _URL.match(folder)) and not name.startswith("/"):
             return cls(scheme[0] + posixpath.normpath(f"{folder[scheme.end() :]}/{name}"))
-        return cls(os.path.join(folder, name))  # noqa: PTH118  # A `Path` takes ten times as long.
+        return cls(os.path.join(folder, name))  # noqa: PTH118  # A `Path` would drop a final slash.
 
     @property
     def is_url(self) -> bool:
