@@ -202,6 +202,7 @@ def test_only_what_is_missing_partial_or_out_of_date_is_done_again(run, pixels):
         ("hard.png", "an input of line 1"),
         ("later.png", "an input of line 2"),
         ("unread.png", "an input of line 3"),
+        ("of-bad-steps.png", "an input of line 5"),
         ("jobs.jsonl", "an input of the run"),
         ("x.png", "x-labels.png, which is a link or another line's file"),
         ("y.png", "y-labels.png, which is a link or another line's file"),
@@ -211,7 +212,7 @@ def test_no_input_of_any_line_is_overwritten(run, output, words):
     Path("set/link.png").symlink_to("a.png")
     Path("set/y-labels.png").symlink_to("a.png")
     Path("set/hard.png").hardlink_to("set/a.png")
-    for name in ("later", "unread", "x-labels"):
+    for name in ("later", "unread", "x-labels", "of-bad-steps"):
         Path(f"set/{name}.png").write_bytes(Path("set/a.png").read_bytes())
     chain = {"op": "chain", "image": "a.png", "labels": "mask.png", "format": "png"}
     lines = [
@@ -219,6 +220,7 @@ def test_no_input_of_any_line_is_overwritten(run, output, words):
         FLIP | {"image": "later.png", "output": "out/1.png"},
         {"op": "typo", "image": "unread.png"},
         FLIP | {"image": "x-labels.png", "output": "out/2.png"},
+        {"op": "chain", "steps": [3], "labels": 7, "image": "of-bad-steps.png", "output": ""},
     ]
     write_jobs(lines)
     before = {path: path.read_bytes() for path in Path("set").iterdir()}

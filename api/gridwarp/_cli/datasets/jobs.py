@@ -29,13 +29,17 @@ class Job(NamedTuple):
     """The call's parts and options, with a `Location` for each file."""
     inputs: list[Location]
     output: Location | None
+    fault: Exception | None
+    """Why one of its members could not be read."""
 
     @property
     def op(self) -> Op:
         return op_named(self.op_name, _OPS)
 
     def check(self) -> Location:
-        """Refuse a job that lacks its op or output. Give the output."""
+        """Refuse a job that has a fault, or lacks its op or output. Give the output."""
+        if self.fault:
+            raise self.fault
         if self.op_name is None or self.output is None:
             raise InvalidInputError('It needs an "op", and an "output" that names a file.')
         if "store" in self.arguments and self.op.gives == "flow":
@@ -99,15 +103,27 @@ def _parse(line: str, folder: str, read_steps: Callable[[Location], bytes]) -> J
             raise InvalidInputError(f'"{name}" must name a file, or a list of files.')
         return value
 
-    arguments = {name: with_locations(name, value) for name, value in given.items()}
-    if (steps := arguments.get("steps")) is not None:
+    def with_steps(steps: Any) -> dict[str, Any]:
         base = folder
         if isinstance(steps, str) and not is_json(steps):
             steps, base = read_steps(file := locate(steps)), file.folder
-        arguments["steps"], files = take_files_from_steps(steps)
-        arguments |= {name: locate(each, base) for name, each in files.items()}
+        steps, files = take_files_from_steps(steps)
+        return {"steps": steps} | {name: locate(each, base) for name, each in files.items()}
+
+    arguments: dict[str, Any] = {}
+    fault = None
+    for name, value in given.items():
+        try:
+            arguments |= (
+                with_steps(value) if name == "steps" else {name: with_locations(name, value)}
+            )
+        except FAULTS as error:  # The line's other files are still inputs, and must be protected.
+            fault = fault or error
     read = list(inputs)
-    return Job(op, arguments, read, locate(output) if isinstance(output, str) else None)
+    try:
+        return Job(op, arguments, read, locate(output) if isinstance(output, str) else None, fault)
+    except FAULTS as error:
+        return Job(op, arguments, read, None, fault or error)
 
 
 def _as_object(line: str) -> dict[str, Any]:
