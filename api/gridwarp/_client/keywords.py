@@ -24,6 +24,8 @@ class _Common(FieldKeywords, total=False):
     layout: options.Layout | None
     exif_orientation: bool
     premultiply: bool
+    linear_light: bool
+    colorspace: options.Colorspace | None
     image_key: str | None
     subsampling: options.Subsampling | None
     out_layout: options.Layout | None
@@ -53,6 +55,7 @@ class RemapKeywords(_Common, total=False):
     antialias: bool
     ties: options.Ties
     nodata: float | None
+    map_units: options.MapUnits | None
 
 
 class GridSampleKeywords(_Common, total=False):
@@ -129,6 +132,7 @@ class ReprojectKeywords(_Common, total=False):
     feather: float
     model: options.CameraModel | None
     side: options.Disparity | None
+    camera_name: str | None
     camera_resize: options.CameraResize | None
     fov: float | None
     width: int | None
@@ -192,6 +196,7 @@ class AnyOpKeywords(_Common, total=False):
     flow_scale: float
     flow_resize: options.FlowResize | None
     disparity: options.Disparity | None
+    map_units: options.MapUnits | None
     align_corners: bool
     feather: float
     points: ArrayLike | None
@@ -214,6 +219,7 @@ class AnyOpKeywords(_Common, total=False):
     reduce: options.Reduce
     model: options.CameraModel | None
     side: options.Disparity | None
+    camera_name: str | None
     camera_resize: options.CameraResize | None
     fov: float | None
     yaw: float
@@ -244,6 +250,7 @@ class RemapStep(TypedDict, total=False):
     vector_axis: options.VectorAxis | None
     vector_order: options.VectorOrder | None
     field_nodata: float | None
+    map_units: options.MapUnits | None
 
 
 class GridSampleStep(TypedDict, total=False):
@@ -282,6 +289,7 @@ class ResizeStep(TypedDict, total=False):
 class ReprojectStep(TypedDict, total=False):
     model: options.CameraModel | None
     side: options.Disparity | None
+    camera_name: str | None
     camera_resize: options.CameraResize | None
     fov: float | None
     width: int | None

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Format = Literal["png", "jpeg", "webp", "tiff", "npy", "npz", "safetensors", "nifti"]
-FlowFormat = Literal["npy", "npz", "safetensors", "flo", "pfm", "kitti"]
+FlowFormat = Literal["npy", "npz", "safetensors", "flo", "pfm", "kitti", "nifti"]
 AnyFormat = Format | FlowFormat
 
 GZIP = b"\x1f\x8b"

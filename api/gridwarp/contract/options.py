@@ -40,6 +40,8 @@ Flip = Literal["x", "y", "xy"]
 CameraModel = Literal["pinhole", "fisheye"]
 CameraResize = Literal["scale"]
 StereoSide = Literal["left", "right"]
+MapUnits = Literal["pixels", "st"]
+Colorspace = Literal["srgb"]
 Backend = Literal["auto", "triton", "cpu", "reference"]
 
 MAX_SIDE = 2**29
@@ -92,7 +94,7 @@ class Options(FieldOptions):
     format: Format | None = None
     """The result's format. Left out, it is the image's where that can be written, else PNG."""
     quality: Annotated[int, Field(ge=1, le=100)] = 95
-    """JPEG quality, 1 to 100. WebP is lossless unless this is given."""
+    """JPEG or AVIF quality, 1 to 100. WebP is lossless unless this is given."""
     range: FiniteNumbers | None = None
     """`lo,hi`: the values that become black and white when a float image becomes a picture."""
     mask: bool = False
@@ -103,6 +105,10 @@ class Options(FieldOptions):
     """Turn a picture upright as its EXIF orientation says, before anything else."""
     premultiply: bool = True
     """Weigh a picture's colours by its alpha while filtering, so hidden colour leaves no halo."""
+    linear_light: bool = False
+    """Filters light rather than coded values, by the file's transfer curve, or else sRGB's."""
+    colorspace: Colorspace | None = None
+    """`srgb` converts the image's colours from its profile or its colour tags."""
     image_key: str | None = None
     """Which array of an npz or safetensors file is the image, where it holds several."""
     subsampling: Subsampling | None = None
@@ -245,6 +251,9 @@ class SplatOptions(FlowOptions):
 class RemapOptions(SamplingOptions):
     """Options of `remap`: the map holds each output pixel's (x, y[, z]) in the image."""
 
+    map_units: MapUnits | None = None
+    """`st` for an ST map: 0 to 1 between the image's outer edges, with t up. Default: `pixels`."""
+
 
 class GridSampleOptions(SamplingOptions):
     """Options of `grid_sample`: the grid holds (x, y[, z]) from -1 to 1, as in PyTorch."""
@@ -319,6 +328,8 @@ class ReprojectOptions(PastingOptions):
     """Whose four distortion coefficients a calibration has, if it does not say."""
     side: StereoSide | None = None
     """Which camera of a stereo calibration."""
+    camera_name: Annotated[str, Field(max_length=256)] | None = None
+    """Which of a calibration's cameras, such as `cam1`, where it has several."""
     camera_resize: CameraResize | None = None
     """`scale` if the calibration was made at another resolution, and states its size."""
     fov: Annotated[FiniteFloat, Field(gt=0, lt=180)] | None = None
@@ -426,7 +437,7 @@ class FlowResultOptions(FieldOptions):
     disparity: Disparity | None = None
     """Reads a one-channel field as disparity: `left` is u = -d, `right` is u = d."""
     format: FlowFormat | None = None
-    """The result's format. Left out, it is npy."""
+    """The result's format. Left out, it is npy, or NIfTI for a field in millimetres."""
     precision: Precision = "auto"
     """The dtype of a tensor result; `auto` is fp32, or fp64 for fp64."""
     store: bool = False

@@ -152,6 +152,17 @@ class Flip(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FLIP_Y: _ClassVar[Flip]
     FLIP_XY: _ClassVar[Flip]
 
+class MapUnits(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    MAP_UNITS_UNSPECIFIED: _ClassVar[MapUnits]
+    MAP_UNITS_PIXELS: _ClassVar[MapUnits]
+    MAP_UNITS_ST: _ClassVar[MapUnits]
+
+class Colorspace(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    COLORSPACE_UNSPECIFIED: _ClassVar[Colorspace]
+    COLORSPACE_SRGB: _ClassVar[Colorspace]
+
 class CameraModel(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     CAMERA_MODEL_UNSPECIFIED: _ClassVar[CameraModel]
@@ -265,6 +276,11 @@ FLIP_UNSPECIFIED: Flip
 FLIP_X: Flip
 FLIP_Y: Flip
 FLIP_XY: Flip
+MAP_UNITS_UNSPECIFIED: MapUnits
+MAP_UNITS_PIXELS: MapUnits
+MAP_UNITS_ST: MapUnits
+COLORSPACE_UNSPECIFIED: Colorspace
+COLORSPACE_SRGB: Colorspace
 CAMERA_MODEL_UNSPECIFIED: CameraModel
 CAMERA_MODEL_PINHOLE: CameraModel
 CAMERA_MODEL_FISHEYE: CameraModel
@@ -311,7 +327,7 @@ class WarpRequest(_message.Message):
     def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., flow_scale: _Optional[float] = ..., flow_resize: _Optional[_Union[FlowResize, str]] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., backward_flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class RemapRequest(_message.Message):
-    __slots__ = ("image", "map", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "ties", "nodata")
+    __slots__ = ("image", "map", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "map_units", "ties", "nodata")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
     FIELD_ID_FIELD_NUMBER: _ClassVar[int]
@@ -322,6 +338,7 @@ class RemapRequest(_message.Message):
     PADDING_FIELD_NUMBER: _ClassVar[int]
     FILL_FIELD_NUMBER: _ClassVar[int]
     DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
+    MAP_UNITS_FIELD_NUMBER: _ClassVar[int]
     TIES_FIELD_NUMBER: _ClassVar[int]
     NODATA_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
@@ -334,9 +351,10 @@ class RemapRequest(_message.Message):
     padding: _containers.RepeatedScalarFieldContainer[Padding]
     fill: _containers.RepeatedScalarFieldContainer[float]
     deterministic: bool
+    map_units: MapUnits
     ties: Ties
     nodata: float
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., map_units: _Optional[_Union[MapUnits, str]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class GridSampleRequest(_message.Message):
     __slots__ = ("image", "grid", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "align_corners", "ties", "nodata")
@@ -469,7 +487,7 @@ class ResizeRequest(_message.Message):
     def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., align_corners: _Optional[bool] = ..., shrink_on_load: _Optional[bool] = ..., scales: _Optional[_Iterable[float]] = ..., boxes: _Optional[_Union[Array, _Mapping]] = ..., fit: _Optional[_Union[Fit, str]] = ..., nodata: _Optional[float] = ..., return_matrix: _Optional[bool] = ..., spacing: _Optional[_Iterable[float]] = ..., upscale: _Optional[bool] = ...) -> None: ...
 
 class ReprojectRequest(_message.Message):
-    __slots__ = ("image", "camera", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "to_camera", "model", "side", "fov", "width", "height", "yaw", "pitch", "roll", "ties", "nodata", "rotation", "camera_resize", "onto", "feather")
+    __slots__ = ("image", "camera", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "to_camera", "model", "side", "fov", "width", "height", "yaw", "pitch", "roll", "ties", "nodata", "rotation", "camera_resize", "camera_name", "onto", "feather")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     CAMERA_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
@@ -492,6 +510,7 @@ class ReprojectRequest(_message.Message):
     NODATA_FIELD_NUMBER: _ClassVar[int]
     ROTATION_FIELD_NUMBER: _ClassVar[int]
     CAMERA_RESIZE_FIELD_NUMBER: _ClassVar[int]
+    CAMERA_NAME_FIELD_NUMBER: _ClassVar[int]
     ONTO_FIELD_NUMBER: _ClassVar[int]
     FEATHER_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
@@ -516,9 +535,10 @@ class ReprojectRequest(_message.Message):
     nodata: float
     rotation: Array
     camera_resize: CameraResize
+    camera_name: str
     onto: _containers.RepeatedCompositeFieldContainer[Input]
     feather: float
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., model: _Optional[_Union[CameraModel, str]] = ..., side: _Optional[_Union[StereoSide, str]] = ..., fov: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., yaw: _Optional[float] = ..., pitch: _Optional[float] = ..., roll: _Optional[float] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., rotation: _Optional[_Union[Array, _Mapping]] = ..., camera_resize: _Optional[_Union[CameraResize, str]] = ..., onto: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., feather: _Optional[float] = ...) -> None: ...
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., to_camera: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., model: _Optional[_Union[CameraModel, str]] = ..., side: _Optional[_Union[StereoSide, str]] = ..., fov: _Optional[float] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., yaw: _Optional[float] = ..., pitch: _Optional[float] = ..., roll: _Optional[float] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ..., rotation: _Optional[_Union[Array, _Mapping]] = ..., camera_resize: _Optional[_Union[CameraResize, str]] = ..., camera_name: _Optional[str] = ..., onto: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., feather: _Optional[float] = ...) -> None: ...
 
 class ChainRequest(_message.Message):
     __slots__ = ("image", "labels", "steps", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "points", "boxes", "label_fill", "source_size", "reverse", "ties", "nodata", "return_matrix", "onto", "feather", "flow", "backward_flow", "map", "grid", "camera", "to_camera")
@@ -811,7 +831,7 @@ class Array(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class InputOptions(_message.Message):
-    __slots__ = ("layout", "exif_orientation", "premultiply", "image_key", "field_key", "vector_axis", "vector_order", "field_nodata")
+    __slots__ = ("layout", "exif_orientation", "premultiply", "image_key", "field_key", "vector_axis", "vector_order", "field_nodata", "linear_light", "colorspace")
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     PREMULTIPLY_FIELD_NUMBER: _ClassVar[int]
@@ -820,6 +840,8 @@ class InputOptions(_message.Message):
     VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
     VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
     FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
+    LINEAR_LIGHT_FIELD_NUMBER: _ClassVar[int]
+    COLORSPACE_FIELD_NUMBER: _ClassVar[int]
     layout: Layout
     exif_orientation: bool
     premultiply: bool
@@ -828,7 +850,9 @@ class InputOptions(_message.Message):
     vector_axis: VectorAxis
     vector_order: VectorOrder
     field_nodata: float
-    def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ...) -> None: ...
+    linear_light: bool
+    colorspace: Colorspace
+    def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., linear_light: _Optional[bool] = ..., colorspace: _Optional[_Union[Colorspace, str]] = ...) -> None: ...
 
 class OutputOptions(_message.Message):
     __slots__ = ("format", "precision", "mask", "quality", "range", "subsampling", "out_layout", "channels", "mean", "std")

@@ -38,7 +38,8 @@ def read_views(
         raise wrong_axes("`reproject` is for 2-D images", image, "Send each slice as an image")
     names = (name for name in CAMERA_PARTS if name in parts.call.parts)
     cameras = [_read_camera(options, parts, name) for name in names]
-    asked = {name: vars(options)[name] for name in _OWN_OPTIONS - {"model", "side", "feather"}}
+    used = {"model", "side", "camera_name", "feather"}
+    asked = {name: vars(options)[name] for name in _OWN_OPTIONS - used}
     asked["part"] = image.encoded.picture.panorama if image.encoded.picture else None
     asked["canvas"] = canvas if canvas and len(canvas) == 2 else None
     with refusing_bad_geometry():

@@ -119,7 +119,7 @@ def _by_positions(kernel: str, part: str) -> OpDefinition[SamplingOptions, Sourc
 
     def plan(options: SamplingOptions, image: Input, field: Source) -> Plan:
         checks.check_vectors(field.input)
-        sampling = plan_sampling(kernel, options, image, field.input.size)
+        sampling = plan_sampling(kernel, options, image, field.input.size, ["map_units"])
         return sampling._replace(keywords=sampling.keywords | vector_options(field.input))
 
     return OpDefinition(read, plan)
