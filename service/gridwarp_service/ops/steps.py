@@ -87,8 +87,7 @@ def _parts_of(step: Step, index: int, parts: Parts, taken: Counter[str]) -> Part
             taken[name] += 1
         elif said or not position:
             raise InvalidInputError(
-                f"No `{name}` part is left for it. Send one for each step that needs one, as in "
-                f"`curl -F {name}=@FILE`.",
+                f"No `{name}` part is left for it. Send one for each step that needs one.",
                 code="missing_part",
             )
     call = Call(OPS[step.op], own, step.options, str(field_id) if field_id else None)
