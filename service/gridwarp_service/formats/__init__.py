@@ -26,6 +26,7 @@ takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.
 """
 
+from gridwarp_service.formats._flow_outputs import plan_flow_output
 from gridwarp_service.formats._format import Encoded, without_bfloat16
 from gridwarp_service.formats._inputs import (
     Input,
@@ -41,7 +42,7 @@ from gridwarp_service.formats._inputs import (
     probe_weight,
 )
 from gridwarp_service.formats._layouts import Strided, resolve_field_layout
-from gridwarp_service.formats._outputs import Output, plan_flow_output, plan_output
+from gridwarp_service.formats._outputs import Output, plan_output
 from gridwarp_service.formats._registry import ARRAY_FORMAT, header_of
 from gridwarp_service.formats._tags import turn_of
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
-from gridwarp.contract import flow_files, npy, pictures
+from gridwarp.contract import npy, pictures
 from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.formats import AnyFormat
-from gridwarp.contract.options import FlowResultOptions, Options
+from gridwarp.contract.options import Options
 from gridwarp.contract.pictures import Picture, Writer, notes, unwritable, white_of
 from gridwarp_service.formats import _colours, _layouts
 from gridwarp_service.formats._format import BFLOAT16, ArrayWriter
@@ -21,7 +21,7 @@ from gridwarp_service.formats._inputs import WIDENED, Input
 from gridwarp_service.formats._registry import FORMATS
 from gridwarp_service.protocol import name_of
 
-_PRECISIONS: dict[str, np.dtype[Any]] = {
+PRECISIONS: dict[str, np.dtype[Any]] = {
     "fp16": np.dtype(np.float16),
     "bf16": BFLOAT16,
     "fp32": np.dtype(np.float32),
@@ -230,7 +230,7 @@ def plan_output(
     elif isinstance(writer, Writer) and writer.dtypes:
         final = image.file_dtype
     elif options.precision != "auto":
-        final = _PRECISIONS[options.precision]
+        final = PRECISIONS[options.precision]
     elif options.normalises:
         final = np.dtype(np.float32)
     else:
@@ -261,39 +261,6 @@ def plan_output(
         picture=picture if final == np.uint8 else replace(picture, palette=None),
         is_of_a_picture=image.encoded.picture is not None or picture.has_data_channels,
         image_size=image.size,
-    )
-
-
-def plan_flow_output(
-    flow: Input,
-    options: FlowResultOptions,
-    *,
-    shape: tuple[int, ...],
-    dtype: str,
-    wants_arrays: bool,
-) -> Output:
-    """Choose the format, dtype and strides of a flow op's N×[D×]H×W×V result.
-
-    The vectors are `dtype` unless the options say otherwise. A tensor keeps `flow`'s layout.
-    """
-    format: AnyFormat = "safetensors" if wants_arrays or options.store else options.format or "npy"
-    final = _PRECISIONS.get(options.precision) or np.dtype(dtype)
-    layout = flow.layout if "C" in flow.layout or shape[-1] == 1 else f"{flow.layout}C"
-    writer = FORMATS[format].writer
-    if format in flow_files.FORMATS:
-        flow_files.check_fits(format, shape)
-        writer = ArrayWriter(
-            lambda arrays: flow_files.write(format, arrays["flow"]), is_in_place=False
-        )
-        layout, final = "HWC", np.dtype(np.float32)
-    assert writer
-    layout = layout if shape[0] == 1 else f"N{layout.removeprefix('N')}"
-    extents = dict(zip(flow.axes, shape, strict=True))
-    strided = _layouts.rearrange(
-        tuple(map(extents.__getitem__, layout)), layout, _layouts.image_axes(layout)
-    )
-    return Output(
-        final, *strided, format, writer, layout, Options(), final, final, False, Picture()
     )
 
 
