@@ -83,6 +83,15 @@ def test_typed_values_mean_what_a_forms_text_does(server, route, typed, spelt):
     assert_same(post_json(server, route, **parts | typed), post(server, route, **parts | spelt))
 
 
+def test_data_urls_give_what_their_files_give(server):
+    def url(media_type, file):
+        return f"data:{media_type};base64,{base64.b64encode(file).decode()}"
+
+    image, camera = url("image/png", FILES["image"]), url("application/json", FILES["camera"])
+    reply = post_json(server, "reproject", image=[image], camera=camera)
+    assert_same(reply, post(server, "reproject", image=FILES["image"], camera=FILES["camera"]))
+
+
 def test_a_stored_field_serves_by_its_id(server):
     reply = post_json(server, "warp", image=IMAGE, field_id=store(server, FLOW))
     assert_same(reply, post(server, "warp", **WARP))
@@ -109,7 +118,11 @@ def test_a_large_body_of_undeclared_length(server):
         ({"flow": None, "field_id": 7}, 404, "field_not_stored", "7"),
         ({"flow": None, "field_id": "\ud800"}, 404, "field_not_stored", "?"),
         ({"image": "frame.png"}, 400, "malformed_body", "`image` is not base64"),
-        ({"image": "data:image/png;base64,AAAA"}, 400, "malformed_body", "`data:`"),
+        ({"image": "data:image/png,%89PNG"}, 400, "malformed_body", "`image` is a data URL"),
+        ({"image": "data:,", "flow": "data:;base64,AA"}, 400, "malformed_body", "empty"),
+        ({"image": "data:" + "a" * 5000}, 400, "malformed_body", "`image` is a data URL"),
+        ({"image": "data:image/png;base64,?"}, 400, "malformed_body", "`image` is not base64"),
+        ({"image": "blob:null/0b1e"}, 400, "malformed_body", "fetches no URLs"),
         ({"image": [[0, 1], [2, 3]]}, 400, "malformed_body", "`image` is not base64"),
         ({"image": b"frame.png"}, 415, "unsupported_format", "`image`"),
         ({"image": [b"?"] * 255}, 415, "unsupported_format", "`image[0]`"),
@@ -185,8 +198,12 @@ def read(chunks):
         TEXT.replace("+", r"\u002B").replace("=", r"\u003d"),
         base64.encodebytes(FILE).decode().replace("\n", r"\r\n"),
         base64.urlsafe_b64encode(FILE).decode().rstrip("="),
+        f"data:image/png;base64,{TEXT}",
+        f"data:image/png;base64,{TEXT}".replace("/", r"\/"),
+        rf"DATA:image/x\u002By;name=\"a,b\";codecs=c,d;BASE64,{TEXT}",
+        f"data:;base64,{TEXT}",
     ],
-    ids=["plain", "slashes", "escapes", "lines", "url-safe"],
+    ids=["plain", "slashes", "escapes", "lines", "url-safe", "url", "php", "parameters", "untyped"],
 )
 def test_base64_as_encoders_write_it_may_be_cut_anywhere(text):
     body = f'\ufeff {{"image_key" : "a\\"]é", "flow": null,\n"image": ["{text}"], "fill": [1,2] }}'
@@ -205,7 +222,13 @@ def test_broken_base64_is_refused_however_it_is_cut(text):
 
 @pytest.mark.parametrize(
     ("start", "mentions"),
-    [(b'{"mood": "', "Unknown field"), (b'{"mode": "', "max_option"), (b'{"image": "?', "base64")],
+    [
+        (b'{"mood": "', "Unknown field"),
+        (b'{"mode": "', "max_option"),
+        (b'{"image": "?', "base64"),
+        (b'{"image": "data:', "data URL"),
+        (b'{"image": "data:;base64,?', "base64"),
+    ],
 )
 def test_a_fault_is_refused_before_the_rest_is_read(start, mentions):
     chunks = iter([start, *[b"A" * 4096] * 100])

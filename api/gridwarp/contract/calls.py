@@ -103,7 +103,8 @@ class Call(NamedTuple):
             return
         for name in op.required_parts:
             if name not in self.parts and not (self.field_id and name == op.field):
-                detail = f"`{name}` is missing. Send it as a file, as in `curl -F {name}=@FILE`."
+                needed = " and ".join(f"`{part}`" for part in op.required_parts)
+                detail = f"`{name}` is missing. {op.route} needs {needed}."
                 raise InvalidInputError(detail, code="missing_part")
         images = len(self.parts.get(op.subject, ())) if op.has_results else 0
         for name, given in self.parts.items():

@@ -90,7 +90,7 @@ _GRID = {"grid": "An (x, y[, z]) position from -1 to 1 for each pixel of the res
 _WEIGHT = {"weight": "A number for each pixel of the image, for `linear`, `softmax` and `max`"}
 _BACKWARD_FLOW = {"backward_flow": "The flow the other way, which tells what is occluded"}
 _CAMERAS = {
-    "camera": "The image's camera: a calibration as YAML, XML, JSON or npz, or the word equirect",
+    "camera": "The image's camera: a calibration file, or the word equirect",
     "to_camera": "The camera to see with, likewise",
 }
 _ONTO = {"onto": "An image to lay the results on, in order, by their masks and alpha"}

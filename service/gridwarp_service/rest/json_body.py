@@ -3,6 +3,7 @@
 import binascii
 import codecs
 import json
+import re
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -16,6 +17,9 @@ _MAX_NAME_BYTES = 1024
 _BETWEEN_FILES_BYTES = 64
 _LONGEST_ESCAPE = len(r"\u002b")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_MAX_MEDIA_TYPE_BYTES = 4096
+# Browsers leave commas and quotes in a media type's parameters, as in `codecs="vp8,opus"`.
+_DATA_URL_OPENING = re.compile(rb'"data:(?:[^"\\]|\\.)*?; ?base64,', re.IGNORECASE)
 
 
 async def read_json(chunks: AsyncIterator[bytes], arguments: Arguments) -> None:
@@ -91,13 +95,25 @@ class _Reader:
             yield b"equirect"
         elif first == b'"':
             decoder = _Base64(name)
-            async for piece in self._scanner.string_pieces():
+            async for piece in self._scanner.string_pieces(await self._find_opening(name)):
                 yield decoder.decode(piece)
             yield decoder.finish()
         elif first:
             raise _not_base64(name)
         else:
             raise self._scanner.malformed("it is cut short")
+
+    async def _find_opening(self, name: str) -> bytes:
+        """Give what comes before a string's base64: a quote, and any data URL's media type."""
+        if (await self._scanner.ahead(len(b'"data:'))).lower() != b'"data:':
+            return b'"'
+        if opening := _DATA_URL_OPENING.match(await self._scanner.ahead(_MAX_MEDIA_TYPE_BYTES)):
+            return opening[0]
+        detail = (
+            f"`{name}` is a data URL that is empty or not base64. "
+            "Send one that starts like `data:image/png;base64,`."
+        )
+        raise RequestError(detail, code="malformed_body")
 
     async def _accept_panorama(self) -> bool:
         """Its names would pass for base64, and are meant as words."""
@@ -150,7 +166,7 @@ class _Base64:
 
 def _not_base64(name: str) -> RequestError:
     detail = (
-        f"`{name}` is not base64. Send the file's bytes as a base64 string, or an array of those: "
-        "not its name, its URL or a `data:` prefix."
+        f"`{name}` is not base64. Send the file's bytes as a base64 string or a `data:` URL, or "
+        "an array of those. The service reads no paths and fetches no URLs."
     )
     return RequestError(detail, code="malformed_body")

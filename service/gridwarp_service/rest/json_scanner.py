@@ -37,11 +37,15 @@ class Scanner:
         """Pass the token if it comes next, and say whether it did."""
         if await self.peek() != token[:1]:
             return False
-        while len(self._data) - self._at < len(token) and await self._read_on():
-            pass
-        if is_next := self._data.startswith(token, self._at):
+        if is_next := await self.ahead(len(token)) == token:
             self._at += len(token)
         return is_next
+
+    async def ahead(self, count: int) -> bytes:
+        """Give the next `count` bytes, or as many as are left, without passing them."""
+        while len(self._data) - self._at < count and await self._read_on():
+            pass
+        return self._data[self._at : self._at + count]
 
     async def expect(self, token: bytes) -> None:
         if not await self.accept(token):
@@ -74,9 +78,9 @@ class Scanner:
         except (ValueError, RecursionError):
             raise self.malformed("no sound value ends") from None
 
-    async def string_pieces(self) -> AsyncIterator[bytes]:
-        """A string that holds no quote, piece by piece, with its escapes as they stand."""
-        await self.expect(b'"')
+    async def string_pieces(self, opening: bytes) -> AsyncIterator[bytes]:
+        """Yield the rest of a string after `opening`, up to any quote, with escapes as they are."""
+        await self.expect(opening)
         while (end := self._data.find(b'"', self._at)) < 0:
             piece, self._at = self._data[self._at :], len(self._data)
             yield piece

@@ -182,7 +182,8 @@ def _json_part(name: str, meaning: str) -> _Schema:
     kinds: list[_Schema] = [_BASE64, {"type": "array", "items": _BASE64}]
     if name in CAMERA_PARTS:
         kinds.append({"type": "object", "additionalProperties": True})
-    return {"anyOf": kinds, "description": f"{meaning}. A file in base64, or an array of those."}
+    description = f"{meaning}. A file in base64, bare or as a `data:` URL; or an array of those."
+    return {"anyOf": kinds, "description": description}
 
 
 def _json_option(name: str, option: FieldInfo, schema: _Schema, rank: int | None) -> _Schema:

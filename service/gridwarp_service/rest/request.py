@@ -33,7 +33,7 @@ async def read_call(front: Front, http: Request, op: Op) -> tuple[Call, list[str
         The call, and what a form calls each file of the op's subject.
     """
     if http.scope["query_string"]:
-        detail = "Options go in the body, not in the URL, as in `curl -F mode=bicubic`."
+        detail = "Options go in the body, not in the URL: as fields of the form or of the JSON."
         raise InvalidInputError(detail, code="unknown_field")
     media_type, parameters = parse_header(http.headers.get("content-type", ""))
     if media_type.lower() not in (_FORM, _JSON):
