@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels import _backends, rules
-from gridwarp_kernels._ops import antialias, flows, resize, splat, transform, warp
+from gridwarp_kernels._ops import antialias, displacements, flows, resize, splat, transform, warp
 from gridwarp_kernels._ops.checks import ArgumentError, choose_backend, shape_text
 from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample, plan_remap, plan_warp
 from gridwarp_kernels._ops.matrices import plan_transform
@@ -34,6 +34,9 @@ _FUNCTIONS: dict[str, Any] = {
     for function in (
         *(warp.warp, warp.remap, warp.grid_sample, transform.transform, resize.resize, splat.splat),
         *(flows.flow_compose, flows.flow_invert, flows.flow_resize),
+        displacements.compose_displacements,
+        displacements.invert_displacements,
+        displacements.resize_displacements,
     )
 }
 _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {

@@ -109,7 +109,7 @@ class FolderJob:
         """Predict a result's suffix, assuming that its image's name matches its content."""
         files = {**self._shared, **row.files}
         subject = files.get("onto") or files.get(self._op.subject, row.leader)
-        format = options.format or "npy"
+        format = options.format or format_named(subject.name, ["nifti"]) or "npy"
         if isinstance(options, Options):
             format = options.result_format(format_named(subject.name))
         return suffix_of(format, is_gzipped=subject.suffix.lower() == ".gz")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from gridwarp._client import steps
-from gridwarp._client.inputs import LoadedPart, StoredField, load_part
+from gridwarp._client.inputs import LoadedPart, StoredField, load_part, with_arrays_read
 from gridwarp._results.lent import LentResult
 from gridwarp._results.result import FlowResult, Gradients, Result, Traits
 from gridwarp._results.targets import read_targets
@@ -47,8 +47,11 @@ def name_operand(op: Op, operand: Any, keywords: Mapping[str, Any]) -> dict[str,
 
 
 def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Separate an op's parts from its options. An optional part that is None is dropped."""
-    keywords = dict(arguments)
+    """Separate an op's parts from its options. An optional part that is None is dropped.
+
+    An option that names a file of matrices, points or boxes gets that file's content.
+    """
+    keywords = with_arrays_read(arguments)
     if op.is_backward and keywords.get("onto") is not None:
         raise op.unknown_name("onto")
     sources = {part: keywords.pop(part) for part in op.parts if part in keywords}
@@ -160,7 +163,7 @@ class PreparedCall(NamedTuple):
         if self.op.is_backward:
             return "npz"
         if not isinstance(options, Options):
-            return "npy"
+            return "nifti" if any(each.traits.is_nifti for each in self.subjects) else "npy"
         if options.tensor_format and not options.range:
             return options.tensor_format
         are_pictures = {each.traits.picture_bits for each in self.subjects} == {8}
@@ -250,7 +253,8 @@ class PreparedCall(NamedTuple):
         """Build a `Result` for each of the reply's files, in order."""
         options = self._all_options()
         if not isinstance(options, Options):
-            return [FlowResult(file.content, reply, options) for file in reply.files]
+            pairs = zip(reply.files, cycle(self.subjects))
+            return [FlowResult(file.content, reply, options, each.traits) for file, each in pairs]
         if reply.is_in_place:
             return [LentResult(reply, self._of_the_result(), self.subjects[0].traits)]
         return [

@@ -19,7 +19,7 @@ from gridwarp.contract.calls import UPRIGHT, Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
 from gridwarp.contract.options import FlowResultOptions, Layout, Options
-from gridwarp.contract.pictures import WRITERS, Picture, notes, png
+from gridwarp.contract.pictures import WRITERS, Picture, nifti, notes, png
 from gridwarp.contract.pictures.colour import check_colours, profile_for
 from gridwarp.contract.pictures.png import Draft
 
@@ -50,12 +50,15 @@ class Traits(NamedTuple):
     """An EXIF orientation that the server is not told, and that the SDK adds to the result."""
     png_colour: bytes = b""
     """PNG colour chunks that the server is not told, and that the SDK adds to the result."""
+    is_nifti: bool = False
+    """Whether it is a NIfTI file, as its first bytes tell."""
 
     @classmethod
     def of_file(cls, content: bytes) -> Self:
         if content.startswith(_PNG_SIGNATURE):
             return cls(16 if content[_PNG_DEPTH] == b"\x10" else 8)
-        return cls(8 if _JPEG_WEBP_GIF_OR_BMP.match(content) else 0)
+        is_nifti = bool(re.match(nifti.SIGNATURE, content))
+        return cls(8 if _JPEG_WEBP_GIF_OR_BMP.match(content) else 0, is_nifti=is_nifti)
 
 
 class _Answer:
@@ -284,7 +287,7 @@ class Result(_Answer):
         # `out_layout` asks for a bare array, but labels must never be blended.
         is_bare = self._options.out_layout and not (picture.scan and picture.scan.holds_labels)
         if not is_bare and (file := as_input_file(array, replace(picture, orientation=UPRIGHT))):
-            return file, traits
+            return file, traits._replace(is_nifti=bool(picture.scan))
         layout = cast(Layout | None, fitting_layout(picture.layout, array.ndim))
         return array, traits._replace(shape=array.shape, layout=layout)
 
@@ -338,12 +341,15 @@ class Result(_Answer):
 
 
 class FlowResult(Result):
-    """A flow. Its unknown vectors are NaN, and false in its `mask`."""
+    """A flow. Its unknown vectors are NaN, and false in its `mask`.
 
-    def __init__(self, content: bytes, reply: Reply, options: FlowResultOptions) -> None:
-        super().__init__(
-            content, reply, Options(format="npy", precision=options.precision), Traits()
-        )
+    The result of NIfTI fields is in millimetres, and its array is as SimpleITK's.
+    """
+
+    def __init__(
+        self, content: bytes, reply: Reply, options: FlowResultOptions, source: Traits
+    ) -> None:
+        super().__init__(content, reply, Options(format="npy", precision=options.precision), source)
         assert options.format, "clients always name one"
         self._format, self._reading = options.format, options
 
@@ -357,7 +363,10 @@ class FlowResult(Result):
         if self._format in flow_files.FORMATS:
             vectors = flow_files.read(self._format, self._file)
             return vectors[..., 0] if vectors.shape[2] == 1 else vectors
-        return files.read_image(self._format, self._file, "flow")
+        vectors = files.read_image(self._format, self._file, "flow")
+        if self._format == "nifti" and vectors.shape[-1] == vectors.ndim:
+            return vectors[np.newaxis]  # A volume of one slice.
+        return vectors
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -370,8 +379,11 @@ class FlowResult(Result):
         format = files.format_of(path, is_flow=True)
         if range is not None:
             raise InvalidInputError("`range` is for pictures. Leave it out.", code="invalid_option")
+        flow_files.check_units(format, is_in_millimetres=self._source.is_nifti)
         if format == self._format:
-            content = self.content
+            content = files.as_named(path, format, self.content)
+        elif format == "nifti":
+            raise self._without_a_grid()
         elif format in flow_files.FORMATS:
             vectors = self._vectors()
             vectors = vectors[0] if vectors.ndim == 4 and len(vectors) == 1 else vectors
@@ -383,7 +395,13 @@ class FlowResult(Result):
         write_whole(path, content)
 
     def _as_input(self) -> tuple[bytes, Traits]:
-        return self._file, Traits()
+        if self._source.is_nifti and self._format != "nifti":
+            raise self._without_a_grid()  # Its millimetres would be taken for pixels.
+        return self._file, Traits(is_nifti=self._source.is_nifti)
+
+    def _without_a_grid(self) -> InvalidInputError:
+        detail = f"The field came as {self._format}, without its grid. Leave `format` out."
+        return InvalidInputError(detail, code="unwritable_result")
 
     def _repr_png_(self) -> None:
         return None
@@ -397,7 +415,7 @@ class FlowResult(Result):
         array, how = self.numpy(), self._reading
         if array.ndim == 2:
             return array[..., np.newaxis]
-        if self._format in flow_files.FORMATS:
+        if self._format in flow_files.FORMATS or self._source.is_nifti:
             return array
         if how.vector_axis == "first" or (how.vector_axis is None and array.shape[-1] > 3):
             is_volume = array.ndim > 3 and array.shape[-4] == 3 and array.shape[-3] > 2

@@ -1,6 +1,7 @@
 """Writes H×W×2 flows and H×W×1 disparities in their own formats, and reads those files back.
 
-In arrays, unknown vectors are NaN. Each format has its own mark for them.
+In arrays, unknown vectors are NaN. Each format has its own mark for them. A displacement field
+in millimetres is written as NIfTI.
 """
 
 import re
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridwarp.contract.pictures import png, unwritable
+from gridwarp.contract.options import Options
+from gridwarp.contract.pictures import Picture, Scan, nifti, png, unwritable
 
 FORMATS = ("flo", "pfm", "kitti")
 FLO_TAG, FLO_HEADER = b"PIEH", struct.Struct("<4sii")
@@ -37,6 +39,19 @@ def check_fits(format: str, shape: tuple[int, ...]) -> None:
     )
     if what:
         raise unwritable(format, what, _CURE)
+
+
+def check_units(format: str, *, is_in_millimetres: bool) -> None:
+    """Refuse a format whose readers would take millimetres for pixels, or the reverse."""
+    if is_in_millimetres and format in FORMATS:
+        raise unwritable(format, "a field in millimetres", "Use `format=nifti`")
+    if format == "nifti" and not is_in_millimetres:
+        raise unwritable(format, "a flow in pixels, which has no grid in millimetres", _CURE)
+
+
+def write_nifti(vectors: NDArray[Any], scan: Scan) -> bytes:
+    """Write [D×]H×W×V millimetres, left, back and up, as ITK writes a displacement field."""
+    return nifti.encode(vectors, Picture(scan=scan, layout="DHWC"[-vectors.ndim :]), Options())
 
 
 def write(format: str, vectors: NDArray[Any]) -> list[bytes | memoryview]:

@@ -133,7 +133,7 @@ def flow_resize(
     vectors = in_pixels("flow", flow, *reading, may_be_scalar=True)
     if size is not None or scale is not None:
         new = plan_resize(vectors.movedim(-1, 1), size, scale=scale).size
-        vectors = _resized(vectors, new, backend, scales=True)
+        vectors = resized(vectors, new, backend, scales=True)
     return _written(vectors, vector_order, out_dtype, flow)
 
 
@@ -152,7 +152,7 @@ def without_occluded(size: Sequence[int], arguments: dict[str, Any]) -> dict[str
         vectors = in_pixels(name, given if is_plain else given.double(), flow_scale, view, *reading)
         check_flow_size(name, vectors.shape[1:-1], size, how)
         if vectors.shape[1:-1] != size:
-            vectors = _resized(vectors, size, backend, scales=how == "scale")
+            vectors = resized(vectors, size, backend, scales=how == "scale")
         flows.append(vectors)
     forward, backward = flows
     with torch.no_grad():
@@ -218,7 +218,8 @@ def _sample(
     return sampled.movedim(1, -1), is_inside[..., None]
 
 
-def _resized(vectors: Tensor, size: Sequence[int], backend: Backend, *, scales: bool) -> Tensor:
+def resized(vectors: Tensor, size: Sequence[int], backend: Backend, *, scales: bool) -> Tensor:
+    """Interpolate the known vectors for another size. `scales` stretches them with their axes."""
     image = vectors.movedim(-1, 1)
     is_known = ~image[:, :1].isnan()
     sums = _resize(torch.cat([image.where(is_known, 0), is_known], dim=1), size, backend)

@@ -18,6 +18,7 @@ Warp = Callable[[Tensor], Tensor]
 """Takes points of the result to the source. It gives NaN where it does not know."""
 
 _NEWTON_STEPS, _NUDGE, _MOST_MISS = 10, 2.0**-12, 2.0**-14
+_DAMPED_STEPS = 12
 _CHUNK = 2**16
 # Each search for a nearby pixel looks this many times further than the one before.
 _SEARCHES, _WIDENING = 4, 4
@@ -44,6 +45,23 @@ class Inverter:
         """Give each point's place in the result, or NaN. One inside the result is preferred."""
         return torch.cat([self._invert(chunk) for chunk in points.split(_CHUNK, dim=1)], dim=1)
 
+    def closest(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the closest place that is found for each point, and whether it leads to the point.
+
+        The result and the source must have one size. A place may lie outside the result.
+        """
+        places, distances = _approach(self._warp, points, points)
+        for level, offset in self._searches():
+            if not len(which := (distances > _MOST_MISS).nonzero()[:, 0]):
+                break
+            guesses = self._pixel_near(points[:, which], level, offset)
+            guesses = guesses.where(guesses.isfinite(), places[:, which])
+            found, least = _approach(self._warp, points[:, which], guesses)
+            is_closer = least < distances[which]
+            which = which[is_closer]
+            places[:, which], distances[which] = found[:, is_closer], least[is_closer]
+        return places, distances <= _MOST_MISS
+
     def _invert(self, points: Tensor) -> Tensor:
         with torch.no_grad():
             sides, source_sides = _column(self._sides, points), _column(self._source_sides, points)
@@ -67,19 +85,12 @@ class Inverter:
             which, points, guesses = which[is_open], points[:, is_open], guesses[:, is_open]
             if not len(which):
                 break
-            reached, slopes = self._with_slopes(guesses)
+            reached, slopes = _with_slopes(self._warp, guesses)
             has_arrived = (reached - points).abs().amax(dim=0) <= _MOST_MISS
             places[:, which[has_arrived]] = guesses[:, has_arrived]
             guesses = guesses - _divided(reached - points, slopes)
             is_open = ~has_arrived & guesses.isfinite().all(dim=0)
         return places
-
-    def _with_slopes(self, places: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """Warp the places, and give the derivative along each axis too."""
-        nudges = torch.eye(len(places), dtype=places.dtype, device=places.device) * _NUDGE
-        nudged = torch.cat([places, *(places + nudge[:, None] for nudge in nudges)], dim=1)
-        reached, *beside = self._warp(nudged).chunk(len(places) + 1, dim=1)
-        return reached, [(each - reached) / _NUDGE for each in beside]
 
     def _with_derivative(self, points: Tensor, places: Tensor) -> Tensor:
         """Take one more Newton step, of zero length, which carries the derivative."""
@@ -87,7 +98,7 @@ class Inverter:
         places = places.where(is_found, 0)
         miss = self._warp(places) - points
         if miss.requires_grad:
-            slopes = [each.detach() for each in self._with_slopes(places)[1]]
+            slopes = [each.detach() for each in _with_slopes(self._warp, places)[1]]
             is_usable = is_found & (determinant_of(slopes).abs() > 0)
             slopes = [each.where(is_usable, axis) for each, axis in _beside_axes(slopes)]
             places = places - _divided((miss - miss.detach()).where(is_usable, 0), slopes)
@@ -135,6 +146,45 @@ class Inverter:
             places.append(((nodes % count).double() + 0.5) * (side / count) - 0.5)
             nodes = nodes // count
         return torch.stack(places)
+
+
+def _approach(warp: Warp, points: Tensor, guesses: Tensor) -> tuple[Tensor, Tensor]:
+    """Run Newton's method with a line search. Give the best places, and how far each misses.
+
+    A step that brings a point no closer is tried again at a part of its length.
+    """
+    places, distances = torch.empty_like(guesses), torch.empty_like(points[0])
+    which = torch.arange(points.shape[1], device=points.device)
+    steps, lengths = torch.zeros_like(guesses), torch.ones_like(distances)
+    least = torch.full_like(distances, math.inf)
+    for _ in range(_DAMPED_STEPS):
+        reached, slopes = _with_slopes(warp, trials := guesses - lengths * steps)
+        found = (misses := reached - points).square().sum(dim=0).sqrt()
+        is_closer = found < least
+        guesses, least = trials.where(is_closer, guesses), found.where(is_closer, least)
+        steps = _towards(misses, slopes).where(is_closer, steps)
+        lengths = (2 * lengths).clamp(max=1).where(is_closer, lengths / 4)
+        places[:, which], distances[which] = guesses, least
+        if not len(left := ((least > _MOST_MISS) & least.isfinite()).nonzero()[:, 0]):
+            break
+        if len(left) < len(which):
+            state = which, points, guesses, steps, lengths, least
+            which, points, guesses, steps, lengths, least = (each[..., left] for each in state)
+    return places, distances
+
+
+def _towards(misses: Tensor, slopes: list[Tensor]) -> Tensor:
+    """Give Newton's step, or the miss itself where the warp is flat."""
+    steps = _divided(misses, slopes)
+    return steps.where(steps.isfinite().all(dim=0), misses)
+
+
+def _with_slopes(warp: Warp, places: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """Warp the places, and give the derivative along each axis too."""
+    nudges = torch.eye(len(places), dtype=places.dtype, device=places.device) * _NUDGE
+    nudged = torch.cat([places, *(places + nudge[:, None] for nudge in nudges)], dim=1)
+    reached, *beside = warp(nudged).chunk(len(places) + 1, dim=1)
+    return reached, [(each - reached) / _NUDGE for each in beside]
 
 
 def _divided(vectors: Tensor, columns: list[Tensor]) -> Tensor:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gridwarp.contract.calls import bytes_in
 from gridwarp.contract.formats import GZIP
 from gridwarp.contract.pictures import WRITERS, Picture, Scan
-from gridwarp.contract.pictures.nifti import LABEL_TABLE
+from gridwarp.contract.pictures.nifti import LABEL_TABLE, SIGNATURE
 from gridwarp.contract.pictures.scan import Grid, Meaning, Slices, Time
 from gridwarp_service.formats._format import (
     DEFLATE_MAX_RATIO,
@@ -224,7 +224,7 @@ def _convention(header: Any, sides: tuple[int, ...]) -> str:
 
 FORMAT = FileFormat(
     "NIfTI",
-    rb"\x1f\x8b|\x5c\x01\0\0|\0\0\x01\x5c|(\x1c\x02\0\0|\0\0\x02\x1c)n[+i]2",
+    SIGNATURE,
     probe,
     WRITERS["nifti"],
     holds_fields=True,

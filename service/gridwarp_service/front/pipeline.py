@@ -149,6 +149,9 @@ class Pipeline:
     def _store_result(self, work: Work) -> str:
         """Store a flow that a worker wrote, together with how its axes are to be read."""
         [arrays], [item] = as_arrays(work), work.plan.items
+        if item.result.output.format == "nifti":  # Its file says where it lies.
+            file, options = item.result.output.encode(arrays).content, FieldOptions()
+            return self._store(memoryview(file), self._probe(file, "field", options), options)
         layout = item.result.output.layout
         options = FieldOptions(
             vector_axis="last" if layout.endswith("C") else "first" if "C" in layout else None,

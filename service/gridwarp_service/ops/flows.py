@@ -4,6 +4,7 @@ from typing import Any
 
 from gridwarp.contract.options import FlowResizeOptions, FlowResultOptions
 from gridwarp_service.formats import Input
+from gridwarp_service.ops import displacements
 from gridwarp_service.ops.checks import check_disparity, check_same_order, size_mismatch
 from gridwarp_service.ops.cost import filter_taps, resize_cost
 from gridwarp_service.ops.definition import OpDefinition, Parts, read_nothing, vector_options
@@ -12,10 +13,12 @@ from gridwarp_service.ops.resize import new_size
 
 
 def _read_then(options: FlowResultOptions, parts: Parts, flow: Input) -> tuple[Source]:
-    return (parts.field("then", options, flow.size),)
+    return (parts.field("then", options, None if flow.scan else flow.size),)
 
 
 def _plan_compose(options: FlowResultOptions, flow: Input, then: Source) -> Plan:
+    if flow.scan or then.input.scan:
+        return displacements.plan_compose(options, flow, then.input)
     check_disparity(options.disparity, flow)
     check_disparity(options.disparity, then.input)
     check_same_order(flow, then.input)
@@ -26,6 +29,8 @@ def _plan_compose(options: FlowResultOptions, flow: Input, then: Source) -> Plan
 
 
 def _plan_invert(options: FlowResultOptions, flow: Input) -> Plan:
+    if flow.scan:
+        return displacements.plan_invert(options, flow)
     check_disparity(options.disparity, flow)
     # The kernel splats a first guess, and refines it by Newton's method.
     cost = Cost(40 * filter_taps("bilinear", flow.size), sum_arrays=16, passes=150)
@@ -37,6 +42,8 @@ def _plan_resize(options: FlowResizeOptions, flow: Input) -> Plan:
         check_disparity(options.disparity, flow)
     size = new_size(options, flow)
     cost = resize_cost("bilinear", flow.size, size)._replace(sum_arrays=5, passes=12)
+    if flow.scan:
+        return displacements.plan_resize(options, flow, size, cost)
     keywords = _keywords(options, flow) | {"size": None if size == flow.size else size}
     return Plan("flow_resize", keywords, size, cost)
 

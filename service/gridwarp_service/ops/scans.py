@@ -67,42 +67,47 @@ def resized(output: Output, image: Input, matrices: _Floats) -> Output:
     if len(matrices) > 1 and output.format == "nifti":
         detail = "Each of `boxes` lies in a place of its own. Send one, or use `format=npz`."
         raise InvalidInputError(detail, code="unwritable_result")
-    to_source, slices = np.linalg.inv(_in_space(matrices[0])), image.scan.slices
+    back, slices = to_source(matrices[0]), image.scan.slices
     axis = slices.axis
-    keeps_slices = axis is None or np.allclose(to_source[axis], np.eye(4)[axis], atol=1e-3)
-    grid = image.scan.grid.resized(to_source.astype(np.float64))
+    keeps_slices = axis is None or np.allclose(back[axis], np.eye(4)[axis], atol=1e-3)
+    grid = image.scan.grid.resized(back)
     return with_header(output, image, grid, slices if keeps_slices else None)
 
 
-def _in_space(matrix: _Floats) -> _Floats:
-    """Extend a 2-D or 3-D homogeneous matrix to 4×4."""
+def to_source(matrix: _Floats) -> _Floats:
+    """Invert a resize's 2-D or 3-D homogeneous matrix, as 4×4."""
     whole, kept = np.eye(4), [*range(len(matrix) - 1), 3]
     whole[np.ix_(kept, kept)] = matrix
-    return whole
+    return np.linalg.inv(whole).astype(np.float64)
 
 
 def refuse_physical(field: Input) -> None:
     """Refuse a field in millimetres, where vectors in pixels are needed."""
     if field.scan:
         raise InvalidInputError(
-            f"`{field.part}` is a NIfTI field, in millimetres. Only `warp` takes one, as the "
-            "`flow` of a NIfTI image, with no gradient. Otherwise send vectors in pixels, as npy.",
+            f"`{field.part}` is a NIfTI field, in millimetres. Only the flow ops take one, and "
+            "`warp` as the `flow` of a NIfTI image, with no gradient. Otherwise send vectors in "
+            "pixels, as npy.",
             code="invalid_field",
+        )
+
+
+def check_field_options(field: Input, **options: str | None) -> None:
+    """Refuse these options, and a reversed `vector_order`, which are for flows in pixels."""
+    given = options | {"vector_order": field.encoded.vector_order != "xy"}
+    if name := next(filter(given.get, given), None):
+        raise InvalidInputError(
+            f"`{field.part}` is a NIfTI field, which says where it lies and what its vectors "
+            f"mean. Leave out `{name}`.",
+            code="invalid_option",
         )
 
 
 def as_map(flow: Source, image: Input, options: WarpOptions) -> Source:
     """Turn a flow in millimetres into a map on the flow's grid, of positions in the image."""
     field = flow.input
-    assert image.scan
-    assert field.scan
-    if options.disparity or options.flow_resize or field.encoded.vector_order != "xy":
-        raise InvalidInputError(
-            f"`{field.part}` is a NIfTI field, which says where it lies and what its vectors "
-            "mean. Leave out `disparity`, `flow_resize` and `vector_order`.",
-            code="invalid_option",
-        )
-    grid, per_millimetre = _to_voxels(image.scan.grid, field.scan.grid, axes := field.channels)
+    check_field_options(field, disparity=options.disparity, flow_resize=options.flow_resize)
+    (grid, per_millimetre), axes = to_voxels(image, field), field.channels
     matrix = np.hstack([grid, per_millimetre * options.flow_scale])
 
     def fill(map: NDArray[Any]) -> None:
@@ -119,12 +124,17 @@ def as_map(flow: Source, image: Input, options: WarpOptions) -> Source:
     return Source(flow.data, derive_map(f"{field.part}[for {image.part}]", field, fill))
 
 
-def _to_voxels(image: Grid, field: Grid, axes: int) -> tuple[_Floats, _Floats]:
+def to_voxels(image: Input, field: Input) -> tuple[_Floats, _Floats]:
     """Give the matrices that take the field's voxel indices, and its vectors, to image voxels."""
-    of_image, of_field = image.as_itk_reads(axes), field.as_itk_reads(axes)
-    for name, affine in {"image": of_image, "flow": of_field}.items():
-        if not (np.isfinite(affine).all() and abs(np.linalg.det(affine)) > 1e-30):
-            detail = f"`{name}` is a slice that stands on edge, and a 2-D field has only x and y."
-            raise InvalidInputError(f"{detail} Send both as volumes.", code="invalid_field")
-    to_image = np.linalg.inv(of_image)
-    return (to_image @ of_field)[:-1], to_image[:-1, :-1] @ LPS_TO_RAS[:axes, :axes]
+    axes = field.channels
+    to_image = np.linalg.inv(_affine_of(image, axes))
+    return (to_image @ _affine_of(field, axes))[:-1], to_image[:-1, :-1] @ LPS_TO_RAS[:axes, :axes]
+
+
+def _affine_of(input: Input, axes: int) -> _Floats:
+    assert input.scan
+    affine = input.scan.grid.as_itk_reads(axes)
+    if not (np.isfinite(affine).all() and abs(np.linalg.det(affine)) > 1e-30):
+        detail = f"`{input.part}` is a slice that stands on edge, and a 2-D field has only x and y."
+        raise InvalidInputError(f"{detail} Send volumes.", code="invalid_field")
+    return affine

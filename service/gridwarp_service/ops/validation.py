@@ -13,7 +13,7 @@ from gridwarp.contract.options import FlowResultOptions, Options
 from gridwarp_kernels import rules
 from gridwarp_service.formats import ARRAY_FORMAT, plan_flow_output, probe_image
 from gridwarp_service.memory.fields import FieldStore
-from gridwarp_service.ops import checks, flows, scans, steps, warps
+from gridwarp_service.ops import checks, displacements, flows, steps, warps
 from gridwarp_service.ops.checks import check_input, check_size
 from gridwarp_service.ops.definition import AnyOp, Parts
 from gridwarp_service.ops.images import plan_image
@@ -109,7 +109,6 @@ def _plan_flow(op: AnyOp, options: FlowResultOptions, parts: Parts, first: Sourc
     inputs = [source.input for source in sources]
     for input in inputs:
         check_input(input, parts.limits)
-        scans.refuse_physical(input)
     batch = checks.common_batch({input.part: input.batch for input in inputs})
     plan = op.plan(options, flow, *sources[1:])
     output = plan_flow_output(
@@ -118,6 +117,7 @@ def _plan_flow(op: AnyOp, options: FlowResultOptions, parts: Parts, first: Sourc
         shape=(batch, *plan.size, len(flow.size) if options.disparity else flow.channels),
         dtype=rules.sum_dtype(*(input.dtype.name for input in inputs)),
         wants_arrays=parts.call.wants_arrays,
+        scan=displacements.header_of_result(flow, plan),
     )
     check_size("The result", batch * math.prod(plan.size), output.nbytes, parts.limits)
     # A tensor keeps the order that it came in. The formats for flows have x first.

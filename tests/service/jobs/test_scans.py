@@ -276,7 +276,10 @@ def test_other_tools_fields_are_refused_by_name(server, flow, named):
         ("warp", {"image": VALUES, "layout": "DHW", "flow": FILES["vectors"]}),
         ("splat", {"image": FILES["plain"], "flow": FILES["vectors"]}),
         ("remap", {"image": FILES["plain"], "map": FILES["vectors"]}),
-        ("flow-invert", {"flow": FILES["vectors"]}),
+        ("flow-compose", {"flow": FILES["vectors"], "then": VECTORS[..., 0, :]}),
+        ("flow-compose", {"flow": VECTORS[..., 0, :], "then": FILES["vectors"]}),
+        ("flow-invert", {"flow": FILES["vectors"], "format": "flo"}),
+        ("flow-invert", {"flow": VECTORS[..., 0, :], "format": "nifti"}),
         ("resize", {"image": VALUES[0], "spacing": json.dumps([1])}),
     ],
 )

@@ -11,6 +11,8 @@ from gridwarp.contract.options import Options
 from gridwarp.contract.pictures.record import Picture, Writer
 from gridwarp.contract.pictures.scan import Scan
 
+SIGNATURE = rb"\x1f\x8b|\x5c\x01\0\0|\0\0\x01\x5c|(\x1c\x02\0\0|\0\0\x02\x1c)n[+i]2"
+"""A pattern for the first bytes of a file: gzip's, or the length of either header."""
 AXES = "WHDNC"
 LABEL_TABLE = 30
 """The code of Connectome Workbench's extension."""
