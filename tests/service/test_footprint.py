@@ -17,6 +17,7 @@ import gridwarp
 from gridwarp.contract import statuses
 from gridwarp.v1 import gridwarp_pb2 as pb
 from tests.service.formats import files
+from tests.service.formats.awkward import nifti_file
 from tests.service.forms import post
 from tests.service.grpc_api.messages import channel_to, tensor
 from tests.service.process import Server, wait_for
@@ -36,6 +37,10 @@ def noise(n, channels=3, dtype=np.uint8):
 
 def flow(n):
     return files.noise((n, n, 2), np.float32)
+
+
+def scan_field(n):
+    return nifti_file(flow(n)[:, :, None, None] / 4, intent_code=1007)
 
 
 def warp(n, **form):
@@ -118,6 +123,8 @@ KERNELS = {
     "panorama": lambda n: ("reproject", {"image": noise(n), "camera": "equirect", "yaw": 9}),
     "compose": lambda n: ("flow-compose", {"flow": flow(n), "then": flow(n), "format": "kitti"}),
     "invert": lambda n: ("flow-invert", {"flow": flow(n), "format": "flo"}),
+    "compose scans": lambda n: ("flow-compose", {"flow": scan_field(n), "then": scan_field(n)}),
+    "invert a scan": lambda n: ("flow-invert", {"flow": scan_field(n)}),
     "flow resize": lambda n: ("flow-resize", {"flow": flow(n // 2), "scale": 2, "format": "pfm"}),
     "shrink": lambda n: ("resize", {"image": noise(n), "scale": 0.3, "precision": "fp32"}),
     "straight chain": lambda n: chain(n, TURN, TURN, HALVE, labels=noise(n, 1), mask=True),
