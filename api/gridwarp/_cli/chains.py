@@ -5,6 +5,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
+from gridwarp._client.inputs import is_array_file
 from gridwarp.contract.chains import (
     CAMERA_AS_TEXT,
     CAMERA_PARTS,
@@ -16,8 +17,6 @@ from gridwarp.contract.chains import (
     op_of_step,
 )
 from gridwarp.contract.spelling import RANKS
-
-_ARRAY_FILES = (".npy", ".json", ".txt", ".csv")
 
 
 def read_chain(
@@ -69,7 +68,7 @@ def is_file_name(name: str, value: object, parts: Container[str]) -> bool:
         return False
     if name in parts:
         return not (name in CAMERA_PARTS and CAMERA_AS_TEXT.match(value))
-    return name in RANKS and value.lower().endswith(_ARRAY_FILES)
+    return is_array_file(name, value)
 
 
 def part_of(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
@@ -12,7 +12,6 @@ from pydantic.fields import FieldInfo
 from gridwarp._cli import datasets, jobs, services, videos
 from gridwarp._cli.output import Inputs, escape, write_file, write_line
 from gridwarp._cli.services import Backend, Device, Service, Threads, server_extra
-from gridwarp._client.preparing import split_arguments
 from gridwarp.contract.chains import STEP_PARTS
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.ops import CAMERA_PARTS, CHAIN, FLOW_OPS, FLOW_VIEW, OPS, Op
@@ -64,7 +63,7 @@ FieldPaths = Annotated[
     Path, typer.Argument(help="One file for all images, or a folder with one each.")
 ]
 FlowPaths = Annotated[Path, typer.Argument(help="A flow, or a folder of them.")]
-AnyPath = Annotated[Path, typer.Argument(help="An image or a field, in any format that is read.")]
+AnyPath = Annotated[Path, typer.Argument(help="An image, a field or a camera's calibration.")]
 FlowPath = Annotated[Path, typer.Argument(help="The flow, in any format that is read.")]
 PngPath = Annotated[Path, typer.Option("--output", "-o", help="The PNG file to write.")]
 Kind = Annotated[
@@ -129,7 +128,7 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     if choices := ", ".join(choices_of(field.annotation)):
         description += f" Choices: {choices}."
     if name in RANKS:
-        description += " Numbers, or an .npy, .json, .txt or .csv file."
+        description += " Numbers, or an .npy, .json, .txt, .csv or .tsv file."
     if field.default is not None:
         description += f" Default: {spell(field.default)}."
     option = typer.Option(help=description)
@@ -143,8 +142,8 @@ def _command_for(op: Op) -> Command:
     """Build an op's command, with an argument for each required part and flags for the rest."""
 
     def command(**arguments: Any) -> None:
-        paths, flags = split_arguments(op, arguments)
-        jobs.run(op, paths, **flags)
+        paths = {part: arguments.pop(part, None) for part in op.parts}
+        jobs.run(op, {part: path for part, path in paths.items() if path is not None}, **arguments)
 
     def parameter(part: str) -> inspect.Parameter:
         kind, is_required = inspect.Parameter.POSITIONAL_OR_KEYWORD, part in op.required_parts
@@ -231,7 +230,7 @@ def inspect_file(
     vector_axis: VectorAxisFlag = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print what a file is understood to be: format, size, dtype, range and share unknown."""
+    """Print what a file is understood to be: its format, size and values, or its cameras."""
     options = Options.parse(
         {"image_key": key, "field_key": key, "layout": layout, "vector_axis": vector_axis}
     )
@@ -240,6 +239,9 @@ def inspect_file(
     summary = summarise(memoryview(file.read_bytes()), options, is_field=is_field)
     if as_json:
         write_line(json.dumps(summary))
+    elif summary["kind"] == "calibration":
+        for name, text in _spell_calibration(summary):
+            write_line(f"{name:<18}{escape(text)}".rstrip())
     else:
         for name, text in _spell_summary(summary).items():
             write_line(f"{name.replace('_', ' '):<18}{text}")
@@ -258,6 +260,36 @@ def flow_view(flow: FlowPath, output: PngPath, **given: Any) -> None:
         from gridwarp_service.ops.flow_view import draw
     field = probe_field(memoryview(flow.read_bytes()), "flow", options, image_size=None)
     write_file(output, draw(field, options).content)
+
+
+def _spell_calibration(summary: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each line, with an empty line before each camera."""
+    yield from ((name, summary[name]) for name in ("kind", "family"))
+    for camera in summary["cameras"]:
+        yield "", ""
+        if names := camera["names"]:
+            yield "camera name", names[0] + f" and {len(names) - 1:,} more" * (len(names) > 1)
+        yield from _spell_camera(camera)
+        if rectified := camera.get("rectified"):
+            yield "rectified view", ""
+            yield from ((f"  {name}", text) for name, text in _spell_camera(rectified))
+
+
+def _spell_camera(camera: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    def spell_numbers(numbers: Any) -> str:
+        return ", ".join(f"{number:.7g}" for number in numbers) or "none"
+
+    for name, value in camera.items():
+        if name == "size":
+            yield name, "{width}×{height} (width × height)".format(**value) if value else "unstated"
+        elif name in ("focal_lengths", "centre", "distortion"):
+            yield name.replace("_", " "), spell_numbers(value)
+        elif name == "rotation":
+            yield name, "; ".join(map(spell_numbers, value))
+        elif name == "part":
+            yield name, ", ".join(f"{edge} {share:.2%}" for edge, share in value.items())
+        elif name in ("side", "model", "skew", "refused") and value:
+            yield name, str(value)
 
 
 def _spell_summary(summary: Mapping[str, Any]) -> dict[str, Any]:

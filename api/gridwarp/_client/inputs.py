@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
@@ -20,6 +20,7 @@ from gridwarp.contract.errors import UnsupportedFormatError
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Picture, Place, Resolution, tags, tiff, white_of
 from gridwarp.contract.pictures.colour import PNG_UNIT
+from gridwarp.contract.spelling import RANKS
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -38,6 +39,7 @@ Source: TypeAlias = Union[
 Calibration: TypeAlias = str | os.PathLike[str] | bytes | Mapping[str, Any]
 
 _TENSOR_DTYPES = frozenset(np.dtype(name) for name in TENSOR_DTYPES if name != "bfloat16")
+_ARRAY_FILES = (".npy", ".json", ".txt", ".csv", ".tsv")
 _TIFF_WIDTH, _TIFF_HEIGHT = 256, 257
 _PIL_PICTURE_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _PIL_ARRAY_MODES = ("F", "I", "I;16B", "I;16L")
@@ -115,6 +117,22 @@ def load_part(
         f"`{part}` must be a path, bytes, a PIL image, a NumPy array, a torch tensor or a result, "
         f"not {type(source).__name__}."
     )
+
+
+def is_array_file(name: str, value: object) -> bool:
+    """Tell whether an option such as `matrix` or `boxes` is given as the path of its file."""
+    if name not in RANKS or not isinstance(value, str):
+        return name in RANKS and isinstance(value, PurePath)
+    return value.lower().endswith(_ARRAY_FILES) and "\n" not in value
+
+
+def with_arrays_read(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy options, with the content of each file of matrices, points or boxes."""
+    read = dict(values)
+    for name in RANKS:
+        if name in read and is_array_file(name, read[name]):
+            read[name] = Path(read[name]).read_bytes()
+    return read
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:

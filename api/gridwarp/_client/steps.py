@@ -1,13 +1,19 @@
 """A chain's steps in Python: `Steps` builds them, and their files are sent as parts."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePath
 from typing import Any, Self, Unpack
 
 from numpy.typing import ArrayLike
 
 from gridwarp._client import keywords
-from gridwarp._client.inputs import Calibration, LoadedPart, Source, StoredField, load_part
+from gridwarp._client.inputs import (
+    Calibration,
+    LoadedPart,
+    Source,
+    StoredField,
+    load_part,
+    with_arrays_read,
+)
 from gridwarp.contract.chains import (
     FIELD_ID,
     STEP_KINDS,
@@ -18,7 +24,6 @@ from gridwarp.contract.chains import (
     moved_into_steps,
     op_of_step,
 )
-from gridwarp.contract.spelling import RANKS
 
 StepList = Sequence[Mapping[str, Any]] | str
 """`Steps`, a list of dicts like its own, or that as JSON."""
@@ -76,7 +81,7 @@ def load_steps(steps: object, *, copy: bool = True) -> list[dict[str, Any]]:
     for index, step in enumerate(list_steps(steps)):
         with blaming_step(index):
             names = STEP_KINDS[op_of_step(step)].parts
-            loaded.append(own := _with_arrays_read(step))
+            loaded.append(own := with_arrays_read(step))
             for name in names:
                 if not isinstance(own.get(name), bool | None):
                     own[name] = load_part(own[name], name, copy=copy)
@@ -88,7 +93,7 @@ def as_parts(arguments: Mapping[str, Any], *, copy: bool = True) -> dict[str, An
 
     An argument may also be named like `steps[1].flow` or `labels[0]`, as the command line does.
     """
-    arguments = _with_arrays_read(moved_into_steps(arguments))
+    arguments = moved_into_steps(arguments)
     if numbered := [name for name in arguments if name.startswith("labels[")]:
         numbered.sort(key=lambda name: (len(name), name))
         arguments["labels"] = [arguments.pop(name) for name in numbered]
@@ -119,11 +124,3 @@ def by_id(
         steps.append(step)
     sent = {name: given for name, given in kept.items() if given}
     return options.model_copy(update={"steps": tuple(steps)}), sent
-
-
-def _with_arrays_read(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Copy options, with the content of each file of matrices, points or boxes."""
-    return {
-        name: Path(value).read_bytes() if name in RANKS and isinstance(value, PurePath) else value
-        for name, value in values.items()
-    }

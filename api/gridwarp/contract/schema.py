@@ -13,6 +13,7 @@ from gridwarp.contract.spelling import (
     choices_of,
     rank_of,
     read_choice,
+    read_if_table,
     read_list,
     read_name,
     spell,
@@ -115,6 +116,8 @@ class Schema(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.field_name in RANKS:
+            return read_if_table(info.field_name, value)
         annotation = cls.model_fields[str(info.field_name)].annotation
         if choices := tuple(choices_of(annotation)):
             words = [read_choice(word, choices) for word in read_list(value)]

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
-from gridwarp.contract import npy
+from gridwarp.contract import npy, tables
+from gridwarp.contract.tables import MAX_NUMBERS as MAX_NUMBERS
 
 _OTHER_NAMES = {
     "padding_mode": "padding",
@@ -64,10 +65,10 @@ RANKS = {"matrix": 2, "points": 2, "to_points": 2, "boxes": 1, "rotation": 2, "r
 
 An empty array is a batch of none, and is kept as `()`.
 """
-MAX_NUMBERS = 2**17
 MAX_NPY_BYTES = 8 * MAX_NUMBERS + 2**12
 
 _THREE_DEEP = re.compile(r"\s*(?:[\[(]\s*){3}")
+_BRACKETED = re.compile(r"""\s*[\[(][\[(\s'"]*(?:[-+.\d\])]|nan|inf|$)""", re.IGNORECASE)
 _BETWEEN_BLOCKS = re.compile(r"[\])]\s*[\])][\s,]*[\[(]\s*[\[(]")
 
 
@@ -156,8 +157,43 @@ def rank_of(value: object) -> int:
     return int(getattr(value, "ndim", 0))
 
 
+def read_if_table(option: str, value: Any) -> Any:
+    """Turn a small array's text or file into numbers if it is a table. Other values pass."""
+    if not isinstance(text := _opened(value), str):
+        return text
+    text = text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")
+    # One line is a list as people type it, unless it can only be a spreadsheet's one box.
+    is_file = "\n" in text or "\r" in text
+    if _BRACKETED.match(text) or _is_empty(text) or not (is_file or _may_be_a_box(option, text)):
+        return text
+    typed = _as_typed(option, text)
+    if typed is not None and option != "boxes" and len(text.strip().splitlines()) == 1:
+        return text
+    if (table := tables.read_table(text, option, typed)) is None:
+        return text
+    # As when it is typed, one row has no N axis.
+    rows = table.ravel() if option in ("rotate", "rotation") and 1 in table.shape[-2:] else table
+    rows = table[0] if len(table) == 1 and not option.endswith("points") else rows
+    return rows.item() if rows.size == 1 else rows
+
+
+def _may_be_a_box(option: str, line: str) -> bool:
+    cells = re.split("[;\t]", line.strip(";\t "), maxsplit=4)
+    return option == "boxes" and len(cells) == 4 and _as_typed(option, line) is None
+
+
+def _as_typed(option: str, text: str) -> NDArray[np.float64] | None:
+    """Read text in which commas part numbers. Give None if that makes no value of the option."""
+    try:
+        rows = _read_matrix(text) if option == "matrix" else _read_array(text, allows_nan=True)
+    except ValueError:
+        return None
+    numbers = np.array(rows, ndmin=2)
+    return numbers if tables.fits(numbers.shape, option) else None
+
+
 def _read_array(value: Any, allows_nan: bool = False) -> tuple[Any, ...]:
-    if _is_empty(value := _opened(value)):
+    if _is_empty(value):
         return ()
     if isinstance(value, str) and _THREE_DEEP.match(value):
         value = [_read_rows(block) for block in _BETWEEN_BLOCKS.split(value)]
@@ -208,7 +244,7 @@ def fault_of_boxes(boxes: NDArray[np.float64]) -> str:
 
 def _read_angles(value: Any) -> float | tuple[float, ...]:
     """Read one angle as a number, or N as a tuple."""
-    is_text = isinstance(value := _opened(value), str)
+    is_text = isinstance(value, str)
     is_one = "[" not in value if is_text else rank_of(value) == 0
     angles = np.array(_read_array(value if is_text or not is_one else [value]))
     if angles.size not in (len(angles), angles.shape[-1]):
@@ -218,7 +254,7 @@ def _read_angles(value: Any) -> float | tuple[float, ...]:
 
 def _read_matrix(value: Any) -> tuple[Any, ...]:
     """Read one matrix as a flat tuple, or N matrices as an N×rows×columns tuple."""
-    if _is_empty(value := _opened(value)):
+    if _is_empty(value):
         return ()
     is_text = isinstance(value, str)
     if _THREE_DEEP.match(value) if is_text else rank_of(value) > 2:
@@ -258,8 +294,9 @@ def _numbers(value: Any, allows_nan: bool = False) -> NDArray[np.float64]:
     except (ValueError, TypeError, OverflowError):
         raise ValueError("give only numbers, in rows of one length") from None
     _check_count(numbers.size)
-    if not (np.isfinite(numbers) | (allows_nan & np.isnan(numbers))).all():
-        raise ValueError("give only finite numbers")
+    if not (is_allowed := np.isfinite(numbers) | (allows_nan & np.isnan(numbers))).all():
+        place = np.argwhere(~is_allowed)[0].tolist()
+        raise ValueError(f"give only finite numbers, not {numbers[*place]} at index {place}")
     if not 1 <= numbers.ndim <= 3:
         raise ValueError(f"give an array of 1 to 3 axes, not {numbers.ndim}")
     return numbers

@@ -58,10 +58,12 @@ class Arguments:
         if len(content) > MAX_NPY_BYTES:
             raise TooLargeError(f"`{name}` has over {MAX_NUMBERS:,} numbers. Send fewer at a time.")
 
-    def set_option(self, name: str, content: bytearray | memoryview) -> None:
+    def set_option(self, name: str, content: bytearray | memoryview, is_file: bool = False) -> None:
+        """Keep an option. An empty file of boxes holds none, but an empty field is left out."""
         data = bytes(content)
+        is_array_file = _is_npy(name, content) or (is_file and read_name(name) in RANKS)
         text = data.decode(json.detect_encoding(data), errors="replace")
-        self.options[name] = data if _is_npy(name, content) else text
+        self.options[name] = data if is_array_file else text
 
     def to_call(self) -> Call:
         """Validate them. Ask only once the whole body has been read."""

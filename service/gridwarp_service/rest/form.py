@@ -93,7 +93,7 @@ class _Reader:
                 if self._name == self._op.subject:
                     self._arguments.filenames.append(self._filename)
         else:
-            self._arguments.set_option(self._name, self._text)
+            self._arguments.set_option(self._name, self._text, bool(self._filename))
         self._name = ""
         self._text.clear()
 
