@@ -2,14 +2,24 @@
 
 import io
 import struct
+import time
 import tracemalloc
 import zipfile
 
 import numpy as np
 import pytest
 
-from gridwarp_kernels.geometry import MAX_CALIBRATION_BYTES, GeometryError, read_camera
+from gridwarp_kernels.geometry import (
+    MAX_CALIBRATION_BYTES,
+    CameraChoice,
+    GeometryError,
+    read_cameras,
+)
 from tests.calibrations import ENTRIES, FILES, LENS, MATRIX, npz, stored
+
+
+def read_camera(file, label):
+    return read_cameras({label: file}, CameraChoice())[0]
 
 
 def understating(compression):
@@ -61,6 +71,39 @@ def test_a_costly_file_is_refused_within_a_few_megabytes(make, cause):
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
+
+
+def aliased(key, value, count, *lines):
+    """YAML in which many keys stand for one value. `*a3` is 83,521 empty lists."""
+    nested = [f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 17}]" for n in range(3)]
+    keys = (f"{key(n)}: {value}" for n in range(count))
+    return "\n".join([f"a0: &a0 [{'[],' * 17}]", *nested, *lines, *keys]).encode()
+
+
+SLOW = {
+    "open strings": (b'{"/' + b'\\"' * 400_000, "Unterminated"),
+    "open comments": (b"{" + b"/* " * 300_000, "cannot be read"),
+    "long key": (b"a" * 900_000, "cannot be read"),
+    "indents": (b"a:" + (b"\n" + b" " * 90_000) * 10 + b"b", "lacks its camera matrix"),
+    "COLMAP cameras": (b"".join(b"%d A 1\n" % n for n in range(90_000)), "over 16,384 cameras"),
+    "COLMAP numbers": (b"1 PINHOLE " + b"1 " * 400_000, "not all finite numbers"),
+    "ini cameras": (b"[image]\n" + b"".join(b"[%d]\n" % n for n in range(90_000)), "over 16,384"),
+    "frames": (b'{"fl_x": 1, "frames": [%b{}]}' % (b"{}," * 90_000), "over 16,384 cameras"),
+    "aliased names": (aliased(lambda n: f"K{'_' * n}1", "*a3", 500), "stereo pair"),
+    "aliased lenses": (aliased(lambda n: f"coef{n}", "*a3", 2000, "matrix: *a3"), "finite"),
+    "aliased frame": (
+        aliased(str, 0, 0, "f: &f {fl_x: *a3, file_path: *a3}", f"frames: [{'*f,' * 2000}]"),
+        "lacks its `w`",
+    ),
+}
+
+
+@pytest.mark.parametrize(("file", "cause"), SLOW.values(), ids=SLOW)
+def test_no_file_is_scanned_over_and_over(file, cause):
+    start = time.process_time()
+    with pytest.raises(GeometryError, match=cause):
+        read_camera(file, "camera")
+    assert time.process_time() - start < 2
 
 
 @pytest.mark.parametrize("suffix", [".yml", ".xml", ".json"])

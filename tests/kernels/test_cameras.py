@@ -9,7 +9,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import gridwarp_kernels as gk
-from gridwarp_kernels.geometry import ViewMap, plan_views, read_camera
+from gridwarp_kernels.geometry import CameraChoice, ViewMap, plan_views, read_cameras
 from tests.calibrations import (
     FILES,
     FISHEYE,
@@ -32,8 +32,9 @@ PANORAMA = torch.rand(1, 2, 32, 64, generator=torch.Generator().manual_seed(0))
 EQUIRECT = {"model": "equirect"}
 
 
-def map_of(camera, to_camera=None, side=None, model=None, size=SIZE, **view):
-    cameras = [read_camera(each, "camera", side, model) for each in (camera, to_camera) if each]
+def map_of(camera, to_camera=None, side=None, model=None, camera_name=None, size=SIZE, **view):
+    given = {"camera": camera} | ({"to_camera": to_camera} if to_camera else {})
+    cameras = read_cameras(given, CameraChoice(side, model, camera_name))
     which = ViewMap(plan_views(size[::-1], *cameras, **view))
     list(which.fill(maps := np.empty(which.shape, which.dtype)))
     [map] = maps

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gridwarp_kernels._ops.checks import ArgumentError, as_array, check_image, check_size, one_of
 from gridwarp_kernels._options import CameraModel, CameraResize, StereoSide
-from gridwarp_kernels.geometry import Camera, View, ViewMap, plan_views, read_camera
+from gridwarp_kernels.geometry import CameraChoice, View, ViewMap, plan_views, read_cameras
 
 Calibration: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | bytes
 
@@ -26,6 +26,7 @@ def plan_cameras(
     *,
     model: CameraModel | None = None,
     side: StereoSide | None = None,
+    camera_name: str | None = None,
     camera_resize: CameraResize | None = None,
     fov: float | None = None,
     width: int | None = None,
@@ -39,11 +40,15 @@ def plan_cameras(
     if check_image(image) != 2:
         raise ArgumentError("reproject is for 2-D images, N×C×H×W")
     check_size([each for each in (height, width) if each is not None])
-    how = side and one_of("side", side, StereoSide), model and one_of("model", model, CameraModel)
+    choice = CameraChoice(
+        side and one_of("side", side, StereoSide),
+        model and one_of("model", model, CameraModel),
+        None if camera_name is None else str(camera_name),
+    )
+    given = {"camera": camera} | ({} if to_camera is None else {"to_camera": to_camera})
     return plan_views(
         (image.shape[2], image.shape[3]),
-        _read(camera, "camera", *how),
-        None if to_camera is None else _read(to_camera, "to_camera", *how),
+        *read_cameras({name: _content(each) for name, each in given.items()}, choice),
         canvas=canvas,
         camera_resize=camera_resize and one_of("camera_resize", camera_resize, CameraResize),
         fov=fov,
@@ -56,12 +61,10 @@ def plan_cameras(
     )
 
 
-def _read(given: Calibration, name: str, side: str | None, model: str | None) -> Camera:
+def _content(given: Calibration) -> bytes | Mapping[str, Any]:
     if isinstance(given, str) and (given == "equirect" or given.lstrip().startswith("{")):
-        given = given.encode()
-    elif isinstance(given, str | os.PathLike):
-        given = Path(given).read_bytes()
-    return read_camera(given, name, side, model)
+        return given.encode()
+    return Path(given).read_bytes() if isinstance(given, str | os.PathLike) else given
 
 
 @lru_cache(maxsize=8)

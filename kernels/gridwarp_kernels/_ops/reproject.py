@@ -24,6 +24,7 @@ def reproject(
     *,
     model: CameraModel | None = None,
     side: StereoSide | None = None,
+    camera_name: str | None = None,
     camera_resize: CameraResize | None = None,
     fov: float | None = None,
     width: int | None = None,
@@ -51,6 +52,7 @@ def reproject(
         to_camera: The camera to see with, likewise.
         model: Whether four distortion coefficients are a "pinhole"'s or a "fisheye"'s.
         side: Which camera of a stereo file.
+        camera_name: Which of a file's cameras, such as "cam1". Several need this, or `side`.
         camera_resize: "scale" if `camera` was calibrated at another resolution of the same view.
         fov: With `width` and `height`, makes a pinhole to see with: degrees across.
         yaw: Degrees by which the view turns right; `pitch` turns it up, and `roll` clockwise.

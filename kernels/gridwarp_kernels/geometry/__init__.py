@@ -4,7 +4,13 @@ The service plans requests with this in processes that never load torch. So, lik
 imports nothing from the rest of the library. Sizes are (height, width).
 """
 
-from .calibration import MAX_CALIBRATION_BYTES, read_camera
+from .calibrations import (
+    MAX_CALIBRATION_BYTES,
+    CameraChoice,
+    UnreadableError,
+    describe_calibration,
+    read_cameras,
+)
 from .errors import GeometryError
 from .lenses import Camera
 from .maps import MARK, ViewMap
@@ -19,11 +25,14 @@ __all__ = [
     "MAX_CALIBRATION_BYTES",
     "MAX_VIEWS",
     "Camera",
+    "CameraChoice",
     "GeometryError",
     "Region",
     "SizeError",
+    "UnreadableError",
     "View",
     "ViewMap",
+    "describe_calibration",
     "estimate_matrices",
     "greatest_shrink",
     "is_affine",
@@ -31,7 +40,7 @@ __all__ = [
     "plan_regions",
     "plan_turns",
     "plan_views",
-    "read_camera",
+    "read_cameras",
     "shrink_of_view",
     "shrinks_by_axis",
     "source_positions",

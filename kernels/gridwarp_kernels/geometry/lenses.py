@@ -48,6 +48,8 @@ class Camera(NamedTuple):
     """The rectified view's matrix."""
     part: SpherePart | None = None
     """What a panorama shows, if that is stated."""
+    rectified_size: tuple[int, int] | None = None
+    """The rectified view's height and width, if it has its own."""
 
     @property
     def shown(self) -> SpherePart:
@@ -58,6 +60,19 @@ class Camera(NamedTuple):
     def distorts(self) -> bool:
         """Whether it is a pinhole with distortion, whose pixels' rays take iteration to find."""
         return self.model == "pinhole" and any(self.distortion)
+
+
+def rescale(camera: Camera, x: float, y: float, origin: tuple[float, float] = (0, 0)) -> Camera:
+    """Give a camera's matrices for its image cropped at `origin`, and then scaled by x and y."""
+    # The images' outer edges meet, and those lie half a pixel before the first pixels' centres.
+    left, top = (x - 1) / 2 - x * origin[0], (y - 1) / 2 - y * origin[1]
+    scaling = np.array([[x, 0, left], [0, y, top], [0, 0, 1]])
+
+    def scaled(matrix: Numbers) -> Numbers:
+        return tuple((scaling @ np.reshape(matrix, (3, 3))).ravel().tolist())
+
+    projection = camera.projection and scaled(camera.projection)
+    return camera._replace(matrix=scaled(camera.matrix), projection=projection)
 
 
 def to_pixels(camera: Camera, rays: Floats) -> tuple[Floats, Floats]:

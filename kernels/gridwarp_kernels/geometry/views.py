@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .errors import GeometryError
-from .lenses import Camera, Floats, Numbers, SpherePart, to_pixels, to_rays
+from .lenses import Camera, Floats, Numbers, SpherePart, rescale, to_pixels, to_rays
 
 MAX_VIEWS = 256
 """The most views of one image. Each is measured and has a map made, whatever its size."""
@@ -127,12 +127,10 @@ def _fit_to_image(camera: Camera, image: tuple[int, int], *, may_scale: bool) ->
             f"{fault}. Set `camera_resize=scale` if that is the same view at another resolution, "
             "or use the calibration for this size."
         )
-    # The images' outer edges meet, and those lie half a pixel before the first pixels' centres.
     x, y = width / own_width, height / own_height
-    scaling = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
-    projection = camera.projection and _flat(scaling @ _square(camera.projection))
-    matrix = _flat(scaling @ _square(camera.matrix))
-    return camera._replace(size=image, matrix=matrix, projection=projection)
+    if rectified := camera.rectified_size:
+        rectified = max(1, round(rectified[0] * y)), max(1, round(rectified[1] * x))
+    return rescale(camera, x, y)._replace(size=image, rectified_size=rectified)
 
 
 def _check_centre(camera: Camera, name: str, size: tuple[int, int], of: str, cure: str) -> None:
@@ -171,7 +169,7 @@ def _sized_target(source: Camera, target: Camera, width: int | None, height: int
 def _own_target(source: Camera, fov: float | None, width: int | None, height: int | None) -> Camera:
     """Make the default target: the source undistorted, or a pinhole of this `fov` and size."""
     assert source.size
-    own = source.size
+    own = source.rectified_size or source.size
     if source.model == "equirect":
         if fov is None and not (width or height):
             return source

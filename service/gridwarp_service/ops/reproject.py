@@ -37,8 +37,11 @@ def read_views(
     if len(image.size) != 2:
         raise wrong_axes("`reproject` is for 2-D images", image, "Send each slice as an image")
     names = (name for name in CAMERA_PARTS if name in parts.call.parts)
-    cameras = [_read_camera(options, parts, name) for name in names]
-    used = {"model", "side", "camera_name", "feather"}
+    files = dict(_calibration_file(parts, name) for name in names)
+    choice = geometry.CameraChoice(options.side, options.model, options.camera_name)
+    with refusing_bad_geometry("invalid_camera"):
+        cameras = geometry.read_cameras(files, choice)
+    used = {*choice._fields, "feather"}
     asked = {name: vars(options)[name] for name in _OWN_OPTIONS - used}
     asked["part"] = image.encoded.picture.panorama if image.encoded.picture else None
     asked["canvas"] = canvas if canvas and len(canvas) == 2 else None
@@ -49,15 +52,15 @@ def read_views(
             raise InvalidInputError(str(error), code="size_mismatch") from None
 
 
-def _read_camera(options: ReprojectOptions, parts: Parts, name: str) -> geometry.Camera:
+def _calibration_file(parts: Parts, name: str) -> tuple[str, bytes]:
+    """Give what errors call a camera's part, and its bytes."""
     part, label = parts.select(name)
     if len(file := bytes_in(part)) > geometry.MAX_CALIBRATION_BYTES:
         raise TooLargeError(
             f"`{label}` has {len(file):,} bytes, and a calibration may have "
-            f"{geometry.MAX_CALIBRATION_BYTES:,}. Send it without its tables of views."
+            f"{geometry.MAX_CALIBRATION_BYTES:,}. Send it without its tables of views or frames."
         )
-    with refusing_bad_geometry("invalid_camera"):
-        return geometry.read_camera(bytes(file), label, options.side, options.model)
+    return label, bytes(file)
 
 
 def find_map(which: geometry.ViewMap, parts: Parts) -> Source:

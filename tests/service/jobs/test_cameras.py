@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -10,10 +12,24 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from tests.calibrations import FILES, FISHEYE, LENS, MATRIX, OWN, gpano, opencvs, stored
+import gridwarp
+from gridwarp._cli import app
+from tests.calibrations import (
+    FILES,
+    FISHEYE,
+    LENS,
+    MATRIX,
+    OWN,
+    camchain,
+    gpano,
+    opencvs,
+    sensor,
+    stored,
+)
 from tests.service.forms import assert_problem, make_image, post, result_of
 
 FRAME = cv2.GaussianBlur(make_image(480, 640), (9, 9), 2)
+PAIR = camchain(sensor(lens=LENS[:4] / 2), sensor())
 
 
 @pytest.mark.parametrize("kind", ["yaml", "npz", "path", "dict"])
@@ -23,6 +39,42 @@ def test_undistorting_is_opencvs(client, tmp_path, kind):
     expected = cv2.remap(FRAME, opencvs(MATRIX, LENS[:5]), None, cv2.INTER_LINEAR)
     found = client.reproject(FRAME, camera, antialias=False).numpy()
     assert cv2.absdiff(found, expected).max() <= 1
+
+
+def test_a_name_picks_a_camera_in_a_call_and_in_a_step(client):
+    maps = opencvs(MATRIX, LENS[:4] / 2), opencvs(MATRIX, LENS[:4])
+    for name, map in zip(("cam0", "cam1"), maps, strict=True):
+        expected = cv2.remap(FRAME, map, None, cv2.INTER_LINEAR)
+        steps = gridwarp.Steps().reproject(PAIR, camera_name=name)
+        for found in (
+            client.reproject(FRAME, PAIR, camera_name=name, antialias=False),
+            client.chain(FRAME, steps, antialias=False),
+        ):
+            assert cv2.absdiff(found.numpy(), expected).max() <= 1
+
+
+def test_the_manuals_command_picks_a_camera(server, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[3] / "docs/cameras.md").read_text()
+    [(file, line)] = re.findall(r"```yaml\n(.*?)```\s+```sh\ngridwarp (.*?)```", manual, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    Path("camchain.yaml").write_text(file)
+    Image.fromarray(frame := cv2.resize(FRAME, (512, 512))).save("frame.png")
+    assert not app([*line.split(), "--no-antialias", "--url", server.url], standalone_mode=False)
+    matrix = np.array([[190.4, 0, 252.6], [0, 190.4, 254.9], [0, 0, 1]])
+    lens = np.array([0.003, 0.002, -0.003, 0.0003])
+    map = opencvs(matrix, lens, size=(512, 512), module=cv2.fisheye)
+    expected = cv2.remap(frame, map, None, cv2.INTER_LINEAR)
+    assert_allclose(Image.open("undistorted.png"), expected, atol=1)
+
+
+def test_a_name_picks_a_target_on_the_command_line(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Image.fromarray(FRAME).save("frame.png")
+    (tmp_path / "own.yaml").write_bytes(camchain(sensor()))
+    (tmp_path / "pair.yaml").write_bytes(PAIR)
+    line = "reproject frame.png --camera own.yaml --to-camera pair.yaml --camera-name cam1 -o a.png"
+    assert not app([*line.split(), "--no-antialias", "--url", server.url], standalone_mode=False)
+    assert_array_equal(Image.open("a.png"), FRAME)
 
 
 def test_a_calibration_is_scaled_to_a_smaller_frame(client):
@@ -106,6 +158,7 @@ def test_the_images_gradient(client):
     [
         ({"camera": stored(".yml", D=LENS)}, 422, "invalid_camera", "lacks its camera matrix"),
         ({"camera": stored(".xml", K=MATRIX, D=FISHEYE)}, 422, "invalid_camera", "Set `model`"),
+        ({"camera": PAIR}, 422, "invalid_camera", "`camera_name` to one of 'cam0', 'cam1'"),
         ({"camera": "left.yml"}, 422, "invalid_camera", "the content of"),
         ({"camera": FILES["yaml"]}, 422, "size_mismatch", "640×480, but the image is 17×12"),
         ({"camera": json.dumps(OWN)}, 422, "size_mismatch", "`camera_resize=scale`"),

@@ -8,7 +8,7 @@ import json
 import math
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from xml.etree import ElementTree
 from xml.parsers import expat
@@ -23,19 +23,34 @@ _MAX_DEPTH, _MAX_VALUES = 32, 2**17
 _MAX_ENTRY_BYTES, _MAX_ENTRIES = 2**12, 2**8
 # OpenCV's first line, `%YAML:1.0`, is no YAML. Files that were joined have several.
 _DIRECTIVE = re.compile(r"^%.*", re.MULTILINE)
-# OpenCV writes `{ size:[ 9, 6 ] }`, and libyaml needs a space after that colon.
-_TIGHT_COLON = re.compile(r":(?=[\[{])")
+# OpenCV writes `{ size:[ 9, 6 ] }` and reads `width:640`. libyaml needs a space after the colon.
+_TIGHT_COLON = re.compile(r"(^ *[A-Za-z_][\w.]*:(?=[-.0-9])|:(?=[\[{]))", re.MULTILINE)
+# OpenCV writes comments into JSON. A string or a comment that is never closed matches to the end
+# of the file, so that nothing is scanned twice.
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 # This loader builds only text, lists and dicts, and passes over tags such as !!opencv-matrix.
 _LOADER = yaml.CBaseLoader
 
 
-def read_entries(file: bytes) -> Mapping[Any, Any]:
+def text_of(file: bytes) -> str:
+    """Decode a file. An npz has no text."""
+    if file.startswith(b"PK"):
+        return ""
+    return io.TextIOWrapper(io.BytesIO(file), json.detect_encoding(file), "replace").read().strip()
+
+
+def content_lines(text: str) -> Iterator[str]:
+    """Yield the lines that hold more than spaces and a `#` comment, without those."""
+    lines = (line.partition("#")[0].strip() for line in io.StringIO(text))
+    return filter(None, lines)
+
+
+def read_entries(file: bytes, text: str) -> Mapping[Any, Any]:
     """Parse an npz, JSON, XML or YAML file. On a damaged one this may raise almost anything."""
     if file.startswith(b"PK"):
         return _from_npz(file)
-    text = file.decode(json.detect_encoding(file), errors="replace").strip()
-    if text.startswith("{"):
-        return dict(json.loads(text))
+    if text.startswith(("{", "//", "/*")):
+        return dict(json.loads(_STRING_OR_COMMENT.sub(r"\1", text) if "/" in text else text))
     return _from_xml(text) if text.startswith("<") else _from_yaml(text)
 
 
@@ -60,7 +75,7 @@ class _Tally:
 def _from_yaml(text: str) -> dict[Any, Any]:
     if "%TAG" in text:  # Its prefix would be copied into every tag.
         raise ValueError("it has a %TAG directive")
-    text, tally = _TIGHT_COLON.sub(": ", _DIRECTIVE.sub("", text)), _Tally()
+    text, tally = _TIGHT_COLON.sub(r"\1 ", _DIRECTIVE.sub("", text)), _Tally()
     for event in yaml.parse(text, _LOADER):
         if isinstance(event, yaml.NodeEvent):
             tally.add(opens=isinstance(event, yaml.CollectionStartEvent))
