@@ -1,6 +1,7 @@
 """Files of kinds that the usual writers do not make."""
 
 import io
+import re
 import struct
 import zlib
 
@@ -28,6 +29,102 @@ def plain_tiff(strip, height, width, **tags):
     )
     directory = struct.pack("<H", len(tags)) + b"".join(entries) + bytes(4)
     return b"II*\0" + struct.pack("<I", 8 + len(strip)) + strip + directory
+
+
+def tiff_of(pieces, height, width, **tags):
+    """Write a TIFF whose `pieces` lie one after another from byte 8. Its tags are as `t259=[5]`."""
+    tags = {256: width, 257: height} | {int(name[1:]): each for name, each in tags.items()}
+    body, entries = b"".join(pieces), []
+    body += bytes(len(body) % 2)
+    for tag, values in sorted(tags.items()):
+        if values is not None:
+            packed = np.asarray(values, "<u4").tobytes()
+            is_inline = len(packed) == 4
+            place = packed if is_inline else struct.pack("<I", 8 + len(body))
+            entries.append(struct.pack("<HHI4s", tag, 4, np.size(values), place))
+            body += b"" if is_inline else packed
+    directory = struct.pack("<H", len(entries)) + b"".join(entries) + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + len(body)) + body + directory
+
+
+def _offsets(pieces):
+    return np.cumsum([8, *map(len, pieces)])[:-1].tolist()
+
+
+STRIP_ENCODERS = {
+    1: lambda rows: rows.tobytes(),
+    5: lambda rows: imagecodecs.lzw_encode(rows.tobytes()),
+    7: lambda rows: imagecodecs.jpeg8_encode(rows, 90),
+    8: lambda rows: zlib.compress(rows.tobytes()),
+    32773: lambda rows: imagecodecs.packbits_encode(rows.tobytes()),
+    34925: lambda rows: imagecodecs.lzma_encode(rows.tobytes()),
+    50000: lambda rows: imagecodecs.zstd_encode(rows.tobytes()),
+}
+
+
+def spare_strip_tiff(pixels, rows, compression, spare_rows=0, spare_bytes=b"", **tags):
+    """Write pixels in strips. The last codes `spare_rows` more, and ends in `spare_bytes`."""
+    padded = np.concatenate([pixels, pixels[-1:].repeat(spare_rows, axis=0)])
+    coded = np.packbits(padded, axis=1) if pixels.dtype == bool else padded
+    strips = list(map(STRIP_ENCODERS[compression], np.split(coded, range(rows, len(pixels), rows))))
+    strips[-1] += spare_bytes
+    samples = 1 if pixels.ndim == 2 else 3
+    own = {
+        "t258": [1 if pixels.dtype == bool else 8 * pixels.itemsize] * samples,
+        "t259": compression,
+        "t262": 1 if samples == 1 else 6 if compression == 7 else 2,
+        "t273": _offsets(strips),
+        "t277": samples,
+        "t278": rows,
+        "t279": list(map(len, strips)),
+    }
+    return tiff_of(strips, *pixels.shape[:2], **own | tags)
+
+
+def old_jpeg_tiff(pixels, flavour, sampling=(2, 2), rows=None, **tags):
+    """Write a TIFF with the compression 6, in strips of `rows`.
+
+    The flavour `whole` points to one JPEG file, `header` to its header alone, and `tables` to each
+    of its tables.
+    """
+    (height, width), samples = pixels.shape[:2], 1 if pixels.ndim == 2 else 3
+    sampling = sampling if samples == 3 else (1, 1)
+    file = pil_file(
+        pixels,
+        "JPEG",
+        quality=90,
+        subsampling=[(1, 1), (2, 1), (2, 2)].index(sampling),
+        restart_marker_rows=(rows or 0) // (8 * sampling[1]),
+    )
+    segments, at = {}, 2
+    while 0xDA not in segments:
+        end = at + 2 + int.from_bytes(file[at + 2 : at + 4])
+        segments.setdefault(file[at + 1], []).append(file[at + 5 : end])
+        at = end
+    strips = re.split(rb"\xff[\xd0-\xd7]", file[at:-2])
+    if flavour == "whole":
+        pieces = strips = [file]
+        own = {"t513": 8, "t514": len(file)}
+    elif flavour == "header":
+        pieces, own = [file[:at], *strips], {"t513": 8, "t514": at}
+    else:
+        kinds = {"t519": segments[0xDB], "t520": segments[0xC4][::2], "t521": segments[0xC4][1::2]}
+        # As the specification has it, each sample has tables of its own.
+        tables = [each[min(n, 1)] for each in kinds.values() for n in range(samples)]
+        pieces = [*tables, *strips]
+        own = dict(zip(kinds, np.reshape(_offsets(tables), (3, -1)), strict=True))
+    own |= {
+        "t258": [8] * samples,
+        "t259": 6,
+        "t262": 1 if samples == 1 else 6,
+        "t273": _offsets(pieces)[-len(strips) :],
+        "t277": samples,
+        "t278": rows or height,
+        "t279": list(map(len, strips)),
+        "t512": 1,
+        "t530": sampling if samples == 3 else None,
+    }
+    return tiff_of(pieces, height, width, **own | tags)
 
 
 def fax(codes, height, width, compression=4):

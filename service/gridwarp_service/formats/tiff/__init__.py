@@ -1,5 +1,6 @@
 """TIFF, read by tifffile: pictures, float arrays, and pages as a volume or a batch."""
 
+import io
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -25,7 +26,7 @@ from gridwarp_service.formats._format import (
     unsupported,
 )
 from gridwarp_service.formats._layouts import MAX_GUESSED_CHANNELS
-from gridwarp_service.formats.tiff import _checks, _libtiff
+from gridwarp_service.formats.tiff import _checks, _libtiff, _old_jpeg, _strips
 
 _AXES = {"Y": "H", "X": "W", "S": "C", "C": "C", "T": "N"}
 _UNNAMED_AXES = ("I", "Q")
@@ -59,6 +60,9 @@ def probe(data: memoryview, part: str) -> Encoded:
             shape, axes = (len(stacks), *shape), f"I{axes}"
         if axes.startswith(_UNNAMED_AXES) and _is_of_a_document(page):
             axes = f"T{axes[1:]}"
+        if _old_jpeg.is_grey(page) and "S" in axes:
+            at = axes.index("S")
+            shape, axes = shape[:at] + shape[at + 1 :], axes.replace("S", "")
         if _libtiff.is_ycbcr(page) and "SYX" in axes:  # libtiff interleaves planes.
             shape, axes = (*shape[:-3], *shape[-2:], shape[-3]), axes.replace("SYX", "YXS")
         picture = replace(
@@ -68,15 +72,8 @@ def probe(data: memoryview, part: str) -> Encoded:
         )
 
         def fill(out: NDArray[Any]) -> None:
-            with _open(data, part) as file:
-                stacks = _stacks(file, part)
-                _checks.check_segments(stacks, data)
-                if _libtiff.must_decode(stacks[0].keyframe):
-                    _libtiff.decode(data, stacks, out)
-                    return
-                for stack, place in zip(stacks, out if len(stacks) > 1 else [out], strict=True):
-                    # tifffile changes the shape of its `out`, so it gets a view of its own.
-                    place[...] = stack.asarray(out=place.view(), maxworkers=1)
+            if not _decode(data, part, out, is_trimmed=False):
+                _decode(_trimmed(data, part), part, out, is_trimmed=True)
 
         dtype = np.dtype(page.dtype.name)
         samples = filled_by(fill, "tiff", dtype, shape, _name_axes(axes, shape), picture)
@@ -87,6 +84,41 @@ def probe(data: memoryview, part: str) -> Encoded:
         # Other samples are converted, and so would not match it.
         are_kept = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
         return replace(encoded, nodata=nodata if are_kept else None)
+
+
+def _decode(data: memoryview, part: str, out: NDArray[Any], *, is_trimmed: bool) -> bool:
+    """Decode every page into `out`. Return False if that may have failed for spare bytes alone."""
+    with _open(data, part) as file:
+        stacks = _stacks(file, part)
+        _checks.check_segments(stacks, data)
+        has_plain_strips = all(_strips.can_be_trimmed(each.keyframe) for each in stacks)
+        if is_trimmed and not has_plain_strips:
+            raise ValueError("its pages or their tags overlap one another")
+        try:
+            if _libtiff.must_decode(stacks[0].keyframe):
+                _libtiff.decode(data, stacks, out)
+                return True
+            for stack, place in zip(stacks, out if len(stacks) > 1 else [out], strict=True):
+                # tifffile changes the shape of its `out`, so it gets a view of its own.
+                place[...] = stack.asarray(out=place.view(), maxworkers=1)
+        except (RuntimeError, ValueError):  # The first is the base of every codec's error.
+            if is_trimmed or not has_plain_strips:
+                raise
+            return False
+    return True
+
+
+def _trimmed(data: memoryview, part: str) -> memoryview:
+    """Copy the file without what its last strips hold beyond their rows, and check the copy."""
+    copy = io.BytesIO(data)
+    with blaming_the_file(part, "TIFF"), tifffile.TiffFile(copy, **_AS_PLAIN_TIFF) as file:
+        stacks = _stacks(file, part)
+        pages = [(page.aspage(), each.keyframe) for each in stacks for page in each if page]
+        if any(page.hash != key.hash for page, key in pages):
+            raise ValueError("its pages are not stored alike")
+        _strips.trim(copy, data, (page for page, _ in pages), sum(each.nbytes for each in stacks))
+    probe(trimmed := copy.getbuffer(), part)  # New tags may have overwritten others.
+    return trimmed
 
 
 @contextmanager
@@ -105,7 +137,10 @@ def _stacks(file: tifffile.TiffFile, part: str) -> list[tifffile.TiffPageSeries]
     stacks = [s for s in file.series if not (s.keyframe.is_reduced or s.keyframe.is_mask)]
     if not stacks:
         raise damaged(part, "TIFF", "it has no pages")
-    if len({(s.shape, s.dtype, s.keyframe.photometric) for s in stacks}) > 1:
+    kinds = {
+        (s.shape, s.dtype, s.keyframe.photometric, _old_jpeg.is_used(s.keyframe)) for s in stacks
+    }
+    if len(kinds) > 1:
         what = "a TIFF whose pages differ in size or type, so no volume"
         raise unsupported(part, what, "Send each page as an image of its own")
     return stacks

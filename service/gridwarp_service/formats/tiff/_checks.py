@@ -19,17 +19,18 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import (
     COMPRESSION,
-    FILLORDER,
     PHOTOMETRIC,
     PLANARCONFIG,
     TIFF,
     TiffFormat,
+    TiffFrame,
     TiffPage,
     TiffPageSeries,
 )
 
 from gridwarp_service.formats import jpeg
 from gridwarp_service.formats._format import DEFLATE_MAX_RATIO, damaged, unsupported
+from gridwarp_service.formats.tiff import _old_jpeg, _strips
 
 _FORMS = {
     b"II*\0": TIFF.CLASSIC_LE,
@@ -51,6 +52,7 @@ _ABSENT = (0, 0)  # The offset and length of a tile that a sparse file leaves ou
 _MAX_RATIOS: dict[int, int] = {
     COMPRESSION.NONE: 1,
     COMPRESSION.PACKBITS: 64,
+    COMPRESSION.OJPEG: 512,
     COMPRESSION.ADOBE_DEFLATE: DEFLATE_MAX_RATIO,
     COMPRESSION.DEFLATE: DEFLATE_MAX_RATIO,
     COMPRESSION.JPEG: 2048,
@@ -191,9 +193,14 @@ def check_pixels(stacks: Sequence[TiffPageSeries], data: memoryview, part: str) 
                 "Send it uncompressed, or with Deflate or LZW",
             )
         _check_planes(key, part)
+        if _old_jpeg.is_used(key):
+            _old_jpeg.check_kind(key, part)
         present = 0
         for page in stack:
-            spans = list(zip(page.dataoffsets, page.databytecounts, strict=True)) if page else []
+            if page and _old_jpeg.is_used(key):  # Its tags may be wrong. Its codes are checked.
+                present += math.prod(key.chunked)
+                continue
+            spans = _spans_of(page, key, data) if page else []
             stored = [span for span in spans if span != _ABSENT]
             is_inside = all(at and 0 < length <= len(data) - at for at, length in stored)
             if len(spans) < math.prod(key.chunked) or not is_inside:
@@ -206,6 +213,19 @@ def check_pixels(stacks: Sequence[TiffPageSeries], data: memoryview, part: str) 
         promised += int(samples) * _bits(key) // (8 * _MAX_RATIOS[key.compression])
         if promised > len(data):
             raise damaged(part, "TIFF", f"it is too short to hold shape {stack.shape}")
+
+
+def _spans_of(page: TiffPage | TiffFrame, key: TiffPage, data: memoryview) -> list[tuple[int, int]]:
+    """List each strip's or tile's offset and length.
+
+    An uncompressed last strip may claim spare bytes that lie beyond the file's end.
+    """
+    spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+    if key.compression == COMPRESSION.NONE:
+        for index, (at, length) in enumerate(spans):
+            if at + length > len(data) and _strips.is_last(key, index):
+                spans[index] = at, min(length, _strips.bytes_needed(key, index))
+    return spans
 
 
 def _check_planes(page: TiffPage, part: str) -> None:
@@ -224,11 +244,14 @@ def _bits(page: TiffPage) -> int:
 
 def check_segments(stacks: Sequence[TiffPageSeries], data: memoryview) -> None:
     """Raise if a strip or tile would cost far more than its pixels, or mislead its decoder."""
+    if _old_jpeg.is_used(stacks[0].keyframe):
+        _old_jpeg.check_overlap((page.aspage() for s in stacks for page in s if page), data)
+        return
     uses = Counter(
         (page.keyframe or stack.keyframe, page.jpegtables, at, length)
         for stack in stacks
         for page in filter(None, stack)
-        for at, length in zip(page.dataoffsets, page.databytecounts, strict=True)
+        for at, length in _spans_of(page, stack.keyframe, data)
         if length
     )
     # A writer may store equal tiles once, but different ones have places of their own.
@@ -241,7 +264,7 @@ def check_segments(stacks: Sequence[TiffPageSeries], data: memoryview) -> None:
     for (key, tables, at, length), count in uses.items():
         segment = data[at : at + length]
         if key.compression == COMPRESSION.LZW:
-            check_lzw(in_bit_order(segment, key))
+            check_lzw(_strips.in_bit_order(segment, key))
         elif key.compression == COMPRESSION.JPEG:
             headers = list(jpeg.read_segments(segment))
             # libjpeg paints a whole frame, however little data follows. Writers only round up.
@@ -251,12 +274,6 @@ def check_segments(stacks: Sequence[TiffPageSeries], data: memoryview) -> None:
             if (kind := (key, tables, *(each[:2] for each in headers))) not in tried:
                 _try_libjpeg(segment, tables, key)
                 tried.add(kind)
-
-
-def in_bit_order(segment: memoryview, page: TiffPage) -> bytes:
-    """Return a strip's or tile's bytes in the bit order that its decompressor takes."""
-    is_reversed = page.fillorder == FILLORDER.LSB2MSB
-    return bytes(imagecodecs.bitorder_decode(bytes(segment)) if is_reversed else segment)
 
 
 def _count_jpeg_pixels(headers: Sequence[jpeg.Segment]) -> int:

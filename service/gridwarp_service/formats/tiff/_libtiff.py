@@ -1,4 +1,4 @@
-"""Decodes the pages that tifffile misreads or refuses, with libtiff: fax codes and YCbCr.
+"""Decodes with libtiff what tifffile misreads or refuses: fax codes, YCbCr and old-style JPEG.
 
 libtiff only warns of rows that are garbled or missing, and leaves the missing ones unwritten.
 """
@@ -15,7 +15,7 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG
 
-from gridwarp_service.formats.tiff._checks import in_bit_order
+from gridwarp_service.formats.tiff import _old_jpeg, _strips
 
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 _WRONG_LENGTH = re.compile(r"Premature EOL|Line length mismatch|Bad code word")
@@ -44,7 +44,7 @@ _logger.addFilter(_note_losses)
 
 
 def must_decode(page: tifffile.TiffPage) -> bool:
-    return page.compression in _FAX or is_ycbcr(page)
+    return page.compression in _FAX or is_ycbcr(page) or _old_jpeg.is_used(page)
 
 
 def is_ycbcr(page: tifffile.TiffPage) -> bool:
@@ -57,13 +57,8 @@ def decode(data: memoryview, stacks: Sequence[tifffile.TiffPageSeries], out: NDA
     pages = [page for stack in stacks for page in stack if page]
     key = stacks[0].keyframe
     places = out.reshape(len(pages), key.imagelength, key.imagewidth, -1)
-    if is_ycbcr(key):
-        for page, place in zip(pages, places, strict=True):
-            _check_length(data, page)
-            rgba = np.zeros((*place.shape[:2], 4), np.uint8)
-            imagecodecs.tiff_decode(cast(bytes, data), page.index, asrgb=True, out=rgba)
-            flips = _FLIPS.get(page.aspage().tags.valueof("Orientation", 1), ())
-            place[...] = np.flip(rgba[..., :3], flips)
+    if is_ycbcr(key) or _old_jpeg.is_used(key):
+        _decode_colours(data, pages, places)
         return
     token = _losses.set(losses := set[re.Pattern[str]]())
     try:
@@ -85,16 +80,35 @@ def _admits_noise(page: tifffile.TiffPage | tifffile.TiffFrame) -> bool:
     return bool(np.any(tag(_BAD_LINES, 0)) or np.any(tag(_CLEANNESS) == _UNCLEAN))
 
 
-def _check_length(data: memoryview, page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
-    """Raise if a page's strips decompress short, which libtiff ignores when it gives RGBA."""
+def _decode_colours(
+    data: memoryview, pages: Sequence[tifffile.TiffPage | tifffile.TiffFrame], places: NDArray[Any]
+) -> None:
+    """Decode pages through libtiff's RGBA interface, which passes over a strip that fails."""
+    for frame in pages:
+        _check_lengths(data, frame)
+    rgba = np.zeros((*places.shape[:3], 4), np.uint8)
+    imagecodecs.tiff_decode(cast(bytes, data), [each.index for each in pages], asrgb=True, out=rgba)
+    for frame, decoded, place in zip(pages, rgba, places, strict=True):
+        if _old_jpeg.is_used(page := frame.aspage()):
+            _old_jpeg.check_codes(page, data)
+        flips = _FLIPS.get(page.tags.valueof("Orientation", 1), ())
+        place[...] = np.flip(decoded[..., : place.shape[-1]], flips)
+        if page.photometric == PHOTOMETRIC.MINISWHITE:  # The caller expects it as it is stored.
+            np.invert(place, out=place)
+
+
+def _check_lengths(data: memoryview, page: tifffile.TiffPage | tifffile.TiffFrame) -> None:
+    """Raise if a strip or tile decompresses short, or to more than its decompressor has room for.
+
+    libtiff's Deflate can leave the end of a strip unwritten if that strip has spare rows.
+    """
     key = page.keyframe
     assert key
-    if key.compression == COMPRESSION.JPEG:
+    if key.compression in (COMPRESSION.JPEG, COMPRESSION.OJPEG):
         return
-    inflate, room = tifffile.TIFF.DECOMPRESSORS[key.compression], 4 * int(np.prod(key.chunks))
-    spans = zip(page.dataoffsets, page.databytecounts, strict=True)
-    segments = (in_bit_order(data[at : at + length], key) for at, length in spans)
-    found = sum(len(inflate(segment, out=room)) for segment in segments)
-    across, down = key.subsampling or (2, 2)
-    if found < key.imagelength * key.imagewidth * (1 + 2 / (across * down)):
-        raise ValueError("some of its pixels are missing")
+    inflate = tifffile.TIFF.DECOMPRESSORS[key.compression]
+    for index, (at, length) in enumerate(zip(page.dataoffsets, page.databytecounts, strict=True)):
+        segment = _strips.in_bit_order(data[at : at + length], key)
+        needed = _strips.bytes_needed(key, index)
+        if len(segment) < length or len(inflate(segment, out=needed)) < needed:
+            raise ValueError("some of its pixels are missing")
