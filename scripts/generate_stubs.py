@@ -41,7 +41,17 @@ from gridwarp.contract import formats, options
 LIBRARY_OPTIONS = "kernels/gridwarp_kernels/_options.py"
 LIBRARY_TYPES = (
     *("Backend", "CameraModel", "CameraResize", "Disparity", "Estimate", "Fit", "Flip"),
-    *("FlowResize", "Mode", "Padding", "Reduce", "ResizeMode", "SplatMode", "StereoSide", "Ties"),
+    *(
+        "FlowResize",
+        "MapUnits",
+        "Mode",
+        "Padding",
+        "Reduce",
+        "ResizeMode",
+        "SplatMode",
+        "StereoSide",
+        "Ties",
+    ),
     "VectorOrder",
 )
 LIBRARY_HEAD = '''\

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageCms, ImageOps
 
 import gridwarp
-from gridwarp_service.formats import avif
+from gridwarp_service.formats import _heif
 from tests.service.formats.awkward import png_with_chunks
 from tests.service.formats.files import exif_block, noise, pil_file, tiff_file
 from tests.service.forms import assert_problem, post
@@ -202,7 +202,7 @@ def test_light_levels_stay_with_hdr(client):
     chunks = {"mDCV": red + green + blue + rest, "cLLI": struct.pack(">II", 10**7, 4 * 10**6)}
     boxes = {b"mdcv": green + blue + red + rest, b"clli": struct.pack(">HH", 1000, 400)}
     file = png_with_chunks(PHOTO, cICP=bytes([9, 16, 0, 1]), **chunks)
-    for written in (client.resize(file, scale=2).content, b"".join(avif._light_chunks(boxes))):
+    for written in (client.resize(file, scale=2).content, b"".join(_heif._light_chunks(boxes))):
         assert all(kind.encode() + content in written for kind, content in chunks.items())
 
 

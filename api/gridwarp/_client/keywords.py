@@ -13,6 +13,7 @@ class FieldKeywords(TypedDict, total=False):
     vector_axis: options.VectorAxis | None
     vector_order: options.VectorOrder | None
     field_nodata: float | None
+    map_units: options.MapUnits | None
 
 
 class _Common(FieldKeywords, total=False):
@@ -55,7 +56,6 @@ class RemapKeywords(_Common, total=False):
     antialias: bool
     ties: options.Ties
     nodata: float | None
-    map_units: options.MapUnits | None
 
 
 class GridSampleKeywords(_Common, total=False):
@@ -196,7 +196,6 @@ class AnyOpKeywords(_Common, total=False):
     flow_scale: float
     flow_resize: options.FlowResize | None
     disparity: options.Disparity | None
-    map_units: options.MapUnits | None
     align_corners: bool
     feather: float
     points: ArrayLike | None
@@ -240,6 +239,7 @@ class WarpStep(TypedDict, total=False):
     vector_axis: options.VectorAxis | None
     vector_order: options.VectorOrder | None
     field_nodata: float | None
+    map_units: options.MapUnits | None
     flow_scale: float
     flow_resize: options.FlowResize | None
     disparity: options.Disparity | None
@@ -258,6 +258,7 @@ class GridSampleStep(TypedDict, total=False):
     vector_axis: options.VectorAxis | None
     vector_order: options.VectorOrder | None
     field_nodata: float | None
+    map_units: options.MapUnits | None
     align_corners: bool
 
 

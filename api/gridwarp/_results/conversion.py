@@ -42,12 +42,14 @@ class PictureArray(NamedTuple):
             detail = "`range` takes (lo, hi) with lo below hi."
             raise InvalidInputError(detail, code="invalid_option")
         writer, is_batch = WRITERS[format], "N" in picture.layout
-        batch = len(values) if is_batch and not writer.holds_data else 1
+        batch = len(values) if is_batch and not writer.holds_series(picture) else 1
         size, channels = values.shape[is_batch:-1], values.shape[-1]
         pictures.check_fits(format, batch, size, channels, "Use `.numpy()`, or save it as .npy")
-        pictures.check_meaning(format, picture, channels)
+        pictures.check_meaning(
+            format, values.dtype, replace(picture, white=255) if range else picture, channels
+        )
         if range is None:
-            pictures.check_levels(format, values.dtype, picture.white, "The result")
+            pictures.check_levels(format, values.dtype, picture, "The result")
         mask = mask if writer.holds_mask else None
         values, picture = pictures.as_pixels(writer, values, picture, mask, range)
         pictures.check_fits(format, 1, size, values.shape[-1], "Save it as .png")  # A palette's.
@@ -103,9 +105,12 @@ def _format_that_says_all(array: NDArray[Any], picture: Picture) -> str | None:
     """Choose a format that keeps all of `picture`'s tags. None if none is needed, or none fits."""
     if picture.scan:
         return "nifti"
+    if picture.exr and not picture.white and picture.layout in ("HW", "HWC"):
+        return "exr"
     white, channels = white_of(array.dtype), array.shape[-1] if picture.layout[-1:] == "C" else 1
-    is_one_picture = picture.layout in ("HW", "HWC") and channels - picture.alpha in (1, 3)
-    if picture.png_colour and white and is_one_picture:
+    is_one_picture = picture.layout in ("HW", "HWC") and picture.png_colour
+    is_animation = picture.layout in ("NHW", "NHWC") and picture.timing
+    if white and channels - picture.alpha in (1, 3) and (is_one_picture or is_animation):
         return "png"
     if not fits_a_profile(picture):
         return None

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gridwarp.contract import npy
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import FILE_TYPES, AnyFormat, FlowFormat, Format, format_named
-from gridwarp.contract.pictures import Picture, nifti
-from gridwarp.contract.pictures.png import GREY
+from gridwarp.contract.pictures import Picture, avif, exr, nifti
+from gridwarp.contract.pictures.png import GREY, read_chunks
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -55,7 +55,7 @@ def read_entries(content: bytes) -> dict[str, NDArray[Any]]:
 
 
 def read_image(format: AnyFormat, content: bytes, entry: str = "image") -> NDArray[Any]:
-    """Read a tensor in its own layout, or a picture as [D×]H×W[×C]."""
+    """Read a tensor in its own layout, or a picture as [N×][D×]H×W[×C]."""
     match format:
         case "npy":
             return npy.view(content).copy()
@@ -67,11 +67,26 @@ def read_image(format: AnyFormat, content: bytes, entry: str = "image") -> NDArr
             return tifffile.imread(io.BytesIO(content))
         case "nifti":
             return nifti.decode(content)
-        case "png" if is_deep_colour(content):
+        case "avif":
+            return avif.decode(content)
+        case "exr":
+            return exr.decode(content)
+        case "png" if is_deep_colour(content) or _is_animated(content):
             import imagecodecs
 
-            return imagecodecs.png_decode(content)
-    return np.array(open_picture(format, content))
+            return imagecodecs.apng_decode(content)
+    from PIL import ImageSequence
+
+    image = open_picture(format, content)
+    mode = ("RGBA" if image.has_transparency_data else "RGB") if format == "gif" else image.mode
+    pages = ImageSequence.Iterator(image)
+    first, *later = (np.array(each if each.mode == mode else each.convert(mode)) for each in pages)
+    return np.stack([first, *later]) if later else first
+
+
+def _is_animated(png: bytes) -> bool:
+    kinds = (chunk.kind for chunk in read_chunks(memoryview(png)))
+    return next(kind for kind in kinds if kind in (b"acTL", b"IDAT")) == b"acTL"
 
 
 def is_deep_colour(png: bytes) -> bool:
@@ -81,10 +96,12 @@ def is_deep_colour(png: bytes) -> bool:
 
 
 def open_picture(format: AnyFormat, content: bytes) -> "PIL.Image.Image":
-    """Open a PNG, JPEG or WebP without `Image.open`, which refuses one above 180 megapixels."""
-    from PIL import JpegImagePlugin, PngImagePlugin, WebPImagePlugin
+    """Open a PNG, JPEG, WebP or GIF without `Image.open`, which refuses over 180 megapixels."""
+    from PIL import GifImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
     match format:
+        case "gif":
+            return GifImagePlugin.GifImageFile(io.BytesIO(content))
         case "jpeg":
             return JpegImagePlugin.JpegImageFile(io.BytesIO(content))
         case "webp":

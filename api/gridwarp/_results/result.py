@@ -19,7 +19,7 @@ from gridwarp.contract.calls import UPRIGHT, Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, AnyFormat
 from gridwarp.contract.options import FlowResultOptions, Layout, Options
-from gridwarp.contract.pictures import WRITERS, Picture, nifti, notes, png
+from gridwarp.contract.pictures import WRITERS, Picture, exr, nifti, notes, png
 from gridwarp.contract.pictures.colour import check_colours, profile_for
 from gridwarp.contract.pictures.png import Draft
 
@@ -170,7 +170,7 @@ class Result(_Answer):
         return tensor.bfloat16() if is_bfloat16 else tensor
 
     def pil(self, *, range: tuple[float, float] | None = None) -> "PIL.Image.Image":
-        """Give the result as a PIL image.
+        """Give the result as a PIL image. That of an animation can `seek` its frames.
 
         Args:
             range: The values that become black and white, for a result that PIL cannot hold as it
@@ -189,7 +189,8 @@ class Result(_Answer):
                 "Give `range=(lo, hi)`, the values that become black and white.",
                 code="range_required",
             )
-        image = files.open_picture(format, file).copy()
+        image = files.open_picture(format, file)
+        image = image if picture.timing else image.copy()  # A copy has only the first frame.
         # Pillow drops a PNG's colour chunks when it saves, but keeps an ICC profile.
         if picture.png_colour and (
             icc := profile_for(WRITERS["tiff"], picture, len(image.getbands()))
@@ -245,9 +246,9 @@ class Result(_Answer):
     ) -> None:
         """Write the result in the format that the name asks for.
 
-        That is .png, .jpg, .webp, .tiff, .nii, .nii.gz, .npy, .npz or .safetensors. A mask becomes
-        a picture's alpha or the entry `mask`; .jpg, .nii and .npy hold the image alone. Only .npz
-        and .safetensors also hold a chain's other targets.
+        That is .png, .jpg, .webp, .avif, .gif, .tiff, .exr, .nii, .nii.gz, .npy, .npz or
+        .safetensors. A mask becomes a picture's alpha or the entry `mask`; .jpg, .nii and .npy hold
+        the image alone. Only .npz and .safetensors also hold a chain's other targets.
 
         Args:
             path: The file to write, which appears whole or not at all. A symbolic link is
@@ -293,11 +294,13 @@ class Result(_Answer):
 
     def _oriented(self, file: bytes) -> bytes:
         """Add the orientation of a PIL image, which the server never saw, to the reply's file."""
-        if self._orientation == UPRIGHT or self._format not in ("tiff", *_PIL_FORMATS):
+        if self._orientation == UPRIGHT or self._format not in PICTURE_FORMATS:
             return file
         if orient := WRITERS[self._format].orient:
             return orient(file, self._picture())
-        return self._pixels().encode(self._format, self._options)
+        return (
+            self._pixels().for_format(self._format, None, None).encode(self._format, self._options)
+        )
 
     def _repr_png_(self) -> bytes | None:
         """Give a preview for a notebook, or None if the result is no single picture."""
@@ -317,6 +320,10 @@ class Result(_Answer):
     def _picture(self) -> Picture:
         """Describe the result, adding what the SDK knows of its source and the server does not."""
         picture, source = replace(self._as_told(), orientation=self._orientation), self._source
+        if self._format == "avif":  # Its writer may have chosen 8 bits.
+            return replace(picture, white=None)
+        if self._format == "exr" and picture.white:
+            return exr.as_written(picture)
         if self._format in PICTURE_FORMATS or self._options.normalises:
             return picture
         colour = picture.png_colour or source.png_colour

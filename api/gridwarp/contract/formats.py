@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-Format = Literal["png", "jpeg", "webp", "tiff", "npy", "npz", "safetensors", "nifti"]
+Format = Literal[
+    "png", "jpeg", "webp", "avif", "gif", "tiff", "exr", "npy", "npz", "safetensors", "nifti"
+]
 FlowFormat = Literal["npy", "npz", "safetensors", "flo", "pfm", "kitti", "nifti"]
 AnyFormat = Format | FlowFormat
 
@@ -31,10 +33,13 @@ FILE_TYPES: dict[AnyFormat, FileType] = {
     "pfm": FileType("image/x-portable-floatmap", ".pfm"),
     "kitti": FileType("image/png", ".png"),
     "nifti": FileType("application/x-nifti", ".nii", (".nii.gz",)),
+    "avif": FileType("image/avif", ".avif"),
+    "exr": FileType("image/x-exr", ".exr"),
+    "gif": FileType("image/gif", ".gif"),
 }
 # png and kitti share a media type. Reversing lets the first one, png, win.
 BY_MEDIA_TYPE = {kind.media_type: format for format, kind in reversed(FILE_TYPES.items())}
-PICTURE_FORMATS: tuple[Format, ...] = ("png", "jpeg", "webp", "tiff", "nifti")
+PICTURE_FORMATS: tuple[Format, ...] = ("png", "jpeg", "webp", "avif", "gif", "tiff", "exr", "nifti")
 ARCHIVE_FORMATS: tuple[Format, ...] = ("npz", "safetensors")
 """Those that hold several arrays, each under a name."""
 

@@ -75,6 +75,8 @@ class FieldOptions(Schema):
     """`yx` if a field's components are reversed, as in scikit-image. Left out, it is `xy`."""
     field_nodata: float | None = None
     """A vector whose components all have this value is unknown."""
+    map_units: MapUnits | None = None
+    """`st` for an ST map: 0 to 1 between the image's outer edges, with t up. Left out, `pixels`."""
 
 
 class FlowViewOptions(FieldOptions):
@@ -90,9 +92,9 @@ class Options(FieldOptions):
     """What every op takes: how to read its files and how to write the result."""
 
     precision: Precision = "auto"
-    """The dtype of a tensor or TIFF result; `auto` keeps the image's."""
+    """The dtype of a tensor, TIFF or EXR result; `auto` keeps the image's."""
     format: Format | None = None
-    """The result's format. Left out, it is the image's where that can be written, else PNG."""
+    """The result's format. Left out: the image's, or PNG for HEIC, AVIF, BMP and a still GIF."""
     quality: Annotated[int, Field(ge=1, le=100)] = 95
     """JPEG or AVIF quality, 1 to 100. WebP is lossless unless this is given."""
     range: FiniteNumbers | None = None
@@ -112,7 +114,7 @@ class Options(FieldOptions):
     image_key: str | None = None
     """Which array of an npz or safetensors file is the image, where it holds several."""
     subsampling: Subsampling | None = None
-    """How coarse a JPEG result's chroma is. Left out, it is 420."""
+    """How coarse a JPEG's or an AVIF's chroma is. Left out, it is 420."""
     out_layout: Layout | None = None
     """The axes of a tensor result. Repeated images of one size are stacked along its N."""
     channels: Channels | None = None
@@ -147,9 +149,13 @@ class Options(FieldOptions):
             return "npz" if self.mask else "npy"
         return None
 
-    def result_format(self, image_format: str | None) -> Format:
-        """Choose the result's format, which by default is the image's if that can be written."""
-        own = cast(Format, image_format) if image_format in get_args(Format) else "png"
+    def result_format(self, image_format: str | None, is_animated: bool = False) -> Format:
+        """Choose the result's format, which by default is the image's if that can be written.
+
+        AVIF is slow to write and GIF has few colours, so their stills become PNG.
+        """
+        is_kept = image_format in get_args(Format) and image_format not in ("avif", "gif")
+        own = cast(Format, image_format) if is_kept or is_animated else "png"
         return self.format or self.tensor_format or own
 
     @field_validator("range")
@@ -250,9 +256,6 @@ class SplatOptions(FlowOptions):
 
 class RemapOptions(SamplingOptions):
     """Options of `remap`: the map holds each output pixel's (x, y[, z]) in the image."""
-
-    map_units: MapUnits | None = None
-    """`st` for an ST map: 0 to 1 between the image's outer edges, with t up. Default: `pixels`."""
 
 
 class GridSampleOptions(SamplingOptions):

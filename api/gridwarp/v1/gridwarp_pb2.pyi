@@ -50,6 +50,9 @@ class Format(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FORMAT_PFM: _ClassVar[Format]
     FORMAT_KITTI: _ClassVar[Format]
     FORMAT_NIFTI: _ClassVar[Format]
+    FORMAT_AVIF: _ClassVar[Format]
+    FORMAT_EXR: _ClassVar[Format]
+    FORMAT_GIF: _ClassVar[Format]
 
 class Layout(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -211,6 +214,9 @@ FORMAT_FLO: Format
 FORMAT_PFM: Format
 FORMAT_KITTI: Format
 FORMAT_NIFTI: Format
+FORMAT_AVIF: Format
+FORMAT_EXR: Format
+FORMAT_GIF: Format
 LAYOUT_UNSPECIFIED: Layout
 LAYOUT_HW: Layout
 LAYOUT_HWC: Layout
@@ -327,7 +333,7 @@ class WarpRequest(_message.Message):
     def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., flow_scale: _Optional[float] = ..., flow_resize: _Optional[_Union[FlowResize, str]] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., backward_flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class RemapRequest(_message.Message):
-    __slots__ = ("image", "map", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "map_units", "ties", "nodata")
+    __slots__ = ("image", "map", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "ties", "nodata")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     MAP_FIELD_NUMBER: _ClassVar[int]
     FIELD_ID_FIELD_NUMBER: _ClassVar[int]
@@ -338,7 +344,6 @@ class RemapRequest(_message.Message):
     PADDING_FIELD_NUMBER: _ClassVar[int]
     FILL_FIELD_NUMBER: _ClassVar[int]
     DETERMINISTIC_FIELD_NUMBER: _ClassVar[int]
-    MAP_UNITS_FIELD_NUMBER: _ClassVar[int]
     TIES_FIELD_NUMBER: _ClassVar[int]
     NODATA_FIELD_NUMBER: _ClassVar[int]
     image: _containers.RepeatedCompositeFieldContainer[Input]
@@ -351,10 +356,9 @@ class RemapRequest(_message.Message):
     padding: _containers.RepeatedScalarFieldContainer[Padding]
     fill: _containers.RepeatedScalarFieldContainer[float]
     deterministic: bool
-    map_units: MapUnits
     ties: Ties
     nodata: float
-    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., map_units: _Optional[_Union[MapUnits, str]] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
+    def __init__(self, image: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., map: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., input: _Optional[_Union[InputOptions, _Mapping]] = ..., output: _Optional[_Union[OutputOptions, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., antialias: _Optional[bool] = ..., padding: _Optional[_Iterable[_Union[Padding, str]]] = ..., fill: _Optional[_Iterable[float]] = ..., deterministic: _Optional[bool] = ..., ties: _Optional[_Union[Ties, str]] = ..., nodata: _Optional[float] = ...) -> None: ...
 
 class GridSampleRequest(_message.Message):
     __slots__ = ("image", "grid", "field_id", "input", "output", "mode", "antialias", "padding", "fill", "deterministic", "align_corners", "ties", "nodata")
@@ -639,7 +643,7 @@ class FlowResizeRequest(_message.Message):
     def __init__(self, flow: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., field_id: _Optional[str] = ..., options: _Optional[_Union[FlowOptions, _Mapping]] = ..., width: _Optional[int] = ..., height: _Optional[int] = ..., depth: _Optional[int] = ..., scale: _Optional[float] = ..., scales: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class FlowOptions(_message.Message):
-    __slots__ = ("field_key", "vector_axis", "vector_order", "field_nodata", "flow_scale", "disparity", "format", "precision", "store")
+    __slots__ = ("field_key", "vector_axis", "vector_order", "field_nodata", "flow_scale", "disparity", "format", "precision", "store", "map_units")
     FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
     VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
     VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
@@ -649,6 +653,7 @@ class FlowOptions(_message.Message):
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     STORE_FIELD_NUMBER: _ClassVar[int]
+    MAP_UNITS_FIELD_NUMBER: _ClassVar[int]
     field_key: str
     vector_axis: VectorAxis
     vector_order: VectorOrder
@@ -658,7 +663,8 @@ class FlowOptions(_message.Message):
     format: Format
     precision: Precision
     store: bool
-    def __init__(self, field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., flow_scale: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., store: _Optional[bool] = ...) -> None: ...
+    map_units: MapUnits
+    def __init__(self, field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., flow_scale: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., store: _Optional[bool] = ..., map_units: _Optional[_Union[MapUnits, str]] = ...) -> None: ...
 
 class SplatRequest(_message.Message):
     __slots__ = ("image", "flow", "field_id", "input", "output", "mode", "padding", "fill", "deterministic", "flow_scale", "flow_resize", "disparity", "weight", "reduce")
@@ -761,18 +767,20 @@ class Chunk(_message.Message):
     def __init__(self, method: _Optional[str] = ..., length: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class StoreFieldRequest(_message.Message):
-    __slots__ = ("field", "field_key", "vector_axis", "vector_order", "field_nodata")
+    __slots__ = ("field", "field_key", "vector_axis", "vector_order", "field_nodata", "map_units")
     FIELD_FIELD_NUMBER: _ClassVar[int]
     FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
     VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
     VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
     FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
+    MAP_UNITS_FIELD_NUMBER: _ClassVar[int]
     field: Input
     field_key: str
     vector_axis: VectorAxis
     vector_order: VectorOrder
     field_nodata: float
-    def __init__(self, field: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ...) -> None: ...
+    map_units: MapUnits
+    def __init__(self, field: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., map_units: _Optional[_Union[MapUnits, str]] = ...) -> None: ...
 
 class StoreFieldReply(_message.Message):
     __slots__ = ("id",)
@@ -781,7 +789,7 @@ class StoreFieldReply(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class FlowViewRequest(_message.Message):
-    __slots__ = ("flow", "field_key", "vector_axis", "max_flow", "disparity", "vector_order", "field_nodata")
+    __slots__ = ("flow", "field_key", "vector_axis", "max_flow", "disparity", "vector_order", "field_nodata", "map_units")
     FLOW_FIELD_NUMBER: _ClassVar[int]
     FIELD_KEY_FIELD_NUMBER: _ClassVar[int]
     VECTOR_AXIS_FIELD_NUMBER: _ClassVar[int]
@@ -789,6 +797,7 @@ class FlowViewRequest(_message.Message):
     DISPARITY_FIELD_NUMBER: _ClassVar[int]
     VECTOR_ORDER_FIELD_NUMBER: _ClassVar[int]
     FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
+    MAP_UNITS_FIELD_NUMBER: _ClassVar[int]
     flow: Input
     field_key: str
     vector_axis: VectorAxis
@@ -796,7 +805,8 @@ class FlowViewRequest(_message.Message):
     disparity: Disparity
     vector_order: VectorOrder
     field_nodata: float
-    def __init__(self, flow: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., max_flow: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ...) -> None: ...
+    map_units: MapUnits
+    def __init__(self, flow: _Optional[_Union[Input, _Mapping]] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., max_flow: _Optional[float] = ..., disparity: _Optional[_Union[Disparity, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., map_units: _Optional[_Union[MapUnits, str]] = ...) -> None: ...
 
 class FlowViewReply(_message.Message):
     __slots__ = ("png",)
@@ -831,7 +841,7 @@ class Array(_message.Message):
     def __init__(self, shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class InputOptions(_message.Message):
-    __slots__ = ("layout", "exif_orientation", "premultiply", "image_key", "field_key", "vector_axis", "vector_order", "field_nodata", "linear_light", "colorspace")
+    __slots__ = ("layout", "exif_orientation", "premultiply", "image_key", "field_key", "vector_axis", "vector_order", "field_nodata", "linear_light", "colorspace", "map_units")
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     EXIF_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     PREMULTIPLY_FIELD_NUMBER: _ClassVar[int]
@@ -842,6 +852,7 @@ class InputOptions(_message.Message):
     FIELD_NODATA_FIELD_NUMBER: _ClassVar[int]
     LINEAR_LIGHT_FIELD_NUMBER: _ClassVar[int]
     COLORSPACE_FIELD_NUMBER: _ClassVar[int]
+    MAP_UNITS_FIELD_NUMBER: _ClassVar[int]
     layout: Layout
     exif_orientation: bool
     premultiply: bool
@@ -852,7 +863,8 @@ class InputOptions(_message.Message):
     field_nodata: float
     linear_light: bool
     colorspace: Colorspace
-    def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., linear_light: _Optional[bool] = ..., colorspace: _Optional[_Union[Colorspace, str]] = ...) -> None: ...
+    map_units: MapUnits
+    def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., linear_light: _Optional[bool] = ..., colorspace: _Optional[_Union[Colorspace, str]] = ..., map_units: _Optional[_Union[MapUnits, str]] = ...) -> None: ...
 
 class OutputOptions(_message.Message):
     __slots__ = ("format", "precision", "mask", "quality", "range", "subsampling", "out_layout", "channels", "mean", "std")

@@ -56,6 +56,7 @@ def chain(
     deterministic: bool = False,
     ties: Ties | None = None,
     nodata: float | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -102,7 +103,7 @@ def chain(
     for_image: dict[str, Any] = shared | {
         **{"mode": mode, "fill": fill, "mask": mask, "antialias": antialias, "nodata": nodata},
         **{"channels": channels, "mean": mean, "std": std, "out_dtype": out_dtype},
-        "deterministic": deterministic,
+        **{"deterministic": deterministic, "linear_light": linear_light},
     }
     if feather and onto is None:
         raise ArgumentError("feather is for laying the image on another; give that as onto")

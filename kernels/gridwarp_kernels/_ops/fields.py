@@ -23,8 +23,16 @@ from gridwarp_kernels._ops.checks import (
     result_dtype,
     shape_text,
 )
-from gridwarp_kernels._options import Disparity, FlowResize, Mode, Padding, Ties, VectorOrder
-from gridwarp_kernels._tasks.dtypes import gradient_dtype, matches
+from gridwarp_kernels._options import (
+    Disparity,
+    FlowResize,
+    MapUnits,
+    Mode,
+    Padding,
+    Ties,
+    VectorOrder,
+)
+from gridwarp_kernels._tasks.dtypes import gradient_dtype, matches, sum_dtype
 from gridwarp_kernels._tasks.sampling import Sampling, Source
 
 
@@ -82,8 +90,18 @@ def plan_warp(
     return plan_gather("coarse", image, flow, size, scale=scale, **options)
 
 
-def plan_remap(image: Tensor, map: Tensor, **options: Any) -> GatherPlan:
+def plan_remap(
+    image: Tensor, map: Tensor, *, map_units: MapUnits = "pixels", **options: Any
+) -> GatherPlan:
     size = check_field("map", map, image, check_image(image)).shape[1:-1]
+    if one_of("map_units", map_units, MapUnits) == "st":
+        if len(size) != 2:
+            raise ArgumentError('map_units="st" is for 2-D images')
+        st = read_vectors(map, options.pop("vector_order", "xy"), options.pop("field_nodata", None))
+        (height, width), st = image.shape[2:], st.to(sum_dtype(st.dtype))
+        # The flat form lets torch work on whole rows, and not on two numbers at a time.
+        gains, shifts = st.new_tensor([[width, -height], [-0.5, height - 0.5]]).repeat(1, size[1])
+        map = torch.addcmul(shifts, st.flatten(2), gains).unflatten(2, (-1, 2))
     return plan_gather("map", image, map, size, **options)
 
 

@@ -13,6 +13,7 @@ from gridwarp_kernels import rules
 from gridwarp_kernels._ops.antialias import run_each
 from gridwarp_kernels._ops.checks import ArgumentError, check_image, shape_text
 from gridwarp_kernels._ops.edges import ANY, HALF, Cover
+from gridwarp_kernels._ops.light import to_light
 from gridwarp_kernels._ops.places import STEEPNESS, Window, corners_of
 from gridwarp_kernels._ops.route import Located, Route, is_wide, paddings_of
 from gridwarp_kernels._ops.steps import CUT, Matrices, Paddings, Views
@@ -64,6 +65,7 @@ def paste(
     out: Tensor | None = None,
     mask: bool = False,
     out_dtype: torch.dtype | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -83,10 +85,11 @@ def paste(
             canvas = image.clone()
         covered = torch.zeros_like(canvas[:, 0], dtype=torch.bool) if mask else None
         for layer, route, own in layers:
+            layer = to_light(layer) if linear_light else layer
             _lay(canvas, image.dtype, covered, layer, route, **{**options, **own})
         return (canvas, covered) if mask else canvas
 
-    values = {"channels": channels, "mean": mean, "std": std}
+    values = {"linear_light": linear_light, "channels": channels, "mean": mean, "std": std}
     return with_value_options(
         kernel, {"image": onto, "out_dtype": out_dtype, "mask": mask} | values
     )

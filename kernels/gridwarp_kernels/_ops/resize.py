@@ -58,6 +58,7 @@ def resize(
     align_corners: bool = False,
     deterministic: bool = False,
     nodata: float | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,

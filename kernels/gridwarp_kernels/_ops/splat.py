@@ -59,6 +59,7 @@ def splat(
     disparity: Disparity | None = None,
     vector_order: VectorOrder = "xy",
     field_nodata: float | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,

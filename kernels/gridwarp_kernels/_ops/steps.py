@@ -407,7 +407,7 @@ _READING = "vector_order", "field_nodata"
 _WARP_OPTIONS = "flow", "backward_flow", "flow_scale", "flow_resize", "disparity", *_READING
 OPTIONS_OF: Mapping[str, tuple[str, ...]] = {
     "warp": _WARP_OPTIONS,
-    "remap": ("map", *_READING),
+    "remap": ("map", "map_units", *_READING),
     "grid_sample": ("grid", "align_corners", *_READING),
     "transform": _options_of(choose_matrix, 1),
     "resize": _options_of(_plan_resize, 1),

@@ -48,6 +48,7 @@ def transform(
     deterministic: bool = False,
     ties: Ties = "even",
     nodata: float | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,

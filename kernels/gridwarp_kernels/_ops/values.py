@@ -5,6 +5,7 @@ Pixels that hold `nodata` are left out before the kernel. `channels`, `mean` and
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from gridwarp_kernels import rules
 from gridwarp_kernels._ops.checks import ArgumentError, check_dtype, check_image, one_or_each
+from gridwarp_kernels._ops.light import in_light
 from gridwarp_kernels._tasks.dtypes import (
     as_indexable,
     convert,
@@ -34,9 +36,13 @@ _LEAST_SHARE = 0.5 - 2.0**-20
 
 
 def with_value_options(kernel: Kernel, arguments: dict[str, Any]) -> Any:
-    """Call a kernel, and apply those of `VALUE_OPTIONS` that are among the arguments."""
+    """Call a kernel, and apply `linear_light` and those of `VALUE_OPTIONS` that it is given."""
     rest = arguments.copy()
     nodata, channels, mean, std = [rest.pop(name, None) for name in VALUE_OPTIONS]
+    if rest.pop("linear_light", False):
+        if nodata is not None:
+            raise ArgumentError("linear_light is for pictures, which have no nodata")
+        kernel = partial(in_light, kernel)
     if nodata is channels is mean is std is None:
         return kernel(**rest)
     check_image(image := rest["image"])

@@ -18,6 +18,7 @@ from gridwarp_kernels._options import (
     Backend,
     Disparity,
     FlowResize,
+    MapUnits,
     Mode,
     Padding,
     Ties,
@@ -49,6 +50,7 @@ def warp(
     field_nodata: float | None = None,
     ties: Ties = "even",
     nodata: float | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -86,6 +88,8 @@ def warp(
         ties: Whether "nearest" rounds a half to "even", as torch does, or "up", as ITK does.
         nodata: A pixel whose channels all have this value, or NaN, is left out of the filter.
             Where the rest have under half of the weight, the result has it and the mask is false.
+        linear_light: Filter the light of an sRGB image, and not its levels. White is an integer's
+            greatest value, or 1 among floats. A second or fourth channel is alpha.
         channels: Picks and orders the result's channels.
         mean: With `std`, gives `(value - mean) / std` in fp32: one value, or one per channel.
         out_dtype: By default the image's, or under autocast the autocast dtype for fp32, fp16
@@ -111,6 +115,7 @@ def remap(
     image: Tensor,
     map: Tensor,
     *,
+    map_units: MapUnits = "pixels",
     mode: Mode = "bilinear",
     padding: Padding | Sequence[Padding] | None = None,
     fill: float | Sequence[float] = 0.0,
@@ -121,6 +126,7 @@ def remap(
     field_nodata: float | None = None,
     ties: Ties = "even",
     nodata: float | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -129,7 +135,8 @@ def remap(
 ) -> Sampled:
     """Sample at pixel coordinates: `out[i, j] = image[y, x]` where `map[i, j] = (x, y)`.
 
-    `map` is N×[D×]H×W×2|3 and sets the result's size. The options are those of `warp`.
+    `map` is N×[D×]H×W×2|3 and sets the result's size. With `map_units="st"` it is an ST map:
+    0 to 1 between the image's outer edges, with t running up. The rest is as in `warp`.
 
     Example:
         >>> image = torch.tensor([[[[0.0, 10.0, 20.0]]]])
@@ -155,6 +162,7 @@ def grid_sample(
     field_nodata: float | None = None,
     ties: Ties = "even",
     nodata: float | None = None,
+    linear_light: bool = False,
     channels: int | Sequence[int] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -196,6 +204,7 @@ def _direct(
     extras = {rest.pop(name, None) for name in (*VALUE_OPTIONS, "field_nodata", "disparity")}
     mask, backend = bool(rest.pop("mask")), rest.pop("backend")
     is_plain = rest["padding"] != rules.VOXEL_EDGES and rest["vector_order"] == "xy"
+    is_plain &= not rest.pop("linear_light") and rest.get("map_units", "pixels") == "pixels"
     if extras != {None} or not is_plain or backend not in ("auto", "cpu"):
         return None
     plan = planner(image, field, **rest)

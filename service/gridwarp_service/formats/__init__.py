@@ -20,8 +20,9 @@ kernels' order, N×C×[D×]H×W for images and N×[D×]H×W×V for fields. They 
 caller decides where memory comes from. bf16 is `ml_dtypes.bfloat16`, which makes every dtype's
 `name` the name of the same dtype in torch.
 
-A picture with alpha is decoded to premultiplied floats, and `finish` undoes that. So a kernel
-takes its dtypes from `Input` and `Output`, and its fill from `Input.fill`.
+A picture with alpha is decoded to premultiplied floats, and one for `linear_light` to light.
+`finish` undoes that. So a kernel takes its dtypes from `Input` and `Output`, and its fill from
+`Input.fill`.
 
 Every refusal is a `gridwarp.RequestError` that names the part or option and the cure.
 """
@@ -42,6 +43,7 @@ from gridwarp_service.formats._inputs import (
     probe_weight,
 )
 from gridwarp_service.formats._layouts import Strided, resolve_field_layout
+from gridwarp_service.formats._maps import check_is_in_pixels, may_be_st
 from gridwarp_service.formats._outputs import Output, plan_output
 from gridwarp_service.formats._registry import ARRAY_FORMAT, header_of
 from gridwarp_service.formats._tags import turn_of
@@ -52,12 +54,14 @@ __all__ = [
     "Input",
     "Output",
     "Strided",
+    "check_is_in_pixels",
     "check_orientation",
     "derive_map",
     "describe_frame",
     "describe_map",
     "describe_rows",
     "header_of",
+    "may_be_st",
     "plan_flow_output",
     "plan_output",
     "probe_canvas",

@@ -20,13 +20,13 @@ _INVISIBLE = 2.0**-30
 
 
 def premultiplied(encoded: Encoded, *, wide: bool) -> Encoded:
-    """Describe an 8- or 16-bit picture as premultiplied floats, in fp64 if `wide`."""
+    """Describe a picture as premultiplied floats, in fp64 if `wide`."""
 
     def fill(out: NDArray[Any]) -> None:
         out[...] = encoded.load()
         premultiply(out)
 
-    dtype = np.float64 if wide or encoded.dtype != np.uint8 else np.float32
+    dtype = np.float64 if wide or encoded.dtype == np.uint16 else np.float32
     return filled_by(fill, encoded.format, dtype, encoded.shape, encoded.layout, encoded.picture)
 
 
@@ -38,8 +38,8 @@ def premultiply(pixels: NDArray[Any]) -> None:
         pixels[..., channel] *= opacity
 
 
-def unpremultiply(product: NDArray[Any], white: int) -> NDArray[Any]:
-    """Divide colours by their alpha, into a new array of floats."""
+def unpremultiply(product: NDArray[Any], white: int, is_bounded: bool = True) -> NDArray[Any]:
+    """Divide colours by their alpha, into a new array of floats. Light may pass `white`."""
     pixels = np.zeros(product.shape, product.dtype)
     opacity = product[..., -1]
     covered, faint = opacity != 0, opacity < 1
@@ -48,7 +48,7 @@ def unpremultiply(product: NDArray[Any], white: int) -> NDArray[Any]:
         with np.errstate(all="ignore"):
             np.divide(product[..., channel], opacity, out=colour, where=covered)
         # A filter's negative lobes can all but cancel alpha, and leave any quotient.
-        np.clip(colour, 0, white, out=colour, where=faint)
+        np.clip(colour, 0, white if is_bounded else np.inf, out=colour, where=faint)
     np.copyto(pixels[..., -1], opacity, where=~(np.abs(opacity) < _INVISIBLE))
     return pixels
 

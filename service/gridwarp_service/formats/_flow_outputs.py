@@ -52,4 +52,4 @@ def plan_flow_output(
         tuple(map(extents.__getitem__, layout)), layout, _layouts.image_axes(layout)
     )
     picture = Picture(scan=scan)
-    return Output(final, *strided, format, writer, layout, Options(), final, final, False, picture)
+    return Output(final, *strided, format, writer, layout, Options(), final, final, None, picture)

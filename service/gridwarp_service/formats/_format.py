@@ -51,6 +51,14 @@ class Encoded:
     vector_order: str = "xy"
     convention: str = ""
     """For a NIfTI field, its axes (`LPS` or `RAS`), or else words for an error to quote."""
+    map_units: str | None = None
+    """`st` for an ST map, and `pixels` for a map that the caller has said is none."""
+    heap_bytes: int = 0
+    """What its library takes to decode the file, where that is more than the array shows."""
+    overscan: "tuple[int, int, Encoded] | None" = None
+    """If the file has pixels beyond its frame: the frame's left and top among all, and all."""
+    with_holes: "Encoded | None" = None
+    """The same array with NaN wherever the file has no pixels."""
     depends_on_values: bool = False
     """Whether its values were read to describe it, so that its header alone would not do."""
 
@@ -67,6 +75,8 @@ class Encoded:
 
 Entries = Mapping[str, Callable[[], Encoded]]
 """An archive's arrays by name, each as its probe. Only those that are chosen need to be usable."""
+WHOLE = ""
+"""The name of the entry to take by default, in a file whose other entries are parts of it."""
 Pieces = Sequence[bytes | memoryview]
 
 

@@ -13,7 +13,8 @@ from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Picture, Scan, Writer
-from gridwarp_service.formats import _colours, _layouts, _tags
+from gridwarp_service.formats import _layouts, _maps, _tags
+from gridwarp_service.formats._coding import Coding, recode
 from gridwarp_service.formats._format import Encoded, filled_by, unsupported
 from gridwarp_service.formats._registry import (
     ARRAY_FORMAT,
@@ -47,11 +48,17 @@ class Input(_layouts.Strided):
     """The axes as `view` presents them."""
     encoded: Encoded
     file_dtype: np.dtype[Any]
-    """The dtype that the caller sent. `dtype` is a float if premultiplied, or else wider."""
+    """The dtype that the caller sent. `dtype` may be wider, or a float."""
+    coding: Coding | None = None
+    """Set if a kernel's result needs converting, as when this is premultiplied or is light."""
+    origin: tuple[int, int] | None = None
+    """If its file has pixels beyond its frame, the frame's left and top among them all."""
     turned_by: int = 1
     """The EXIF orientation that was applied."""
     nodata: float | None = None
     """The value that an image's file says its holes have."""
+    heap_bytes: int = 0
+    """What decoding it takes, beyond what its own size shows."""
     contradicts_layout: bool = False
     """Whether the option `layout` disagrees with the file's own axes, which were used instead."""
 
@@ -79,8 +86,8 @@ class Input(_layouts.Strided):
         return self.encoded.offset
 
     @property
-    def is_premultiplied(self) -> bool:
-        return self.dtype != self.file_dtype and self.dtype.kind == "f"
+    def is_animated(self) -> bool:
+        return bool(self.encoded.picture and self.encoded.picture.timing)
 
     @property
     def scan(self) -> Scan | None:
@@ -92,8 +99,8 @@ class Input(_layouts.Strided):
         format = FORMATS[self.format]
         if format.subprocess_bytes:  # The file and the values pass through pipes.
             return format.subprocess_bytes + 2 * file_bytes + 4 * self.nbytes
-        pixels = self.batch * math.prod(self.size)
-        return file_bytes + 3 * self.nbytes + format.heap_per_pixel * pixels
+        pixels = math.prod(self.size) * (1 if self.is_animated else self.batch)
+        return file_bytes + 3 * self.nbytes + format.heap_per_pixel * pixels + self.heap_bytes
 
     def decode_into(self, buffer: memoryview) -> None:
         """Write the values to the first `nbytes` of `buffer`, where `view` finds them."""
@@ -110,12 +117,8 @@ class Input(_layouts.Strided):
         return self.view(buffer)
 
     def fill(self, values: tuple[float, ...]) -> tuple[float, ...]:
-        """Return the `fill` option's values, premultiplied if the decoded image is."""
-        if not (self.is_premultiplied and any(values)):
-            return values
-        pixel = np.full((1, self.channels), values, np.float64)
-        _colours.premultiply(pixel)
-        return tuple(pixel[0].tolist())
+        """Return the `fill` option's values, converted as the decoded image is."""
+        return self.coding.fill(values, self.channels) if self.coding and any(values) else values
 
     def in_file_layout(self, array: NDArray[Any]) -> NDArray[Any]:
         """View an array of this input's shape, such as its gradient, in the file's layout."""
@@ -130,6 +133,8 @@ def probe_image(
     plain: bool = False,
     layout: str | None = None,
     shrink: int = 1,
+    is_layer: bool = False,
+    with_overscan: bool = False,
 ) -> Input:
     """Describe an image from its headers.
 
@@ -140,6 +145,8 @@ def probe_image(
         plain: Takes a picture's channels as plain data: not premultiplied, and never indices.
         layout: Names the axes in place of `options.layout`.
         shrink: Divides the sides by 2, 4 or 8, if the format can decode it so.
+        is_layer: Whether it is laid on another image, or another on it.
+        with_overscan: Includes any pixels beyond its frame.
     """
     key, key_option = (options.image_key, "image_key") if part.startswith("image") else (None, None)
     encoded = probe(
@@ -150,6 +157,12 @@ def probe_image(
         key_option=key_option,
         may_be_none=part.startswith("labels"),
     )
+    if plain and (options.linear_light or options.colorspace):
+        detail = "`linear_light` and `colorspace` are not for gradients or sums. Leave them out."
+        raise InvalidInputError(detail, code="invalid_option")
+    heap_bytes, overscan = encoded.heap_bytes, encoded.overscan
+    if with_overscan and overscan:
+        encoded = overscan[2]
     if shrink > 1 and encoded.shrunk:
         encoded = encoded.shrunk(shrink)
     if encoded.indices and options.copies_pixels and not plain and _can_return_indices(options):
@@ -169,13 +182,17 @@ def probe_image(
         turned_by = picture.orientation if options.exif_orientation else 1
         encoded = _tags.upright(encoded, turned_by)
         plain |= options.copies_pixels or file_dtype not in (np.uint8, np.uint16)
-        if picture.alpha and options.premultiply and not plain:
-            encoded = _colours.premultiplied(encoded, wide=options.precision == "fp64")
+    weighs = bool(picture and picture.alpha and options.premultiply and not (plain or is_layer))
+    encoded = replace(encoded, nodata=nodata) if nodata != encoded.nodata else encoded
+    encoded, coding = recode(encoded, options, part, weighs_by_alpha=weighs, is_layer=is_layer)
     assert encoded.layout
     image = _arrange(encoded, part, encoded.layout, _layouts.image_axes(encoded.layout))
     return replace(
         image,
         file_dtype=file_dtype,
+        coding=coding,
+        heap_bytes=heap_bytes,
+        origin=overscan[:2] if overscan else None,
         turned_by=turned_by,
         nodata=nodata,
         contradicts_layout=contradicts_layout,
@@ -202,12 +219,14 @@ def probe_canvas(data: Part, part: str, options: Options) -> Input:
     layout = (options.layout or "").removeprefix("N")
     if "D" not in layout:
         try:
-            return probe_image(data, part, options.model_copy(update={"layout": None}))
+            return probe_image(
+                data, part, options.model_copy(update={"layout": None}), is_layer=True
+            )
         except InvalidInputError as error:
             if error.code != "ambiguous_layout" or not layout:
                 raise
     has_batch = len(probe(data, part, IMAGE_CURE).shape) > len(layout)
-    return probe_image(data, part, options, layout="N" * has_batch + layout)
+    return probe_image(data, part, options, layout="N" * has_batch + layout, is_layer=True)
 
 
 def probe_field(
@@ -225,17 +244,25 @@ def probe_field(
     """
     is_flat = image_size is None or len(image_size) == 2
     if isinstance(data, Encoded):
-        encoded, valid = data, None
+        encoded, valid, heap_bytes = data, None, 0
     else:
         key = options.field_key
         encoded = probe(data, part, FIELD_CURE, key=key, key_option="field_key")
-        valid = encoded.valid
-        encoded = _settled_by_values(_widened(_as_vectors(encoded, part, is_flat), part))
+        valid, heap_bytes = encoded.valid, encoded.heap_bytes
+        vectors = _maps.as_map(encoded, part, options, is_flat) or _as_vectors(
+            encoded, part, is_flat
+        )
+        encoded = _settled_by_values(_widened(vectors, part))
+    units = _maps.units_of(encoded, part, options)
     layout = encoded.layout or _layouts.resolve_field_layout(
         encoded.shape, image_size, options.vector_axis, part, allow_tie=image_size is None
     )
     if valid:
         encoded = unknown_unless(valid(), encoded, layout, part)
+    if units:
+        encoded = replace(encoded, map_units=units)
+    elif _maps.may_be_st(encoded, part):
+        encoded = _maps.checked_as_decoded(encoded, part)
     if options.vector_axis:
         encoded = replace(encoded, layout=layout)
     if options.vector_order:
@@ -247,7 +274,8 @@ def probe_field(
             raise unsupported(part, "a 3-D field, but the image is no volume", "Send H×W×2")
         cure = "Send D×H×W×3 as npy, or for pages that are images of their own set `layout=NHW`"
         raise unsupported(part, "a 2-D flow, but the image is a volume", cure)
-    return _arrange(encoded, part, layout, _layouts.field_axes(layout))
+    field = _arrange(encoded, part, layout, _layouts.field_axes(layout))
+    return replace(field, heap_bytes=heap_bytes) if heap_bytes else field
 
 
 def describe_map(part: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Input:
@@ -280,11 +308,12 @@ def probe_weight(
     data: Part, part: str, image_size: tuple[int, ...], options: Options = _DEFAULTS
 ) -> Input:
     """Describe one value for each pixel, N×[D×]H×W×1, from an array or a grey picture."""
-    encoded = _widened(probe(data, part, IMAGE_CURE), part)
+    encoded = _widened(probed := probe(data, part, IMAGE_CURE), part)
     if encoded.picture and encoded.layout and options.exif_orientation:
         encoded = _tags.upright(encoded, encoded.picture.orientation)
     layout = _layouts.resolve_weight_layout(encoded.shape, image_size, part)
-    return _arrange(encoded, part, layout, _layouts.field_axes(layout))
+    weight = _arrange(encoded, part, layout, _layouts.field_axes(layout))
+    return replace(weight, heap_bytes=probed.heap_bytes)
 
 
 def check_orientation(image: Input, flow: Input, options: Options) -> None:
@@ -345,7 +374,7 @@ def _bilevel(encoded: Encoded, options: Options) -> Encoded:
 
 
 def _can_return_indices(options: Options) -> bool:
-    if options.channels or options.normalises:
+    if options.channels or options.normalises or options.colorspace:
         return False
     writer = FORMATS[options.format or options.tensor_format or "png"].writer
     if isinstance(writer, Writer) and writer.is_for_viewing:
@@ -393,7 +422,9 @@ def _with_layout(encoded: Encoded, named: str | None, part: str) -> Encoded:
 
 def _as_vectors(encoded: Encoded, part: str, is_flat: bool) -> Encoded:
     """Describe the vectors of a field, even one stored as a picture. Refuse ordinary pictures."""
-    if field := FORMATS[encoded.format].as_field(encoded, part):
+    if encoded.picture and encoded.picture.timing:
+        raise unsupported(part, "an animation", FIELD_CURE)
+    if field := FORMATS[encoded.format].as_field(encoded := encoded.with_holes or encoded, part):
         return field
     is_rgb_array = is_flat and encoded.shape[2:] in ((3,), (4,)) and encoded.shape[0] > 2
     if encoded.dtype == np.uint8 and (encoded.picture or is_rgb_array):

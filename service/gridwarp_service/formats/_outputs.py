@@ -14,8 +14,9 @@ from gridwarp.contract import npy, pictures
 from gridwarp.contract.calls import Arrays, File
 from gridwarp.contract.formats import AnyFormat
 from gridwarp.contract.options import Options
-from gridwarp.contract.pictures import Picture, Writer, notes, unwritable, white_of
-from gridwarp_service.formats import _colours, _layouts
+from gridwarp.contract.pictures import Picture, Writer, colour, exr, notes, unwritable, white_of
+from gridwarp_service.formats import _layouts
+from gridwarp_service.formats._coding import Coding
 from gridwarp_service.formats._format import BFLOAT16, ArrayWriter
 from gridwarp_service.formats._inputs import WIDENED, Input
 from gridwarp_service.formats._registry import FORMATS
@@ -46,8 +47,9 @@ class Output(_layouts.Strided):
     source_dtype: np.dtype[Any]
     """The image's, as it was sent."""
     final_dtype: np.dtype[Any]
-    """What the caller gets, where the kernel works in another: for alpha, or for uint32."""
-    is_premultiplied: bool
+    """What the caller gets, where the kernel works in another: for `coding`, or for uint32."""
+    coding: Coding | None
+    """Set if the kernel's values are not yet the caller's."""
     picture: Picture
     nodata: float | None = None
     is_of_a_picture: bool = False
@@ -58,7 +60,7 @@ class Output(_layouts.Strided):
 
     @property
     def channels(self) -> int:
-        """The number of channels after `finish`. Until then, a premultiplied result has all."""
+        """The number of channels after `finish`. Until then, a result with a `coding` has all."""
         return len(self.options.channels or range(self.shape[1]))
 
     @property
@@ -72,16 +74,15 @@ class Output(_layouts.Strided):
         """Whether encoding only puts a header before the values, and never touches them."""
         is_in_place = isinstance(self.writer, ArrayWriter) and self.writer.is_in_place
         return (
-            is_in_place
-            and self.dtype == self.final_dtype
-            and not (self.is_premultiplied or self.is_widened)
+            is_in_place and self.dtype == self.final_dtype and not (self.coding or self.is_widened)
         )
 
     @property
     def encoding_bytes(self) -> int:
         """The heap that the format's library takes, beyond a few copies of the result."""
         per_pixel = self.writer.heap_per_pixel if isinstance(self.writer, Writer) else 0
-        return per_pixel * self.shape[0] * math.prod(self.shape[2:])
+        frames = 1 if self.format == "avif" else self.shape[0]  # Those are written one by one.
+        return per_pixel * frames * math.prod(self.shape[2:])
 
     @property
     def written_picture(self) -> Picture:
@@ -100,8 +101,8 @@ class Output(_layouts.Strided):
         """Refuse a decoded image whose integers are too large for an fp16 result."""
         if not self.checks_values:
             return
-        if self.is_premultiplied:
-            image = _colours.unpremultiply(np.moveaxis(image, 1, -1), _white(self.source_dtype))
+        if self.coding:
+            image = self.coding.restore(np.moveaxis(image, 1, -1), self.options, np.dtype("f"))
         if image.max() > _FP16_MAX or image.min() < -_FP16_MAX:
             raise InvalidInputError(
                 f"`precision=fp16` cannot hold the image's values beyond {_FP16_MAX:,}. Use fp32.",
@@ -113,8 +114,9 @@ class Output(_layouts.Strided):
 
         The arrays may be views of the kernel's.
         """
-        if self.is_premultiplied:
-            result = np.moveaxis(self._unpremultiplied(np.moveaxis(result, 1, -1)), -1, 1)
+        if self.coding:
+            pixels = self.coding.restore(np.moveaxis(result, 1, -1), self.options, self.final_dtype)
+            result = np.moveaxis(pixels, -1, 1)
         elif self.dtype != self.final_dtype:
             top = min(np.iinfo(self.final_dtype).max, np.iinfo(self.dtype).max)
             result = result.clip(0, top).astype(self.final_dtype)
@@ -166,7 +168,7 @@ class Output(_layouts.Strided):
             pixels, picture = pictures.as_pixels(self.writer, pixels, picture, *how)
             write = (as_draft and self.writer.draft) or self.writer.encode
             pieces = [write(pixels, picture, self.options)]
-            has_tags = picture.has_measures or bool(picture.png_colour)
+            has_tags = picture.has_measures or bool(picture.png_colour or picture.timing)
             with_note &= has_tags or self.format not in _NEED_NO_NOTE
         return File(self.format, [*pieces, notes.write(picture)] if with_note else pieces)
 
@@ -176,15 +178,6 @@ class Output(_layouts.Strided):
             return None
         with np.errstate(over="ignore"):
             return float(self.final_dtype.type(self.nodata))
-
-    def _unpremultiplied(self, product: NDArray[Any]) -> NDArray[Any]:
-        pixels, options = _colours.unpremultiply(product, _white(self.source_dtype)), self.options
-        if options.channels:
-            pixels = pixels[..., list(options.channels)]
-        if options.normalises:
-            pixels -= options.mean or 0
-            pixels /= options.std or 1
-        return _cast(pixels, self.final_dtype)
 
 
 def plan_output(
@@ -209,20 +202,20 @@ def plan_output(
         may_split: Whether a batch may become several pictures.
     """
     is_deep_jpeg = image.format == "jpeg" and image.file_dtype != np.uint8
-    format = options.result_format(None if is_deep_jpeg else image.format)
+    format = options.result_format(None if is_deep_jpeg else image.format, image.is_animated)
     writer, batch = FORMATS[format].writer, image.batch if batch is None else batch
     assert writer
     channels, picture = _count_channels(image, options), _picture_of_result(image, options)
     _check_options(format, writer, options)
     # A series that came in one file goes back in one, where the format can hold it.
-    if picture.is_series and (is_batch or not (isinstance(writer, Writer) and writer.holds_data)):
+    holds_series = isinstance(writer, Writer) and writer.holds_series(picture)
+    if picture.is_series and ((is_batch and not picture.timing) or not holds_series):
         picture = replace(picture, is_series=False)
     if isinstance(writer, Writer):
         files = 1 if may_split or picture.is_series else batch
         pictures.check_fits(format, files, size, channels, f"Use {_tensor_format(options)}")
-        pictures.check_meaning(format, picture, channels)
         if not options.range:
-            pictures.check_levels(format, image.file_dtype, picture.white, f"`{image.part}`")
+            pictures.check_levels(format, image.file_dtype, picture, f"`{image.part}`")
 
     if options.range:
         # Values that `range` will stretch must not be rounded on their way there.
@@ -237,18 +230,21 @@ def plan_output(
         final = image.file_dtype if dtype is None or dtype == image.dtype else dtype
 
     if isinstance(writer, Writer):
+        stretched = replace(picture, white=255) if options.range else picture
+        pictures.check_meaning(format, final, stretched, channels)
         layout = f"{_layouts.spatial_axes(image.layout)}C"
     else:
         layout = _tensor_layout(image, options, channels)
     layout = f"N{layout.removeprefix('N')}" if batch != 1 or is_batch else layout
     axes = _layouts.image_axes(layout)
-    # A premultiplied result is only a step on the way, with every channel and those last.
-    written = f"N{axes[2:]}C" if image.is_premultiplied else layout
-    counts = batch, image.channels if image.is_premultiplied else channels, *size
+    # A result with a `coding` is only a step on the way, with every channel and those last.
+    written = f"N{axes[2:]}C" if image.coding else layout
+    counts = batch, image.channels if image.coding else channels, *size
     extents = dict(zip(axes, counts, strict=True))
     shape, strides = _layouts.rearrange(tuple(extents[axis] for axis in written), written, axes)
+    own = image.dtype if name_of(final) in WIDENED else final
     return Output(
-        image.dtype if image.is_premultiplied or name_of(final) in WIDENED else final,
+        image.coding.kernel_dtype(image.dtype, final) if image.coding else own,
         shape,
         strides,
         format,
@@ -257,7 +253,7 @@ def plan_output(
         options,
         source_dtype=image.file_dtype,
         final_dtype=final,
-        is_premultiplied=image.is_premultiplied,
+        coding=image.coding,
         picture=picture if final == np.uint8 else replace(picture, palette=None),
         is_of_a_picture=image.encoded.picture is not None or picture.has_data_channels,
         image_size=image.size,
@@ -274,15 +270,23 @@ def _picture_of_result(image: Input, options: Options) -> Picture:
         white=None if options.normalises else picture.white or white_of(image.file_dtype),
         orientation=1,
         panorama=picture.panorama if image.turned_by == picture.orientation else None,
-        is_series=format.holds_series and "N" in image.layout,
+        is_series=(format.holds_series or image.is_animated) and "N" in image.layout,
         has_plain_pages=picture.has_plain_pages and options.leaves_pages_open,
         has_data_channels=marks_alpha and not (picture.alpha or options.channels),
     )
+    if (options.linear_light or options.colorspace) and not (
+        picture.profile or picture.png_colour or picture.exr
+    ):
+        picture = replace(picture, png_colour=colour.SRGB)
+    if picture.exr and options.channels:
+        names = [picture.exr.channels[index] for index in options.channels]
+        is_in_order = names == exr.in_order(set(names))
+        picture = replace(picture, exr=picture.exr._replace(channels=(*names,) * is_in_order))
     colours = tuple(range(min(image.channels - picture.alpha, 3)))
     if options.normalises or (options.channels or colours)[: len(colours)] != colours:
         picture = replace(picture, profile=None, png_colour=b"")
     if options.channels and options.channels[-1] != image.channels - 1:
-        picture = replace(picture, alpha=False)
+        picture = replace(picture, alpha=False, is_premultiplied=False)
     return picture
 
 
@@ -342,15 +346,3 @@ def _tensor_format(options: Options) -> str:
 
 def _invalid(detail: str) -> InvalidInputError:
     return InvalidInputError(detail, code="invalid_option")
-
-
-def _white(dtype: np.dtype[Any]) -> int:
-    return white_of(dtype) or 1
-
-
-def _cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Round floats, which may be overwritten, to `dtype`. Integers saturate, and NaN is 0."""
-    if dtype.kind == "u":
-        np.rint(np.minimum(np.fmax(values, 0, out=values), _white(dtype), out=values), out=values)
-    with np.errstate(over="ignore"):
-        return values.astype(dtype, copy=False)

@@ -14,8 +14,11 @@ from gridwarp.contract.calls import Part, bytes_in
 from gridwarp.contract.spelling import suggest
 from gridwarp_service.formats import (
     avif,
+    exr,
     flows,
+    gif,
     hdf5,
+    heic,
     jpeg,
     nifti,
     npy,
@@ -25,6 +28,7 @@ from gridwarp_service.formats import (
     tiff,
 )
 from gridwarp_service.formats._format import (
+    WHOLE,
     Encoded,
     Entries,
     FileFormat,
@@ -37,9 +41,11 @@ from gridwarp_service.protocol import name_of
 FORMATS: Mapping[str, FileFormat] = {
     "avif": avif.FORMAT,
     "bmp": pillow.BMP,
+    "exr": exr.FORMAT,
     "flo": flows.FLO,
-    "gif": pillow.GIF,
+    "gif": gif.FORMAT,
     "hdf5": hdf5.FORMAT,
+    "heic": heic.FORMAT,
     "jpeg": jpeg.FORMAT,
     "kitti": flows.KITTI,
     "nifti": nifti.FORMAT,
@@ -60,9 +66,8 @@ _SIGNATURES = [(re.compile(f.signature, re.DOTALL), f) for f in FORMATS.values()
 _NOT_READ = {
     rb"\Z": "empty",
     rb"\x80[\x02-\x05]": "a pickle, and nothing is unpickled here",
-    rb".{4}ftyp(hei|hev|mif1)": "a HEIC picture",
+    rb".{4}ftyp(mif1|msf1)": "a HEIF file that is neither HEIC nor AVIF",
     rb".{4}ftyp|RIFF.{4}AVI |\x1aE\xdf\xa3": "a video",
-    rb"v/1\x01": "an OpenEXR file",
     rb"P[1-7]\s": "a Netpbm picture",
     rb"MATLAB": "a MATLAB file",
     rb"NRRD": "a NRRD file",
@@ -160,7 +165,9 @@ def _choose(entries: Entries, part: str, key: str | None, option: str | None) ->
     """
     if not entries:
         raise unsupported(part, "an archive with no arrays", "Send one that holds an array")
-    listed = ", ".join(repr(name[:40]) for name in list(entries)[:_MAX_LISTED])
+    if key is None and WHOLE in entries:
+        return entries[WHOLE]()
+    listed = ", ".join(repr(name[:40]) for name in list(filter(None, entries))[:_MAX_LISTED])
     role = part.partition("[")[0]  # One of several parts is labelled like `image[2]`.
     valid = next((entries[name] for name in _VALID if name in entries and key is None), None)
     if role in ("map", "field") and (pair := _fixed_point(entries, key)):

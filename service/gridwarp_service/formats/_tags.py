@@ -25,8 +25,6 @@ _READ_TAGS = tags.ORIENTATION, tags.X_RESOLUTION, tags.Y_RESOLUTION, tags.RESOLU
 _UNITS_PER_INCH = {tags.INCH: 1, tags.CENTIMETRE: CENTIMETRES_PER_INCH}
 _ENTRY_BYTES, _FRACTION = 12, 5
 _INTEGER_TYPES = {3: "H", 4: "I"}
-# The axes to reverse, after rows and columns have changed places for 5 to 8.
-_FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
 
 _MAX_SIDE = 2**31
 
@@ -41,7 +39,9 @@ def describe_tags(tag: Callable[[int], Any], xmp: bytes, width: int, height: int
     orientation = tag(tags.ORIENTATION)
     if orientation is None and xmp:
         orientation = _read_xmp_orientation(xmp)
-    orientation = int(orientation) if isinstance(orientation, int) and orientation in _FLIPS else 1
+    orientation = (
+        int(orientation) if isinstance(orientation, int) and orientation in tags.FLIPS else 1
+    )
     sides = (height, width) if swaps_sides(orientation) else (width, height)
     unit = tag(tags.RESOLUTION_UNIT)
     per_inch = _UNITS_PER_INCH.get(unit if isinstance(unit, int) else tags.INCH)
@@ -126,7 +126,7 @@ def swaps_sides(orientation: int) -> bool:
 
 def turn_of(orientation: int) -> tuple[bool, str]:
     """Return whether an orientation swaps rows and columns, and which axes it then reverses."""
-    return swaps_sides(orientation), _FLIPS[orientation]
+    return swaps_sides(orientation), tags.FLIPS[orientation]
 
 
 def upright(encoded: Encoded, orientation: int) -> Encoded:
@@ -137,7 +137,7 @@ def upright(encoded: Encoded, orientation: int) -> Encoded:
         return encoded
     source = layout.replace("HW", "WH") if swaps_sides(orientation) else layout
     axes = [encoded.layout.index(axis) for axis in source]
-    flips = tuple(layout.index(axis) for axis in _FLIPS[orientation])
+    flips = tuple(layout.index(axis) for axis in tags.FLIPS[orientation])
 
     def fill(out: NDArray[Any]) -> None:
         out[...] = np.flip(encoded.load().transpose(axes), flips)
@@ -156,6 +156,6 @@ def _matrix_of(orientation: int, width: int, height: int) -> NDArray[np.float64]
     """Return the matrix from stored pixel centres to those of an upright picture of this size."""
     matrix = np.eye(3)[[1, 0, 2]] if swaps_sides(orientation) else np.eye(3)
     for row, (axis, side) in enumerate({"W": width, "H": height}.items()):
-        if axis in _FLIPS[orientation]:
+        if axis in tags.FLIPS[orientation]:
             matrix[row] = (0, 0, side - 1) - matrix[row]
     return matrix

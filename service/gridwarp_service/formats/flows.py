@@ -79,7 +79,7 @@ def kitti_as_field(png: Encoded, part: str) -> Encoded | None:
         if not blue.any():
             what = "a 16-bit picture with no blue: read as a KITTI flow, no vector is known"
             raise unsupported(
-                part, what, f"{_KITTI_CURE}. Send an ST map as pixel positions, in npy"
+                part, what, f"{_KITTI_CURE}. An ST map goes to remap, with `map_units=st`"
             )
         flow_files.from_levels(levels, out)
 

@@ -1,28 +1,29 @@
-"""GIF, WebP and BMP, decoded by Pillow, which keeps several buffers of four bytes a pixel."""
+"""WebP and BMP, and the pixels of GIF and AVIF, decoded by Pillow.
+
+It keeps several buffers of four bytes a pixel.
+"""
 
 import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageSequence
 from PIL.BmpImagePlugin import BmpImageFile
-from PIL.GifImagePlugin import GifImageFile
 from PIL.ImageFile import ImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
 from gridwarp import TooLargeError, UnsupportedFormatError
-from gridwarp.contract.pictures import WRITERS, Picture, Resolution
-from gridwarp_service.formats import _tags
+from gridwarp.contract.pictures import WRITERS, Picture, Resolution, Timing, webp
+from gridwarp_service.formats import _animation, _tags
 from gridwarp_service.formats._format import (
     Encoded,
     FileFormat,
-    animated,
     blaming_the_file,
     damaged,
     filled_by,
@@ -43,9 +44,7 @@ def probe(
     `max_pixels_per_byte` is the format's best compression ratio. It is None where a flat picture of
     any size fits in a few bytes.
     """
-    with _open(name, plugin, data, part) as image:
-        if getattr(image, "is_animated", False):
-            raise animated(part, name)
+    with opened(name, plugin, data, part) as image:
         (width, height), alpha = image.size, image.has_transparency_data
         mode = ("L" if image.mode in ("1", "L") else "RGB") + ("A" if alpha else "")
         tagged = _tags.describe(
@@ -56,14 +55,16 @@ def probe(
         raise damaged(part, name, f"it is too short to hold {width}×{height} pixels")
 
     def fill(out: NDArray[Any]) -> None:
-        with _open(name, plugin, data, part) as image:
+        with opened(name, plugin, data, part) as image:
             out[...] = image if image.mode == mode else image.convert(mode)
 
     return filled_by(fill, name.lower(), np.uint8, *picture_axes(height, width, len(mode)), picture)
 
 
 @contextmanager
-def _open(name: str, plugin: type[ImageFile], data: memoryview, part: str) -> Iterator[ImageFile]:
+def opened(
+    name: str, plugin: type[ImageFile], data: bytes | memoryview, part: str
+) -> Iterator[ImageFile]:
     with blaming_the_file(part, name):
         try:
             with plugin(io.BytesIO(data)) as image:
@@ -79,9 +80,27 @@ def _open(name: str, plugin: type[ImageFile], data: memoryview, part: str) -> It
             raise
 
 
-_probe_gif = partial(probe, "GIF", GifImageFile, max_pixels_per_byte=4096)  # LZW's best ratio.
-GIF = FileFormat("GIF", rb"GIF8[79]a", _probe_gif, heap_per_pixel=12)
-_probe_webp = partial(probe, "WebP", WebPImageFile)
+def _probe_webp(data: memoryview, part: str) -> Encoded:
+    """Describe a WebP. libwebp lays an animation's frames on one another itself."""
+    durations, plays = list[int](), 0
+    for kind, content in islice(webp.read_chunks(data), 2 * _animation.MAX_FRAMES):
+        if kind == b"ANMF":
+            durations.append(int.from_bytes(content[12:15], "little"))
+        elif kind == b"ANIM":
+            plays = int.from_bytes(content[4:6], "little")
+    _animation.check_count(len(durations), part)
+    still = probe("WebP", WebPImageFile, data, part)
+    if len(durations) < 2:
+        return still
+
+    def fill(out: NDArray[Any]) -> None:
+        with opened("WebP", WebPImageFile, data, part) as image:
+            for frame, page in zip(out, ImageSequence.Iterator(image), strict=True):
+                frame[...] = page
+
+    return _animation.as_batch(still, Timing(tuple(durations), plays), fill)
+
+
 WEBP = FileFormat("WebP", rb"RIFF.{4}WEBP", _probe_webp, WRITERS["webp"], heap_per_pixel=20)
 
 

@@ -1,15 +1,18 @@
-"""PNG at full depth, read by libpng. ISA-L inflates it, in half of zlib's time or less.
+"""PNG at full depth, still or animated, read by libpng.
 
+ISA-L inflates it, in half of zlib's time or less.
 The decoder expands what is packed: a palette to RGB, grey of 1, 2 or 4 bits to 0..255, and a
 transparent colour (tRNS) to an alpha channel. A palette's indices go through Pillow instead.
 """
 
 import binascii
 import io
+import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, cast
 
@@ -23,12 +26,11 @@ from gridwarp.contract.pictures import WRITERS, Resolution, png
 from gridwarp.contract.pictures.colour import PNG_CHUNKS
 from gridwarp.contract.pictures.png import DENSITY, MAX_SIDE, stored
 from gridwarp.contract.pictures.tags import XMP_KEYWORD
-from gridwarp_service.formats import _tags, flows
+from gridwarp_service.formats import _animation, _tags, flows
 from gridwarp_service.formats._format import (
     DEFLATE_MAX_RATIO,
     Encoded,
     FileFormat,
-    animated,
     blaming_the_file,
     damaged,
     filled_by,
@@ -43,14 +45,14 @@ _EXIF_AS_HEX = (b"Raw profile type exif", b"Raw profile type APP1")
 _MAX_PROFILE_BYTES, _MAX_TEXT_BYTES = 1 << 23, 1 << 20
 # Larger pictures are left to libpng, which needs no copy of their rows.
 _MAX_STORED_BYTES = 2**26
+_DISPOSALS: dict[int, _animation.Disposal] = {1: "clear", 2: "undo"}
+_USUAL_RATE = 100
 
 
 def probe(data: memoryview, part: str) -> Encoded:
     chunks = dict(_metadata_chunks(data, part))
     if len(chunks.get(b"IHDR", b"")) != png.HEADER.size:
         raise damaged(part, "PNG", "it has no header")
-    if int.from_bytes(chunks.get(b"acTL", b"")[:4]) > 1:
-        raise animated(part, "PNG")
     width, height, depth, colour, is_interlaced = png.HEADER.unpack(chunks[b"IHDR"])
     if colour not in png.SAMPLES or depth not in (1, 2, 4, 8, 16):
         raise damaged(part, "PNG", f"its header gives colour type {colour} at {depth} bits")
@@ -89,11 +91,62 @@ def probe(data: memoryview, part: str) -> Encoded:
 
     dtype = np.uint16 if depth == 16 else np.uint8
     encoded = filled_by(fill_colours, "png", dtype, *picture_axes(height, width, channels), picture)
+    if int.from_bytes(chunks.get(b"acTL", b"")[:4]) > 1:
+        with blaming_the_file(part, "PNG"):
+            count, plays = png.ANIMATION.unpack(chunks[b"acTL"])
+            _animation.check_count(count, part)
+            return _animation.played(
+                encoded, _read_frames(data, chunks, encoded, count, part), plays
+            )
     if colour != png.PALETTE:
         return encoded
     labels = replace(picture, alpha=False, palette=_read_palette(chunks))
     indices = filled_by(fill_indices, "png", np.uint8, (height, width), "HW", labels)
     return replace(encoded, indices=indices)
+
+
+def _read_frames(
+    data: memoryview, chunks: dict[bytes, memoryview], still: Encoded, count: int, part: str
+) -> list[_animation.Frame]:
+    """List an APNG's frames. Pixels before the first `fcTL` are for viewers that cannot play it."""
+    runs: list[list[png.Chunk]] = []
+    for chunk in png.read_chunks(data):
+        if chunk.kind == b"fcTL":
+            _animation.check_count(len(runs) + 1, part)
+            runs.append([chunk])
+        elif chunk.kind in (b"IDAT", b"fdAT") and runs:
+            runs[-1].append(chunk)
+    if len(runs) != count:
+        raise ValueError(f"it has {len(runs)} of its {count} frames")
+    shared = [piece for k in (b"PLTE", b"tRNS") if k in chunks for piece in png.chunk(k, chunks[k])]
+
+    def decode(run: list[png.Chunk], height: int, width: int) -> NDArray[Any]:
+        header = struct.pack(">II", width, height) + chunks[b"IHDR"][8:]
+        stream = b"".join(each.content[4 * (each.kind == b"fdAT") :] for each in run[1:])
+        pieces = *png.chunk(b"IHDR", header), *shared, *png.chunk(b"IDAT", stream)
+        file = b"".join((png.SIGNATURE, *pieces, *png.chunk(b"IEND", b"")))
+        out = np.zeros((height, width, *still.shape[2:]), still.dtype)
+        with blaming_the_file(part, "PNG"):
+            if not all(each.is_sound(data) for each in run):
+                raise ValueError("a frame's checksum is wrong")
+            imagecodecs.png_decode(file, out=out)
+        return np.atleast_3d(out)
+
+    frames = []
+    for run in runs:
+        _, width, height, left, top, ticks, rate, disposal, blends = png.FRAME.unpack(
+            run[0].content
+        )
+        if not (top < top + height <= still.shape[0] and left < left + width <= still.shape[1]):
+            raise ValueError("one of its frames is not inside it")
+        milliseconds = 1000 * ticks / (rate or _USUAL_RATE)
+        how = (
+            _DISPOSALS.get(disposal, "keep"),
+            bool(blends and still.picture and still.picture.alpha),
+        )
+        pixels = partial(decode, run, height, width)
+        frames.append(_animation.Frame(left, top, width, height, milliseconds, *how, pixels))
+    return frames
 
 
 def _inflated(file: memoryview, nbytes: int) -> bytes | memoryview:

@@ -23,7 +23,8 @@ _TAPS_PER_PIXEL = 10
 def offer(task: Task, item: Item) -> Task:
     """Have the worker decode the task's image and encode its result, as far as headers allow."""
     image, output = item.image, item.result.output
-    if image.format == "jpeg" and not item.grad:
+    is_as_stored = not (output.options.linear_light or output.options.colorspace)
+    if image.format == "jpeg" and is_as_stored and not item.grad:
         task = task._replace(
             jpeg_input=JpegInput(len(item.sources[0].data), *turn_of(image.turned_by))
         )

@@ -61,7 +61,9 @@ def _source_frame(options: ChainOptions, shown: Input | None) -> Input:
     return shown or frame
 
 
-def read_image(options: ChainOptions, parts: Parts, index: int, **reading: Any) -> Raster:
+def read_image(
+    options: ChainOptions, parts: Parts, index: int, is_layer: bool = False, **reading: Any
+) -> Raster:
     """Describe one of the call's images. `reading` overrides the options for that alone."""
     call, parts.index = parts.call, index
     if (count := len(call.parts["image"])) > 1 and call.op.gives == "targets":
@@ -71,7 +73,7 @@ def read_image(options: ChainOptions, parts: Parts, index: int, **reading: Any) 
         steps = ChainOptions.of_one_step(call.op.name, own).steps
         options = options.model_copy(update={"steps": steps})
     part, label = parts.select("image")
-    image = probe_image(part, label, options.model_copy(update=reading))
+    image = probe_image(part, label, options.model_copy(update=reading), is_layer=is_layer)
     checks.check_layout(options, [image] if count == 1 else [])
     if scans.holds_labels(image):
         options = scans.nearest_by_default(options)

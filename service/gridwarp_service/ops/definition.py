@@ -116,8 +116,10 @@ class OpDefinition(Generic[_Options, *_Read]):
     """Gives the result the metadata that is true of it, and any matrices."""
     for_labels: Callable[[_Options], _Options] = scans.nearest_by_default
     """Changes the defaults for a label map, so that labels are not blended."""
-    shortcut: Callable[[_Options, Parts, Source], tuple[Input, Plan] | None] | None = None
-    """May offer a smaller decoding of the image, with the plan that gives the result from that."""
+    reread: (
+        Callable[[_Options, Parts, Source, *_Read], tuple[tuple[Source, ...], Plan] | None] | None
+    ) = None
+    """May offer another decoding of the image: all the sources, and the plan for those."""
 
 
 AnyOp: TypeAlias = OpDefinition[Any, *tuple[Any, ...]]

@@ -43,9 +43,8 @@ def plan_image(op: AnyOp, options: Options, parts: Parts, first: Source, may_spl
         return op.describe(output, plan, image, *geometry)
 
     item = plan_item(options, parts, sources, plan, describe, batch)
-    if op.shortcut and not is_backward and (shorter := op.shortcut(options, parts, first)):
-        sources = first._replace(input=shorter[0]), *sources[1:]
-        item = item._replace(sources=sources, plan=_with_values(shorter[1], item.result.output))
+    if op.reread and not is_backward and (other := op.reread(options, parts, first, *geometry)):
+        item = item._replace(sources=other[0], plan=_with_values(other[1], item.result.output))
     if plan.cost.scatters or is_backward:
         # A gradient has a sum for each value of the image, and a splat one more for each pixel.
         pixels = count * math.prod(image.size)
@@ -86,7 +85,7 @@ def _find_nodata(options: Options, image: Input, output: Output) -> float | None
     """Give the value that marks holes: the option, or the file's own if the result can hold it."""
     if (nodata := options.nodata_or(image.nodata)) is None:
         return None
-    dtype = (output.final_dtype if output.is_premultiplied else output.dtype).name
+    dtype = (output.final_dtype if output.coding else output.dtype).name
     if rules.holds(dtype, nodata):
         return nodata
     if options.nodata_or(None) is None:
@@ -109,8 +108,8 @@ def _with_values(plan: Plan, output: Output) -> Plan:
             passes=cost.passes + 8,
             has_wide_sums=cost.has_wide_sums or output.dtype.itemsize == 4 or options.normalises,
         )
-    # The colours of a premultiplied result are known only once the front has divided by alpha.
-    if (options.channels or options.normalises) and not output.is_premultiplied:
+    # The colours of a result with a `coding` are known only once the front has undone that.
+    if (options.channels or options.normalises) and not output.coding:
         keywords |= {"channels": options.channels, "mean": options.mean, "std": options.std}
         cost = cost._replace(result_arrays=cost.result_arrays + 3)
     return plan._replace(keywords=keywords, cost=cost)

@@ -17,15 +17,15 @@ from gridwarp_service.ops.definition import Parts
 from gridwarp_service.ops.plan import Cost, ImageArrays, Item, Plan, Source
 from gridwarp_service.ops.steps import Route
 
-# The kernel weighs colours by alpha itself, and so needs neither floats nor a palette's indices.
-_AS_PLAIN_COLOURS = {"premultiply": False, "mode": "bilinear"}
+# Layers are blended even under `nearest`, so a palette's indices would not do.
+_AS_COLOURS = {"mode": "bilinear"}
 _MARGIN = 6
 
 
 def read_onto(options: ChainOptions, parts: Parts, index: int) -> Source:
     parts.index = index
     part, label = parts.select("onto")
-    onto = probe_canvas(part, label, options.model_copy(update=_AS_PLAIN_COLOURS))
+    onto = probe_canvas(part, label, options.model_copy(update=_AS_COLOURS))
     checks.check_input(onto, parts.limits)
     return Source(bytes_in(part), onto)
 
@@ -39,7 +39,7 @@ def plan_paste(
     keywords, cost, steps = {}, Cost(0, result_arrays=int(options.precision != "auto")), None
     # With no boxes or faces there are no crops either, and `image` may be anything.
     for index in indices if all(options.batched_steps().values()) else ():
-        own, source = chain.read_image(options, parts, index, **_AS_PLAIN_COLOURS)
+        own, source = chain.read_image(options, parts, index, is_layer=True, **_AS_COLOURS)
         image, steps = source.input, chain.Steps(own, parts, source.input, onto)
         count = chain.count_results(image, route := steps.route, parts)
         _check_fits(onto, route, count)

@@ -162,7 +162,7 @@ def _describe(output: Output, plan: Plan, image: Input) -> ImageArrays:
 
 def _decode_smaller(
     options: ResizeOptions, parts: Parts, source: Source
-) -> tuple[Input, Plan] | None:
+) -> tuple[tuple[Source], Plan] | None:
     """Plan the same resize from a JPEG that is decoded at a fraction of its size."""
     image = source.input
     if image.format != "jpeg" or not (shrinking := shrink_on_load(options, image)):
@@ -171,7 +171,7 @@ def _decode_smaller(
     smaller = probe_image(source.data, image.part, options, shrink=factor)
     if smaller.size == image.size:
         return None
-    return smaller, _plan_boxes(options, smaller, boxes, size)
+    return (source._replace(input=smaller),), _plan_boxes(options, smaller, boxes, size)
 
 
 def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, _Floats, _Size] | None:
@@ -179,6 +179,7 @@ def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, _Floats, 
     is_averaging = options.antialias and options.mode != "nearest" and not options.align_corners
     if (
         not (options.shrink_on_load and is_averaging and options.nodata is None)
+        or options.linear_light
         or options.boxes == ()
     ):
         return None
@@ -194,4 +195,4 @@ def shrink_on_load(options: ResizeOptions, image: Input) -> tuple[int, _Floats, 
     return factor, (boxes + np.tile(lead[::-1], 2)) / factor, size
 
 
-RESIZE = OpDefinition(_check_labels, _plan, _describe, shortcut=_decode_smaller)
+RESIZE = OpDefinition(_check_labels, _plan, _describe, reread=_decode_smaller)

@@ -44,7 +44,7 @@ _READING = *FieldOptions.model_fields, "layout", "exif_orientation"
 _SIDES = "width", "height", "depth"
 _FOR_THE_LIBRARY = (
     *("flow_scale", "flow_resize", "disparity", "vector_order", "field_nodata", "align_corners"),
-    *("matrix", "inverse", "in_front", "boxes", "fit", "upscale"),
+    *("map_units", "matrix", "inverse", "in_front", "boxes", "fit", "upscale"),
 )
 _ANY_TENSOR = Options(format="npy")
 
@@ -54,7 +54,8 @@ def with_parts(options: ChainOptions, parts: Parts) -> list[tuple[Step, Parts]]:
     call, taken, found = parts.call, Counter[str](), []
     reading = {name: vars(options)[name] for name in _READING if name in options.model_fields_set}
     for index, step in enumerate(options.all_steps):
-        unset = {k: v for k, v in reading.items() if k not in step.options.model_fields_set}
+        own = step.options.model_fields_set | (set() if step.op == "remap" else {"map_units"})
+        unset = {k: v for k, v in reading.items() if k not in own}
         step = step._replace(options=step.options.model_copy(update=unset))
         if call.op.gives != "targets":  # The op's own call is the one step.
             return [(step, parts)]

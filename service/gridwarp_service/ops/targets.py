@@ -27,7 +27,7 @@ from gridwarp_service.ops.onto import plan_paste, read_onto
 from gridwarp_service.ops.plan import Cost, ImageArrays, Item, Plan, Source
 from gridwarp_service.ops.steps import Route
 
-_LOSSY = "jpeg", "webp"
+_LOSSY = "jpeg", "webp", "avif", "gif"
 # What labels share with the image. The other options are about the image's own values.
 _FOR_LABELS = {"steps", "reverse", "layout", "exif_orientation", "padding", "ties"}
 _FOR_LABELS |= FieldOptions.model_fields.keys()
@@ -121,7 +121,7 @@ class _Targets:
 
     def _as_first(self, options: ChainOptions, image: Input) -> ChainOptions:
         """Settle the format. Where an image alone would come as npy, several come as one npz."""
-        self._format = options.result_format(image.format)
+        self._format = options.result_format(image.format, image.is_animated)
         if self._format != "npy" or options.format or self._is_alone:
             return options
         self._format = "npz"
@@ -159,7 +159,10 @@ class _Targets:
         if self._format:
             options = options.model_copy(update={"format": self._later_format(own)})
         else:
-            is_lossy = (whole.format or labels.format) in _LOSSY and not whole.return_matrix
+            is_lossy = (whole.format or labels.format) in (
+                *_LOSSY,
+                "exr",
+            ) and not whole.return_matrix
             asked = {
                 "format": own if is_lossy else whole.format,
                 "return_matrix": whole.return_matrix,

@@ -1,9 +1,12 @@
 """The ops that move an image by a field: `warp`, `remap`, `grid_sample` and `splat`."""
 
+import math
 from collections.abc import Container
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gridwarp import InvalidInputError
 from gridwarp.contract.calls import bytes_in
@@ -15,7 +18,16 @@ from gridwarp.contract.options import (
     WarpOptions,
 )
 from gridwarp_kernels import rules
-from gridwarp_service.formats import Input, Output, check_orientation, probe_weight
+from gridwarp_service.formats import (
+    Input,
+    Output,
+    check_is_in_pixels,
+    check_orientation,
+    derive_map,
+    may_be_st,
+    probe_image,
+    probe_weight,
+)
 from gridwarp_service.ops import checks, scans
 from gridwarp_service.ops.cost import antialiased, filter_taps
 from gridwarp_service.ops.definition import (
@@ -109,23 +121,60 @@ def _describe_warp(
 WARP = OpDefinition(_read_flows, _plan_warp, _describe_warp)
 
 
-def _by_positions(kernel: str, part: str) -> OpDefinition[SamplingOptions, Source]:
-    """Define an op whose field holds a position in the image for each pixel of the result."""
-
-    def read(options: SamplingOptions, parts: Parts, image: Input) -> tuple[Source]:
-        field = parts.field_for(part, options, image)
-        scans.refuse_physical(field.input)
-        return (field,)
-
-    def plan(options: SamplingOptions, image: Input, field: Source) -> Plan:
-        checks.check_vectors(field.input)
-        sampling = plan_sampling(kernel, options, image, field.input.size, ["map_units"])
-        return sampling._replace(keywords=sampling.keywords | vector_options(field.input))
-
-    return OpDefinition(read, plan)
+def _read_positions(
+    part: str, options: SamplingOptions, parts: Parts, image: Input
+) -> tuple[Source]:
+    """Read a field that holds a position in the image for each pixel of the result."""
+    field = parts.field_for(part, options, image)
+    scans.refuse_physical(field.input)
+    if field.field_id and may_be_st(field.input.encoded, field.input.part):
+        check_is_in_pixels(field.input.view(field.data), field.input.part)
+    return (field,)
 
 
-REMAP, GRID_SAMPLE = _by_positions("remap", "map"), _by_positions("grid_sample", "grid")
+def _plan_positions(kernel: str, options: SamplingOptions, image: Input, field: Source) -> Plan:
+    checks.check_vectors(field.input)
+    plan = plan_sampling(kernel, options, image, field.input.size)
+    plan.keywords.update(vector_options(field.input))
+    if field.input.encoded.map_units != "st":
+        return plan
+    if len(image.size) != 2:
+        raise checks.wrong_axes("`map_units=st` is for 2-D images", image, "Send it in pixels")
+    plan.keywords["map_units"] = "st"
+    in_pixels = 2 * math.prod(field.input.shape) * max(field.input.dtype.itemsize, 4)
+    return plan._replace(cost=plan.cost._replace(table_bytes=plan.cost.table_bytes + in_pixels))
+
+
+def _with_overscan(
+    options: SamplingOptions, parts: Parts, source: Source, map: Source
+) -> tuple[tuple[Source, ...], Plan] | None:
+    """Let a map reach the pixels that an EXR has beyond its display window."""
+    image, field = source.input, map.input
+    if image.origin is None:
+        return None
+    whole = probe_image(source.data, image.part, options, with_overscan=True)
+    checks.check_input(whole, parts.limits)
+    (height, width), how = image.size, field.encoded
+    gains, shifts = ((width, -height), (-0.5, height - 0.5)) if how.map_units == "st" else (1, 0)
+
+    def fill(out: NDArray[Any]) -> None:
+        vectors = field.view(map.data) if map.field_id else field.load()
+        out[...] = vectors if how.vector_order == "xy" else vectors[..., ::-1]
+        out *= gains
+        out += np.add(shifts, image.origin or 0)
+        out[(vectors == how.nodata).all(axis=-1)] = np.nan
+
+    moved = derive_map(f"{field.part}[for {image.part}]", field, fill)
+    sources = source._replace(input=whole), Source(map.data, moved)
+    return sources, plan_sampling("remap", options, whole, field.size)
+
+
+REMAP = OpDefinition[SamplingOptions, Source](
+    partial(_read_positions, "map"), partial(_plan_positions, "remap"), reread=_with_overscan
+)
+GRID_SAMPLE = OpDefinition[SamplingOptions, Source](
+    partial(_read_positions, "grid"), partial(_plan_positions, "grid_sample")
+)
 
 
 def _read_flow_and_weight(

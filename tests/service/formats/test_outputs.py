@@ -137,7 +137,7 @@ def test_range_stretches_rounds_and_saturates(dtype):
 def test_premultiplying_loses_nothing(dtype, precision):
     levels = np.arange(256) * (np.iinfo(dtype).max // 255)
     pixels = np.dstack(np.meshgrid(levels, np.r_[1, 2, levels])).astype(dtype)
-    assert plan(png_file(pixels))[0].is_premultiplied
+    assert plan(png_file(pixels))[0].coding.is_premultiplied
     assert_array_equal(load(rewrite(png_file(pixels), format="npy", precision=precision)), pixels)
 
 

@@ -5,7 +5,7 @@ Each format's module has a `WRITER`, and imports its library only when it writes
 
 from gridwarp.contract.pictures.colour import profile_for
 from gridwarp.contract.pictures.measures import Panorama, Place, Resolution
-from gridwarp.contract.pictures.record import Picture, Writer
+from gridwarp.contract.pictures.record import ExrTags, Picture, Timing, Writer
 from gridwarp.contract.pictures.rules import (
     WRITERS,
     arrange,
@@ -20,11 +20,13 @@ from gridwarp.contract.pictures.scan import Scan
 
 __all__ = [
     "WRITERS",
+    "ExrTags",
     "Panorama",
     "Picture",
     "Place",
     "Resolution",
     "Scan",
+    "Timing",
     "Writer",
     "arrange",
     "as_pixels",

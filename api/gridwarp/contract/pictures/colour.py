@@ -24,6 +24,9 @@ ADOBE_RGB = b"".join(
     )
 )
 
+SRGB = b"".join(png.chunk(b"sRGB", b"\0"))
+LINEAR = b"".join(png.chunk(b"gAMA", struct.pack(">I", PNG_UNIT)))
+
 _Curve = Callable[[NDArray[Any]], NDArray[Any]]
 _SPACE, _DATE, _GREY, _RGB = slice(16, 20), slice(24, 36), b"GRAY", b"RGB "
 _LEVELS = np.linspace(0, 1, 1024)
@@ -59,6 +62,33 @@ _CURVES: dict[int, _Curve] = {
     13: partial(_light, power=2.4, offset=0.055, slope=12.92),
 }
 _SRGB_PRIMARIES, _SRGB_CURVE, _UNSPECIFIED = 1, 13, 2
+SRGB_PRIMARIES, SRGB_CURVE = _PRIMARIES[_SRGB_PRIMARIES], _CURVES[_SRGB_CURVE]
+
+
+def _perceptual_quantiser(levels: NDArray[Any]) -> NDArray[Any]:
+    """Undo PQ, as ITU-R BT.2100 defines it. 1 is 10,000 cd/m²."""
+    root = levels ** (32 / 2523)
+    return np.asarray((np.maximum(128 * root - 107, 0) / (2413 - 2392 * root)) ** (8192 / 1305))
+
+
+def _hybrid_log_gamma(levels: NDArray[Any]) -> NDArray[Any]:
+    """Undo HLG, as ITU-R BT.2100 defines it. That gives the light of the scene."""
+    logarithmic = (np.exp((levels - 0.55991073) / 0.17883277) + 0.28466892) / 12
+    return np.asarray(np.where(levels <= 0.5, levels**2 / 3, logarithmic))
+
+
+_HDR_CURVES = {16: _perceptual_quantiser, 18: _hybrid_log_gamma}
+
+
+def code_points(picture: Picture) -> tuple[int, int] | None:
+    """Give the numbers of the primaries and the curve that a full-range picture is tagged with."""
+    cicp = _chunks(picture.png_colour).get(b"cICP")
+    return (cicp[0], cicp[1]) if cicp and cicp[3] else None
+
+
+def hdr_curve(picture: Picture) -> _Curve | None:
+    codes = code_points(picture)
+    return _HDR_CURVES.get(codes[1]) if codes else None
 
 
 def fits_a_profile(picture: Picture) -> bool:
@@ -81,11 +111,24 @@ def check_colours(picture: Picture, what: str, cure: str) -> None:
 def profile_for(writer: Writer, picture: Picture, channels: int) -> bytes | None:
     """Return the ICC profile to write with this many channels of the picture, if any fits."""
     is_colour = picture.palette is not None or not writer.holds_grey
-    if not (space := {1: _GREY, 3: _RGB}.get(3 if is_colour else channels - picture.alpha)):
-        return None
+    space = {1: _GREY, 3: _RGB}.get(3 if is_colour else channels - picture.alpha)
+    return _profile_in(space, picture, channels, writer.holds_png_colour) if space else None
+
+
+def rgb_profile(picture: Picture, channels: int) -> bytes | None:
+    """Return an RGB profile that says what the picture's own profile or its colour chunks do."""
+    return _profile_in(_RGB, picture, channels, keeps_chunks=False)
+
+
+def linear_profile(primaries: tuple[float, ...]) -> bytes | None:
+    """Write the profile of linear light, from the x and y of white, red, green and blue."""
+    return _write(_RGB, primaries, None)
+
+
+def _profile_in(space: bytes, picture: Picture, channels: int, keeps_chunks: bool) -> bytes | None:
     profile = picture.profile
     # In a PNG, `cICP` overrules a profile, and a profile overrules the other colour chunks.
-    if not writer.holds_png_colour and (not profile or b"cICP" in _chunks(picture.png_colour)):
+    if not keeps_chunks and (not profile or b"cICP" in _chunks(picture.png_colour)):
         return _from_chunks(picture.png_colour, space) if picture.png_colour else None
     if profile and (profile[_SPACE], space) == (_GREY, _RGB) and channels - picture.alpha == 1:
         return _in_colour(profile)
@@ -109,7 +152,7 @@ def _named_by(cicp: bytes) -> tuple[tuple[float, ...], _Curve] | None:
 def _from_chunks(png_colour: bytes, space: bytes) -> bytes | None:
     """Build an ICC profile from a PNG's colour chunks. Return None for sRGB or invalid ones."""
     chunks = _chunks(png_colour)
-    srgb = primaries, curve = _PRIMARIES[_SRGB_PRIMARIES], _CURVES[_SRGB_CURVE]
+    srgb = primaries, curve = SRGB_PRIMARIES, SRGB_CURVE
     if b"cICP" in chunks:
         primaries, curve = _named_by(chunks[b"cICP"]) or srgb
     elif b"sRGB" not in chunks:
@@ -134,18 +177,22 @@ def _in_colour(grey: bytes) -> bytes | None:
     except imagecodecs.CmsError:  # As in viewers, a broken profile is passed over.
         return None
     levels = np.nan_to_num(shown[0, :, 1]).clip(0, 1)
-    return _write(_RGB, _PRIMARIES[_SRGB_PRIMARIES], _CURVES[_SRGB_CURVE](levels))
+    return _write(_RGB, SRGB_PRIMARIES, SRGB_CURVE(levels))
 
 
-def _write(space: bytes, primaries: tuple[float, ...], light: NDArray[Any]) -> bytes | None:
+def _write(space: bytes, primaries: tuple[float, ...], light: NDArray[Any] | None) -> bytes | None:
+    """Write a profile whose curve gives this `light` to evenly spaced levels, or is linear."""
     import imagecodecs
 
     white, *others = ([x, y, 1.0] for x, y in zip(primaries[::2], primaries[1::2], strict=True))
     how: dict[str, Any] = {"whitepoint": white, "primaries": np.ravel(others).tolist()}
-    table = np.rint(light * 65_535).astype(np.uint16)
+    if light is None:
+        how["gamma"] = 1.0
+    else:
+        how["transferfunction"] = np.rint(light * 65_535).astype(np.uint16)
     try:
         kind = "gray" if space == _GREY else "rgb"
-        profile = bytearray(imagecodecs.cms_profile(kind, transferfunction=table, **how))
+        profile = bytearray(imagecodecs.cms_profile(kind, **how))
     except imagecodecs.CmsError:  # Its primaries lie on a line.
         return None
     # A fixed date, so that equal calls give equal files.

@@ -10,6 +10,8 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+from itertools import count
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
@@ -19,7 +21,7 @@ from numpy.typing import NDArray
 from gridwarp.contract.options import Options
 from gridwarp.contract.pictures import tags
 from gridwarp.contract.pictures.measures import METRES_PER_INCH
-from gridwarp.contract.pictures.record import Picture, Writer
+from gridwarp.contract.pictures.record import Picture, Timing, Writer
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
@@ -30,11 +32,15 @@ MAX_SIDE = 1_000_000
 """libpng refuses longer sides."""
 DENSITY = struct.Struct(">II?")
 """`pHYs`: dots across and down, and whether they are per metre."""
+ANIMATION = struct.Struct(">II")
+"""`acTL`: the number of frames, and of plays."""
+FRAME = struct.Struct(">5I2H2B")
+"""`fcTL`: its number, width, height, left, top, seconds as a fraction, disposal and blending."""
 
 _CHUNK_START = struct.Struct(">I4s")
 _CRC = struct.Struct(">I")
 _HEADER_END = 33
-_SUB_FILTER = 1
+_SUB_FILTER, _MOST_TICKS = 1, 2**16 - 1
 # A strip stays in the cache between filtering and deflating.
 _STRIP_BYTES, _MOST_THREADS = 2**19, 4
 # In photographs, matches from further back cost time and save nothing.
@@ -43,6 +49,10 @@ _ZLIB_HEADER, _LAST_BLOCK, _ADLER_MODULUS = b"\x78\x01", b"\x03\x00", 65_521
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options | None = None) -> bytes:
+    if picture.timing:
+        return b"".join(
+            (header(pixels[0]), *_described(picture, pixels[0]), *_frames(pixels, picture.timing))
+        )
     if picture.palette is None:
         head = header(pixels), *_described(picture, pixels)
         return b"".join((*head, *compressed(pixels)))
@@ -51,8 +61,8 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options | None = Non
 
 
 def draft(pixels: NDArray[Any], picture: Picture, options: Options | None = None) -> bytes:
-    """Write an uncompressed draft, or an ordinary PNG if there is a palette or 16 bits."""
-    if picture.palette is not None or pixels.dtype != np.uint8:
+    """Write an uncompressed draft, or an ordinary PNG for a palette, 16 bits or an animation."""
+    if picture.palette is not None or picture.timing or pixels.dtype != np.uint8:
         return encode(pixels, picture)
     rows = stored(_unfiltered(pixels).data)
     return b"".join((header(pixels), *_described(picture, pixels), *rows))
@@ -96,6 +106,22 @@ def _described(picture: Picture, pixels: NDArray[Any]) -> Iterator[bytes | memor
         yield from chunk(b"eXIf", exif)
     if xmp := tags.xmp_packet(picture, pixels.shape[:2]):
         yield from chunk(b"iTXt", tags.XMP_KEYWORD + bytes(5) + xmp)
+
+
+def _frames(frames: NDArray[Any], timing: Timing) -> Iterator[bytes | memoryview]:
+    """Write the chunks of an APNG in which each frame replaces all of the one before."""
+    yield from chunk(b"acTL", ANIMATION.pack(len(frames), timing.plays))
+    numbers, (height, width) = count(), frames.shape[1:3]
+    for index, (frame, milliseconds) in enumerate(zip(frames, timing.milliseconds, strict=True)):
+        finest = int(_MOST_TICKS / max(milliseconds / 1000, 1)) or 1
+        seconds = Fraction(milliseconds / 1000).limit_denominator(finest)
+        delay = min(seconds.numerator, _MOST_TICKS), seconds.denominator
+        yield from chunk(b"fcTL", FRAME.pack(next(numbers), width, height, 0, 0, *delay, 0, 0))
+        stream = b"".join(_deflated(frame))
+        yield from (
+            chunk(b"fdAT", next(numbers).to_bytes(4) + stream) if index else chunk(b"IDAT", stream)
+        )
+    yield from chunk(b"IEND", b"")
 
 
 def _encode_indices(indices: NDArray[np.uint8], picture: Picture) -> memoryview:
@@ -150,15 +176,22 @@ def header(pixels: NDArray[Any]) -> bytes:
 
 
 def compressed(pixels: NDArray[Any]) -> Iterator[bytes | memoryview]:
-    """Yield the IDAT and IEND chunks. Strips of rows are deflated separately, on several cores."""
+    """Yield the IDAT and IEND chunks."""
+    for piece in _deflated(pixels):
+        yield from chunk(b"IDAT", piece)
+    yield from chunk(b"IEND", b"")
+
+
+def _deflated(pixels: NDArray[Any]) -> Iterator[bytes]:
+    """Yield a zlib stream's pieces. Strips of rows are deflated separately, on several cores."""
     rows_each = -(-_STRIP_BYTES // pixels[0].nbytes)
     strips = [pixels[top : top + rows_each] for top in range(0, len(pixels), rows_each)]
     checksum, start = 1, _ZLIB_HEADER
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         for deflated, own, length in (pool.map if len(strips) > 1 else map)(_deflate, strips):
-            yield from chunk(b"IDAT", start + deflated)
+            yield start + deflated
             checksum, start = _joined_adler(checksum, own, length), b""
-    yield from (*chunk(b"IDAT", _LAST_BLOCK + _CRC.pack(checksum)), *chunk(b"IEND", b""))
+    yield _LAST_BLOCK + _CRC.pack(checksum)
 
 
 def _unfiltered(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -225,6 +258,7 @@ WRITER = Writer(
     range(1, 5),
     MAX_SIDE,
     ("uint8", "uint16"),
+    holds_animation=True,
     holds_palette=True,
     holds_png_colour=True,
     draft=draft,

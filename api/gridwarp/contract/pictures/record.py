@@ -4,6 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.options import Options
@@ -13,12 +14,38 @@ from gridwarp.contract.pictures.scan import Scan
 EIGHT_BITS = ("uint8",)
 
 
+class Timing(NamedTuple):
+    """How an animation is played."""
+
+    milliseconds: tuple[float, ...]
+    """How long each frame is shown."""
+    plays: int = 0
+    """How many times all of them are, or 0 for ever."""
+
+    def in_ticks(self, tick: int, most: int) -> list[int]:
+        """Round to whole ticks of so many milliseconds, without letting the errors add up."""
+        ends = np.rint(np.cumsum(self.milliseconds) / tick)
+        return [min(int(count), most) for count in np.diff(ends, prepend=0)]
+
+
+class ExrTags(NamedTuple):
+    """What only an OpenEXR file can say."""
+
+    channels: tuple[str, ...] = ()
+    chromaticities: tuple[float, ...] | None = None
+    """The x and y of red, green, blue and white."""
+    is_cropped: bool = False
+    """Whether its data window leaves out the empty margins of its display window."""
+
+
 @dataclass(frozen=True)
 class Picture:
     """What a file says about its pixels, beyond their values."""
 
     alpha: bool = False
-    """Whether the last channel is opacity, not multiplied into the others."""
+    """Whether the last channel is opacity."""
+    is_premultiplied: bool = False
+    """Whether that is multiplied into the others, as in an EXR."""
     orientation: int = 1
     """EXIF's number, 1 to 8, for the turn that sets the pixels upright."""
     profile: bytes | None = None
@@ -35,10 +62,12 @@ class Picture:
     resolution: Resolution | None = None
     place: Place | None = None
     panorama: Panorama | None = None
+    timing: Timing | None = None
+    exr: ExrTags | None = None
     layout: str = "HWC"
     """The axes of a result."""
     is_series: bool = False
-    """Whether its batch belongs in one file, as a time-lapse or a document's pages do."""
+    """Whether its batch belongs in one file, as an animation's frames or a document's pages do."""
     has_plain_pages: bool = False
     """Whether its depth is only a run of pages, which may not be slices at all."""
     has_data_channels: bool = False
@@ -72,11 +101,17 @@ class Writer(NamedTuple):
     channels: Container[int]
     max_side: int
     dtypes: tuple[str, ...] | None = EIGHT_BITS
-    """None for a format that holds any data: every dtype, volumes, series and channels."""
+    """None for a format that holds data: floats, and channels that are no colours."""
+    holds_stacks: bool = True
+    """Whether such a format holds volumes and series too."""
+    holds_animation: bool = False
     holds_mask: bool = True
     holds_palette: bool = False
     holds_grey: bool = True
     holds_png_colour: bool = False
+    holds_hdr: bool = False
+    holds_orientation: bool = True
+    premultiplies: bool = False
     is_for_viewing: bool = True
     """Whether an integer's greatest value is taken for white."""
     heap_per_pixel: int = 0
@@ -85,7 +120,17 @@ class Writer(NamedTuple):
     """Writes the same picture without compressing it."""
     orient: Callable[[bytes, Picture], bytes] | None = None
     """Adds the picture's orientation to a file that `encode` wrote, without decoding that."""
+    check: Callable[[np.dtype[Any], Picture, int], None] | None = None
+    """Refuses what only this format cannot hold, given a result's dtype, tags and channels."""
 
     @property
     def holds_data(self) -> bool:
         return self.dtypes is None
+
+    @property
+    def holds_volumes(self) -> bool:
+        return self.holds_data and self.holds_stacks
+
+    def holds_series(self, picture: Picture) -> bool:
+        """Tell whether a batch of such pictures fits in one file."""
+        return self.holds_volumes or (self.holds_animation and picture.timing is not None)

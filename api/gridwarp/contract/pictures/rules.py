@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp.contract.errors import InvalidInputError
-from gridwarp.contract.pictures import jpeg, nifti, png, tiff, webp
-from gridwarp.contract.pictures.colour import check_colours, profile_for
+from gridwarp.contract.pictures import avif, exr, gif, jpeg, nifti, png, tags, tiff, webp
+from gridwarp.contract.pictures.colour import check_colours, code_points, profile_for
 from gridwarp.contract.pictures.record import Picture, Writer
 
 WRITERS: Mapping[str, Writer] = {
+    "avif": avif.WRITER,
+    "exr": exr.WRITER,
+    "gif": gif.WRITER,
     "jpeg": jpeg.WRITER,
     "nifti": nifti.WRITER,
     "png": png.WRITER,
@@ -24,13 +27,18 @@ _EIGHT, _SIXTEEN = 2**8 - 1, 2**16 - 1
 
 
 def check_fits(format: str, batch: int, size: tuple[int, ...], channels: int, cure: str) -> None:
+    """Refuse a shape that the format cannot hold. `cure` names a tensor format."""
     writer = WRITERS[format]
-    if len(size) != 2 and not writer.holds_data:
+    if len(size) != 2 and not writer.holds_volumes:
         what, cure = "a volume", f"{cure}, or TIFF"
     elif batch != 1:
         what = f"a batch of {batch} where one image goes"
+    elif channels in (2, 4) and channels not in writer.channels:
+        colours = "0" if channels == 2 else "0,1,2"
+        what = f"{channels} channels, for it has no alpha"
+        cure = f"Use PNG or WebP to keep that, or `channels={colours}` to leave it out"
     elif channels not in writer.channels:
-        what = f"{channels} channels"
+        what, cure = f"{channels} channels", f"{cure}, or pick some with `channels`"
     elif max(size) > writer.max_side:
         what = f"a side above {writer.max_side:,} pixels"
     else:
@@ -44,21 +52,28 @@ def unwritable(format: str, what: str, cure: str) -> InvalidInputError:
     return InvalidInputError(detail, code="unwritable_result")
 
 
-def check_levels(format: str, dtype: np.dtype[Any], white: int | None, whose: str) -> None:
+def check_levels(format: str, dtype: np.dtype[Any], picture: Picture, whose: str) -> None:
     """Refuse values that need a `range`: those with no white, and 16 bits where only 8 fit."""
-    dtypes, white = WRITERS[format].dtypes, white or white_of(dtype)
+    dtypes, white = WRITERS[format].dtypes, picture.white or white_of(dtype)
     if not dtypes or dtype == np.bool_ or (white and (white < _SIXTEEN or "uint16" in dtypes)):
         return
+    as_shown = "`colorspace=srgb` to show its light, or " if picture.exr else ""
     raise InvalidInputError(
-        f"{whose} holds {'uint16' if white else dtype}, which {format} does not. Give "
+        f"{whose} holds {'uint16' if white else dtype}, which {format} does not. Give {as_shown}"
         "`range=lo,hi`, the values that become black and white, or use `format=npy`.",
         code="range_required",
     )
 
 
-def check_meaning(format: str, picture: Picture, channels: int) -> None:
+def check_meaning(format: str, dtype: np.dtype[Any], picture: Picture, channels: int) -> None:
     """Refuse a format in which the values would be shown as something that they are not."""
-    writer, channels = WRITERS[format], channels - picture.alpha  # That alpha is a mask.
+    writer = WRITERS[format]
+    has_own_tags = writer.holds_png_colour or (writer.holds_hdr and code_points(picture))
+    if writer.is_for_viewing and not has_own_tags:
+        check_colours(picture, format, "Use `format=png`, or `format=npy` for the values alone")
+    if writer.check:
+        writer.check(dtype, picture, channels)
+    channels -= picture.alpha  # That alpha is a mask.
     if picture.has_data_channels and channels in (2, 4) and not writer.holds_data:
         colours, whole = ("0", "0,1") if channels == 2 else ("0,1,2", "0,1,2,3")
         raise InvalidInputError(
@@ -67,8 +82,6 @@ def check_meaning(format: str, picture: Picture, channels: int) -> None:
             f"it out, or `channels={whole}` if it is alpha.",
             code="unwritable_result",
         )
-    if writer.is_for_viewing and not writer.holds_png_colour:
-        check_colours(picture, format, "Use `format=png`, or `format=npy` for the values alone")
 
 
 def arrange(array: NDArray[Any], picture: Picture) -> tuple[NDArray[Any], Picture]:
@@ -79,7 +92,8 @@ def arrange(array: NDArray[Any], picture: Picture) -> tuple[NDArray[Any], Pictur
     if "N" in layout and len(array) == 1:
         array, layout = array[0], layout[1:]
     array = np.moveaxis(array, layout.index("C"), -1)
-    return array, replace(picture, layout=f"{layout.replace('C', '')}C")
+    timing = picture.timing if "N" in layout else None
+    return array, replace(picture, layout=f"{layout.replace('C', '')}C", timing=timing)
 
 
 def as_pixels(
@@ -93,14 +107,22 @@ def as_pixels(
     is_label_map = writer.holds_palette and mask is None and not range
     if picture.palette is not None and writer.is_for_viewing and not is_label_map:
         pixels, picture = _coloured(pixels, picture)
+    if picture.alpha and picture.is_premultiplied and (range or not writer.holds_data):
+        pixels, picture = (
+            _straight(pixels, range or (0, 1)),
+            replace(picture, is_premultiplied=False),
+        )
     pixels, picture = _levelled(writer, pixels, picture, mask is not None, range)
     # Only a format for data can hold two or four channels whose last is no alpha.
-    has_alpha = pixels.shape[-1] in (2, 4) and bool(picture.white)
-    has_alpha &= picture.alpha or not writer.holds_data
+    has_alpha = pixels.shape[-1] in (2, 4) and bool(picture.white or picture.is_premultiplied)
+    is_unmarked = writer.premultiplies and not picture.has_data_channels
+    has_alpha &= picture.alpha or is_unmarked or not writer.holds_data
     if mask is not None:
         opaque = None if has_alpha else picture.white or 1
         pixels = _with_mask(pixels, mask.reshape(pixels.shape[:-1]), opaque)
     picture = replace(picture, alpha=has_alpha or mask is not None)
+    if picture.orientation != 1 and not writer.holds_orientation:
+        pixels, picture = _upright(pixels, picture.orientation), replace(picture, orientation=1)
     return pixels, replace(picture, profile=profile_for(writer, picture, pixels.shape[-1]))
 
 
@@ -144,6 +166,21 @@ def _stretch(values: NDArray[Any], *ends: float, top: int) -> NDArray[Any]:
         levels *= top / (high - low)
     np.rint(np.minimum(np.fmax(levels, 0, out=levels), top, out=levels), out=levels)
     return np.asarray(levels, np.min_scalar_type(top))
+
+
+def _straight(pixels: NDArray[Any], range: tuple[float, ...]) -> NDArray[Any]:
+    """Divide colours by an alpha from 0 to 1, and spread that over the colours' range."""
+    out, (low, high) = pixels.astype(np.float32), range
+    colours, opacity = out[..., :-1], out[..., -1:]
+    with np.errstate(all="ignore"):
+        np.divide(colours, opacity, out=colours, where=opacity > 0)
+        opacity[...] = low + opacity * (high - low)
+    return out
+
+
+def _upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
+    turned = pixels.swapaxes(-3, -2) if orientation >= 5 else pixels
+    return np.flip(turned, tuple("HW".index(axis) - 3 for axis in tags.FLIPS[orientation]))
 
 
 def _coloured(indices: NDArray[Any], picture: Picture) -> tuple[NDArray[Any], Picture]:

@@ -11,6 +11,9 @@ XMP_KEYWORD = b"XML:com.adobe.xmp"
 ORIENTATION, X_RESOLUTION, Y_RESOLUTION, RESOLUTION_UNIT = 274, 282, 283, 296
 NO_UNIT, INCH, CENTIMETRE = 1, 2, 3
 
+FLIPS = {1: "", 2: "W", 3: "HW", 4: "H", 5: "", 6: "W", 7: "HW", 8: "H"}
+"""The axes that an orientation reverses, after rows and columns have changed places for 5 to 8."""
+
 SPHERE_TAGS = (
     "CroppedAreaLeftPixels",
     "CroppedAreaTopPixels",
