@@ -278,6 +278,8 @@ def test_another_lens_model_is_refused_by_its_name(file, model):
         (colmap() + b"oops", {}, "'oops', which is no camera"),
         (colmap(lens=LENS[:3]), {}, "9 numbers in `OPENCV`. Give 10"),
         (transforms({}, {"cx": 1}), {}, "`camera_name` to one of 'images/0.png'"),
+        (b"\n", {}, "it is empty"),
+        (transforms(cx=None), {}, "lacks its `cx`"),
         (transforms(w=None), {}, "lacks its `w`"),
         (transforms(fl_x=None, camera_angle_x=50), {}, "in radians"),
         (transforms(is_fisheye=True), {}, "fisheye with `p1`, `p2`"),

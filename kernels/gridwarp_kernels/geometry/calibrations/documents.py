@@ -49,6 +49,8 @@ def read_entries(file: bytes, text: str) -> Mapping[Any, Any]:
     """Parse an npz, JSON, XML or YAML file. On a damaged one this may raise almost anything."""
     if file.startswith(b"PK"):
         return _from_npz(file)
+    if not text:
+        raise ValueError("it is empty")
     if text.startswith(("{", "//", "/*")):
         return dict(json.loads(_STRING_OR_COMMENT.sub(r"\1", text) if "/" in text else text))
     return _from_xml(text) if text.startswith("<") else _from_yaml(text)

@@ -105,7 +105,7 @@ def word_of(value: Any) -> str:
     """Spell a value briefly. YAML's aliases could make the text of a list or a mapping huge."""
     if isinstance(value, Mapping | list | tuple):
         return "unknown"
-    return "" if value is None else str(value)[:_LONGEST_WORD]
+    return "" if value is None else str(value)[:_LONGEST_WORD].strip()
 
 
 def numbers_of(value: Any) -> Numbers:

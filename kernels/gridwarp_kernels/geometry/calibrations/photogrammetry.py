@@ -134,7 +134,7 @@ def _read_frame(shared: Mapping[str, Any], own: Mapping[str, Any]) -> Camera:
     if model == "equirect" or "latlong" in given:
         return Camera("equirect", size)
     fx, fy = _focal_length(frame, "x", width), _focal_length(frame, "y", height)
-    cx, cy = frame.number("cx", default=width / 2), frame.number("cy", default=height / 2)
+    cx, cy = frame.require("cx", "cy") if frame.find("cx", "cy") else (width / 2, height / 2)
     matrix = matrix_of(fx or fy, fy or fx, cx - 0.5, cy - 0.5)
     return Camera(model, size, matrix, _distortion(frame, model, word))
 
