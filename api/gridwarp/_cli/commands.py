@@ -10,6 +10,7 @@ import typer
 from pydantic.fields import FieldInfo
 
 from gridwarp._cli import datasets, jobs, services, videos
+from gridwarp._cli.flags import OpCommand
 from gridwarp._cli.output import Inputs, escape, write_file, write_line
 from gridwarp._cli.services import Backend, Device, Service, Threads, server_extra
 from gridwarp.contract.chains import STEP_PARTS
@@ -209,7 +210,7 @@ def doctor(device: Device = None, as_json: AsJson = False) -> None:
 
 
 for op in (*OPS.values(), CHAIN, *FLOW_OPS.values()):
-    app.command(op.route, help=f"{op.summary}. {op.description}")(_command_for(op))
+    app.command(op.route, cls=OpCommand, help=f"{op.summary}. {op.description}")(_command_for(op))
 
 
 @app.command()
@@ -247,7 +248,7 @@ def inspect_file(
             write_line(f"{name.replace('_', ' '):<18}{text}")
 
 
-@app.command(help=f"{FLOW_VIEW.summary}. {FLOW_VIEW.description}")
+@app.command(cls=OpCommand, help=f"{FLOW_VIEW.summary}. {FLOW_VIEW.description}")
 @_flags_from(FlowViewOptions)
 def flow_view(flow: FlowPath, output: PngPath, **given: Any) -> None:
     options = FlowViewOptions.parse(given)

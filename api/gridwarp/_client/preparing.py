@@ -19,7 +19,7 @@ from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, Format
 from gridwarp.contract.ops import OPS, Op
 from gridwarp.contract.options import FlowResultOptions, Options
-from gridwarp.contract.schema import key_of
+from gridwarp.contract.schema import is_blank, key_of
 
 _PICTURE_CHANNELS = 4
 _FOR_MATRIX = {"matrix": ("points", "rotate", "flip")}
@@ -52,9 +52,10 @@ def split_arguments(op: Op, arguments: Mapping[str, Any]) -> tuple[dict[str, Any
     An option that names a file of matrices, points or boxes gets that file's content.
     """
     keywords = with_arrays_read(arguments)
-    if op.is_backward and keywords.get("onto") is not None:
-        raise op.unknown_name("onto")
     sources = {part: keywords.pop(part) for part in op.parts if part in keywords}
+    for name in keywords:
+        if not (op.takes_option(name) or is_blank(keywords[name])):
+            raise op.unknown_name(name)
     for part in op.optional_parts:
         if sources.get(part) is None:
             sources.pop(part, None)

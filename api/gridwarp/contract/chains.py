@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -20,6 +21,7 @@ from gridwarp.contract.spelling import (
     read_name,
     suggest,
 )
+from gridwarp.contract.suggestions import advise, owners_of
 
 MAX_STEPS, MAX_STEPS_BYTES = 64, 2**20
 FIELD_ID = "field_id"
@@ -28,6 +30,11 @@ CAMERA_AS_TEXT = re.compile(r"\s*(\{|equirect(angular)?\s*$)", re.IGNORECASE)
 
 _ON_VALUES = {*PastingOptions.model_fields, "return_matrix", "shrink_on_load"}
 _ON_VALUES -= options.FieldOptions.model_fields.keys()
+_OTHER_OPS = {
+    **dict.fromkeys(("rotate", "flip", "affine", "warp_affine", "warp_perspective"), "transform"),
+    **dict.fromkeys(("crop", "scale", "rescale", "letterbox"), "resize"),
+    **dict.fromkeys(("undistort", "rectify"), "reproject"),
+}
 _IN_A_STEP = re.compile(r"steps\[(\d+)\]\.(\w+)")
 
 
@@ -44,6 +51,10 @@ class StepKind(NamedTuple):
     def option_names(self) -> list[str]:
         unused = _ON_VALUES if self.has_field else Options.model_fields.keys() | _ON_VALUES
         return [name for name in self.schema.model_fields if name not in unused]
+
+    @property
+    def file_names(self) -> list[str]:
+        return [*self.parts, *[FIELD_ID] * self.has_field]
 
 
 STEP_KINDS: Mapping[str, StepKind] = {
@@ -67,13 +78,12 @@ class Step(NamedTuple):
     def parse(cls, given: object) -> Self:
         kind, values = STEP_KINDS[op := op_of_step(given)], dict(given)  # type: ignore[call-overload]
         del values["op"]
-        names = [*kind.parts, *[FIELD_ID] * kind.has_field]
-        files = {name: values.pop(name) for name in names if name in values}
-        known = [*names, *kind.option_names]
+        files = {name: values.pop(name) for name in kind.file_names if name in values}
+        known = [*kind.file_names, *kind.option_names]
         if stray := next((str(name) for name in values if read_name(str(name)) not in known), None):
-            is_on_values = read_name(stray) in ChainOptions.model_fields
-            cure = " Give it once, outside the steps." if is_on_values else suggest(stray, known)
-            detail = f"{stray[:80]!r} is no option of a step.{cure} {op} takes {', '.join(known)}."
+            cure = advise(stray, known, _places_of_names())
+            detail = f"{stray[:80]!r} is no option of {op} as a step.{cure}"
+            detail += f" The step takes {', '.join(known)}."
             raise InvalidInputError(detail, code="unknown_field")
         files = {
             name: _read_file(name, value) for name, value in files.items() if value is not None
@@ -84,12 +94,29 @@ class Step(NamedTuple):
         return {"op": self.op, **self.files, **self.options.given()}
 
 
+@cache
+def names_in_steps() -> Mapping[str, str]:
+    """List, for each of the steps' files and options, the ops that take it."""
+    kinds = {op.replace("_", "-"): kind for op, kind in STEP_KINDS.items()}
+    return owners_of({op: kind.file_names + kind.option_names for op, kind in kinds.items()})
+
+
+def _places_of_names() -> dict[str, str]:
+    """Say where in a chain each of its files and options belongs."""
+    places = {name: f"goes in a step of {ops}" for name, ops in names_in_steps().items()}
+    for name in (*ChainOptions.model_fields, "image", "labels", "onto"):
+        outside = "once, outside the steps"
+        places[name] = f"{places[name]}, or {outside}" if name in places else f"goes {outside}"
+    return places
+
+
 def op_of_step(step: object) -> str:
     """Give the name of a step's op, however it is typed."""
     typed = step.get("op") if isinstance(step, Mapping) else None
     if (op := read_name(str(typed))) not in STEP_KINDS:
         ops = ", ".join(STEP_KINDS).replace("_", "-")
-        found = f", not {str(typed)[:80]!r}.{suggest(str(typed), STEP_KINDS)}" if typed else "."
+        cure = suggest(_OTHER_OPS.get(op, op), STEP_KINDS)
+        found = f", not {str(typed)[:80]!r}.{cure}" if typed else "."
         raise InvalidInputError(
             f"It must be an object whose `op` is one of {ops}{found}", code="invalid_option"
         )

@@ -57,7 +57,8 @@ def is_header(cells: Sequence[str], option: str) -> bool:
 
 def is_count(cells: list[str], starts: Sequence[int] = (0, 1)) -> bool:
     """Tell whether the cells count upwards, as those of an index or of unnamed columns do."""
-    return any(cells == list(map(str, range(start, start + len(cells)))) for start in starts)
+    counts = (list(map(str, range(start, start + len(cells)))) for start in starts)
+    return bool(cells) and cells in counts
 
 
 def choose_columns(header: Sequence[str], option: str, row_count: int) -> Columns:

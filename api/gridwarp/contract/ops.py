@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal
 
 from pydantic.alias_generators import to_pascal
@@ -9,10 +10,10 @@ from pydantic.alias_generators import to_pascal
 from gridwarp.contract import options
 from gridwarp.contract.chains import CAMERA_PARTS as CAMERA_PARTS
 from gridwarp.contract.chains import FIELD_ID as FIELD_ID
-from gridwarp.contract.chains import ChainOptions
+from gridwarp.contract.chains import STEP_PARTS, ChainOptions, names_in_steps
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.schema import Schema
-from gridwarp.contract.spelling import suggest
+from gridwarp.contract.suggestions import advise, owners_of
 
 OpName = Literal["warp", "remap", "grid_sample", "transform", "resize", "splat", "reproject"]
 FlowOpName = Literal["flow_compose", "flow_invert", "flow_resize"]
@@ -69,14 +70,26 @@ class Op:
     def takes_option(self, name: str) -> bool:
         return self.options.takes(name) or (name == FIELD_ID and self.field is not None)
 
+    @property
+    def option_names(self) -> list[str]:
+        return sorted(filter(self.takes_option, (*self.options.model_fields, FIELD_ID)))
+
+    def places_of_names(self) -> dict[str, str]:
+        """Say where each part and option of any op belongs, for a caller of this one."""
+        places = {name: f"is for {ops}" for name, ops in _ops_by_name().items()}
+        if self.gives == "targets":
+            places |= {name: f"goes in a step of {ops}" for name, ops in names_in_steps().items()}
+        return places
+
     def unknown_name(self, name: str) -> InvalidInputError:
         """Build the error for a name that is neither a part nor an option of this op."""
         if self.is_backward and name == "onto":
             detail = "The service has no gradients with `onto`. The PyTorch library has them."
             return InvalidInputError(detail, code="unknown_field")
-        known = sorted(filter(self.takes_option, (*self.options.model_fields, FIELD_ID)))
+        known = self.option_names
+        advice = advise(name, [*self.parts, *known], self.places_of_names())
         return InvalidInputError(
-            f"Unknown field {name[:80]!r}.{suggest(name, [*self.parts, *known])} "
+            f"Unknown field {name[:80]!r}.{advice} "
             f"{self.route} takes the parts {', '.join(self.parts)} "
             f"and the options {', '.join(known)}.",
             code="unknown_field",
@@ -236,3 +249,11 @@ FLOW_VIEW = Op(
     gives="drawing",
 )
 ALL_OPS = (*OPS.values(), CHAIN, *FLOW_OPS.values(), *BACKWARD.values(), STORE_FIELD, FLOW_VIEW)
+
+
+@cache
+def _ops_by_name() -> Mapping[str, str]:
+    """List, for each part and option, the ops that take it."""
+    names = {op.route: (*op.parts, *op.option_names) for op in ALL_OPS if not op.is_backward}
+    names["chain"] = tuple(name for name in names["chain"] if name not in STEP_PARTS)
+    return owners_of(names | {"an op's gradients": _GRAD})

@@ -17,8 +17,8 @@ from gridwarp.contract.spelling import (
     read_list,
     read_name,
     spell,
-    suggest,
 )
+from gridwarp.contract.suggestions import advise
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _MAX_KEY_BYTES, _MAX_ITEMS = 4096, 64
@@ -53,12 +53,12 @@ class Schema(BaseModel):
     def _parse(cls, values: Mapping[str, Any]) -> Self:
         given: dict[str, Any] = {}
         for typed, value in values.items():
-            if _is_blank(value):
+            if is_blank(value):
                 continue
             name = read_name(typed)
             if name not in cls.model_fields:
                 raise InvalidInputError(
-                    f"Unknown option {typed[:80]!r}.{suggest(typed, cls.model_fields)} "
+                    f"Unknown option {typed[:80]!r}.{advise(typed, cls.model_fields)} "
                     f"The options here are: {', '.join(sorted(cls.model_fields))}.",
                     code="unknown_field",
                 )
@@ -152,7 +152,8 @@ def _defaults_of(schema: type[Schema]) -> Schema:
     return schema.model_construct()
 
 
-def _is_blank(value: object) -> bool:
+def is_blank(value: object) -> bool:
+    """Tell whether a value counts as left out."""
     return value is None or (isinstance(value, str) and not value.strip())
 
 

@@ -57,6 +57,7 @@ _REFLECT = (
     "(ba|abc, OpenCV's BORDER_REFLECT)"
 )
 _MAX_QUOTED = 80
+_LIBRARY_PREFIX = re.compile(r"^(?:\w+\.)*(?:inter_|border_)?")  # As in `cv2.INTER_CUBIC`.
 _BETWEEN_ITEMS = re.compile(r"\s*,\s*|\s+")
 _BETWEEN_ROWS = re.compile(r"[\])][\s,]*[\[(]|;")
 
@@ -87,11 +88,30 @@ def read_name(name: str) -> str:
 
 
 def suggest(word: str, valid: Collection[str]) -> str:
-    """Give " Did you mean `x`?" for the valid word nearest to `word`, or "" if none is near."""
+    """Give " Did you mean `x`?" for the valid word that `word` is a slip for, or else ""."""
+    return f" Did you mean `{meant}`?" if (meant := nearest(word, valid)) else ""
+
+
+def nearest(word: str, valid: Collection[str]) -> str | None:
+    """Find the valid word that `word` is a slip for, directly or by another library's word."""
     others = {other: own for other, own in (_OTHER_NAMES | _OTHER_WORDS).items() if own in valid}
-    known = others | {_fold(own): own for own in valid}
-    nearest = difflib.get_close_matches(_fold(word[:_MAX_QUOTED]), known, n=1)
-    return f" Did you mean `{known[nearest[0]]}`?" if nearest else ""
+    known, typed = others | {_fold(own): own for own in valid}, _fold(word[:_MAX_QUOTED])
+    # Two letters have changed places, as in `mdoe` or `rezise`.
+    spans = ((i, end) for i in range(len(typed)) for end in (i + 2, i + 3) if end <= len(typed))
+    swaps = (typed[:i] + typed[i:end][::-1] + typed[end:] for i, end in spans)
+    slips = (each for each in difflib.get_close_matches(typed, known) if _is_slip(typed, each))
+    if meant := next(filter(known.get, swaps), None) or next(slips, None):
+        return known[meant]
+    longer = {own for each, own in known.items() if each.startswith(typed)}
+    return longer.pop() if len(longer) == 1 and len(typed) > 3 else None
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Tell a slip of the fingers from another word that looks alike, as `angle` and `range` do."""
+    likeness = difflib.SequenceMatcher(None, typed, meant).ratio()
+    if typed[:1] == meant[:1] and abs(len(typed) - len(meant)) < 2:
+        return likeness >= 0.75
+    return likeness >= 0.85 or (len(typed) > 4 and typed[1:] == meant[1:])
 
 
 def choices_of(annotation: object) -> Iterator[str]:
@@ -112,10 +132,11 @@ def read_choice(word: Any, choices: Collection[str]) -> Any:
     folded = _fold(word)
     if choice := by_fold.get(folded) or by_fold.get(_OTHER_WORDS.get(folded, folded)):
         return choice
-    if folded == "reflect" and "reflection" in choices:
+    bare = _LIBRARY_PREFIX.sub("", folded)
+    if bare == "reflect" and "reflection" in choices:
         raise ValueError(_REFLECT)
     raise ValueError(
-        f"{word[:_MAX_QUOTED]!r} is unknown.{suggest(word, choices)} "
+        f"{word[:_MAX_QUOTED]!r} is unknown.{suggest(bare, choices)} "
         f"The choices are {', '.join(choices)}"
     )
 

@@ -7,6 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -222,8 +223,7 @@ def _is_from_pandas(first: _Row, second: _Row) -> bool:
 
 def _have_unnamed_index(rows: list[_Row], header: _Row) -> bool:
     """Tell whether the rows are numbered in a column that the header leaves out, as R does."""
-    is_counted = is_count([row.cells[0] for row in rows])
-    return is_counted and bool(rows) and rows[0].width == header.width + 1
+    return is_count([row.cells[0] for row in rows]) and rows[0].width == header.width + 1
 
 
 def _check_against_header(rows: Iterable[_Row], header: _Row) -> None:
@@ -254,6 +254,9 @@ def _check_against_first(rows: list[_Row], option: str) -> None:
 
 def _read_numbers(rows: list[_Row], indices: Sequence[int], delimiter: str) -> Floats:
     """Read cells with decimal points or commas. The other cells settle one such as 1.234."""
+    if delimiter != ";":
+        with suppress(ValueError):  # Most tables have only plain numbers.
+            return np.array([[float(row.cells[index]) for index in indices] for row in rows])
     cells = [(row, index, _plain(row.cells[index])) for row in rows for index in indices]
     certain = "".join(cell for *_, cell in cells if not _MAY_BE_THOUSANDS.fullmatch(cell))
     marks = "".join(mark for mark in ".," if mark in certain)
