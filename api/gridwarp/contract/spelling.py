@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
 from gridwarp.contract import npy, tables
+from gridwarp.contract.columns import is_header
 from gridwarp.contract.tables import MAX_NUMBERS as MAX_NUMBERS
 
 _OTHER_NAMES = {
@@ -180,6 +181,9 @@ def rank_of(value: object) -> int:
 
 def read_if_table(option: str, value: Any) -> Any:
     """Turn a small array's text or file into numbers if it is a table. Other values pass."""
+    is_data_frame = hasattr(value, "to_csv") and hasattr(value, "columns")
+    if is_data_frame and is_header(list(map(str, value.columns)), option):
+        value = value.to_csv(index=False, na_rep="nan")  # As an array, it would lose its names.
     if not isinstance(text := _opened(value), str):
         return text
     text = text.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}")

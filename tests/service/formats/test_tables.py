@@ -174,6 +174,12 @@ def test_refusal_names_the_row_and_the_cause(option, text, words):
         read(option, text)
 
 
+def test_a_data_frame_is_read_by_its_names():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(BOXES, columns=["xmin", "ymin", "xmax", "ymax"]).assign(name="cat")
+    assert read("boxes", frame.iloc[:, ::-1]) == read("boxes", pandas.DataFrame(BOXES)) == BOXES
+
+
 def test_a_long_cell_is_cut_short():
     with pytest.raises(InvalidInputError, match="row 2, column 1") as refusal:
         read("points", "x,y\n" + "a" * 10_000 + ",2\n")
