@@ -80,6 +80,7 @@ bench-chains: .venv/.installed-models
 
 bench-service: $(READY)
 	$(BIN)/python -m benchmarks.calls
+	$(BIN)/python -m benchmarks.colour
 	$(BIN)/python -m benchmarks.service
 
 bench-datasets: $(READY)

@@ -25,7 +25,9 @@ ROOT = Path(__file__).parents[1]
 USED_UP = {
     "resize": "width height depth scale shrink_on_load return_matrix spacing",
     "transform": "points to_points estimate rotate flip expand feather return_matrix",
-    "reproject": "model side camera_resize fov width height yaw pitch roll rotation feather",
+    "reproject": (
+        "model side camera_name camera_resize fov width height yaw pitch roll rotation feather"
+    ),
 }
 
 

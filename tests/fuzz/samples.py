@@ -6,15 +6,19 @@ import cv2
 import imagecodecs
 import nibabel
 import numpy as np
+import OpenEXR
 from PIL import Image
 
 from tests import calibrations
-from tests.service.formats import awkward, files, test_damage
+from tests.service.formats import awkward, files, pictures, test_damage
 
 PHOTO, FLOW = files.noise((24, 24, 3)), files.noise((5, 7, 2), np.float32)
 SCAN = awkward.nifti_file(files.noise((3, 4, 5), np.int16), scl_slope=2, qform_code=1)
 WARP = awkward.nifti_file(files.noise((3, 4, 2, 1, 3), np.float32), intent_code=1007)
 FAX = files.pil_file(files.noise((32, 32), bool), "TIFF", compression="group4")
+LIGHT, FRAMES = np.float16(PHOTO // 99), files.noise((3, 5, 6, 4)) // 128 * 255
+TILES = OpenEXR.TileDescription()
+TILES.xSize = TILES.ySize = 16
 FIELDS = {name: test_damage.FILES[name] for name in ("flo", "kitti", "components", "pfm", "npy")}
 IMAGES = {name: file for name, file in test_damage.FILES.items() if name not in FIELDS} | {
     "group 4": files.pil_file(PHOTO[..., 0] > 99, "TIFF", compression="group4"),
@@ -86,6 +90,28 @@ IMAGES = {name: file for name, file in test_damage.FILES.items() if name not in 
         gAMA=bytes([0, 0, 200, 0]),
         pHYs=b"\0\0\1\0" * 2 + b"\1",
     ),
+    "heic": pictures.heic_file(PHOTO // 200, quality=30, chroma=420, exif=files.exif_block(6)),
+    "heic of 10 bits": pictures.heic_file(files.noise((16, 16, 4), np.uint16), quality=10),
+    "heic grid": pictures.heic_file(np.full((64, 100, 3), 99, np.uint8), quality=10, tile_size=64),
+    **{
+        f"exr by {name}": pictures.exr_file(
+            {"RGB": LIGHT}, compression=getattr(OpenEXR, f"{name.upper()}_COMPRESSION")
+        )
+        for name in ("rle", "zip", "piz", "pxr24", "b44", "dwaa", "htj2k32")
+    },
+    "exr in tiles": pictures.exr_file({"Y": LIGHT[..., 0]}, type=OpenEXR.tiledimage, tiles=TILES),
+    "exr windows": pictures.exr_file(
+        {"RGB": np.float32(LIGHT[:4, :4])},
+        dataWindow=((-1, 2), (2, 5)),
+        displayWindow=((0, 0), (5, 6)),
+        chromaticities=(0.7, 0.3, 0.2, 0.8, 0.1, 0.05, 0.32, 0.34),
+    ),
+    "exr parts": pictures.exr_of_parts(
+        a={"RGB": LIGHT[:2].copy()}, b={"Z": LIGHT[:2, :, 0].copy()}
+    ),
+    "animated gif": pictures.animation(FRAMES, "GIF", duration=50, disposal=2, loop=2),
+    "animated webp": pictures.animation(FRAMES, "WEBP", duration=50),
+    "animated png": pictures.apng((FRAMES[0], 0, 0, 0, 0), (FRAMES[1, :2, :3] // 2, 1, 2, 2, 1)),
     "hdf5": files.hdf5_file(image=PHOTO),
     "nifti": SCAN,
     "nifti 2": awkward.nifti_file(files.noise((3, 4), np.uint32), kind=nibabel.Nifti2Image),
@@ -121,10 +147,18 @@ KINDS = {
         {},
         {"scale": 1, "format": "webp"},
     ),
+    "profile to srgb": (
+        "resize",
+        "image",
+        files.pil_file(PHOTO[:2, :2], "TIFF", icc_profile=pictures.adobe_rgb()),
+        {},
+        {"scale": 1, "colorspace": "srgb", "linear_light": True},
+    ),
+    "st map": ("remap", "map", IMAGES["exr windows"], {"image": PHOTO}, {"map_units": "st"}),
     "nifti field": ("warp", "flow", WARP, {"image": SCAN}, {}),
     **{
         f"{name} calibration": ("reproject", "camera", file, {"image": FRAME}, {"width": 8})
-        for name, file in calibrations.FILES.items()
+        for name, file in (calibrations.FILES | calibrations.FAMILIES).items()
     },
     **{
         f"matrices as {name}": ("transform", "matrix", file, {"image": PHOTO}, {})

@@ -82,12 +82,13 @@ def rubberwhale_error(server):
     return np.abs(result["image"] - first)[result["mask"]].mean(), reply.headers["x-backend"]
 
 
-def assert_problem(reply, status, code, mentions=""):
+def assert_problem(reply, status, code, *mentions):
     problem = reply.json()
     assert (reply.status_code, problem["status"], problem["code"]) == (status, status, code), (
         problem
     )
-    assert mentions in problem["detail"]
+    for words in mentions:
+        assert words in problem["detail"]
     assert reply.headers["content-type"] == "application/problem+json"
     assert reply.headers["x-request-id"]
     assert ("retry-after" in reply.headers) == (status in (429, 503))

@@ -332,7 +332,7 @@ class ReprojectOptions(PastingOptions):
     side: StereoSide | None = None
     """Which camera of a stereo calibration."""
     camera_name: Annotated[str, Field(max_length=256)] | None = None
-    """Which of a calibration's cameras, such as `cam1`, where it has several."""
+    """Picks one of a file's cameras, such as `cam1`. A file with several needs it, or `side`."""
     camera_resize: CameraResize | None = None
     """`scale` if the calibration was made at another resolution, and states its size."""
     fov: Annotated[FiniteFloat, Field(gt=0, lt=180)] | None = None

@@ -53,8 +53,8 @@ class Encoded:
     """For a NIfTI field, its axes (`LPS` or `RAS`), or else words for an error to quote."""
     map_units: str | None = None
     """`st` for an ST map, and `pixels` for a map that the caller has said is none."""
-    heap_bytes: int = 0
-    """What its library takes to decode the file, where that is more than the array shows."""
+    coded_bytes: int = 0
+    """The size of all that its library decodes, where that may be more than the array."""
     overscan: "tuple[int, int, Encoded] | None" = None
     """If the file has pixels beyond its frame: the frame's left and top among all, and all."""
     with_holes: "Encoded | None" = None

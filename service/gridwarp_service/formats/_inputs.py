@@ -57,8 +57,8 @@ class Input(_layouts.Strided):
     """The EXIF orientation that was applied."""
     nodata: float | None = None
     """The value that an image's file says its holes have."""
-    heap_bytes: int = 0
-    """What decoding it takes, beyond what its own size shows."""
+    coded_bytes: int = 0
+    """The size of all that its file's library decodes, where that may be more than it."""
     contradicts_layout: bool = False
     """Whether the option `layout` disagrees with the file's own axes, which were used instead."""
 
@@ -100,7 +100,8 @@ class Input(_layouts.Strided):
         if format.subprocess_bytes:  # The file and the values pass through pipes.
             return format.subprocess_bytes + 2 * file_bytes + 4 * self.nbytes
         pixels = math.prod(self.size) * (1 if self.is_animated else self.batch)
-        return file_bytes + 3 * self.nbytes + format.heap_per_pixel * pixels + self.heap_bytes
+        copies = 3 * self.nbytes + 4 * self.coded_bytes
+        return file_bytes + copies + format.heap_per_pixel * pixels
 
     def decode_into(self, buffer: memoryview) -> None:
         """Write the values to the first `nbytes` of `buffer`, where `view` finds them."""
@@ -160,7 +161,7 @@ def probe_image(
     if plain and (options.linear_light or options.colorspace):
         detail = "`linear_light` and `colorspace` are not for gradients or sums. Leave them out."
         raise InvalidInputError(detail, code="invalid_option")
-    heap_bytes, overscan = encoded.heap_bytes, encoded.overscan
+    coded_bytes, overscan = encoded.coded_bytes, encoded.overscan
     if with_overscan and overscan:
         encoded = overscan[2]
     if shrink > 1 and encoded.shrunk:
@@ -191,7 +192,7 @@ def probe_image(
         image,
         file_dtype=file_dtype,
         coding=coding,
-        heap_bytes=heap_bytes,
+        coded_bytes=coded_bytes,
         origin=overscan[:2] if overscan else None,
         turned_by=turned_by,
         nodata=nodata,
@@ -244,11 +245,11 @@ def probe_field(
     """
     is_flat = image_size is None or len(image_size) == 2
     if isinstance(data, Encoded):
-        encoded, valid, heap_bytes = data, None, 0
+        encoded, valid, coded_bytes = data, None, 0
     else:
         key = options.field_key
         encoded = probe(data, part, FIELD_CURE, key=key, key_option="field_key")
-        valid, heap_bytes = encoded.valid, encoded.heap_bytes
+        valid, coded_bytes = encoded.valid, encoded.coded_bytes
         vectors = _maps.as_map(encoded, part, options, is_flat) or _as_vectors(
             encoded, part, is_flat
         )
@@ -275,7 +276,7 @@ def probe_field(
         cure = "Send D×H×W×3 as npy, or for pages that are images of their own set `layout=NHW`"
         raise unsupported(part, "a 2-D flow, but the image is a volume", cure)
     field = _arrange(encoded, part, layout, _layouts.field_axes(layout))
-    return replace(field, heap_bytes=heap_bytes) if heap_bytes else field
+    return replace(field, coded_bytes=coded_bytes) if coded_bytes else field
 
 
 def describe_map(part: str, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Input:
@@ -313,7 +314,7 @@ def probe_weight(
         encoded = _tags.upright(encoded, encoded.picture.orientation)
     layout = _layouts.resolve_weight_layout(encoded.shape, image_size, part)
     weight = _arrange(encoded, part, layout, _layouts.field_axes(layout))
-    return replace(weight, heap_bytes=probed.heap_bytes)
+    return replace(weight, coded_bytes=probed.coded_bytes)
 
 
 def check_orientation(image: Input, flow: Input, options: Options) -> None:

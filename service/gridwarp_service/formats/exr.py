@@ -64,7 +64,7 @@ def probe(data: memoryview, part: str) -> Entries:
         encoded = _describe(
             data, part, chosen, frame, _with_channels(picture, names, chosen, frame)
         )
-        return replace(encoded, heap_bytes=2 * coded)
+        return replace(encoded, coded_bytes=coded)
 
     layers: dict[str, list[str]] = {WHOLE: exr.in_order(channels)}
     for name in layers[WHOLE]:

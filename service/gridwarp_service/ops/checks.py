@@ -13,7 +13,8 @@ from gridwarp_service.settings import Settings
 
 def check_input(input: Input, limits: Settings) -> None:
     """Refuse a file whose values are past the limits."""
-    check_size(f"`{input.part}`", input.batch * math.prod(input.size), input.nbytes, limits)
+    pixels, nbytes = input.batch * math.prod(input.size), max(input.nbytes, input.coded_bytes)
+    check_size(f"`{input.part}`", pixels, nbytes, limits)
 
 
 def check_size(what: str, pixels: int, nbytes: int, limits: Settings) -> None:

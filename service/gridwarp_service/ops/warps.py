@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -121,28 +121,33 @@ def _describe_warp(
 WARP = OpDefinition(_read_flows, _plan_warp, _describe_warp)
 
 
-def _read_positions(
-    part: str, options: SamplingOptions, parts: Parts, image: Input
-) -> tuple[Source]:
-    """Read a field that holds a position in the image for each pixel of the result."""
-    field = parts.field_for(part, options, image)
-    scans.refuse_physical(field.input)
-    if field.field_id and may_be_st(field.input.encoded, field.input.part):
-        check_is_in_pixels(field.input.view(field.data), field.input.part)
-    return (field,)
+def _by_positions(kernel: str, part: str) -> OpDefinition[SamplingOptions, Source]:
+    """Define an op whose field holds a position in the image for each pixel of the result."""
+
+    def read(options: SamplingOptions, parts: Parts, image: Input) -> tuple[Source]:
+        field = parts.field_for(part, options, image)
+        scans.refuse_physical(field.input)
+        if field.field_id and may_be_st(field.input.encoded, field.input.part):
+            check_is_in_pixels(field.input.view(field.data), field.input.part)
+        return (field,)
+
+    def plan(options: SamplingOptions, image: Input, field: Source) -> Plan:
+        checks.check_vectors(field.input)
+        sampling = plan_sampling(kernel, options, image, field.input.size)
+        sampling.keywords.update(vector_options(field.input))
+        is_st = field.input.encoded.map_units == "st"
+        return _with_st_units(sampling, image, field.input) if is_st else sampling
+
+    return OpDefinition(read, plan)
 
 
-def _plan_positions(kernel: str, options: SamplingOptions, image: Input, field: Source) -> Plan:
-    checks.check_vectors(field.input)
-    plan = plan_sampling(kernel, options, image, field.input.size)
-    plan.keywords.update(vector_options(field.input))
-    if field.input.encoded.map_units != "st":
-        return plan
+def _with_st_units(plan: Plan, image: Input, map: Input) -> Plan:
+    """Have the kernel library turn an ST map into pixels, which takes a copy or two of it."""
     if len(image.size) != 2:
         raise checks.wrong_axes("`map_units=st` is for 2-D images", image, "Send it in pixels")
-    plan.keywords["map_units"] = "st"
-    in_pixels = 2 * math.prod(field.input.shape) * max(field.input.dtype.itemsize, 4)
-    return plan._replace(cost=plan.cost._replace(table_bytes=plan.cost.table_bytes + in_pixels))
+    copies = 2 * math.prod(map.shape) * max(map.dtype.itemsize, 4)
+    cost = plan.cost._replace(table_bytes=plan.cost.table_bytes + copies)
+    return plan._replace(keywords=plan.keywords | {"map_units": "st"}, cost=cost)
 
 
 def _with_overscan(
@@ -169,12 +174,8 @@ def _with_overscan(
     return sources, plan_sampling("remap", options, whole, field.size)
 
 
-REMAP = OpDefinition[SamplingOptions, Source](
-    partial(_read_positions, "map"), partial(_plan_positions, "remap"), reread=_with_overscan
-)
-GRID_SAMPLE = OpDefinition[SamplingOptions, Source](
-    partial(_read_positions, "grid"), partial(_plan_positions, "grid_sample")
-)
+REMAP = replace(_by_positions("remap", "map"), reread=_with_overscan)
+GRID_SAMPLE = _by_positions("grid_sample", "grid")
 
 
 def _read_flow_and_weight(

@@ -138,7 +138,8 @@ def by_simpleitk(file, folder):
     return SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(folder / "result.nii"))
 
 
-@pytest.mark.parametrize("format", WRITERS)
+# AVIF, EXR and GIF change the values, so each has tests of its own.
+@pytest.mark.parametrize("format", sorted(WRITERS.keys() - {"avif", "exr", "gif"}))
 def test_every_result_reads_back_the_same(format, tmp_path):
     writer = WRITERS[format]
     other_reader = {

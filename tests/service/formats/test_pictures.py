@@ -66,11 +66,10 @@ def test_transparent_gif():
     assert pixels.tolist() == [[[9, 8, 7, 255], [1, 2, 3, 0]]]
 
 
-@pytest.mark.parametrize("format", ["PNG", "GIF", "WEBP", "AVIF"])
-def test_animation_is_refused(format):
+def test_an_animated_avif_is_refused():
     frames = [Image.new("L", (4, 4), shade) for shade in (0, 255)]
-    content = pil_file(frames[0], format, save_all=True, append_images=frames[1:])
-    with pytest.raises(UnsupportedFormatError, match=f"(?i)`image` is an animated {format}"):
+    content = pil_file(frames[0], "AVIF", save_all=True, append_images=frames[1:])
+    with pytest.raises(UnsupportedFormatError, match="`image` is an animated AVIF"):
         read_pixels(content)
 
 

@@ -147,7 +147,7 @@ def test_swapped_or_misaligned_values_are_not_offered_in_place():
         (b"some text", "no format"),
         (pickle.dumps(FLOW), "a pickle"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
-        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
+        (b"\0\0\0\x18ftypmif1\0\0\0\0mif1jpeg", "HEIF"),
         (flo_file(FLOW), "holds a flow"),
         (npy_file(np.array([[{}]])), "array of object"),
         (npz_file(image=np.array([[{}]])), "array of object"),

@@ -113,10 +113,7 @@ def as_pixels(
             replace(picture, is_premultiplied=False),
         )
     pixels, picture = _levelled(writer, pixels, picture, mask is not None, range)
-    # Only a format for data can hold two or four channels whose last is no alpha.
-    has_alpha = pixels.shape[-1] in (2, 4) and bool(picture.white or picture.is_premultiplied)
-    is_unmarked = writer.premultiplies and not picture.has_data_channels
-    has_alpha &= picture.alpha or is_unmarked or not writer.holds_data
+    has_alpha = pixels.shape[-1] in (2, 4) and _ends_in_alpha(writer, picture)
     if mask is not None:
         opaque = None if has_alpha else picture.white or 1
         pixels = _with_mask(pixels, mask.reshape(pixels.shape[:-1]), opaque)
@@ -124,6 +121,15 @@ def as_pixels(
     if picture.orientation != 1 and not writer.holds_orientation:
         pixels, picture = _upright(pixels, picture.orientation), replace(picture, orientation=1)
     return pixels, replace(picture, profile=profile_for(writer, picture, pixels.shape[-1]))
+
+
+def _ends_in_alpha(writer: Writer, picture: Picture) -> bool:
+    """Tell whether the last of two or four channels is to be written as alpha."""
+    if not picture.white:  # Floats are plain data, except on their way into or out of an EXR.
+        is_of_an_exr = bool(picture.exr or picture.is_premultiplied or writer.premultiplies)
+        return picture.alpha and is_of_an_exr
+    # Only a format for data can hold integers whose last channel is no alpha.
+    return picture.alpha or writer.premultiplies or not writer.holds_data
 
 
 def white_of(dtype: np.dtype[Any]) -> int | None:

@@ -41,7 +41,8 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
         fits &= 1 not in pixels.shape and not picture.palette and "I" not in axes
         settings["imagej"] = is_for_imagej and fits
     else:
-        samples = ["unspecified"] * (plain - colours) + ["unassalpha"] * picture.alpha
+        alpha = "assocalpha" if picture.is_premultiplied else "unassalpha"
+        samples = ["unspecified"] * (plain - colours) + [alpha] * picture.alpha
         settings |= {"planarconfig": "contig", "extrasamples": samples}
         # TIFF packs bits only for a single channel.
         pixels = pixels * np.uint8(255) if pixels.dtype == np.bool_ else pixels
