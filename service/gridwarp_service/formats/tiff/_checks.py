@@ -264,7 +264,7 @@ def check_segments(stacks: Sequence[TiffPageSeries], data: memoryview) -> None:
     for (key, tables, at, length), count in uses.items():
         segment = data[at : at + length]
         if key.compression == COMPRESSION.LZW:
-            check_lzw(_strips.in_bit_order(segment, key))
+            check_lzw(bytes(_strips.in_bit_order(segment, key)))
         elif key.compression == COMPRESSION.JPEG:
             headers = list(jpeg.read_segments(segment))
             # libjpeg paints a whole frame, however little data follows. Writers only round up.

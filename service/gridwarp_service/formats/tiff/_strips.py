@@ -25,10 +25,10 @@ _TRIMMED = {*_STREAMS, COMPRESSION.NONE, COMPRESSION.PACKBITS, COMPRESSION.ZSTD}
 _SPARE_BYTES = 2**22
 
 
-def in_bit_order(segment: bytes | memoryview, page: TiffPage) -> bytes:
+def in_bit_order(segment: bytes | memoryview, page: TiffPage) -> bytes | memoryview:
     """Return a strip's or tile's bytes in the bit order that its decompressor takes."""
     is_reversed = page.fillorder == FILLORDER.LSB2MSB
-    return bytes(imagecodecs.bitorder_decode(bytes(segment)) if is_reversed else segment)
+    return bytes(imagecodecs.bitorder_decode(bytes(segment))) if is_reversed else segment
 
 
 def bytes_needed(page: TiffPage, index: int) -> int:
@@ -79,8 +79,8 @@ def trim(file: io.BytesIO, data: memoryview, pages: Iterable[TiffPage], nbytes: 
                 continue
             needed, segment = bytes_needed(page, index), in_bit_order(data[at : at + length], page)
             if is_last(page, index):
-                rows = _decompress_last(segment, page.compression, needed, room)
-                room -= len(rows) - needed if page.compression in _STREAMS else 0
+                rows, spare = _decompress_last(segment, page.compression, needed, room)
+                room -= spare
             else:
                 rows = TIFF.DECOMPRESSORS[page.compression](segment, out=needed)
             if len(rows) < needed:
@@ -93,21 +93,24 @@ def trim(file: io.BytesIO, data: memoryview, pages: Iterable[TiffPage], nbytes: 
             page.tags[name].overwrite(value, dtype=DATATYPE.LONG, erase=False)
 
 
-def _decompress_last(segment: bytes, compression: int, needed: int, room: int) -> bytes:
-    """Decompress the `needed` bytes of a strip, and perhaps up to `room` more."""
+def _decompress_last(
+    segment: bytes | memoryview, compression: int, needed: int, room: int
+) -> tuple[bytes | memoryview, int]:
+    """Decompress the `needed` bytes of a strip. Also say how many more, up to `room`, that took."""
     if compression == COMPRESSION.NONE:
-        return segment
+        return segment, 0
     if compression in _STREAMS:
-        rows: bytes = (stream := _STREAMS[compression]()).decompress(segment, needed + room + 1)
-        if len(rows) > needed + room:
+        rows = (stream := _STREAMS[compression]()).decompress(segment, needed)
+        rest = getattr(stream, "unconsumed_tail", b"")  # LZMA keeps it inside.
+        if (spare := 0 if stream.eof else len(stream.decompress(rest, room + 1))) > room:
             raise ValueError("its last strip is far larger than its rows")
         if not stream.eof:
             raise ValueError("its last strip is cut short")
-        return rows
+        return rows, spare
     # libtiff gets the strip as a picture of one row of bytes, whatever the page's samples are.
     tags = {256: needed, 257: 1, 258: 8, 259: compression, 262: 1, 273: 8, 279: len(segment)}
     entries = b"".join(struct.pack("<HHII", tag, DATATYPE.LONG, 1, n) for tag, n in tags.items())
     head, count = struct.pack("<4sI", b"II*\0", 8 + len(segment)), struct.pack("<H", len(tags))
     row = np.zeros((1, needed), np.uint8)
     imagecodecs.tiff_decode(b"".join((head, segment, count, entries, bytes(4))), out=row)
-    return row.tobytes()
+    return row[0].data, 0
