@@ -8,7 +8,7 @@ EXTREMES = [bytes([byte]) * count for byte in (0, 1, 0x7F, 0x80, 0xFF) for count
 WORDS = [*b'-1 1e999 nan [] {} null [[[[ "'.split(), b"9" * 30, b"&a [*a]", b"\n"]
 # Those that say how a TIFF's pixels are laid out and coded.
 TAGS = [*range(254, 260), 262, 266, 273, 274, 277, 278, 279, 284, 292, 317, *range(322, 326)]
-TAGS += [338, 339, 530, 32997, 32998]
+TAGS += [338, 339, *range(512, 516), *range(519, 522), 530, 32997, 32998]
 TAG_VALUES = [*range(9), 12, 16, 17, 24, 32, 48, 64, 255, 32773, 65535]
 ENTRY = struct.Struct("<HHI4s")
 

@@ -53,6 +53,14 @@ IMAGES = {name: file for name, file in test_damage.FILES.items() if name not in 
         compressionargs={"lossless": True, "bitspersample": 16},
         bitspersample=16,
     ),
+    "old jpeg": awkward.old_jpeg_tiff(PHOTO, "whole"),
+    "old jpeg strips": awkward.old_jpeg_tiff(PHOTO, "header", (2, 1), rows=8),
+    "old jpeg tables": awkward.old_jpeg_tiff(PHOTO, "tables", rows=16),
+    "grey old jpeg": awkward.old_jpeg_tiff(PHOTO[..., 0], "tables", rows=8),
+    "spare deflate": awkward.spare_strip_tiff(PHOTO // 200, 16, 8, 8, t262=6, t530=[1, 1]),
+    "spare packbits": awkward.spare_strip_tiff(PHOTO[..., 0] // 200, 16, 32773, 8),
+    "spare lzma": awkward.spare_strip_tiff(PHOTO // 200, 16, 34925, 8, b"spare"),
+    "spare zstandard": awkward.spare_strip_tiff(PHOTO // 200, 16, 50000, 8),
     "zstandard": files.tiff_file(PHOTO // 200, compression="zstd", predictor=True),
     "lzma": files.tiff_file(np.float32(PHOTO[..., 0] // 200), compression="lzma", predictor=True),
     "ome": files.tiff_file(PHOTO[:5, :6, :1].repeat(7, 2), ome=True, metadata={"axes": "ZYX"}),
@@ -165,6 +173,7 @@ KINDS = {
         for name, file in {
             "text": b"[[[1, 0, 2.5], [0, 1, 0]]]",
             "npy": files.npy_file(np.eye(3)),
+            "a table": b"Shifts\r\nm00;m01;m02;m10;m11;m12;\r\n\r\n1;0;2,5;0;1;0;\r\n",
         }.items()
     },
 }

@@ -111,7 +111,8 @@ class FolderJob:
         subject = files.get("onto") or files.get(self._op.subject, row.leader)
         format = options.format or format_named(subject.name, ["nifti"]) or "npy"
         if isinstance(options, Options):
-            format = options.result_format(format_named(subject.name))
+            own = format_named(subject.name)
+            format = options.result_format(own, own == "gif" and _is_animated(subject))
         return suffix_of(format, is_gzipped=subject.suffix.lower() == ".gz")
 
     def _settle(self, row: Row, reply: Reply | Exception, progress: Progress) -> None:
@@ -171,3 +172,12 @@ def _last_change(sources: Iterable[Path | str]) -> int:
     """Give when the newest of these files was changed. A camera given as text is no file."""
     files = filter(os.path.exists, sources)
     return max((Path(file).stat().st_mtime_ns for file in files), default=0)
+
+
+def _is_animated(gif: Path) -> bool:
+    from PIL.GifImagePlugin import GifImageFile
+
+    # What is wrong with a file is for the service to say.
+    with suppress(Exception), GifImageFile(gif) as image:
+        return image.is_animated
+    return False

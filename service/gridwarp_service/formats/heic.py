@@ -16,6 +16,7 @@ from gridwarp_service.formats._format import (
     FileFormat,
     animated,
     blaming_the_file,
+    damaged,
     filled_by,
     picture_axes,
     unsupported,
@@ -61,10 +62,12 @@ def probe(data: memoryview, part: str) -> Encoded:
     )
 
     def fill(out: NDArray[Any]) -> None:
-        with blaming_the_file(part, "HEIC"):
+        try:
             pixels = np.asarray(open_main())
-            if (pixels.shape, pixels.dtype) != (out.shape, out.dtype):
-                raise ValueError("its pixels are not as its header says")
+        except Exception:  # Its words are those of whichever tile's thread failed first.
+            raise damaged(part, "HEIC", "its pixels are cut short or garbled") from None
+        if (pixels.shape, pixels.dtype) != (out.shape, out.dtype):
+            raise damaged(part, "HEIC", "its pixels are not as its header says")
         out[...] = pixels
         if bands.endswith("a"):  # Premultiplied.
             straight = pixels[..., :-1] * (np.float32(white) / np.maximum(pixels[..., -1:], 1))

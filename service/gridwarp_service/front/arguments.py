@@ -1,5 +1,6 @@
 """Collects a request's named files and options, within the limits on them."""
 
+import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +15,9 @@ from gridwarp.contract.ops import Op
 from gridwarp.contract.spelling import MAX_NPY_BYTES, MAX_NUMBERS, RANKS, read_name
 from gridwarp_service.front.upload import Upload
 from gridwarp_service.settings import Settings
+
+# A table of this length takes some milliseconds to read.
+_MOST_BYTES_ON_THE_LOOP = 2**14
 
 
 class Arguments:
@@ -48,28 +52,34 @@ class Arguments:
         limit = self.limits.max_option_bytes
         return limit, partial(option_too_long, name, limit)
 
-    def check_length(self, name: str, content: bytearray | memoryview) -> None:
-        """Refuse an option's text or npy file, or the start of one, if it is too long."""
+    def check_length(
+        self, name: str, content: bytearray | memoryview, is_file: bool = False
+    ) -> None:
+        """Refuse an option's text or file, or the start of one, if it is too long."""
         limit, too_long = self.limit_of(name)
         if len(content) <= limit:
             return
-        if not _is_npy(name, content):
+        if not _is_array_file(name, content, is_file):
             raise too_long()
         if len(content) > MAX_NPY_BYTES:
-            raise TooLargeError(f"`{name}` has over {MAX_NUMBERS:,} numbers. Send fewer at a time.")
+            detail = f"`{name}` has over {MAX_NUMBERS:,} numbers, or is a table of over 1 MiB."
+            raise TooLargeError(f"{detail} Send fewer at a time.")
 
     def set_option(self, name: str, content: bytearray | memoryview, is_file: bool = False) -> None:
         """Keep an option. An empty file of boxes holds none, but an empty field is left out."""
         data = bytes(content)
-        is_array_file = _is_npy(name, content) or (is_file and read_name(name) in RANKS)
         text = data.decode(json.detect_encoding(data), errors="replace")
-        self.options[name] = data if is_array_file else text
+        self.options[name] = data if _is_array_file(name, content, is_file) else text
 
-    def to_call(self) -> Call:
+    async def to_call(self) -> Call:
         """Validate them. Ask only once the whole body has been read."""
         parts = {name: list(map(self.upload.view, files)) for name, files in self.parts.items()}
+        if sum(map(len, self.options.values())) > _MOST_BYTES_ON_THE_LOOP:
+            return await asyncio.to_thread(Call.parse, self.op, parts, self.options)
         return Call.parse(self.op, parts, self.options)
 
 
-def _is_npy(name: str, content: bytearray | memoryview) -> bool:
-    return bytes(content[: len(npy.SIGNATURE)]) == npy.SIGNATURE and read_name(name) in RANKS
+def _is_array_file(name: str, content: bytearray | memoryview, is_file: bool) -> bool:
+    """Tell whether an option is a file of boxes, points, matrices or angles: npy, or a table."""
+    is_npy = bytes(content[: len(npy.SIGNATURE)]) == npy.SIGNATURE
+    return (is_file or is_npy) and read_name(name) in RANKS

@@ -82,7 +82,7 @@ class _Reader:
             self._upload.write(memoryview(data)[start:end])
             return
         self._on_text(data, start, end)
-        self._arguments.check_length(self._name, self._text)
+        self._arguments.check_length(self._name, self._text, bool(self._filename))
 
     def _on_part_end(self) -> None:
         if self._name in self._op.parts:

@@ -48,7 +48,8 @@ async def read_call(front: Front, http: Request, op: Op) -> tuple[Call, list[str
             await read_form(body.chunks(), parameters.get(b"boundary"), arguments)
         else:
             await read_json(body.chunks(), arguments)
-    return arguments.to_call().preferring(http.headers.get(PREFER, "")), arguments.filenames
+    call = await arguments.to_call()
+    return call.preferring(http.headers.get(PREFER, "")), arguments.filenames
 
 
 async def wait_for_hangup(http: Request) -> None:

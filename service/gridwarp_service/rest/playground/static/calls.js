@@ -11,7 +11,7 @@ const SUFFIXES = { jpeg: "jpg", nifti: "nii", kitti: "png" };
 const TENSOR_FORMATS = ["npy", "npz", "safetensors"];
 const WRITING_OPTIONS = ["format", "quality", "subsampling", "range", "out_layout", "store"];
 const WRONG_FORMAT = ["unwritable_result", "range_required"];
-const HOLDS_FLOATS = /\.(tiff?|nii|nii\.gz)$/i;
+const HOLDS_FLOATS = /\.(tiff?|exr|nii|nii\.gz)$/i;
 const ZIP_FIRST_NAME = [30, 46]; // Where a ZIP has the name of its first entry.
 
 /** The `reply`, and its `output`: what the snippets must know to give the same file. */
@@ -59,7 +59,7 @@ function outputOf({ files, options }, { content, headers }, asked) {
 
 function formatInZip(content) {
   const name = new TextDecoder().decode(content.slice(...ZIP_FIRST_NAME));
-  const [suffix] = name.match(/png|jpg|webp|tiff|nii/) ?? name.match(/[a-z]+/);
+  const [suffix] = name.match(/png|jpg|webp|avif|gif|tiff|exr|nii/) ?? name.match(/[a-z]+/);
   return { jpg: "jpeg", nii: "nifti" }[suffix] ?? suffix;
 }
 
