@@ -13,20 +13,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import gridwarp
 from benchmarks.calls import TWELVE_MP
 from benchmarks.cpu import cpu_name
 from benchmarks.cpu_inputs import FULL_HD, photo
 from benchmarks.service import print_row
 from tests.service.formats.files import pil_file
-from tests.service.formats.pictures import display_p3
+from tests.service.formats.pictures import display_p3, heic_file
 from tests.service.process import Server
 
 VARIANTS: list[dict[str, Any]] = [{}, {"linear_light": True}, {"colorspace": "srgb"}]
 FOR_A_MODEL = {"width": 224, "height": 224, "fit": "cover", "mean": 114, "std": 58}
 
 
-def rows(client: gridwarp.Client) -> Iterator[tuple[str, Callable[..., gridwarp.Result]]]:
+def rows(
+    client: gridwarp.Client, socket: gridwarp.Client
+) -> Iterator[tuple[str, Callable[..., gridwarp.Result]]]:
     pixels, tagged = photo(FULL_HD), partial(pil_file, icc_profile=display_p3(), quality=90)
     large, jpeg, png = (
         tagged(photo(TWELVE_MP), "JPEG"),
@@ -37,8 +41,13 @@ def rows(client: gridwarp.Client) -> Iterator[tuple[str, Callable[..., gridwarp.
     yield "1080p JPEG to a JPEG 640 wide", partial(client.resize, jpeg, width=640, format="jpeg")
     yield "1080p JPEG, rotated, to JPEG", partial(client.transform, jpeg, rotate=5, format="jpeg")
     yield "1080p PNG, rotated, to PNG", partial(client.transform, png, rotate=5, format="png")
+    alpha = tagged(np.dstack([pixels, pixels[..., 1]]), "PNG")
+    yield "1080p PNG with alpha to 640 wide", partial(client.resize, alpha, width=640)
+    deep = heic_file(pixels * np.uint16(257), quality=50, chroma=420, icc_profile=display_p3())
+    yield "1080p HEIC of 10 bits to 640 wide", partial(client.resize, deep, width=640)
     yield "1080p array to 640 wide", partial(client.resize, pixels, width=640)
     yield "1080p array, rotated", partial(client.transform, pixels, rotate=5)
+    yield "1080p array to 640 wide, by the socket", partial(socket.resize, pixels, width=640)
 
 
 def milliseconds(call: Callable[..., gridwarp.Result], seconds: float) -> list[float]:
@@ -61,15 +70,12 @@ def main() -> None:
     print(cpu_name(), end="\n\n")
     print_row("Call", "Plain, ms", "`linear_light`", "`colorspace=srgb`")
     print_row(*["---"] * 4)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Server(Path(folder)) as server,
-        gridwarp.Client(server.url) as client,
-    ):
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder), device="cpu") as server:
         server.wait_until_ready()
-        for name, call in rows(client):
-            plain, *others = milliseconds(call, seconds)
-            print_row(name, f"{plain:.1f}", *(f"{each / plain:.2f}×" for each in others))
+        with gridwarp.Client(server.url) as client, gridwarp.Client(server.socket_url) as socket:
+            for name, call in rows(client, socket):
+                plain, *others = milliseconds(call, seconds)
+                print_row(name, f"{plain:.1f}", *(f"{each / plain:.2f}×" for each in others))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from torch import Tensor
 from gridwarp_kernels import _backends, rules
 from gridwarp_kernels._ops import antialias, displacements, flows, resize, splat, transform, warp
 from gridwarp_kernels._ops.checks import ArgumentError, choose_backend, shape_text
+from gridwarp_kernels._ops.colours import Conversion
 from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample, plan_remap, plan_warp
 from gridwarp_kernels._ops.matrices import plan_transform
 from gridwarp_kernels._ops.paste import paste
@@ -50,6 +51,7 @@ _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
 # A call with one of these options takes several kernels, and so shares no launch.
 _OWN_STEPS = {*VALUE_OPTIONS, "boxes", "fit"}
 _OF_CHAINS = "chain", "points", "boxes", "paste"
+_COLOURS = "colours"
 _FEW_VALUES = 2**23
 _FIELDS = "flow", "backward_flow", "map", "grid"
 
@@ -57,7 +59,8 @@ _FIELDS = "flow", "backward_flow", "map", "grid"
 class KernelCall(NamedTuple):
     """A call of the public function `op`, and where its result and mask are to go.
 
-    An option of None counts as left out. A flow's `out` has its components as channels.
+    An option of None counts as left out. A flow's `out` has its components as channels. The
+    option `colours` holds the fields of a `Conversion`, which the image goes through first.
 
     A chain is one call for each target: "chain" for an image or labels, "points" and "boxes" for
     N×1×K×numbers, and "paste" for `onto`. Their option `route` holds the keywords of `Route.plan`,
@@ -83,6 +86,10 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     if not calls:
         return
     backend = choose_backend(backend, calls[0].out.device)
+    given, calls = (
+        calls,
+        [_converted(call, backend) if _COLOURS in call.options else call for call in calls],
+    )
     samplers: dict[Hashable, Sampler] = {}
     for call in calls:
         if call.op in _OF_CHAINS:
@@ -92,6 +99,20 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
                 _run_chain(call, samplers, backend)
     if others := [call for call in calls if call.op not in _OF_CHAINS]:
         _run_together(others, backend)
+    for call, done in zip(given, calls, strict=True):
+        if done.out is not call.out:
+            Conversion(*call.options[_COLOURS]).to_levels(done.out, call.out, backend)
+
+
+@op_by_op()
+def _converted(call: KernelCall, backend: Backend) -> KernelCall:
+    """Convert a call's image. If that gives light and `out` takes levels, add a buffer."""
+    options, out = dict(call.options), call.out
+    image = Conversion(*options.pop(_COLOURS)).convert(call.inputs[0], backend)
+    if (image.dtype, out.dtype) == (torch.uint16, torch.uint8):
+        out = out.new_empty_strided(out.shape, out.stride(), dtype=image.dtype)
+        options["out_dtype"] = image.dtype
+    return call._replace(inputs=(image, *call.inputs[1:]), options=options, out=out)
 
 
 @op_by_op()

@@ -29,10 +29,7 @@ def in_light(kernel: Callable[..., Any], image: Tensor, **arguments: Any) -> Any
         arguments["fill"] = [*map(_light_of_share, shares[:colours]), *shares[colours:]]
     results = kernel(image=light, **arguments | {"out_dtype": sum_dtype(light.dtype, dtype)})
     result, *mask = results if arguments["mask"] else (results,)
-    # The power is kept from 0, where its gradient is infinite.
-    curved = (1 + _OFFSET) * result.clamp(min=_KNEE / _SLOPE) ** (1 / _POWER) - _OFFSET
-    levels = _with_alpha(curved.where(result > _KNEE / _SLOPE, result * _SLOPE), result)
-    levels = convert(levels * white, dtype)
+    levels = convert(_with_alpha(_levels_of(result), result) * white, dtype)
     return (levels, *mask) if mask else levels
 
 
@@ -47,6 +44,12 @@ def to_light(image: Tensor) -> Tensor:
     shares = image.to(sum_dtype(image.dtype)) / _WHITES.get(image.dtype, 1)
     curved = ((shares.clamp(min=_KNEE) + _OFFSET) / (1 + _OFFSET)) ** _POWER
     return _with_alpha(curved.where(shares > _KNEE, shares / _SLOPE), shares)
+
+
+def _levels_of(light: Tensor) -> Tensor:
+    # The power is kept from 0, where its gradient is infinite.
+    curved = (1 + _OFFSET) * light.clamp(min=_KNEE / _SLOPE) ** (1 / _POWER) - _OFFSET
+    return curved.where(light > _KNEE / _SLOPE, light * _SLOPE)
 
 
 def _light_of_share(share: float) -> float:

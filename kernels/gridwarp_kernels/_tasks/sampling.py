@@ -156,3 +156,16 @@ def add_up_shares(shares: Tensor, out: Tensor) -> None:
     own[:, :-1] += above[:, 1:]
     for component in range(2):  # torch is slow to interleave them at once.
         out[..., component] = own[..., component]
+
+
+class Recolouring(NamedTuple):
+    """An 8-bit image whose colours are converted to light, in which white is 65,535, or beyond."""
+
+    image: Tensor
+    """N×C×H×W, with one or three channels and any strides."""
+    tables: Tensor
+    """C×256×4 in fp32: the light that each channel's level adds to each channel of the result."""
+    levels: Tensor
+    """The level of each whole number of light, for an `out` of uint8."""
+    out: Tensor
+    """Dense, with its channels last: light as uint16 or fp32, or else its levels."""

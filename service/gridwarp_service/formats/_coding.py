@@ -1,15 +1,16 @@
 """What a kernel filters in place of a picture's own levels, and the way back from its result.
 
-That may be colour multiplied by alpha, or linear light, or both. Conversion to sRGB is part of the
-way back where it can be, since a result is mostly far smaller than its picture. Channels are last.
+That may be sRGB in place of other colours, linear light, colour multiplied by alpha, or all three.
+A worker converts opaque 8-bit pictures, which is quickest. The others are converted here, as they
+are decoded. Channels are last.
 """
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,43 +31,39 @@ _OVERSHOOT = 0.25
 _STRIP_PIXELS, _STRIPS_PER_THREAD, _MOST_THREADS = 2**14, 16, 4
 
 
+class Recolouring(NamedTuple):
+    """The fields of the kernel library's `Conversion`."""
+
+    curve: bytes
+    matrix: tuple[float, ...]
+    result_curve: bytes
+    dtype: str
+
+
 @dataclass(frozen=True)
 class Coding:
     """How the values that a kernel filters differ from those that the caller gets."""
 
     white: int
-    """The level of white in the file, and in the result."""
+    """The level of white in the result."""
     scale: int
     """The value of white, and of opaque, in the kernel's arrays."""
     count: int
     """The number of colours. A further channel is alpha."""
     is_premultiplied: bool = False
-    colours: Colours | None = None
-    """What the file's levels mean, if either of the next two is set."""
-    is_light: bool = False
-    converts: bool = False
-    """Whether the result is converted to sRGB."""
-
-    def kernel_dtype(self, image: np.dtype[Any], final: np.dtype[Any]) -> np.dtype[Any]:
-        """Choose the dtype of the kernel's result, from its image's and from the caller's."""
-        if self.is_light and image == np.uint16 and final == np.uint8 and not self.converts:
-            return image
-        return image if image == np.float64 else np.dtype(np.float32)
+    light: Colours | None = None
+    """What the result's levels mean, if the kernel's values are light."""
 
     def fill(self, values: tuple[float, ...], channels: int) -> tuple[float, ...]:
         """Express the option `fill`, which is a colour of the result, as the kernel's values."""
         pixel = np.full((1, channels), values, np.float64)
-        if self.colours:
+        if self.light:
             if not ((pixel >= 0) & (pixel <= self.white)).all():
                 detail = f"`fill` must be a colour here. Give values from 0 to {self.white}."
                 raise InvalidInputError(detail, code="invalid_option")
-            shares = pixel / self.white
-            own = (light.srgb() if self.converts else self.colours).to_light(shares, 1)
-            own = own[:, : self.count]
-            if self.converts and self.count == 3 and self.colours.matrix is not None:
-                own = own @ np.linalg.pinv(self.colours.matrix)
-            shares[:, : self.count] = own if self.is_light else self._levels(own, 1)
-            pixel = shares * self.scale
+            pixel /= self.white
+            pixel[:, : self.count] = self.light.to_light(pixel[:, : self.count], 1)
+            pixel *= self.scale
         if self.is_premultiplied:
             _colours.premultiply(pixel)
         return tuple(pixel[0].tolist())
@@ -91,30 +88,17 @@ class Coding:
     def _restored(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.is_premultiplied:
             values = _colours.unpremultiply(values, self.scale, is_bounded=self.white > 1)
-        if not self.colours:
+        if not self.light:
             return values
-        if values.dtype == np.uint16:
-            return _from_sixteen_bits(self.colours).take(values, mode="clip")
-        own = values[:, : self.count]
-        if self.is_light:
-            shown = own / np.float32(self.scale) if self.scale > 1 else own
-        else:
-            shown = self.colours.to_light(own, self.scale)
-        if self.converts:
-            levels = light.srgb().to_levels(self.colours.with_srgb_primaries(shown), self.white)
-        else:
-            levels = self._levels(shown, self.white)
-        opacity = values[:, self.count :] * (self.white / self.scale)
-        return np.hstack([levels, opacity]) if opacity.size else levels
-
-    def _levels(self, shown: NDArray[Any], white: int) -> NDArray[Any]:
-        assert self.colours
-        return shown * white if self.colours.is_linear else self.colours.to_levels(shown, white)
+        shares = values / self.scale
+        shown, opacity = shares[:, : self.count], shares[:, self.count :]
+        levels = shown if self.light.is_linear else self.light.to_levels(shown, 1)
+        return np.hstack([levels, opacity]) * self.white
 
 
 def recode(
     encoded: Encoded, options: Options, part: str, *, weighs_by_alpha: bool, is_layer: bool
-) -> tuple[Encoded, Coding | None]:
+) -> tuple[Encoded, Coding | None, Recolouring | None]:
     """Describe an image as its kernel takes it, and with the colour tags of its result.
 
     Args:
@@ -125,25 +109,32 @@ def recode(
         is_layer: Whether it is mixed with other images, by a kernel that wants straight alpha.
     """
     assert encoded.layout
-    picture = encoded.picture or Picture()
+    picture, white = encoded.picture or Picture(), white_of(encoded.dtype) or 1
     channels = encoded.shape[encoded.layout.index("C")] if "C" in encoded.layout else 1
-    if is_layer and picture.is_premultiplied:
+    is_volume = "D" in encoded.layout
+    colours = _colours_to_change(encoded, options, channels, part, is_layer)
+    if picture.is_premultiplied and (is_layer or colours):
         encoded = _per_pixel(encoded, lambda pixels: _colours.unpremultiply(pixels, 1, False))
-        encoded = replace(encoded, picture=(picture := replace(picture, is_premultiplied=False)))
-    coding = Coding(white := white_of(encoded.dtype) or 1, white, channels - picture.alpha)
-    if colours := _colours_to_change(encoded, options, channels, part, is_layer):
-        white = picture.white or white
-        coding = Coding(white, white, 1 if channels < 3 else 3, picture.is_premultiplied, colours)
-        if options.colorspace and colours is not light.srgb():
-            encoded, coding = _in_srgb(encoded, coding, part, is_layer)
-        if _filters_light(options, colours, is_layer):
-            encoded, coding = _as_light(encoded, coding, part, is_layer or channels > coding.count)
-        if not (coding.is_light or coding.converts):
-            coding = replace(coding, colours=None)
+        encoded = replace(encoded, picture=replace(picture, is_premultiplied=False))
+        weighs_by_alpha = not (is_layer or options.copies_pixels)
+    coding, recolouring = Coding(white, white, channels - picture.alpha), None
+    if colours:
+        white, count = picture.white or white, 1 if channels < 3 else 3
+        shown = light.srgb() if options.colorspace else colours
+        is_light = _filters_light(options, shown, is_layer)
+        is_opaque = encoded.dtype == np.uint8 and channels == count and not is_volume
+        coding = Coding(white, 1, count, light=shown) if is_light else coding
+        if is_opaque and not (is_layer or (options.colorspace and colours.profile)):
+            recolouring = _for_a_worker(colours, shown, count, is_light)
+            coding = replace(coding, scale=_SIXTEEN)
+        else:
+            convert = partial(_convert, colours, shown, is_light, white, count, part)
+            encoded = _per_pixel(encoded, convert, np.float32 if is_light else None)
+        encoded = encoded if shown is colours else _tagged_as_srgb(encoded, white)
     if weighs_by_alpha:
         encoded = _colours.premultiplied(encoded, wide=options.precision == "fp64")
         coding = replace(coding, is_premultiplied=True)
-    return encoded, coding if coding.colours or weighs_by_alpha else None
+    return encoded, coding if coding.light or weighs_by_alpha else None, recolouring
 
 
 def _filters_light(options: Options, colours: Colours, is_layer: bool) -> bool:
@@ -182,48 +173,43 @@ def _colours_to_change(
     return colours
 
 
-def _in_srgb(encoded: Encoded, coding: Coding, part: str, is_layer: bool) -> tuple[Encoded, Coding]:
-    """Tag an image as sRGB, and have its result converted; or else convert the image itself."""
-    colours, count, white, picture = coding.colours, coding.count, coding.white, encoded.picture
-    assert colours
-    assert picture
-    picture = replace(
-        picture,
-        profile=None,
-        png_colour=colour.SRGB,
-        is_premultiplied=False,
-        white=picture.white or (1 if white == 1 else None),
-        exr=None,
+def _tagged_as_srgb(encoded: Encoded, white: int) -> Encoded:
+    assert encoded.picture
+    tags: dict[str, Any] = {"profile": None, "png_colour": colour.SRGB, "white": white}
+    return replace(encoded, picture=replace(encoded.picture, exr=None, **tags))
+
+
+@lru_cache(maxsize=16)
+def _for_a_worker(colours: Colours, shown: Colours, count: int, is_light: bool) -> Recolouring:
+    """Say how an image in `colours` becomes light, or levels, in those that it is `shown` in."""
+    curve, result_curve = (
+        each.to_light(np.arange(_EIGHT + 1, dtype=np.uint8), _EIGHT) for each in (colours, shown)
     )
-    # Tables have no inverse for `fill`, and only decoding shows whether floats have a white of 1.
-    if not (is_layer or colours.profile or (white == 1 and not colours.is_linear)):
-        return replace(encoded, picture=picture), replace(coding, converts=True)
-
-    def convert(pixels: NDArray[Any]) -> NDArray[Any]:
-        shown = colours.to_srgb_light(_checked(pixels[:, :count], colours, part), white)
-        return np.hstack([light.srgb().to_levels(shown, white), pixels[:, count:]])
-
-    converted = replace(_per_pixel(encoded, convert), picture=picture)
-    return converted, replace(coding, colours=light.srgb())
+    is_mixed = shown is not colours and count == 3
+    matrix = colours.matrix if is_mixed and colours.matrix is not None else np.eye(count)
+    is_narrow = result_curve[1] * _SIXTEEN >= _LEAST_STEPS
+    dtype = "uint8" if not is_light else "uint16" if is_narrow else "float32"
+    return Recolouring(curve.tobytes(), (*matrix.ravel().tolist(),), result_curve.tobytes(), dtype)
 
 
-def _as_light(encoded: Encoded, coding: Coding, part: str, is_wide: bool) -> tuple[Encoded, Coding]:
-    """Describe an image as light: as floats from 0 to 1, or unless `is_wide` perhaps in 16 bits."""
-    colours, count, white = coding.colours, coding.count, coding.white
-    assert colours
-    if encoded.dtype == np.uint8 and not is_wide and _to_sixteen_bits(colours)[1] >= _LEAST_STEPS:
-
-        def fill(out: NDArray[Any]) -> None:
-            _widen(encoded.load().reshape(-1), _for_pairs(colours), out.reshape(-1))
-
-        how = encoded.format, np.uint16, encoded.shape, encoded.layout, encoded.picture
-        return filled_by(fill, *how), replace(coding, scale=_SIXTEEN, is_light=True)
-
-    def convert(pixels: NDArray[Any]) -> NDArray[Any]:
-        shown = colours.to_light(_checked(pixels[:, :count], colours, part), white)
-        return np.hstack([shown, pixels[:, count:] / np.float32(white)])
-
-    return _per_pixel(encoded, convert, np.float32), replace(coding, scale=1, is_light=True)
+def _convert(
+    colours: Colours,
+    shown: Colours,
+    is_light: bool,
+    white: int,
+    count: int,
+    part: str,
+    pixels: NDArray[Any],
+) -> NDArray[Any]:
+    """Convert K×C pixels to light from 0 to 1, or to levels, in the colours that are `shown`."""
+    levels, opacity = _checked(pixels[:, :count], colours, part), pixels[:, count:]
+    if shown is colours:
+        values = colours.to_light(levels, white)
+    else:
+        values = colours.to_srgb_light(levels, white).clip(0, 1)
+    if is_light:
+        return np.hstack([values, opacity / np.float32(white)])
+    return np.hstack([shown.to_levels(values, white), opacity])
 
 
 def _checked(levels: NDArray[Any], colours: Colours, part: str) -> NDArray[Any]:
@@ -237,31 +223,6 @@ def _checked(levels: NDArray[Any], colours: Colours, part: str) -> NDArray[Any]:
                 code="invalid_option",
             )
     return levels
-
-
-@lru_cache(maxsize=8)
-def _to_sixteen_bits(colours: Colours) -> NDArray[np.uint16]:
-    shown = colours.to_light(np.arange(_EIGHT + 1, dtype=np.uint8), _EIGHT)
-    return np.rint(shown * _SIXTEEN).astype(np.uint16)
-
-
-@lru_cache(maxsize=8)
-def _for_pairs(colours: Colours) -> NDArray[np.uint32]:
-    """Tabulate the light of two neighbouring bytes at once, which halves the lookups."""
-    pairs = np.arange(_SIXTEEN + 1, dtype=np.uint16).view(np.uint8)
-    return _to_sixteen_bits(colours)[pairs].view(np.uint32)
-
-
-@lru_cache(maxsize=8)
-def _from_sixteen_bits(colours: Colours) -> NDArray[np.uint8]:
-    return np.rint(colours.to_levels(np.linspace(0, 1, _SIXTEEN + 1), _EIGHT)).astype(np.uint8)
-
-
-def _widen(levels: NDArray[np.uint8], table: NDArray[np.uint32], out: NDArray[np.uint16]) -> None:
-    even = len(levels) // 2 * 2
-    pairs, wide = levels[:even].view(np.uint16), out[:even].view(np.uint32)
-    _in_strips(lambda strip: table.take(pairs[strip], out=wide[strip], mode="clip"), len(pairs))
-    out[even:] = table[levels[even:].repeat(2).view(np.uint16)].view(np.uint16)[::2]
 
 
 def _per_pixel(

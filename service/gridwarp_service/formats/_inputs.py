@@ -14,7 +14,7 @@ from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Picture, Scan, Writer
 from gridwarp_service.formats import _layouts, _maps, _tags
-from gridwarp_service.formats._coding import Coding, recode
+from gridwarp_service.formats._coding import Coding, Recolouring, recode
 from gridwarp_service.formats._format import Encoded, filled_by, unsupported
 from gridwarp_service.formats._registry import (
     ARRAY_FORMAT,
@@ -51,6 +51,8 @@ class Input(_layouts.Strided):
     """The dtype that the caller sent. `dtype` may be wider, or a float."""
     coding: Coding | None = None
     """Set if a kernel's result needs converting, as when this is premultiplied or is light."""
+    recolouring: Recolouring | None = None
+    """Set if a worker converts its colours, before the kernel."""
     origin: tuple[int, int] | None = None
     """If its file has pixels beyond its frame, the frame's left and top among them all."""
     turned_by: int = 1
@@ -185,13 +187,16 @@ def probe_image(
         plain |= options.copies_pixels or file_dtype not in (np.uint8, np.uint16)
     weighs = bool(picture and picture.alpha and options.premultiply and not (plain or is_layer))
     encoded = replace(encoded, nodata=nodata) if nodata != encoded.nodata else encoded
-    encoded, coding = recode(encoded, options, part, weighs_by_alpha=weighs, is_layer=is_layer)
+    encoded, coding, recolouring = recode(
+        encoded, options, part, weighs_by_alpha=weighs, is_layer=is_layer
+    )
     assert encoded.layout
     image = _arrange(encoded, part, encoded.layout, _layouts.image_axes(encoded.layout))
     return replace(
         image,
         file_dtype=file_dtype,
         coding=coding,
+        recolouring=recolouring,
         coded_bytes=coded_bytes,
         origin=overscan[:2] if overscan else None,
         turned_by=turned_by,

@@ -237,14 +237,17 @@ def plan_output(
         layout = _tensor_layout(image, options, channels)
     layout = f"N{layout.removeprefix('N')}" if batch != 1 or is_batch else layout
     axes = _layouts.image_axes(layout)
+    # A worker turns light of 16 bits back into levels of 8 itself.
+    is_restored = image.recolouring and (image.recolouring.dtype, final.name) == ("uint16", "uint8")
+    coding = None if is_restored else image.coding
     # A result with a `coding` is only a step on the way, with every channel and those last.
-    written = f"N{axes[2:]}C" if image.coding else layout
-    counts = batch, image.channels if image.coding else channels, *size
+    written = f"N{axes[2:]}C" if coding else layout
+    counts = batch, image.channels if coding else channels, *size
     extents = dict(zip(axes, counts, strict=True))
     shape, strides = _layouts.rearrange(tuple(extents[axis] for axis in written), written, axes)
     own = image.dtype if name_of(final) in WIDENED else final
     return Output(
-        image.coding.kernel_dtype(image.dtype, final) if image.coding else own,
+        np.promote_types(image.dtype, np.float32) if coding else own,
         shape,
         strides,
         format,
@@ -253,7 +256,7 @@ def plan_output(
         options,
         source_dtype=image.file_dtype,
         final_dtype=final,
-        coding=image.coding,
+        coding=coding,
         picture=picture if final == np.uint8 else replace(picture, palette=None),
         is_of_a_picture=image.encoded.picture is not None or picture.has_data_channels,
         image_size=image.size,

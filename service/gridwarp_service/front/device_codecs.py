@@ -23,7 +23,9 @@ _TAPS_PER_PIXEL = 10
 def offer(task: Task, item: Item) -> Task:
     """Have the worker decode the task's image and encode its result, as far as headers allow."""
     image, output = item.image, item.result.output
-    is_as_stored = not (output.options.linear_light or output.options.colorspace)
+    is_as_stored = image.recolouring or not (
+        output.options.linear_light or output.options.colorspace
+    )
     if image.format == "jpeg" and is_as_stored and not item.grad:
         task = task._replace(
             jpeg_input=JpegInput(len(item.sources[0].data), *turn_of(image.turned_by))

@@ -13,9 +13,11 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from gridwarp import TooLargeError
 from gridwarp_kernels import geometry, rules
-from gridwarp_service.formats import Input
+from gridwarp_service.formats import Input, Output
 from gridwarp_service.ops.plan import Cost, Item, Source, are_stacked
 from gridwarp_service.settings import Settings
 
@@ -219,6 +221,15 @@ def _work(item: Item, footprint_taps: float) -> float:
         footprint_taps = _FOOTPRINT_GRADIENT * (footprint_taps + cost.taps)
     work += footprint_taps * (channels + _FOOTPRINT_WEIGHT) + cost.other_work
     return float(batch * work * item.sum_itemsize / 4)
+
+
+def with_recolouring(cost: Cost, image: Input, output: Output) -> Cost:
+    """Add a worker's conversion of the image's colours, and that of each result's light."""
+    assert image.recolouring
+    share = image.batch / max(output.shape[0], 1)  # One image may serve N results.
+    taps = cost.taps + 2 * share * math.prod(image.size) + math.prod(output.shape[2:])
+    nbytes = cost.table_bytes + image.nbytes * np.dtype(image.recolouring.dtype).itemsize
+    return cost._replace(taps=taps, table_bytes=nbytes, result_arrays=cost.result_arrays + 1)
 
 
 def scratch_bytes(

@@ -12,6 +12,7 @@ from gridwarp_kernels import rules
 from gridwarp_service.formats import Input, Output, plan_output, probe_image
 from gridwarp_service.ops import checks, scans
 from gridwarp_service.ops.checks import check_input, check_size
+from gridwarp_service.ops.cost import with_recolouring
 from gridwarp_service.ops.definition import AnyOp, Parts
 from gridwarp_service.ops.plan import GradientArrays, ImageArrays, Item, Plan, Source
 
@@ -44,7 +45,9 @@ def plan_image(op: AnyOp, options: Options, parts: Parts, first: Source, may_spl
 
     item = plan_item(options, parts, sources, plan, describe, batch)
     if op.reread and not is_backward and (other := op.reread(options, parts, first, *geometry)):
-        item = item._replace(sources=other[0], plan=_with_values(other[1], item.result.output))
+        item = item._replace(
+            sources=other[0], plan=_with_values(other[1], other[0][0].input, item.result.output)
+        )
     if plan.cost.scatters or is_backward:
         # A gradient has a sum for each value of the image, and a splat one more for each pixel.
         pixels = count * math.prod(image.size)
@@ -78,7 +81,7 @@ def plan_item(
         output = replace(output, nodata=nodata)
     if image.scan:
         output = scans.with_header(output, image)
-    return Item(sources, None, _with_values(plan, output), describe(output))
+    return Item(sources, None, _with_values(plan, image, output), describe(output))
 
 
 def _find_nodata(options: Options, image: Input, output: Output) -> float | None:
@@ -97,9 +100,12 @@ def _find_nodata(options: Options, image: Input, output: Output) -> float | None
     )
 
 
-def _with_values(plan: Plan, output: Output) -> Plan:
-    """Add the steps that every op on images has: holes, channel order and normalisation."""
+def _with_values(plan: Plan, image: Input, output: Output) -> Plan:
+    """Add the steps that every op on images has: colours, holes, channels and normalisation."""
     keywords, cost, options = dict(plan.keywords), plan.cost, output.options
+    if image.recolouring:
+        keywords["colours"] = tuple(image.recolouring)
+        cost = with_recolouring(cost, image, output)
     if output.nodata is not None:
         keywords["nodata"] = output.nodata
         cost = cost._replace(

@@ -25,6 +25,7 @@ from tests.service.forms import assert_problem, post, result_of
 STRIPES = np.tile(np.uint8([0, 255]), (8, 8))[..., None].repeat(3, 2)
 PHOTO = noise((24, 32, 3))
 PROFILES = {"p3": display_p3(), "adobe": adobe_rgb(), "uneven": uneven_profile()}
+BOTH = {"colorspace": "srgb", "linear_light": True}
 HALVE = {"scale": 0.5, "mode": "area", "linear_light": True}
 
 
@@ -147,6 +148,19 @@ def test_srgb_is_within_one_of_image_cms(server, name):
     assert "icc_profile" not in Image.open(io.BytesIO(reply.content)).info
 
 
+@pytest.mark.parametrize("how", [{"colorspace": "srgb"}, {"linear_light": True}, BOTH])
+@pytest.mark.parametrize("name", ["p3", "adobe"])
+def test_the_worker_and_the_front_convert_alike(each_server, name, how):
+    """Opaque pictures of 8 bits are converted by the one, and all others by the other."""
+    opaque, with_alpha = (
+        values_of(each_server, "resize", image=file, scale=0.5, channels="2,0", **how)
+        for pixels in (PHOTO, np.dstack([PHOTO, np.full_like(PHOTO[..., 0], 255)]))
+        for file in [pil_file(pixels, "PNG", icc_profile=PROFILES[name])]
+    )
+    assert_allclose(opaque, with_alpha, atol=1)
+    assert (opaque != with_alpha).mean() < 0.05
+
+
 def test_a_model_gets_srgb_values(server):
     pixels = np.rint(smooth() * 120 + 70).astype(np.uint8)
     how = {"width": 20, "mean": 128, "std": 64, "channels": "2,1,0", "out_layout": "NCHW"}
@@ -165,9 +179,7 @@ def test_colour_tags_are_converted_as_a_profile_is(server):
 
 
 @pytest.mark.parametrize("name", PROFILES)
-@pytest.mark.parametrize(
-    "how", [{"colorspace": "srgb"}, {"linear_light": 1}, {"colorspace": "srgb", "linear_light": 1}]
-)
+@pytest.mark.parametrize("how", [{"colorspace": "srgb"}, {"linear_light": 1}, BOTH])
 def test_fill_is_a_colour_of_the_result(server, name, how):
     for pixels, fill in (PHOTO, (250, 114, 3)), (noise((24, 32, 4)), (250, 114, 3, 200)):
         file = pil_file(pixels, "PNG", icc_profile=PROFILES[name])

@@ -73,11 +73,9 @@ class Colours:
     def to_srgb_light(self, levels: NDArray[Any], white: int) -> Floats:
         """Give the light in sRGB's primaries. It is negative for colours that those cannot mix."""
         if self.profile is None or levels.shape[-1] == 1:
-            return self.with_srgb_primaries(self.to_light(levels, white))
+            light = self.to_light(levels, white)
+            return light if self.matrix is None or light.shape[-1] == 1 else light @ self.matrix
         return _ask_profile(self.profile, _saturated(levels / np.float32(white)))
-
-    def with_srgb_primaries(self, light: Floats) -> Floats:
-        return light if self.matrix is None or light.shape[-1] == 1 else light @ self.matrix
 
     @cached_property
     def _inverse(self) -> Floats:

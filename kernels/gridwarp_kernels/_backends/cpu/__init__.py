@@ -6,6 +6,7 @@ tensors of the same layouts, so the task that it is made from needs no data.
 """
 
 from .blend import blend
+from .recolour import look_up, recolour
 from .resize.launch import resize, resize_launch
 from .warp.launch import (
     field_gradient,
@@ -27,6 +28,8 @@ __all__ = [
     "gather",
     "gather_launch",
     "gradients_launch",
+    "look_up",
+    "recolour",
     "resize",
     "resize_launch",
     "scatter",
