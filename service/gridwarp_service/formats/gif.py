@@ -22,6 +22,7 @@ _CONTROL = struct.Struct("<3xBH")
 """A frame's flags and its delay."""
 _IMAGE_MARK, _EXTENSION_MARK = b",", b"!"
 _CONTROL_START, _HAS_TRANSPARENCY = b"!\xf9\x04", 1
+_IS_INTERLACED = 0x40
 _DISPOSALS: dict[int, Disposal] = {2: "clear", 3: "undo", 4: "undo"}
 _REPEATS = re.compile(rb"!\xff\x0b(?:NETSCAPE2\.0|ANIMEXTS1\.0)\x03\x01(..)", re.DOTALL)
 # Pieces that each start with their length, and then an empty one.
@@ -94,12 +95,15 @@ def _palette_bytes(flags: int) -> int:
 
 
 def _read_frame(head: memoryview, control: bytes, image: memoryview, part: str) -> Frame:
-    left, top, width, height, _ = _IMAGE.unpack_from(image)
+    """Describe a frame, which is decoded as a GIF of its own whose one palette is the frame's."""
+    left, top, width, height, own = _IMAGE.unpack_from(image)
     if not 0 < width * height <= len(image) * _MAX_PIXELS_PER_BYTE:
         raise damaged(part, "GIF", f"one of its frames cannot hold {width}×{height} pixels")
     flags, ticks = _CONTROL.unpack_from(control) if control else (0, 0)
-    size = struct.pack("<HH", width, height)
-    still = head[:6], size, head[10:], control, _IMAGE_MARK, bytes(4), size, image[9:], b";"
+    size, codes = struct.pack("<HH", width, height), _IMAGE.size + _palette_bytes(own)
+    palette = (bytes([own, 0, 0]), image[_IMAGE.size : codes]) if _palette_bytes(own) else (head[10:],)
+    start = _IMAGE_MARK + bytes(4) + size + bytes([own & _IS_INTERLACED])
+    still = head[:6], size, *palette, control, start, image[codes:], b";"
     timing = ticks * TICK_MILLISECONDS, _DISPOSALS.get(flags >> 2 & 7, "keep")
     is_blended = bool(flags & _HAS_TRANSPARENCY)
     return Frame(left, top, width, height, *timing, is_blended, partial(_decode, still, part))

@@ -26,6 +26,7 @@ STRIPES = np.tile(np.uint8([0, 255]), (8, 8))[..., None].repeat(3, 2)
 PHOTO = noise((24, 32, 3))
 PROFILES = {"p3": display_p3(), "adobe": adobe_rgb(), "uneven": uneven_profile()}
 BOTH = {"colorspace": "srgb", "linear_light": True}
+SHIFT = {"matrix": "1,0,0.3,0,1,0.1", "padding": "border", "channels": "2,0"}
 HALVE = {"scale": 0.5, "mode": "area", "linear_light": True}
 
 
@@ -153,7 +154,7 @@ def test_srgb_is_within_one_of_image_cms(server, name):
 def test_the_worker_and_the_front_convert_alike(each_server, name, how):
     """Opaque pictures of 8 bits are converted by the one, and all others by the other."""
     opaque, with_alpha = (
-        values_of(each_server, "resize", image=file, scale=0.5, channels="2,0", **how)
+        values_of(each_server, "transform", image=file, **SHIFT, **how)
         for pixels in (PHOTO, np.dstack([PHOTO, np.full_like(PHOTO[..., 0], 255)]))
         for file in [pil_file(pixels, "PNG", icc_profile=PROFILES[name])]
     )
