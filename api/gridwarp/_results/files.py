@@ -119,6 +119,19 @@ def describe_picture(image: "PIL.Image.Image", known: Picture) -> Picture:
     return replace(known, alpha=has_alpha, profile=image.info.get("icc_profile"), palette=palette)
 
 
+def as_its_writer_left_it(image: "PIL.Image.Image", known: Picture) -> Picture:
+    """Update a GIF's or a WebP's tags. Its writer may add or drop alpha, and merge equal frames."""
+    from PIL import ImageSequence
+
+    known = replace(known, alpha=image.has_transparency_data, has_data_channels=False)
+    if not known.timing:
+        return known
+    delays = [page.copy().info.get("duration", 0) for page in ImageSequence.Iterator(image)]
+    if len(delays) == 1:
+        return replace(known, timing=None, layout="HWC")
+    return replace(known, timing=known.timing._replace(milliseconds=tuple(delays)))
+
+
 def encode_tensor(format: AnyFormat, entries: Mapping[str, NDArray[Any]]) -> bytes:
     if format == "safetensors":
         import safetensors.numpy

@@ -331,6 +331,10 @@ class Result(_Answer):
 
     def _as_told(self) -> Picture:
         """Describe the result by the server's note, or else by its file, or else by the call."""
+        if self._note and self._format in ("gif", "webp"):
+            return files.as_its_writer_left_it(
+                files.open_picture(self._format, self._file), self._note
+            )
         if self._note:
             return self._note
         if self._format in _PIL_FORMATS:

@@ -107,6 +107,17 @@ def test_the_sdk_keeps_an_animation(server, tmp_path, asked):
         assert times == TIMES
 
 
+@pytest.mark.parametrize("format", ["gif", "webp"])
+def test_equal_frames_become_one_that_lasts_as_long(server, tmp_path, format):
+    files = (apng(*((FRAMES[n], 0, 0, 0, 0) for n in order)) for order in ([0, 0, 0, 1], [0, 0]))
+    with Client(server.url) as client:
+        for file, expected in zip(files, ([100, 30], [0]), strict=True):
+            client.resize(file, scale=1, format=format).save(tmp_path / "saved.png")
+            _, frames, times, _ = play((tmp_path / "saved.png").read_bytes())
+            assert_array_equal(frames, FRAMES[: len(expected)])
+            assert_allclose([each or 0 for each in times], expected, atol=3)
+
+
 def test_a_still_gif_becomes_png_and_a_gif_cannot_say_other_colours(server):
     reply = post(server, "resize", image=pil_file(FRAMES[0], "GIF"), scale=1)
     assert reply.headers["content-type"] == "image/png"

@@ -27,6 +27,7 @@ _RANKS = {name: rank for rank, name in enumerate("RGBXYAZ")}
 _MASK = "mask"
 
 
+@np.errstate(all="ignore")  # What half cannot hold becomes infinite.
 def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
     import OpenEXR
 
@@ -51,8 +52,7 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
         header["pixelAspectRatio"] = min(max(dots.y / dots.x, 1e-5), 1e5)
     planes = np.moveaxis(pixels[top : bottom + 1, left : right + 1], -1, 0)
     names = _names_for(channels, picture.alpha, tags.channels)
-    with np.errstate(over="ignore"):
-        named = {k: np.ascontiguousarray(v, dtype) for k, v in zip(names, planes, strict=True)}
+    named = {k: np.ascontiguousarray(v, dtype) for k, v in zip(names, planes, strict=True)}
     OpenEXR.File(header, named).write(file := io.BytesIO())
     return file.getvalue()
 

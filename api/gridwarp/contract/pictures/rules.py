@@ -57,7 +57,8 @@ def check_levels(format: str, dtype: np.dtype[Any], picture: Picture, whose: str
     dtypes, white = WRITERS[format].dtypes, picture.white or white_of(dtype)
     if not dtypes or dtype == np.bool_ or (white and (white < _SIXTEEN or "uint16" in dtypes)):
         return
-    as_shown = "`colorspace=srgb` to show its light, or " if picture.exr else ""
+    is_light = picture.exr and (picture.png_colour or picture.profile)
+    as_shown = "`colorspace=srgb` to show its light, or " if is_light else ""
     raise InvalidInputError(
         f"{whose} holds {'uint16' if white else dtype}, which {format} does not. Give {as_shown}"
         "`range=lo,hi`, the values that become black and white, or use `format=npy`.",
