@@ -214,8 +214,6 @@ def plan_output(
     if isinstance(writer, Writer):
         files = 1 if may_split or picture.is_series else batch
         pictures.check_fits(format, files, size, channels, f"Use {_tensor_format(options)}")
-        if not options.range:
-            pictures.check_levels(format, image.file_dtype, picture, f"`{image.part}`")
 
     if options.range:
         # Values that `range` will stretch must not be rounded on their way there.
@@ -232,6 +230,8 @@ def plan_output(
     if isinstance(writer, Writer):
         stretched = replace(picture, white=255) if options.range else picture
         pictures.check_meaning(format, final, stretched, channels)
+        if not options.range:
+            pictures.check_levels(format, image.file_dtype, picture, f"`{image.part}`")
         layout = f"{_layouts.spatial_axes(image.layout)}C"
     else:
         layout = _tensor_layout(image, options, channels)

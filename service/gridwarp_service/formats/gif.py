@@ -101,7 +101,7 @@ def _read_frame(head: memoryview, control: bytes, image: memoryview, part: str) 
         raise damaged(part, "GIF", f"one of its frames cannot hold {width}×{height} pixels")
     flags, ticks = _CONTROL.unpack_from(control) if control else (0, 0)
     size, codes = struct.pack("<HH", width, height), _IMAGE.size + _palette_bytes(own)
-    palette = (
+    palette: tuple[bytes | memoryview, ...] = (
         (bytes([own, 0, 0]), image[_IMAGE.size : codes]) if _palette_bytes(own) else (head[10:],)
     )
     start = _IMAGE_MARK + bytes(4) + size + bytes([own & _IS_INTERLACED])
