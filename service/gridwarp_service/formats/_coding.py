@@ -77,9 +77,8 @@ class Coding:
             levels = self._restored(pixels[strip])
             levels = levels[:, order] if order else levels
             if options.normalises:
-                levels = (levels - np.array(options.mean or 0, levels.dtype)) / np.array(
-                    options.std or 1, levels.dtype
-                )
+                levels -= options.mean or 0
+                levels /= options.std or 1
             _store(levels, out[strip])
 
         _in_strips(convert, len(pixels))
@@ -122,9 +121,9 @@ def recode(
         white, count = picture.white or white, 1 if channels < 3 else 3
         shown = light.srgb() if options.colorspace else colours
         is_light = _filters_light(options, shown, is_layer)
-        is_opaque = encoded.dtype == np.uint8 and channels == count and not is_volume
+        is_plain = encoded.dtype == np.uint8 and white == _EIGHT and channels == count
         coding = Coding(white, 1, count, light=shown) if is_light else coding
-        if is_opaque and not (is_layer or (options.colorspace and colours.profile)):
+        if is_plain and not (is_volume or is_layer or (options.colorspace and colours.profile)):
             recolouring = _for_a_worker(colours, shown, count, is_light)
             coding = replace(coding, scale=_SIXTEEN)
         else:

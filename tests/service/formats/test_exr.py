@@ -138,6 +138,11 @@ def test_sixteen_untagged_bits_may_be_data(server):
     assert_allclose(shown, light_of(depth[..., 0] / 65535), atol=1e-5)
 
 
+def test_a_tiff_says_that_its_floats_are_premultiplied(server):
+    tiff = copied(server, exr_file({"RGBA": LIGHT}), format="tiff")
+    assert_array_equal(read_exr(copied(server, tiff, format="exr"))[1]["RGBA"], LIGHT)
+
+
 def test_a_mask_becomes_alpha(server):
     file = exr_file({"RGB": LIGHT[..., :3]})
     reply = post(server, "transform", image=file, matrix="1,0,2,0,1,0", mask=True)

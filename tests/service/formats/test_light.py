@@ -10,7 +10,7 @@ from PIL import Image
 
 import gridwarp_kernels as gk
 from tests.service.formats import awkward
-from tests.service.formats.files import noise, pil_file, png_file, png_pixels
+from tests.service.formats.files import noise, pil_file, png_file, png_pixels, tiff_file
 from tests.service.formats.pictures import (
     adobe_rgb,
     display_p3,
@@ -89,6 +89,11 @@ def test_a_copy_in_light_changes_no_level(server, profile):
     ramp = np.arange(255 * 3, dtype=np.uint16).astype(np.uint8).reshape(1, 255, 3)
     file = pil_file(ramp, "PNG", icc_profile=profile)
     assert_array_equal(values_of(server, "resize", image=file, scale=1, linear_light=True), ramp)
+
+
+def test_an_odd_depth_has_its_own_white(server):
+    file = tiff_file(STRIPES[..., 0] // 4, bitspersample=6)
+    assert_array_equal(values_of(server, "resize", image=file, **HALVE), 46)
 
 
 def test_sixteen_bits_are_copied_too(server):

@@ -10,6 +10,7 @@ import pytest
 from gridwarp import InvalidInputError
 from gridwarp.contract.chains import ChainOptions
 from gridwarp.contract.options import ReprojectOptions, ResizeOptions, TransformOptions
+from tests.service.forms import post, result_of
 
 BOXES = (10.5, 20, 200, 220), (100, 50.25, 300, 230)
 POINTS = (10.5, 20), (100, 50.25)
@@ -194,3 +195,12 @@ def test_jumbled_text_gives_numbers_or_a_refusal(option):
         text = "".join(rng.choices(pieces, k=rng.randrange(1, 12)))
         with suppress(InvalidInputError):
             assert np.isfinite(read(option, text.encode())).all()
+
+
+def test_a_detectors_long_file_is_taken_up_to_a_mebibyte(server):
+    header, row = b"name,xmin,ymin,xmax,ymax,score\n", b"traffic light,2.5,3,20,30,0.912345\n"
+    steps = '[{"op": "resize", "scale": 2}]'
+    how = {"steps": steps, "source_size": "40,40", "format": "npy"}
+    boxes = result_of(post(server, "chain", boxes=header + 1000 * row, **how))
+    assert boxes.tolist() == 1000 * [[5, 6, 40, 60]]
+    assert post(server, "chain", boxes=header + 40_000 * row, **how).status_code == 413

@@ -239,14 +239,9 @@ def _from_grey_or_rgb(encoded: Encoded, page: tifffile.TiffPage, colours: int) -
             out *= 255 // white
 
     is_short = (is_unsigned and bits % 8 and not is_stretched) or _is_bilevel(page)
-    picture = replace(
-        encoded.picture,
-        alpha=has_alpha,
-        is_premultiplied=has_alpha
-        and encoded.dtype.kind == "f"
-        and extra == EXTRASAMPLE.ASSOCALPHA,
-        white=white if is_short else None,
-    )
+    picture = replace(encoded.picture, alpha=has_alpha, white=white if is_short else None)
+    if has_alpha and encoded.dtype.kind == "f" and extra == EXTRASAMPLE.ASSOCALPHA:
+        picture = replace(picture, is_premultiplied=True)
     return filled_by(fill, "tiff", encoded.dtype, encoded.shape, encoded.layout, picture)
 
 
