@@ -81,24 +81,36 @@ def opened(
 
 
 def _probe_webp(data: memoryview, part: str) -> Encoded:
-    """Describe a WebP. libwebp lays an animation's frames on one another itself."""
-    durations, plays = list[int](), 0
+    """Describe a WebP. libwebp lays an animation's frames on one another itself.
+
+    It makes room for the canvas as soon as it opens the file, so that is described from its chunks.
+    """
+    chunks, durations = dict[bytes, memoryview](), list[int]()
     for kind, content in islice(webp.read_chunks(data), 2 * _animation.MAX_FRAMES):
-        if kind == b"ANMF":
-            durations.append(int.from_bytes(content[12:15], "little"))
-        elif kind == b"ANIM":
-            plays = int.from_bytes(content[4:6], "little")
+        chunks.setdefault(kind, content)
+        durations += [int.from_bytes(content[12:15], "little")] * (kind == b"ANMF")
+    head = bytes(chunks.get(b"VP8X", b""))[:10].ljust(10, b"\0")
+    if not head[0] & webp.IS_ANIMATED:
+        return probe("WebP", WebPImageFile, data, part)
+    if not durations:
+        raise damaged(part, "WebP", "it has no frames")
     _animation.check_count(len(durations), part)
-    still = probe("WebP", WebPImageFile, data, part)
-    if len(durations) < 2:
-        return still
+    width, height = (int.from_bytes(head[at : at + 3], "little") + 1 for at in (4, 7))
+    exif, xmp, profile, how = (
+        bytes(chunks.get(k, b"")) for k in (b"EXIF", b"XMP ", b"ICCP", b"ANIM")
+    )
+    alpha, tagged = bool(head[0] & webp.HAS_ALPHA), _tags.describe(exif, xmp, width, height)
 
     def fill(out: NDArray[Any]) -> None:
         with opened("WebP", WebPImageFile, data, part) as image:
-            for frame, page in zip(out, ImageSequence.Iterator(image), strict=True):
-                frame[...] = page
+            frames = out.reshape(-1, *out.shape[-3:])
+            for frame, page in zip(frames, ImageSequence.Iterator(image), strict=True):
+                frame[...] = page.convert("RGBA" if alpha else "RGB")
 
-    return _animation.as_batch(still, Timing(tuple(durations), plays), fill)
+    picture = replace(tagged, alpha=alpha, profile=profile or None)
+    still = filled_by(fill, "webp", np.uint8, (height, width, 3 + alpha), "HWC", picture)
+    timing = Timing(tuple(durations), plays=int.from_bytes(how[4:6], "little"))
+    return _animation.as_batch(still, timing, fill) if len(durations) > 1 else still
 
 
 WEBP = FileFormat("WebP", rb"RIFF.{4}WEBP", _probe_webp, WRITERS["webp"], heap_per_pixel=20)

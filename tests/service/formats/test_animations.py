@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gridwarp import Client, InvalidInputError, TooLargeError
-from tests.service.formats.files import noise, pil_file, read_image
+from tests.service.formats.files import exif_block, noise, pil_file, read_image
 from tests.service.formats.pictures import animation, apng, display_p3, play
 from tests.service.forms import assert_problem, post, result_of
 
@@ -138,3 +138,16 @@ def test_frames_count_as_pixels_and_have_a_limit(server):
     assert post(server, "resize", image=head + frame * 99 + b";", width=8).status_code == 413
     with pytest.raises(TooLargeError, match="8,192 frames"):
         frames_of(head + frame * 8193 + b";")
+
+
+def test_a_webps_canvas_is_sized_before_libwebp_sees_it(server):
+    file = animation(FRAMES, "WEBP")
+    huge = file[:24] + 2 * (60_000).to_bytes(3, "little") + file[30:]
+    assert post(server, "resize", image=huge, width=8).status_code == 413
+
+
+def test_an_animated_webp_keeps_its_profile_and_is_turned(server):
+    file = animation(FRAMES, "WEBP", icc_profile=display_p3(), exif=exif_block(3))
+    written = post(server, "resize", image=file, scale=1).content
+    assert display_p3()[128:] in written
+    assert_array_equal(play(written)[1], FRAMES[:, ::-1, ::-1])

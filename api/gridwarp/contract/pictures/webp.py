@@ -12,7 +12,8 @@ from gridwarp.contract.pictures import tags
 from gridwarp.contract.pictures.record import Picture, Writer
 
 _CHUNK_START = struct.Struct("<4sI")
-_HAS_EXIF, _HAS_ALPHA = 0x08, 0x10
+IS_ANIMATED, _HAS_EXIF, HAS_ALPHA = 0x02, 0x08, 0x10
+"""Flags in the chunk VP8X."""
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
@@ -45,7 +46,7 @@ def orient(file: bytes, picture: Picture) -> bytes:
         {k: bytes(v) for k, v in read_chunks(memoryview(file))},
         WebPImageFile(io.BytesIO(file)),
     )
-    flags = chunks.pop(b"VP8X", b"\0")[0] | _HAS_EXIF | _HAS_ALPHA * (image.mode == "RGBA")
+    flags = chunks.pop(b"VP8X", b"\0")[0] | _HAS_EXIF | HAS_ALPHA * (image.mode == "RGBA")
     sides = b"".join((side - 1).to_bytes(3, "little") for side in image.size)
     chunks = {b"VP8X": flags.to_bytes(4, "little") + sides} | chunks
     chunks[b"EXIF"] = tags.exif_block(picture, with_resolution=True)
