@@ -21,7 +21,7 @@ from benchmarks.cpu import cpu_name
 from benchmarks.cpu_inputs import FULL_HD, photo
 from benchmarks.service import print_row
 from tests.service.formats.files import pil_file
-from tests.service.formats.pictures import display_p3, heic_file
+from tests.service.formats.pictures import display_p3, heic_file, uneven_profile
 from tests.service.process import Server
 
 VARIANTS: list[dict[str, Any]] = [{}, {"linear_light": True}, {"colorspace": "srgb"}]
@@ -43,6 +43,11 @@ def rows(
     yield "1080p PNG, rotated, to PNG", partial(client.transform, png, rotate=5, format="png")
     alpha = tagged(np.dstack([pixels, pixels[..., 1]]), "PNG")
     yield "1080p PNG with alpha to 640 wide", partial(client.resize, alpha, width=640)
+    odd = tagged(pixels, "JPEG", icc_profile=uneven_profile())
+    yield (
+        "1080p JPEG with a curve for each channel, to 640 wide",
+        partial(client.resize, odd, width=640),
+    )
     deep = heic_file(pixels * np.uint16(257), quality=50, chroma=420, icc_profile=display_p3())
     yield "1080p HEIC of 10 bits to 640 wide", partial(client.resize, deep, width=640)
     yield "1080p array to 640 wide", partial(client.resize, pixels, width=640)

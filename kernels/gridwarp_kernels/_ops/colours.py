@@ -1,6 +1,6 @@
-"""Converts opaque 8-bit pictures by tables, for the service's `linear_light` and `colorspace`.
+"""Converts opaque 8-bit pictures by tables, for `linear_light` and the service's `colorspace`.
 
-The service has read each picture's profile. Here light has a white of 65,535.
+The caller has read any profile. Here light has a white of 65,535.
 """
 
 import math

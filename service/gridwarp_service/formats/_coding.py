@@ -28,7 +28,9 @@ _LEAST_STEPS = 16
 # A filter's overshoot takes floats a little beyond black and white, and another scale much further.
 _OVERSHOOT = 0.25
 # A strip stays in the cache, and is too small for BLAS to start threads.
-_STRIP_PIXELS, _STRIPS_PER_THREAD, _MOST_THREADS = 2**14, 16, 4
+_STRIP_PIXELS, _PIXELS_PER_THREAD, _MOST_THREADS = 2**14, 2**18, 4
+# Little CMS takes milliseconds to prepare for each strip.
+_LITTLE_CMS_PIXELS = 2**20
 
 
 class Recolouring(NamedTuple):
@@ -38,6 +40,18 @@ class Recolouring(NamedTuple):
     matrix: tuple[float, ...]
     result_curve: bytes
     dtype: str
+
+
+class _Change(NamedTuple):
+    """What `linear_light` and `colorspace` ask of an image's levels."""
+
+    colours: Colours
+    shown: Colours
+    """The result's colours."""
+    is_light: bool
+    white: int
+    planes: int
+    """The number of colours. A further channel is alpha."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +124,6 @@ def recode(
     assert encoded.layout
     picture, white = encoded.picture or Picture(), white_of(encoded.dtype) or 1
     channels = encoded.shape[encoded.layout.index("C")] if "C" in encoded.layout else 1
-    is_volume = "D" in encoded.layout
     colours = _colours_to_change(encoded, options, channels, part, is_layer)
     if picture.is_premultiplied and (is_layer or colours):
         encoded = _per_pixel(encoded, lambda pixels: _colours.unpremultiply(pixels, 1, False))
@@ -120,16 +133,12 @@ def recode(
     if colours:
         white, count = picture.white or white, 1 if channels < 3 else 3
         shown = light.srgb() if options.colorspace else colours
-        is_light = _filters_light(options, shown, is_layer)
-        is_plain = encoded.dtype == np.uint8 and white == _EIGHT and channels == count
-        coding = Coding(white, 1, count, light=shown) if is_light else coding
-        if is_plain and not (is_volume or is_layer or (options.colorspace and colours.profile)):
-            recolouring = _for_a_worker(colours, shown, count, is_light)
-            coding = replace(coding, scale=_SIXTEEN)
-        else:
-            convert = partial(_convert, colours, shown, is_light, white, count, part)
-            encoded = _per_pixel(encoded, convert, np.float32 if is_light else None)
-        encoded = encoded if shown is colours else _tagged_as_srgb(encoded, white)
+        change = _Change(colours, shown, _filters_light(options, shown, is_layer), white, count)
+        encoded, recolouring = _changed(encoded, change, channels, part, is_layer)
+        if change.is_light:
+            coding = Coding(white, _SIXTEEN if recolouring else 1, count, light=shown)
+        if shown is not colours:
+            encoded = _tagged_as_srgb(encoded, white)
     if weighs_by_alpha:
         encoded = _colours.premultiplied(encoded, wide=options.precision == "fp64")
         coding = replace(coding, is_premultiplied=True)
@@ -178,12 +187,28 @@ def _tagged_as_srgb(encoded: Encoded, white: int) -> Encoded:
     return replace(encoded, picture=replace(encoded.picture, exr=None, **tags))
 
 
+def _changed(
+    encoded: Encoded, change: _Change, channels: int, part: str, is_layer: bool
+) -> tuple[Encoded, Recolouring | None]:
+    """Have the change made in the quickest way: by a worker, by Little CMS, or by tables here."""
+    is_bytes = encoded.dtype == np.uint8 and change.white == _EIGHT
+    is_converted = change.shown is not change.colours
+    is_plain = channels == change.planes and not is_layer and "D" not in (encoded.layout or "")
+    if is_bytes and is_plain and not (is_converted and change.colours.profile):
+        return encoded, _for_a_worker(change)
+    if is_bytes and is_converted and change.planes == 3 and not change.is_light:
+        profile = colour.rgb_profile(encoded.picture or Picture(), channels) or b""
+        by_profile = partial(light.bytes_in_srgb, profile)
+        return _per_pixel(encoded, by_profile, strip_pixels=_LITTLE_CMS_PIXELS), None
+    dtype = np.float32 if change.is_light else None
+    return _per_pixel(encoded, partial(_convert, change, part), dtype), None
+
+
 @lru_cache(maxsize=16)
-def _for_a_worker(colours: Colours, shown: Colours, count: int, is_light: bool) -> Recolouring:
-    """Say how an image in `colours` becomes light, or levels, in those that it is `shown` in."""
-    curve, result_curve = (
-        each.to_light(np.arange(_EIGHT + 1, dtype=np.uint8), _EIGHT) for each in (colours, shown)
-    )
+def _for_a_worker(change: _Change) -> Recolouring:
+    colours, shown, is_light, white, count = change
+    levels = np.arange(white + 1, dtype=np.uint8)
+    curve, result_curve = colours.to_light(levels, white), shown.to_light(levels, white)
     is_mixed = shown is not colours and count == 3
     matrix = colours.matrix if is_mixed and colours.matrix is not None else np.eye(count)
     is_narrow = result_curve[1] * _SIXTEEN >= _LEAST_STEPS
@@ -191,16 +216,9 @@ def _for_a_worker(colours: Colours, shown: Colours, count: int, is_light: bool) 
     return Recolouring(curve.tobytes(), (*matrix.ravel().tolist(),), result_curve.tobytes(), dtype)
 
 
-def _convert(
-    colours: Colours,
-    shown: Colours,
-    is_light: bool,
-    white: int,
-    count: int,
-    part: str,
-    pixels: NDArray[Any],
-) -> NDArray[Any]:
-    """Convert K×C pixels to light from 0 to 1, or to levels, in the colours that are `shown`."""
+def _convert(change: _Change, part: str, pixels: NDArray[Any]) -> NDArray[Any]:
+    """Convert K×C pixels to light from 0 to 1, or to levels."""
+    colours, shown, is_light, white, count = change
     levels, opacity = _checked(pixels[:, :count], colours, part), pixels[:, count:]
     if shown is colours:
         values = colours.to_light(levels, white)
@@ -228,6 +246,7 @@ def _per_pixel(
     encoded: Encoded,
     convert: Callable[[NDArray[Any]], NDArray[Any]],
     dtype: type[np.generic] | None = None,
+    strip_pixels: int = _STRIP_PIXELS,
 ) -> Encoded:
     """Describe an image whose K×C pixels pass through `convert`."""
     layout = encoded.layout or ""
@@ -240,7 +259,11 @@ def _per_pixel(
         pixels, converted = (
             each.reshape(-1, shape[-1]) for each in (as_pixels(encoded.load()), place)
         )
-        _in_strips(lambda strip: _store(convert(pixels[strip]), converted[strip]), len(pixels))
+        _in_strips(
+            lambda strip: _store(convert(pixels[strip]), converted[strip]),
+            len(pixels),
+            strip_pixels,
+        )
         if not np.may_share_memory(converted, out):
             place[...] = converted.reshape(shape)
 
@@ -257,10 +280,10 @@ def _store(values: NDArray[Any], out: NDArray[Any]) -> None:
         np.copyto(out, values, casting="unsafe")
 
 
-def _in_strips(convert: Callable[[slice], object], length: int) -> None:
+def _in_strips(convert: Callable[[slice], object], length: int, step: int = _STRIP_PIXELS) -> None:
     """Call `convert` on each strip of so many pixels, on several cores if there are many."""
-    strips = [slice(start, start + _STRIP_PIXELS) for start in range(0, length, _STRIP_PIXELS)]
-    threads = min(len(strips) // _STRIPS_PER_THREAD, os.cpu_count() or 1, _MOST_THREADS) or 1
+    strips = [slice(start, start + step) for start in range(0, length, step)]
+    threads = min(length // _PIXELS_PER_THREAD, os.cpu_count() or 1, _MOST_THREADS) or 1
 
     def run(share: int) -> None:
         for strip in strips[share::threads]:

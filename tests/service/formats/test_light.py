@@ -136,6 +136,26 @@ def test_layers_are_blended_as_light(server):
     assert_array_equal(gk.transform(image, onto=onto, **how)[0].permute(1, 2, 0), result)
 
 
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_librarys_tables_agree_with_its_formula(order, channels):
+    image = torch.from_numpy(noise((2, channels, 9, 11))).contiguous(memory_format=order)
+    flow, how = torch.full((1, 9, 11, 2), 1.3), {"fill": 114, "mask": True, "linear_light": True}
+    steps = [{"op": "transform", "rotate": 9}, {"op": "resize", "width": 7}]
+    for op, operand in (gk.warp, flow), (gk.splat, flow), (gk.resize, 5), (gk.chain, steps):
+        result, mask = op(image, operand, **how)
+        expected, expected_mask = op(image, operand, out_dtype=torch.float32, **how)
+        assert result.is_contiguous(memory_format=order)
+        assert_allclose(result, expected, atol=0.55)
+        assert_array_equal(mask, expected_mask)
+    assert gk.resize(image[:1], (5, 5), boxes=np.empty((0, 4)), **how)[0].shape == (
+        0,
+        channels,
+        5,
+        5,
+    )
+
+
 def test_the_library_has_gradients_through_light():
     image = torch.from_numpy(noise((1, 3, 4, 4), np.float64) - 0.1).requires_grad_()
     assert torch.autograd.gradcheck(lambda x: gk.resize(x, 3, linear_light=True), image)

@@ -121,6 +121,17 @@ def _of_profile(profile: bytes) -> Colours:
     return Colours(curve, None, profile)
 
 
+def bytes_in_srgb(profile: bytes, pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Convert K×3 or K×4 pixels by a profile. Little CMS has quick ways for 8 bits."""
+    import imagecodecs
+
+    space, target = "rgba"[: pixels.shape[1]], imagecodecs.cms_profile("srgb")
+    how: dict[str, Any] = {"colorspace": space, "outcolorspace": space}
+    converted = imagecodecs.cms_transform(pixels[np.newaxis], profile, target, **how)[0]
+    converted[:, 3:] = pixels[:, 3:]
+    return np.asarray(converted)
+
+
 def _ask_profile(profile: bytes, levels: Floats) -> Floats:
     """Have Little CMS convert levels from 0 to 1 into the light of sRGB's primaries."""
     import imagecodecs
