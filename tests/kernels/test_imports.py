@@ -51,6 +51,7 @@ def saved(tmp_path_factory):
         pytest.param("import gridwarp_kernels.functional, torch", marks=pytest.mark.lengthy),
     ],
 )
+@pytest.mark.lengthy
 def test_a_bare_import_is_enough_to_load_a_saved_model(saved, imports):
     code = f"""
         {imports}

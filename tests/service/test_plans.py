@@ -204,6 +204,9 @@ def test_a_kept_plan_does_not_outlive_its_stored_field(planner):
     [source] = plan(planner, warp(planner)).items[0].sources[1:]
     planner._hub.fields.put("abc", source.data, source.input.detached())
     plan(planner, call)
+    # The thread that made the plan may hold it a moment longer, and the field is then in use.
+    planner._codecs._for_small.shutdown()
+    planner._codecs = Codecs(1)
     for other in range(3):  # Each takes half of the store.
         planner._hub.fields.put(str(other), memoryview(bytes(2**19)), None)
     with pytest.raises(gridwarp.FieldNotStoredError):

@@ -148,6 +148,7 @@ def test_mutual_tls_admits_only_the_authoritys_clients(tmp_path):
         assert "flow_resize" in cli.stderr
 
 
+@pytest.mark.lengthy
 def test_serve_takes_its_files_as_flags_and_never_a_key(tmp_path):
     def serve(*flags):
         command = [sys.executable, "-m", "gridwarp", "serve", "--device=cpu", *flags]

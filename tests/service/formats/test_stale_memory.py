@@ -43,6 +43,7 @@ def hdf5_with_chunk(chunk, **filters):
     return file.getvalue()
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_reply_is_the_same_whatever_memory_held_before(kind):
     sound, draw = KINDS[kind][2], random.Random(kind)
