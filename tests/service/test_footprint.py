@@ -16,7 +16,7 @@ from PIL import Image
 import gridwarp
 from gridwarp.contract import statuses
 from gridwarp.v1 import gridwarp_pb2 as pb
-from tests.service.formats import files
+from tests.service.formats import files, pictures
 from tests.service.formats.awkward import nifti_file
 from tests.service.forms import post
 from tests.service.grpc_api.messages import channel_to, tensor
@@ -41,6 +41,14 @@ def flow(n):
 
 def scan_field(n):
     return nifti_file(flow(n)[:, :, None, None] / 4, intent_code=1007)
+
+
+def exr(n):
+    return pictures.exr_file({"RGB": noise(n, dtype=np.float32)})
+
+
+def animation(n, format, **options):
+    return pictures.animation([np.roll(noise(n), k, 0) for k in range(3)], format, **options)
 
 
 def warp(n, **form):
@@ -68,6 +76,11 @@ CODECS = {
     "read webp": lambda n: read(files.pil_file(noise(n), "WEBP", method=0)),
     "read avif": lambda n: read(files.pil_file(noise(n), "AVIF", speed=10)),
     "read gif": lambda n: read(files.pil_file(Image.fromarray(noise(n)).convert("P"), "GIF")),
+    "read heic": lambda n: read(pictures.heic_file(noise(n))),
+    "read exr": lambda n: read(exr(n)),
+    "read animated gif": lambda n: read(animation(n, "GIF")),
+    "read animated png": lambda n: read(animation(n, "PNG")),
+    "read animated webp": lambda n: read(animation(n, "WEBP", method=0)),
     "read bmp": lambda n: read(files.pil_file(noise(n), "BMP")),
     "read tiff": lambda n: read(files.tiff_file(noise(n), compression="zlib", rowsperstrip=n)),
     "read npz": lambda n: read(files.npz_file(image=noise(n))),
@@ -78,6 +91,12 @@ CODECS = {
     ),
     "write jpeg": lambda n: write(n, "jpeg", range="0,200"),
     "write webp": lambda n: write(n, "webp"),
+    "write avif": lambda n: write(n, "avif"),
+    "write deep avif": lambda n: write(n, "avif", image=noise(n // 2, dtype=np.uint16)),
+    "write exr": lambda n: write(n, "exr"),
+    "write gif": lambda n: write(n, "gif"),
+    "write animated gif": lambda n: write(n, "gif", image=animation(n // 2, "GIF")),
+    "write animated webp": lambda n: write(n, "webp", image=animation(n // 2, "WEBP", method=0)),
     "write tiff": lambda n: write(n, "tiff", precision="bf16"),
     "write npz": lambda n: write(n, "npz", precision="bf16"),
     "write zip": lambda n: write(n, "npy", image=[noise(n // 2)] * 3),
@@ -109,6 +128,8 @@ KERNELS = {
     "splat": lambda n: ("splat", warp(n)[1]),
     "exact splat": lambda n: ("splat", warp(n, deterministic=True)[1]),
     "splat gradient": lambda n: ("splat/backward", warp(n, grad=noise(n))[1]),
+    "linear light": lambda n: warp(n, linear_light=True),
+    "deep linear light": lambda n: warp(n, image=noise(n, dtype=np.uint16), linear_light=True),
     "holes": lambda n: warp(n, nodata=0),
     "normalised": lambda n: warp(n, std=2, channels="2,1,0", precision="fp16"),
     "occlusion": lambda n: warp(n, backward_flow=flow(n)),
@@ -181,7 +202,7 @@ def server_with(tmp_path_factory):
     env = {"MALLOC_MMAP_THRESHOLD_": "131072", "MALLOC_TRIM_THRESHOLD_": "131072"}
 
     @cache
-    def start(backend):
+    def start(backend, only_for):
         server = Server(tmp_path_factory.mktemp(backend), env, backend=backend, resident_bytes=0)
         stack.enter_context(server).wait_until_ready()
         return server
@@ -200,7 +221,9 @@ def status_bytes(pid, name):
     + [("reference", case, 640) for case in KERNELS],
 )
 def test_a_request_takes_no_more_than_it_claims(server_with, backend, case, side):
-    server, make = server_with(backend), (CODECS | KERNELS)[case]
+    # These codecs keep freed blocks in the heap, which would hide the peaks of later cases.
+    only_for = case if re.search("animated|write (gif|avif|deep avif|exr)|heic", case) else None
+    server, make = server_with(backend, only_for), (CODECS | KERNELS)[case]
     route, form = make(64)
     post(server, route, **form).raise_for_status()  # Compiles its kernel, and loads its codec.
     route, form = make(side)

@@ -64,6 +64,6 @@ WRITER = Writer(
     holds_grey=False,
     holds_animation=True,
     holds_orientation=False,
-    heap_per_pixel=24,
+    heap_per_pixel=48,
     check=_check,
 )
