@@ -31,7 +31,7 @@ class Conversion(NamedTuple):
         """Convert an N×C×H×W image of one or three channels."""
         tables, levels = _tabulate(self, image.device)
         if backend == "cpu":
-            # NumPy asks for huge pages, which halves the time for a large photo.
+            # NumPy asks for huge pages, so a large photo takes fewer page faults.
             out = torch.from_numpy(np.empty(image.movedim(1, -1).shape, self.dtype)).movedim(-1, 1)
             _backends.cpu_launches().recolour(Recolouring(image, tables, levels, out))
             return out
