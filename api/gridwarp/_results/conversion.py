@@ -45,9 +45,7 @@ class PictureArray(NamedTuple):
         batch = len(values) if is_batch and not writer.holds_series(picture) else 1
         size, channels = values.shape[is_batch:-1], values.shape[-1]
         pictures.check_fits(format, batch, size, channels, "Use `.numpy()`, or save it as .npy")
-        pictures.check_meaning(
-            format, values.dtype, replace(picture, white=255) if range else picture, channels
-        )
+        pictures.check_meaning(format, values.dtype, picture, channels, range)
         if range is None:
             pictures.check_levels(format, values.dtype, picture, "The result")
         mask = mask if writer.holds_mask else None

@@ -294,10 +294,11 @@ class Result(_Answer):
 
     def _oriented(self, file: bytes) -> bytes:
         """Add the orientation of a PIL image, which the server never saw, to the reply's file."""
-        if self._orientation == UPRIGHT or self._format not in PICTURE_FORMATS:
+        writer = WRITERS.get(self._format)
+        if self._orientation == UPRIGHT or not (writer and writer.is_for_viewing):
             return file
-        if orient := WRITERS[self._format].orient:
-            return orient(file, self._picture())
+        if writer.orient:
+            return writer.orient(file, self._picture())
         return (
             self._pixels().for_format(self._format, None, None).encode(self._format, self._options)
         )

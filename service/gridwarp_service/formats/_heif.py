@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gridwarp.contract.pictures import png
-from gridwarp.contract.pictures.colour import PNG_CHUNKS
+from gridwarp.contract.pictures.colour import PNG_CHUNKS, SRGB_CODES, UNSPECIFIED
 
 # Colour and alpha may have four layers each, beside thumbnails, depth and a gain map.
 _CODED_PER_PIXEL, _SPARE_PIXELS = 16, 2**22
-_UNSPECIFIED, _SRGB = 2, (1, 13)
 _STEPS_PER_NIT = 10_000
 
 VERSION_AND_FLAGS = 4
@@ -57,10 +56,10 @@ def check_cost(
 def colour_chunks(given: Sequence[int], properties: dict[bytes, memoryview]) -> bytes:
     """Write PNG's chunks for primaries and a curve other than sRGB's, as full-range RGB."""
     codes = [
-        usual if code == _UNSPECIFIED or not 0 < code < 256 else code
-        for code, usual in zip(given, _SRGB, strict=True)
+        usual if code == UNSPECIFIED or not 0 < code < 256 else code
+        for code, usual in zip(given, SRGB_CODES, strict=True)
     ]
-    if tuple(codes) == _SRGB:
+    if tuple(codes) == SRGB_CODES:
         return b""
     return b"".join((*png.chunk(b"cICP", bytes([*codes, 0, 1])), *_light_chunks(properties)))
 

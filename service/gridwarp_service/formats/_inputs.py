@@ -13,6 +13,7 @@ from gridwarp import InvalidInputError
 from gridwarp.contract.calls import Part
 from gridwarp.contract.options import FieldOptions, Options
 from gridwarp.contract.pictures import Picture, Scan, Writer
+from gridwarp.contract.pictures.tags import swaps_sides
 from gridwarp_service.formats import _layouts, _maps, _tags
 from gridwarp_service.formats._coding import Coding, Recolouring, recode
 from gridwarp_service.formats._format import Encoded, filled_by, unsupported
@@ -325,7 +326,7 @@ def probe_weight(
 def check_orientation(image: Input, flow: Input, options: Options) -> None:
     """Refuse a flow that has the size of the picture in its other orientation only."""
     picture = image.encoded.picture
-    if picture is None or not _tags.swaps_sides(picture.orientation):
+    if picture is None or not swaps_sides(picture.orientation):
         return
     *depth, height, width = image.size
     if height == width or flow.size != (*depth, width, height):

@@ -228,8 +228,7 @@ def plan_output(
         final = image.file_dtype if dtype is None or dtype == image.dtype else dtype
 
     if isinstance(writer, Writer):
-        stretched = replace(picture, white=255) if options.range else picture
-        pictures.check_meaning(format, final, stretched, channels)
+        pictures.check_meaning(format, final, picture, channels, options.range)
         if not options.range:
             pictures.check_levels(format, image.file_dtype, picture, f"`{image.part}`")
         layout = f"{_layouts.spatial_axes(image.layout)}C"

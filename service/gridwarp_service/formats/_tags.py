@@ -42,7 +42,7 @@ def describe_tags(tag: Callable[[int], Any], xmp: bytes, width: int, height: int
     orientation = (
         int(orientation) if isinstance(orientation, int) and orientation in tags.FLIPS else 1
     )
-    sides = (height, width) if swaps_sides(orientation) else (width, height)
+    sides = (height, width) if tags.swaps_sides(orientation) else (width, height)
     unit = tag(tags.RESOLUTION_UNIT)
     per_inch = _UNITS_PER_INCH.get(unit if isinstance(unit, int) else tags.INCH)
     return Picture(
@@ -120,13 +120,9 @@ def _find_in_xmp(xmp: bytes, name: bytes) -> bytes:
     return found[1].lower() if found else b""
 
 
-def swaps_sides(orientation: int) -> bool:
-    return orientation >= 5
-
-
 def turn_of(orientation: int) -> tuple[bool, str]:
     """Return whether an orientation swaps rows and columns, and which axes it then reverses."""
-    return swaps_sides(orientation), tags.FLIPS[orientation]
+    return tags.swaps_sides(orientation), tags.FLIPS[orientation]
 
 
 def upright(encoded: Encoded, orientation: int) -> Encoded:
@@ -135,7 +131,7 @@ def upright(encoded: Encoded, orientation: int) -> Encoded:
     layout = "".join(axis for axis in "NDHWC" if axis in encoded.layout)
     if (orientation, layout) == (1, encoded.layout):
         return encoded
-    source = layout.replace("HW", "WH") if swaps_sides(orientation) else layout
+    source = layout.replace("HW", "WH") if tags.swaps_sides(orientation) else layout
     axes = [encoded.layout.index(axis) for axis in source]
     flips = tuple(layout.index(axis) for axis in tags.FLIPS[orientation])
 
@@ -154,7 +150,7 @@ def upright(encoded: Encoded, orientation: int) -> Encoded:
 
 def _matrix_of(orientation: int, width: int, height: int) -> NDArray[np.float64]:
     """Return the matrix from stored pixel centres to those of an upright picture of this size."""
-    matrix = np.eye(3)[[1, 0, 2]] if swaps_sides(orientation) else np.eye(3)
+    matrix = np.eye(3)[[1, 0, 2]] if tags.swaps_sides(orientation) else np.eye(3)
     for row, (axis, side) in enumerate({"W": width, "H": height}.items()):
         if axis in tags.FLIPS[orientation]:
             matrix[row] = (0, 0, side - 1) - matrix[row]

@@ -68,8 +68,10 @@ class Arguments:
     def set_option(self, name: str, content: bytearray | memoryview, is_file: bool = False) -> None:
         """Keep an option. An empty file of boxes holds none, but an empty field is left out."""
         data = bytes(content)
-        text = data.decode(json.detect_encoding(data), errors="replace")
-        self.options[name] = data if _is_array_file(name, content, is_file) else text
+        if _is_array_file(name, content, is_file):
+            self.options[name] = data
+        else:
+            self.options[name] = data.decode(json.detect_encoding(data), errors="replace")
 
     async def to_call(self) -> Call:
         """Validate them. Ask only once the whole body has been read."""

@@ -17,7 +17,7 @@ from gridwarp.contract.pictures.record import Picture, Writer
 # From 0 to 10. A step slower takes three times as long, and saves 2% of the bytes.
 _SPEED = 9
 _DEEP_BITS, _SIXTEEN = 10, 2**16 - 1
-_SRGB, _BT601 = (1, 13), 6
+_BT601 = 6
 
 
 def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
@@ -42,7 +42,7 @@ def encode(pixels: NDArray[Any], picture: Picture, options: Options) -> bytes:
             **settings,
         )
         return file.getvalue()
-    primaries, curve = codes or _SRGB
+    primaries, curve = codes or colour.SRGB_CODES
     settings = {"primaries": primaries, "transfer": curve, "matrix": _BT601, "speed": _SPEED}
     if pixels.ndim == 3:
         settings["pixelformat"] = f"yuv{chroma}"

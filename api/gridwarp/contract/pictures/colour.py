@@ -61,7 +61,8 @@ _CURVES: dict[int, _Curve] = {
     8: partial(_light, power=1),
     13: partial(_light, power=2.4, offset=0.055, slope=12.92),
 }
-_SRGB_PRIMARIES, _SRGB_CURVE, _UNSPECIFIED = 1, 13, 2
+SRGB_CODES = _SRGB_PRIMARIES, _SRGB_CURVE = 1, 13
+UNSPECIFIED = 2
 SRGB_PRIMARIES, SRGB_CURVE = _PRIMARIES[_SRGB_PRIMARIES], _CURVES[_SRGB_CURVE]
 
 
@@ -142,8 +143,8 @@ def _chunks(png_colour: bytes) -> dict[bytes, bytes]:
 
 def _named_by(cicp: bytes) -> tuple[tuple[float, ...], _Curve] | None:
     primaries, curve, _, is_full_range = cicp
-    primaries = _SRGB_PRIMARIES if primaries == _UNSPECIFIED else primaries
-    curve = _SRGB_CURVE if curve == _UNSPECIFIED else curve
+    primaries = _SRGB_PRIMARIES if primaries == UNSPECIFIED else primaries
+    curve = _SRGB_CURVE if curve == UNSPECIFIED else curve
     is_known = is_full_range and primaries in _PRIMARIES and curve in _CURVES
     return (_PRIMARIES[primaries], _CURVES[curve]) if is_known else None
 

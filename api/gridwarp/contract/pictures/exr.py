@@ -105,11 +105,11 @@ def split_name(name: str) -> tuple[str, str]:
 def in_order(names: Iterable[str]) -> list[str]:
     """Sort channels by layer, and in each as R, G, B, A. A file lists them by the alphabet."""
 
-    def place(name: str) -> tuple[object, ...]:
+    def rank(name: str) -> tuple[object, ...]:
         layer, kind = split_name(name)
         return name == _MASK, layer, _RANKS.get(kind, len(_RANKS)), name
 
-    return sorted(names, key=place)
+    return sorted(names, key=rank)
 
 
 def read_parts(file: BinaryIO | io.RawIOBase) -> list[Any]:

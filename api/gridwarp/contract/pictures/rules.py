@@ -66,14 +66,20 @@ def check_levels(format: str, dtype: np.dtype[Any], picture: Picture, whose: str
     )
 
 
-def check_meaning(format: str, dtype: np.dtype[Any], picture: Picture, channels: int) -> None:
+def check_meaning(
+    format: str,
+    dtype: np.dtype[Any],
+    picture: Picture,
+    channels: int,
+    range: tuple[float, ...] | None,
+) -> None:
     """Refuse a format in which the values would be shown as something that they are not."""
     writer = WRITERS[format]
     has_own_tags = writer.holds_png_colour or (writer.holds_hdr and code_points(picture))
     if writer.is_for_viewing and not has_own_tags:
         check_colours(picture, format, "Use `format=png`, or `format=npy` for the values alone")
     if writer.check:
-        writer.check(dtype, picture, channels)
+        writer.check(dtype, replace(picture, white=_EIGHT) if range else picture, channels)
     channels -= picture.alpha  # That alpha is a mask.
     if picture.has_data_channels and channels in (2, 4) and not writer.holds_data:
         colours, whole = ("0", "0,1") if channels == 2 else ("0,1,2", "0,1,2,3")
@@ -186,7 +192,7 @@ def _straight(pixels: NDArray[Any], range: tuple[float, ...]) -> NDArray[Any]:
 
 
 def _upright(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
-    turned = pixels.swapaxes(-3, -2) if orientation >= 5 else pixels
+    turned = pixels.swapaxes(-3, -2) if tags.swaps_sides(orientation) else pixels
     return np.flip(turned, tuple("HW".index(axis) - 3 for axis in tags.FLIPS[orientation]))
 
 

@@ -59,3 +59,7 @@ def xmp_packet(picture: Picture, size: tuple[int, ...]) -> bytes:
     numbers = part.left * across, part.top * down, width, height, across, down
     pairs = zip(SPHERE_TAGS, map(round, numbers), strict=True)
     return _PACKET.format(" ".join(f'GPano:{name}="{number}"' for name, number in pairs)).encode()
+
+
+def swaps_sides(orientation: int) -> bool:
+    return orientation >= 5
