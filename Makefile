@@ -7,7 +7,7 @@ GENERATOR := .venv/generator
 .PHONY: demo test test-lengthy test-slow test-deploy test-ray test-image test-oldest
 .PHONY: test-clients test-models test-fronts test-gpu-check soak fuzz lint
 .PHONY: bench bench-shapes bench-chains bench-service bench-scaling bench-neighbours bench-sizing bench-proxies gpu-check
-.PHONY: bench-datasets
+.PHONY: bench-datasets bench-video
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -85,6 +85,10 @@ bench-service: $(READY)
 
 bench-datasets: $(READY)
 	$(BIN)/python -m benchmarks.datasets
+
+# Needs ffmpeg.
+bench-video: $(READY)
+	$(BIN)/python -m benchmarks.video
 
 bench-scaling: $(READY)
 	$(BIN)/python -m benchmarks.scaling

@@ -10,6 +10,7 @@ from gridwarp._client.clients import AsyncClient, Client
 from gridwarp._client.inputs import StoredField
 from gridwarp._client.steps import Steps
 from gridwarp._results.result import Gradients, Result
+from gridwarp._video.video import Video
 from gridwarp.contract.errors import (
     AuthenticationError,
     FieldNotStoredError,
@@ -42,4 +43,5 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
     "UnsupportedFormatError",
+    "Video",
 ]

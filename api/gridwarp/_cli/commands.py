@@ -9,10 +9,11 @@ from typing import Annotated, Any, get_args
 import typer
 from pydantic.fields import FieldInfo
 
-from gridwarp._cli import datasets, jobs, services, videos
+from gridwarp._cli import datasets, jobs, services
 from gridwarp._cli.flags import OpCommand
 from gridwarp._cli.output import Inputs, escape, write_file, write_line
 from gridwarp._cli.services import Backend, Device, Service, Threads, server_extra
+from gridwarp._cli.video.flags import VideoFlags
 from gridwarp.contract.chains import STEP_PARTS
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.ops import CAMERA_PARTS, CHAIN, FLOW_OPS, FLOW_VIEW, OPS, Op
@@ -169,8 +170,9 @@ def _command_for(op: Op) -> Command:
 
     parts = [part for part in op.parts if op is not CHAIN or part not in STEP_PARTS]
     vars(command)["__signature__"] = inspect.Signature(list(map(parameter, parts)))
-    without = videos.FLAGS if op.gives == "flow" else ()
-    return _flags_from(op.options, jobs.run, Service, without=without)(command)
+    if op.gives == "flow":
+        return _flags_from(op.options, jobs.run, Service, without=["skip_frame"])(command)
+    return _flags_from(op.options, jobs.run, VideoFlags, Service)(command)
 
 
 @app.command()

@@ -1,14 +1,15 @@
 """Run an op's command: check its arguments, then process one file, folders or a video."""
 
 import os
+import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from gridwarp._cli import videos
 from gridwarp._cli.chains import is_file_name, read_chain
 from gridwarp._cli.folders import FolderJob, Row
 from gridwarp._cli.output import (
@@ -22,11 +23,13 @@ from gridwarp._cli.output import (
 )
 from gridwarp._cli.pairing import Pairing, SkippedFrame, files_in, inner_folders
 from gridwarp._cli.services import Service
+from gridwarp._cli.video.flags import VideoFlags, is_video, names_a_video
 from gridwarp._client.mapping import DEFAULT_CONCURRENCY
 from gridwarp._client.preparing import PreparedCall
 from gridwarp._client.sending import finish
 from gridwarp._results import files
 from gridwarp._results.saving import is_stream, target_of
+from gridwarp._video.video import require_video_extra
 from gridwarp.contract.calls import Reply
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.ops import Op
@@ -65,12 +68,10 @@ def run(
     recursive: Recursive = False,
     resume: Resume = False,
     concurrency: Concurrency = DEFAULT_CONCURRENCY,
-    codec: videos.Codec = None,
-    crf: videos.Crf = None,
     **options: Any,
 ) -> None:
     """Run an op on `paths`. Each keyword-only parameter becomes a flag of every op's command."""
-    where = Service.take_from(options)
+    where, video_flags = Service.take_from(options), VideoFlags.take_from(options)
     service = where.open()
     # Whatever can be refused is refused first: starting a worker takes seconds.
     read = list[Path]()
@@ -81,13 +82,13 @@ def run(
     }
     options |= {name: file.read_bytes() for name, file in array_files.items()}
     directories = {part: Path(path) for part, path in paths.items() if _is_folder(path)}
-    is_video = "image" in paths.keys() - directories.keys() and videos.is_video(paths["image"])
-    if skip_frame and "image" not in directories and not is_video:
+    reads_video = "image" in paths.keys() - directories.keys() and is_video(paths["image"])
+    writes_video = names_a_video(output) and (reads_video or bool(directories and "image" in paths))
+    video_flags.check(reads_video, writes_video)
+    if skip_frame and "image" not in directories and not reads_video:
         raise InvalidInputError("--skip-frame is for a folder of images or a video. Leave it out.")
-    if (recursive or resume) and (is_video or not directories):
+    if (recursive or resume) and (reads_video or writes_video or not directories):
         raise InvalidInputError("--recursive and --resume are for folders. Leave them out.")
-    if (codec or crf is not None) and not is_video:
-        raise InvalidInputError("--codec and --crf are for a video. Leave them out.")
     if options.get("store"):
         if output or directories or where.is_local:
             raise InvalidInputError("--store keeps one flow on a server. Give --url, and no -o.")
@@ -105,10 +106,13 @@ def run(
     inputs.protect_from(output)
 
     pairing = Pairing(skip_frame, by_position)
-    if is_video:
-        listings = pairing.list_for_video(directories)
-        video = videos.VideoJob(op, paths, listings, options, skip_frame, concurrency)
-        return video.run(service, output, codec, crf)
+    if reads_video:
+        with _working_on_video():
+            from gridwarp._cli.video.from_clip import ClipJob
+
+            listings = pairing.list_for_video(directories)
+            clip = ClipJob(op, paths, listings, options, video_flags, skip_frame, concurrency)
+            return clip.run(service, output, inputs)
     if directories:
         rows = [
             Row(own, each)
@@ -116,6 +120,12 @@ def run(
             for own in pairing.pair({part: folder / each for part, folder in directories.items()})
         ]
         shared = {part: path for part, path in paths.items() if part not in directories}
+        if writes_video:
+            with _working_on_video():
+                from gridwarp._cli.video.from_folder import record_folder
+
+                arguments = op, rows, shared, options, video_flags
+                return record_folder(*arguments, service, output, concurrency)
         job = FolderJob(op, rows, shared, options, output, inputs)
         also_read = [*array_files.values(), *read]
         return job.run(service, concurrency, job.finished(also_read) if resume else set())
@@ -129,6 +139,17 @@ def run(
     with service as sender:
         reply = finish(sender.send(prepared))
     return _write(reply, output, is_folder and (is_batch or len(reply.files) != 1), inputs)
+
+
+@contextmanager
+def _working_on_video() -> Iterator[None]:
+    """Check that PyAV is there, and let SIGTERM unwind, so that a long run leaves no draft."""
+    require_video_extra()
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _is_folder(source: Path | str) -> bool:

@@ -1,0 +1,124 @@
+"""Encode frames into a video file, beside its source's other tracks."""
+
+import sys
+from contextlib import ExitStack, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Self
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from gridwarp._cli.output import spell_warning
+from gridwarp._cli.video.encoding import Encoding, subsampling_of
+from gridwarp._cli.video.flags import Drop
+from gridwarp._cli.video.side_data import KINDS
+from gridwarp._cli.video.tracks import Tracks, blaming_the_output
+from gridwarp._results.saving import draft_for
+from gridwarp._video.appearance import side_data_of
+from gridwarp._video.clip import Clip
+from gridwarp._video.pixels import from_rgb, rows_of, size_of
+from gridwarp.contract.errors import InvalidInputError, RequestWarning
+
+
+def is_opaque(pixels: NDArray[Any]) -> bool:
+    return pixels.shape[2] == 3 or bool(pixels[..., 3].min() == np.iinfo(pixels.dtype).max)
+
+
+class Recording:
+    """An output video, as a context manager. The file appears only if the block does not raise."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._durations: dict[int | None, int] = {}
+        self._last_pts: int | None = None
+
+    def __enter__(self) -> Self:
+        self._cleanup = ExitStack()
+        with blaming_the_output(self._path):
+            self._draft = self._cleanup.enter_context(draft_for(self._path))
+        return self
+
+    def __exit__(self, *raised: Any) -> None:
+        with blaming_the_output(self._path):
+            self._cleanup.__exit__(*raised)
+
+    def start(self, encoding: Encoding, wanted_format: str, clip: Clip | None = None) -> None:
+        """Add the streams: the video, and any others that `clip` has."""
+        self._encoding, self._container = encoding, encoding.open(str(self._draft.absolute()))
+        self._cleanup.push(self._close)
+        self.tracks = Tracks(self._container, encoding.encoder)
+        if clip:
+            with clip.open() as source, blaming_the_output(self._path):
+                self.tracks.add_all(source, clip, self._add_video)
+        else:
+            self._add_video()
+        how = encoding.appearance
+        if any(np.mod(how.size, subsampling_of(wanted_format))) and subsampling_of(
+            how.format
+        ) < subsampling_of(wanted_format):
+            detail = (
+                "An odd side rules out 4:2:0, which phones and QuickTime need. Give even sides."
+            )
+            print(spell_warning(RequestWarning("odd_side", detail)), file=sys.stderr)
+
+    def frame_of(self, pixels: NDArray[Any]) -> av.VideoFrame:
+        """Convert an upright result into a frame for the encoder. Any thread may call this."""
+        how = self._encoding.appearance
+        if how.turned(size_of(pixels)) != how.size:
+            detail = "The frames change their size. Give the result a --width and a --height."
+            raise InvalidInputError(detail, code="unwritable_result")
+        if not (how.has_alpha or is_opaque(pixels)):
+            self._encoding.encoder.refuse_losing([Drop.ALPHA])
+            over_black = pixels[..., :3] * (
+                pixels[..., 3:] / np.float32(np.iinfo(pixels.dtype).max)
+            )
+            pixels = np.rint(over_black).astype(pixels.dtype)
+        return from_rgb(pixels, how)
+
+    def with_captions(self, frame: av.VideoFrame, source: av.VideoFrame) -> av.VideoFrame:
+        """Give a frame its source's closed captions. Refuse other side data that is lost."""
+        encoder, how = self._encoding.encoder, self._encoding.appearance
+        kinds = {KINDS.get(name) for name in side_data_of(source)}
+        unkept = {Drop.DYNAMIC_HDR, *[Drop.CAPTIONS] * (not encoder.takes("a53cc"))}
+        encoder.refuse_losing([what for what in unkept if what in kinds])
+        if Drop.CAPTIONS not in kinds or encoder.flags.drops(Drop.CAPTIONS):
+            return frame
+        # PyAV cannot set a frame's side data, but a scaled frame inherits it.
+        carrier = source.reformat(*how.size, how.format, interpolation="POINT", threads=1)
+        carrier.make_writable()
+        for own, theirs in zip(frame.planes, carrier.planes, strict=True):
+            shared = min(own.line_size, theirs.line_size)
+            rows_of(theirs)[:, :shared] = rows_of(own)[:, :shared]
+        carrier.pict_type = av.video.frame.PictureType.NONE
+        how.colours.tag(carrier)
+        return carrier
+
+    def add(self, frame: av.VideoFrame, start: Fraction, end: Fraction) -> None:
+        unit = frame.time_base = self._encoding.time_base
+        pts = round(start / unit)
+        frame.pts = self._last_pts = pts if self._last_pts is None else max(pts, self._last_pts + 1)
+        frame.duration = self._durations[frame.pts] = max(round(end / unit) - frame.pts, 1)
+        with blaming_the_output(self._path):
+            self._mux(self._video.encode(frame))
+
+    def _add_video(self) -> av.VideoStream:
+        self._video = self._encoding.add_stream(self._container)
+        return self._video
+
+    def _mux(self, packets: "list[av.Packet[Any]]") -> None:
+        for packet in packets:
+            # Without a duration, the container would cut the last frame short.
+            packet.duration = self._durations.pop(packet.pts, 0) or packet.duration
+            self._container.mux(packet)
+
+    def _close(self, error_type: object, *_: object) -> None:
+        try:
+            if error_type is None:
+                self._mux(self._video.encode(None))
+                self.tracks.finish()
+                self._container.close()
+        finally:
+            with suppress(av.FFmpegError):
+                self._container.close()
