@@ -19,7 +19,7 @@ RUN python -m venv /opt/gridwarp \
     && pip install ${TORCH_INDEX_URL:+--index-url="$TORCH_INDEX_URL"} "$TORCH" "$TORCHCODEC"
 WORKDIR /src
 COPY . .
-RUN pip install ".[server]"
+RUN pip install ".[server,video]"
 
 FROM ${PYTHON_IMAGE} AS runtime
 # Group 0 may write the caches and the socket too, for platforms that choose the user themselves.

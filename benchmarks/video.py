@@ -1,11 +1,13 @@
 """Times the command line on a 1080p H.264 clip beside FFmpeg's own, and prints Markdown tables.
 
 Both sides decode the clip, change its geometry and encode it with libx264 at crf 18 and the preset
-`medium`. A rate counts the whole command. The exit status is 1 if the sides' pictures differ.
+`medium`. Resizes are bicubic, as FFmpeg's are by default. Its `remap` takes the nearest pixel, and
+ours is bilinear. A rate counts the whole command. The exit status is 1 if the pictures differ.
 """
 
 import argparse
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -40,8 +42,8 @@ class Case(NamedTuple):
 
 
 CASES = [
-    Case("resize to 720p", "resize {} --height 720", "-vf scale=-2:720"),
-    Case("resize to 360p", "resize {} --height 360", "-vf scale=-2:360"),
+    Case("resize to 720p", "resize {} --height 720 --mode bicubic", "-vf scale=-2:720"),
+    Case("resize to 360p", "resize {} --height 360 --mode bicubic", "-vf scale=-2:360"),
     Case("undistort", "reproject {} --camera lens.json", "-i x.pgm -i y.pgm -lavfi remap"),
 ]
 
@@ -65,8 +67,10 @@ def make_inputs(folder: Path, lengths: list[int]) -> None:
 
 def measure(folder: Path, command: list[str]) -> tuple[float, int]:
     """Give a command's seconds, and the most memory that its own process held."""
+    # Python keeps its bytecode, as in any installed copy.
+    cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
     began, peak = time.perf_counter(), 0
-    with psutil.Popen(command, cwd=folder) as run:
+    with psutil.Popen(command, cwd=folder, env=os.environ | cached) as run:
         while run.poll() is None:
             peak = max(peak, run.memory_info().rss)
             time.sleep(0.02)
@@ -112,9 +116,9 @@ def main() -> None:
         make_inputs(folder, lengths)
         server.wait_until_ready()
         peaks = {}
-        for case in cases:  # The short clip also has the kernels compiled.
-            short = ours(case, lengths[0], "--url", server.socket_url)
-            peaks[case] = measure(folder, short)[1]
+        for case in cases:  # The first run fills the caches.
+            measure(folder, ours(case, lengths[0], "--device", "cpu"))
+            peaks[case] = measure(folder, ours(case, lengths[0], "--url", server.socket_url))[1]
         print_row("Job", "FFmpeg, /s", "By the socket", "With no server", "Ratio", "Ratio")
         print("|---|" + "--:|" * 5)
         for case in cases:

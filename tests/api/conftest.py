@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gridwarp
+from gridwarp._cli.commands import app
 from tests.api.clients import open_client
 from tests.api.scripted import Scripted
 from tests.api.strict import StrictServer
@@ -22,6 +23,13 @@ def strict(tmp_path_factory):
 def client(server):
     with gridwarp.Client(server.url) as client:
         yield client
+
+
+@pytest.fixture
+def run(server, tmp_path, monkeypatch):
+    """Runs a command line on the server, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda line: app([*line.split(), "--url", server.url], standalone_mode=False)
 
 
 @pytest.fixture(params=["sync", "async"])

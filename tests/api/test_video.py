@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import gridwarp
-from gridwarp._cli.commands import app
 from tests.api.clips import HEIGHT, TAGS, WIDTH, frames_of, pixels_of, sound_of, write_clip
 from tests.service.process import PATIENCE_SECONDS, wait_for
 
@@ -21,12 +20,6 @@ pytestmark = pytest.mark.lengthy
 UNEVEN = [0, 40, 80, 200, 240, 330, 370, 410]
 EVEN = list(range(0, 320, 40))
 SAME = "--matrix 1,0,0,0,1,0"
-
-
-@pytest.fixture
-def run(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return lambda line: app([*line.split(), "--url", server.url], standalone_mode=False)
 
 
 def assert_alike(found, expected, levels=2.0):

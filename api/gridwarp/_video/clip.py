@@ -14,7 +14,7 @@ import av
 from av.format import Flags
 
 from gridwarp._video.appearance import Appearance, has_alpha_apart
-from gridwarp._video.pixels import filter_graph
+from gridwarp._video.pixels import filter_graph, filtered
 from gridwarp.contract.errors import InvalidInputError
 
 Carry = Callable[["av.Packet[Any]"], None]
@@ -57,6 +57,7 @@ class Clip:
             self.time_base = video.time_base or 1 / self.rate
             self.start = Fraction(max(container.start_time or 0, 0), av.time_base)
             self._is_indexed = container.format.name.startswith(_INDEXED)
+            self._is_avi = container.format.name == "avi"
             self._survey(container)
         with self.open() as container:
             video = self._video_of(container)
@@ -65,8 +66,8 @@ class Clip:
             if first is None:
                 raise self._damaged("it has no frame that can be decoded")
             # AVI has only times of decoding, so with B-frames each frame comes out a little late.
-            is_late = container.format.name == "avi" and video.codec_context.has_b_frames
-            self._delay = (first.dts or 0) if is_late else None
+            is_late = self._is_avi and video.codec_context.has_b_frames
+            self._delay = (first.dts or 0) if is_late else 0
             self.appearance, self.is_interlaced = (
                 Appearance.of(video, first),
                 first.interlaced_frame,
@@ -156,8 +157,8 @@ class Clip:
         """Give each frame its start, and end it where the next one starts."""
         held: Frame | None = None
         for number, (picture, appearance) in enumerate(decoded):
-            ticks = picture.best_effort_timestamp if self._delay is None else picture.dts
-            start = (ticks - (self._delay or 0) if ticks else 0) * self.time_base
+            ticks = picture.dts if self._is_avi else picture.best_effort_timestamp
+            start = (ticks - self._delay if ticks else 0) * self.time_base
             if picture.is_corrupt:
                 raise self._damaged(f"the frame at {float(start):.2f} s has errors")
             if held:
@@ -196,12 +197,13 @@ class Clip:
             raise self._damaged("it has no frames")
         # Other formats only estimate their length. FFmpeg cuts an AVI's down to the file's.
         promised = Fraction(container.duration or 0, av.time_base) * self._is_indexed
-        promised = video.frames * self.time_base if name == "avi" else promised
+        if self._is_avi and (video.duration or 0) < video.frames:
+            promised = video.frames * self.time_base
         reached += self.start
         if reached < promised - _SPARE_SECONDS - _SPARE_FRAMES / self.rate:
             raise self._damaged(f"it ends after {float(reached):.2f} of {float(promised):.2f} s")
         stated = ((video.start_time or 0) + (video.duration or 0)) * self.time_base - self.start
-        self._stated_end = stated if name.startswith("mov") else Fraction(0)
+        self._stated_end = stated if name.startswith(("mov", "avi")) else Fraction(0)
         self.duration = max(last_end, self._stated_end)
         ends = sorted(earliest)[:_REORDERED_FIRST], [*sorted(latest), self.duration]
         gaps = [b - a for times in ends for a, b in pairwise(times[-_REORDERED_LAST:])]
@@ -256,6 +258,5 @@ def _cropped(frame: Frame) -> Frame:
     if not any(crop := frame.appearance.crop):
         return frame
     width, height = frame.appearance.size
-    graph = filter_graph(frame.picture, [f"crop={width}:{height}:{crop[0]}:{crop[2]}:exact=1"])
-    graph.vpush(frame.picture)
-    return frame._replace(picture=graph.vpull())
+    cut = f"crop={width}:{height}:{crop[0]}:{crop[2]}:exact=1"
+    return frame._replace(picture=filtered(frame.picture, cut))

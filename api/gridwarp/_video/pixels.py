@@ -1,10 +1,12 @@
 """Convert between a codec's frames and the RGB arrays that a player would show."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import av
 import numpy as np
+from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from gridwarp._video.appearance import Appearance
@@ -13,6 +15,8 @@ from gridwarp._video.appearance import Appearance
 _SCALE = "scale=flags=bicubic+accurate_rnd+full_chroma_int+full_chroma_inp"
 # Otherwise `scale` would convert these too, or refuse the rarer ones.
 _PLAIN = "setparams=field_mode=prog:color_primaries=unknown:color_trc=unknown"
+_DEEP_WHITE = 65_283 / 65_535
+"""Where FFmpeg puts the white of limited range in RGB of 16 bits."""
 # By whether it has over 8 bits, and alpha.
 _RGB_FORMATS = {
     (False, False): "rgb24",
@@ -45,7 +49,10 @@ def to_rgb(frame: av.VideoFrame, how: Appearance) -> NDArray[Any]:
     filters = [_PLAIN, f"{_SCALE}:w={how.square_width}:h=ih:in_chroma_loc={how.siting}"]
     if how.bits <= 8:  # To go by way of planes takes less than half the time.
         filters += ["format=gbrap" if how.has_alpha else "format=gbrp", "scale"]
-    rgb = _filtered(frame, [*filters, f"format={_RGB_FORMATS[how.bits > 8, how.has_alpha]}"])
+    filters.append(f"format={_RGB_FORMATS[how.bits > 8, how.has_alpha]}")
+    if how.bits > 8 and how.colours.color_range == ColorRange.MPEG:
+        filters.append(_gain(1 / _DEEP_WHITE))
+    rgb = filtered(frame, *filters)
     return np.ascontiguousarray(how.turn.upright(rgb.to_ndarray()))
 
 
@@ -55,9 +62,16 @@ def from_rgb(pixels: NDArray[Any], how: Appearance) -> av.VideoFrame:
     rgb = av.VideoFrame.from_numpy_buffer(stored, rgb_format_of(pixels))
     matrix, levels = how.colours[:2]
     coding = f"out_color_matrix={matrix}:out_range={levels}:out_chroma_loc={how.siting}"
-    frame = _filtered(rgb, [f"{_SCALE}:{coding}", f"format={how.format}"])
+    filters = [f"{_SCALE}:{coding}", f"format={how.format}"]
+    if pixels.itemsize > 1 and levels == ColorRange.MPEG:
+        filters.insert(0, _gain(_DEEP_WHITE))
+    frame = filtered(rgb, *filters)
     how.colours.tag(frame)
     return frame
+
+
+def _gain(factor: float) -> str:
+    return "lutrgb=" + ":".join(f"{colour}=val*{factor}+0.5" for colour in "rgb")
 
 
 def size_of(pixels: NDArray[Any]) -> tuple[int, int]:
@@ -80,8 +94,23 @@ def rows_of(plane: av.video.plane.VideoPlane) -> NDArray[np.uint8]:
     return np.asarray(plane, np.uint8).reshape(plane.height, -1)
 
 
-def _filtered(frame: av.VideoFrame, filters: Iterable[str]) -> av.VideoFrame:
-    """Filter one frame. Threads cannot share a graph, and a new one takes little time."""
-    graph = filter_graph(frame, filters)
+def filtered(frame: av.VideoFrame, *filters: str) -> av.VideoFrame:
+    """Filter one frame, by a graph that no other thread is using.
+
+    Graphs are kept, since a dropped one holds its frames until the garbage collector finds it.
+    """
+    coding = frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range
+    idle = _idle_graphs(*coding, *filters)
+    try:
+        graph = idle.pop()
+    except IndexError:
+        graph = filter_graph(frame, filters)
     graph.vpush(frame)
-    return graph.vpull()
+    result = graph.vpull()
+    idle.append(graph)
+    return result
+
+
+@lru_cache(maxsize=8)
+def _idle_graphs(*kind: object) -> list[av.filter.Graph]:
+    return []

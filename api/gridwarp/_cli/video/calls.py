@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
@@ -35,6 +37,27 @@ def refuse_flags(names: Iterable[str], given: Mapping[str, Any], output: str) ->
     asked = {part_of(name) for name, value in given.items() if value}
     if name := next((name for name in names if name in asked), None):
         raise InvalidInputError(f"--{name.replace('_', '-')} is not for {output}. Leave it out.")
+
+
+@contextmanager
+def blaming(name: object) -> Iterator[None]:
+    """Start a refusal with the name of the frame that it is about."""
+    try:
+        yield
+    except GridwarpError as error:
+        error.args = (f"{name}: {error}",)
+        raise
+
+
+def in_order(
+    work: Callable[[Item], Outcome], items: Iterable[Item], concurrency: int
+) -> Iterator[Outcome]:
+    """Do as `map` does, on a few items at a time."""
+    rows = ({"item": each} for each in items)
+    for outcome in pipeline(rows, itemgetter("item"), work, concurrency):
+        if isinstance(outcome, Exception):
+            raise outcome
+        yield outcome
 
 
 class FrameCalls:
@@ -77,31 +100,14 @@ class FrameCalls:
         """Do as `send` does, and give the result as a read-only array."""
         return npy.view(self.send(index, format="npy", **arguments).files[0].content)
 
-    def over(
-        self,
-        items: Iterable[Item],
-        work: Callable[[Item], Outcome],
-        name_of: Callable[[Item], str],
-        total: int,
-        concurrency: int,
-    ) -> Iterator[Outcome]:
-        """Yield each item's outcome in order, under a progress bar. An error names its item."""
-
-        def attempt(row: dict[str, Any]) -> Outcome:
-            try:
-                return work(row["item"])
-            except GridwarpError as error:
-                error.args = (f"{name_of(row['item'])}: {error}",)
-                raise
-
+    def with_progress(self, frames: Iterable[Item], total: int) -> Iterator[Item]:
+        """Yield the frames under a progress bar, and print the calls' warnings as they come."""
         warned = set[str]()
         with tqdm(total=total, unit="frame", disable=None, leave=False) as progress:
-            for outcome in pipeline(({"item": each} for each in items), dict, attempt, concurrency):
-                if isinstance(outcome, Exception):
-                    raise outcome
+            for frame in frames:
                 for line in unseen_warnings(list(self._warnings.values()), warned):
                     progress.write(line, sys.stderr)
-                yield outcome
+                yield frame
                 progress.update()
 
     def _own(self, index: int) -> dict[str, Any]:

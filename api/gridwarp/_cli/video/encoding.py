@@ -150,7 +150,7 @@ class Encoding:
             return None
         if shown.turn != wanted.turn != NO_TURN:
             return cls._attempt(encoder, wanted.upright(), timing, is_opaque)
-        lost = {side_data.KINDS[name] for name in wanted.side_data.keys() - shown.side_data.keys()}
+        lost = side_data.lost_of(wanted.side_data, shown.side_data)
         is_ordinary = wanted.colours.is_like_srgb
         is_lost = {
             Drop.ALPHA: not (is_opaque or shown.has_alpha),
@@ -174,6 +174,7 @@ class Encoding:
                 frame = from_rgb(np.zeros((*how.turned(how.size)[::-1], 3), np.uint8), how)
                 frame.pts, frame.time_base = 0, self.time_base
                 container.mux([*stream.encode(frame), *stream.encode(None)])
+            self.mend(file)
             with av.open(io.BytesIO(file.getvalue()), "r") as written:
                 stream = written.streams.video[0]
                 return next((Appearance.of(stream, each) for each in written.decode(stream)), None)
@@ -181,14 +182,20 @@ class Encoding:
 
     @property
     def time_base(self) -> Fraction:
-        unit = self.timing.time_base
-        return max(unit, _MPEG4_CLOCK) if self.encoder.name == "mpeg4" else unit
+        """The source's unit of time, unless the codec can only count in a coarser one."""
+        finest = {"mpeg4": _MPEG4_CLOCK, "mpeg2video": 1 / self.timing.rate}
+        return max(self.timing.time_base, finest.get(self.encoder.name, Fraction(0)))
 
     def open(self, file: str | IO[bytes]) -> av.container.OutputContainer:
         # FFmpeg holds MP4's boxes for projection and stereo to be unofficial.
         options = {"strict": "unofficial"}
         options |= {"movflags": "prefer_icc"} if "ICC_PROFILE" in self.appearance.side_data else {}
         return av.open(file, "w", format=self.encoder.container, container_options=options)
+
+    def mend(self, file: IO[bytes]) -> None:
+        """Correct what FFmpeg has written, once it has closed the file."""
+        if self.encoder.container == "mp4" and self.appearance.side_data:
+            side_data.void_apples_box(file)
 
     def add_stream(self, container: av.container.OutputContainer) -> av.VideoStream:
         how, name = self.appearance, self.encoder.name

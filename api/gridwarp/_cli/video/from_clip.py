@@ -1,9 +1,11 @@
 """Run an op over a clip's frames, into another clip, a folder or a tensor file."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,24 +16,25 @@ from numpy.typing import NDArray
 from gridwarp._cli.folders import one_each
 from gridwarp._cli.output import Inputs
 from gridwarp._cli.pairing import SkippedFrame
-from gridwarp._cli.video import frame_files
+from gridwarp._cli.video import frame_files, planes
 from gridwarp._cli.video.calls import (
     NOT_FOR_ONE_FILE,
     NOT_FOR_VIDEO,
     FrameCalls,
-    Outcome,
+    blaming,
+    in_order,
     refuse_flags,
 )
 from gridwarp._cli.video.encoding import Encoder, Encoding, Timing, subsampling_of
 from gridwarp._cli.video.flags import CONTAINERS, Drop, VideoFlags, names_a_video
-from gridwarp._cli.video.planes import have_like_planes, resize_planes
 from gridwarp._cli.video.recording import Recording, is_opaque
 from gridwarp._cli.video.tracks import lost_tracks
 from gridwarp._client.sending import CallSender
 from gridwarp._results.saving import is_stream
 from gridwarp._video.appearance import RGB, Appearance, Colours
-from gridwarp._video.clip import Carry, Clip, Frame
+from gridwarp._video.clip import Clip, Frame
 from gridwarp._video.pixels import rgb_format_of, size_of, to_rgb
+from gridwarp.contract.calls import File
 from gridwarp.contract.errors import InvalidInputError
 from gridwarp.contract.formats import PICTURE_FORMATS, format_named, suffix_of
 from gridwarp.contract.ops import Op
@@ -39,9 +42,8 @@ from gridwarp.contract.options import Options
 from gridwarp.contract.pictures import Picture, png
 from gridwarp.contract.pictures.colour import SRGB_CODES
 
-_AS_PLAIN = dict.fromkeys((*NOT_FOR_VIDEO, "range", "channels")) | {"layout": "HWC"}
+_NOT_IN_A_TRIAL = dict.fromkeys({*NOT_FOR_VIDEO, "range"} - {"format"})
 _TENSOR_FORMATS = "npy", "npz", "safetensors"
-_NEEDING_RGB = "linear_light", "colorspace", "channels", "nodata", "align_corners"
 
 
 class ClipJob:
@@ -103,50 +105,53 @@ class ClipJob:
     def _connect(self, sender: CallSender) -> FrameCalls:
         """Upload the fields, and settle whether they count the stored pixels or the shown ones."""
         calls = FrameCalls(self._op, sender, self._shared, self._options, self._columns)
-        first = self._clip.first_frame(self._deinterlaces)
-        how = first.appearance
+        how = self._clip.appearance
         calls.geometry.check_projection(how)
         is_stretched = how.square_width != how.size[0] and not self._counts_stored
         if is_stretched and calls.geometry.may_count_stored_pixels:
-            try:
-                size = calls.array(0, image=to_rgb(first.picture, how), **_AS_PLAIN).shape[1::-1]
-                self._counts_stored = calls.geometry.ends_in_a_map and size == how.turned(how.size)
-            except InvalidInputError as error:  # Any other fault comes up again with its frame.
-                self._counts_stored = error.code == "size_mismatch"
+            stored = how.turned(how.size)
+            size = _result_size(calls, how.shown_size)
+            is_stored_map = calls.geometry.ends_in_a_map and size == stored
+            self._counts_stored = is_stored_map or bool(not size and _result_size(calls, stored))
         return calls
 
-    def _files(self, calls: FrameCalls, format: str) -> Iterator[Any]:
-        def work(frame: Frame) -> Any:
-            image = self._image_of(frame, format in PICTURE_FORMATS)
-            return calls.send(self._row_of(frame), **image, format=format).files[0]
+    def _files(self, calls: FrameCalls, format: str) -> Iterator[File]:
+        def work(frame: Frame) -> File:
+            with self._blaming(frame):
+                image = self._image_of(frame, format in PICTURE_FORMATS)
+                return calls.send(self._row_of(frame), **image, format=format).files[0]
 
-        return self._over_frames(calls, work, every_field=False)
+        files = in_order(work, self._clip.frames(self._deinterlaces), self._concurrency)
+        return calls.with_progress(files, self._clip.count)
 
     def _record(self, calls: FrameCalls, encoders: list[Encoder], recording: Recording) -> None:
         clip, first = self._clip, self._clip.first_frame(self._deinterlaces)
-        [pixels] = calls.over([first], partial(self._warp, calls), self._name_of, 1, 1)
-        wanted = self._describe(calls, first.appearance, pixels)
-        encoding = Encoding.plan(encoders, wanted, self._timing(encoders[0]), is_opaque(pixels))
+        with self._blaming(first):
+            pixels = self._warp(calls, first)
+        source, timing = first.appearance, self._timing(encoders[0])
+        wanted = self._describe(calls, source, pixels)
+        encoding = Encoding.plan(encoders, wanted, timing, is_opaque(pixels))
         recording.start(encoding, wanted.format, clip)
-        needs_rgb = any(self._options.get(name) for name in _NEEDING_RGB)
-        is_by_planes = self._op.name == "resize" and calls.geometry.is_one_whole_resize
-        is_by_planes &= not needs_rgb and have_like_planes(first.appearance, encoding.appearance)
+        is_by_planes = planes.can_resize(calls, source, encoding.appearance)
 
-        def resize(planes: NDArray[Any], **sides: Any) -> NDArray[Any]:
-            plain = {"scale": None, "fit": None, "upscale": None, "layout": "CHW"}
-            return calls.array(0, image=planes, **plain, **sides).reshape(
-                len(planes), sides["height"], -1
-            )
+        def work(frames: list[Frame]) -> list[tuple[av.VideoFrame, Fraction, Fraction]]:
+            with self._blaming(frames[0]):
+                if is_by_planes and all(each.appearance == source for each in frames):
+                    pictures = [each.picture for each in frames]
+                    results = planes.resize(calls, pictures, source, encoding.appearance)
+                else:
+                    results = [recording.frame_of(self._warp(calls, each)) for each in frames]
+                return [
+                    (recording.with_captions(result, each.picture), each.start, each.end)
+                    for result, each in zip(results, frames, strict=True)
+                ]
 
-        def work(frame: Frame) -> tuple[av.VideoFrame, Any, Any]:
-            if is_by_planes and frame.appearance == first.appearance:
-                result = resize_planes(frame.picture, frame.appearance, encoding.appearance, resize)
-            else:
-                result = recording.frame_of(self._warp(calls, frame))
-            return recording.with_captions(result, frame.picture), frame.start, frame.end
-
-        for outcome in self._over_frames(calls, work, True, recording.tracks.carry):
-            recording.add(*outcome)
+        frames = clip.frames(self._deinterlaces, every_field=True, carry=recording.tracks.carry)
+        count = planes.frames_per_call(source, encoding.appearance) if is_by_planes else 1
+        batches = iter(lambda: list(islice(frames, count)), [])
+        results = chain.from_iterable(in_order(work, batches, self._concurrency))
+        for result in calls.with_progress(results, timing.frames):
+            recording.add(*result)
 
     def _warp(self, calls: FrameCalls, frame: Frame) -> NDArray[Any]:
         """Give a frame's result as upright RGB or RGBA, with sides that its chroma divides."""
@@ -208,24 +213,10 @@ class ClipJob:
         # AVI counts frames, and has no room for times.
         rate = fields * (clip.base_rate if is_avi else clip.rate)
         unit = 1 / rate if is_avi else clip.time_base / fields
-        return Timing(rate, unit, clip.packet_count, clip.has_even_ends)
+        return Timing(rate, unit, fields * clip.packet_count, clip.has_even_ends)
 
-    def _over_frames(
-        self,
-        calls: FrameCalls,
-        work: Callable[[Frame], Outcome],
-        every_field: bool,
-        carry: Carry | None = None,
-    ) -> Iterator[Outcome]:
-        clip = self._clip
-        frames = clip.frames(self._deinterlaces, every_field, carry)
-        total = clip.packet_count * (
-            1 + (every_field and clip.is_interlaced and self._deinterlaces)
-        )
-        return calls.over(frames, work, self._name_of, total, self._concurrency)
-
-    def _name_of(self, frame: Frame) -> str:
-        return f"Frame {frame.number + 1} of {self._clip.path}"
+    def _blaming(self, frame: Frame) -> AbstractContextManager[None]:
+        return blaming(f"Frame {frame.number + 1} of {self._clip.path}")
 
     def _row_of(self, frame: Frame) -> int | None:
         """Give a frame's place in the columns, or None for the one that is skipped."""
@@ -263,6 +254,14 @@ class ClipJob:
                 )
                 raise InvalidInputError(f"{detail} {cure}.", code="batch_mismatch")
         return one_each(self._op, self._options, count, "frames") | columns
+
+
+def _result_size(calls: FrameCalls, size: tuple[int, int]) -> tuple[int, int] | None:
+    """Try the op on a blank frame of this size. None if it is refused."""
+    blank = np.zeros((*size[::-1], 3), np.uint8)
+    with suppress(InvalidInputError):  # If every size is, the first frame will bring that up.
+        return size_of(calls.array(0, image=blank, layout="HWC", **_NOT_IN_A_TRIAL))
+    return None
 
 
 def _rows_of(path: Path | str) -> Sequence[Any] | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from gridwarp._cli.folders import Row, one_each
-from gridwarp._cli.video.calls import NOT_FOR_VIDEO, FrameCalls, refuse_flags
+from gridwarp._cli.video.calls import NOT_FOR_VIDEO, FrameCalls, blaming, in_order, refuse_flags
 from gridwarp._cli.video.encoding import Encoder, Encoding, Timing
 from gridwarp._cli.video.flags import VideoFlags
 from gridwarp._cli.video.recording import Recording, is_opaque
@@ -44,25 +43,25 @@ def record_folder(
     columns |= {part: [row.files[part] for row in rows] for part in rows[0].files}
     encoders, rate = Encoder.candidates(output, "", flags), flags.rate
 
-    def name_of(index: int) -> str:
-        return str(rows[index].leader)
-
     def work(index: int) -> av.VideoFrame:
-        pixels, own_codes = _picture(calls, index)
-        if own_codes != codes:
-            detail = f"Its colours are tagged otherwise than those of {name_of(0)}."
-            raise InvalidInputError(f"{detail} Give pictures of one kind.", code="batch_mismatch")
-        return recording.frame_of(pixels)
+        with blaming(rows[index].leader):
+            pixels, own_codes = _picture(calls, index)
+            if own_codes != codes:
+                detail = (
+                    f"Its colours are tagged unlike {rows[0].leader}'s. Give frames of one kind."
+                )
+                raise InvalidInputError(detail, code="batch_mismatch")
+            return recording.frame_of(pixels)
 
     with Recording(output) as recording, service as sender:
         calls = FrameCalls(op, sender, shared, options, columns)
-        [(first, codes)] = calls.over([0], lambda index: _picture(calls, index), name_of, 1, 1)
-        wanted = _describe(first, codes, encoders[0])
-        timing = Timing(rate, 1 / rate, len(rows))
+        with blaming(rows[0].leader):
+            first, codes = _picture(calls, 0)
+        wanted, timing = _describe(first, codes, encoders[0]), Timing(rate, 1 / rate, len(rows))
         recording.start(Encoding.plan(encoders, wanted, timing, is_opaque(first)), wanted.format)
-        frames = calls.over(range(len(rows)), work, name_of, len(rows), concurrency)
-        for number, frame in enumerate(frames):
-            recording.add(frame, Fraction(number) / rate, (number + 1) / rate)
+        frames = in_order(work, range(len(rows)), concurrency)
+        for number, frame in enumerate(calls.with_progress(frames, len(rows))):
+            recording.add(frame, number / rate, (number + 1) / rate)
 
 
 def _picture(calls: FrameCalls, index: int) -> tuple[NDArray[Any], bytes]:

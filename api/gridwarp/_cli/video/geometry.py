@@ -58,7 +58,7 @@ class Geometry:
     def even_sides(self, size: Size, shape: Fraction | None) -> dict[str, Any]:
         """Give the options that make even each odd side that the caller left to the op.
 
-        A scaled picture gets the sides that are nearest to its source's `shape`, width over height.
+        A whole picture gets those nearest to its `shape`, width over height. Any other grows.
         """
         sizing = [step for step in self._steps if _sets_a_size(step)]
         if self._is_pasted or not sizing or not _chooses_sides(last := sizing[-1]):
@@ -68,7 +68,7 @@ class Geometry:
             for name, side in zip(_SIDES, size, strict=True)
         )
         sizes = list(product(*choices))
-        if shape and last["op"] != "transform":  # A turn must lose nothing, so that only grows.
+        if shape and (_resizes_all(last) or (last["op"] == "reproject" and not last["fov"])):
             sizes.sort(key=lambda each: abs(Fraction(*each) - shape))
         if sizes[0] == size:
             return {}

@@ -1,6 +1,8 @@
 """Encode frames into a video file, beside its source's other tracks."""
 
 import sys
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -21,6 +23,8 @@ from gridwarp._video.clip import Clip
 from gridwarp._video.pixels import from_rgb, rows_of, size_of
 from gridwarp.contract.errors import InvalidInputError, RequestWarning
 
+_QUEUED_FRAMES = 8
+
 
 def is_opaque(pixels: NDArray[Any]) -> bool:
     return pixels.shape[2] == 3 or bool(pixels[..., 3].min() == np.iinfo(pixels.dtype).max)
@@ -33,6 +37,9 @@ class Recording:
         self._path = path
         self._durations: dict[int | None, int] = {}
         self._last_pts: int | None = None
+        # A thread of its own, so that decoding goes on while the encoder makes a frame wait.
+        self._encoder_thread = ThreadPoolExecutor(1)
+        self._queued: deque[Future[None]] = deque()
 
     def __enter__(self) -> Self:
         self._cleanup = ExitStack()
@@ -54,6 +61,8 @@ class Recording:
                 self.tracks.add_all(source, clip, self._add_video)
         else:
             self._add_video()
+        with blaming_the_output(self._path):
+            self._container.start_encoding()
         how = encoding.appearance
         if any(np.mod(how.size, subsampling_of(wanted_format))) and subsampling_of(
             how.format
@@ -100,25 +109,33 @@ class Recording:
         pts = round(start / unit)
         frame.pts = self._last_pts = pts if self._last_pts is None else max(pts, self._last_pts + 1)
         frame.duration = self._durations[frame.pts] = max(round(end / unit) - frame.pts, 1)
-        with blaming_the_output(self._path):
-            self._mux(self._video.encode(frame))
+        self._queued.append(self._encoder_thread.submit(self._encode, frame))
+        if len(self._queued) > _QUEUED_FRAMES:
+            self._queued.popleft().result()
 
     def _add_video(self) -> av.VideoStream:
         self._video = self._encoding.add_stream(self._container)
         return self._video
 
-    def _mux(self, packets: "list[av.Packet[Any]]") -> None:
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        with blaming_the_output(self._path):
+            packets = self._video.encode(frame)
         for packet in packets:
             # Without a duration, the container would cut the last frame short.
             packet.duration = self._durations.pop(packet.pts, 0) or packet.duration
-            self._container.mux(packet)
+        self.tracks.mux(packets)
 
     def _close(self, error_type: object, *_: object) -> None:
         try:
             if error_type is None:
-                self._mux(self._video.encode(None))
+                for queued in self._queued:
+                    queued.result()
+                self._encode(None)
                 self.tracks.finish()
                 self._container.close()
+                with self._draft.open("r+b") as file:
+                    self._encoding.mend(file)
         finally:
+            self._encoder_thread.shutdown(cancel_futures=True)
             with suppress(av.FFmpegError):
                 self._container.close()

@@ -5,8 +5,10 @@ written into the header of an MP4 with no frames, which is read back as a templa
 """
 
 import io
+import re
 import struct
 from collections.abc import Callable, Iterable, Mapping
+from typing import IO
 
 import av
 
@@ -41,6 +43,8 @@ _CHROMATICITY, _LUMINANCE = 50_000, 10_000
 _EQUIRECT, _CUBEMAP, _PART_OF_EQUIRECT = 0, 1, 2
 _STEREO_MODES = {(1, 0): 2, (2, 0): 1}
 """From FFmpeg's type and flags to MP4's number: side by side, and one above the other."""
+_EXACT_BYTES = {"SPHERICAL": 16, "STEREO3D": 8}
+"""How much of a structure must read back as it was. Other numbers are rounded on the way."""
 _VERSION_0 = bytes(4)
 
 
@@ -75,6 +79,32 @@ def hdr_parameters(side_data: Mapping[str, bytes], encoder: str) -> list[str]:
     if names and (levels := side_data.get("CONTENT_LIGHT_LEVEL")):
         parameters.append("{}={},{}".format(names[1], *struct.unpack_from("=2I", levels)))
     return parameters
+
+
+def lost_of(wanted: Mapping[str, bytes], found: Mapping[str, bytes]) -> set[Drop]:
+    """Tell what is missing from side data that was read back, or has another layout or pose."""
+    return {
+        KINDS[name]
+        for name, data in wanted.items()
+        if name not in found or not found[name].startswith(data[: _EXACT_BYTES.get(name, 0)])
+    }
+
+
+def void_apples_box(mp4: IO[bytes]) -> None:
+    """Rename `vexu`, which FFmpeg writes after Google's boxes for projection and stereo.
+
+    It has neither the pose nor how the views are packed, and yet FFmpeg's reader lets it overrule.
+    """
+    mp4.seek(0)
+    while len(header := mp4.read(16)) == 16:
+        length, kind, long_length = struct.unpack(">I4sQ", header)
+        if kind == b"moov":
+            start, boxes = mp4.tell(), mp4.read(length)
+            if found := re.search(rb"(?s)(sv3d|st3d).{0,200}?(vexu)", boxes):
+                mp4.seek(start + found.start(2))
+                mp4.write(b"free")
+            return
+        mp4.seek((long_length if length == 1 else length) - 16, io.SEEK_CUR)
 
 
 def is_whole_equirect(spherical: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -48,6 +49,7 @@ class Tracks:
 
     def __init__(self, container: av.container.OutputContainer, encoder: Encoder) -> None:
         self._container, self._encoder = container, encoder
+        self._lock = threading.Lock()
         self._streams: dict[int, Any] = {}
         self._converted: set[int] = set()
         self._resamplers: dict[object, av.AudioResampler] = {}
@@ -82,22 +84,27 @@ class Tracks:
         if stream and index in self._converted and stream.type == "audio":
             for frame in packet.decode():
                 for resampled in self._resampler(frame, stream).resample(frame):
-                    self._mux(stream.encode(resampled))
+                    self.mux(stream.encode(resampled))
         elif stream and packet.size and index in self._converted:
             if (lines := packet.stream.codec_context.decode2(packet)) and len(lines):
                 converted = stream.codec_context.encode_subtitle(lines)
                 converted.stream, converted.time_base = stream, packet.time_base
                 converted.pts = converted.dts = packet.pts
                 converted.duration = packet.duration
-                self._mux([converted])
+                self.mux([converted])
         elif stream and packet.size and (self._can_hide or not packet.is_discard):
             packet.stream = stream
-            self._mux([packet])
+            self.mux([packet])
+
+    def mux(self, packets: "list[av.Packet[Any]]") -> None:
+        """Write packets of any stream. Any thread may call this."""
+        with self._lock, blaming_the_output(self._encoder.output):
+            self._container.mux(packets)
 
     def finish(self) -> None:
         for stream in map(self._streams.__getitem__, self._converted):
             if stream.type == "audio":
-                self._mux(stream.encode(None))
+                self.mux(stream.encode(None))
 
     def _resampler(self, frame: av.AudioFrame, stream: av.AudioStream) -> av.AudioResampler:
         """Keep one for each kind of frame, since a broadcast may go from stereo to 5.1."""
@@ -105,10 +112,6 @@ class Tracks:
         if kind not in self._resamplers:
             self._resamplers[kind] = av.AudioResampler(stream.format, stream.layout, stream.rate)
         return self._resamplers[kind]
-
-    def _mux(self, packets: "list[av.Packet[Any]]") -> None:
-        with blaming_the_output(self._encoder.output):
-            self._container.mux(packets)
 
     def _add(self, stream: av.stream.Stream) -> Any:
         container, kind = self._container, self._encoder.container
