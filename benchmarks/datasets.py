@@ -16,7 +16,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -75,17 +75,21 @@ def time_pool(folder: Path, names: list[str], width: int) -> float:
     return time.perf_counter() - began
 
 
-def time_run(folder: Path, device: str) -> tuple[float, int]:
-    """Give the command's seconds, and the most memory that its own process held."""
-    command = [sys.executable, "-m", "gridwarp", "run", "jobs.jsonl", "--device", device]
+def measure(command: list[str], folder: Path, **settings: Any) -> tuple[float, int]:
+    """Give a command's seconds, and the most memory that its own process held."""
     began, peak = time.perf_counter(), 0
-    with psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as run:
+    with psutil.Popen(command, cwd=folder, **settings) as run:
         while run.poll() is None:
             peak = max(peak, run.memory_info().rss)
             time.sleep(0.05)
     if run.returncode:
-        sys.exit(f"`gridwarp run` ended with status {run.returncode}.")
+        sys.exit(f"`{' '.join(command)}` ended with status {run.returncode}.")
     return time.perf_counter() - began, peak
+
+
+def time_run(folder: Path, device: str) -> tuple[float, int]:
+    command = [sys.executable, "-m", "gridwarp", "run", "jobs.jsonl", "--device", device]
+    return measure(command, folder, stderr=subprocess.DEVNULL)
 
 
 def race(case: Case, device: str) -> list[str]:

@@ -12,16 +12,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-import psutil
 
 import gridwarp
+from benchmarks import datasets
 from benchmarks.cpu import cpu_name
 from benchmarks.cpu_inputs import FULL_HD, photo
 from benchmarks.service import print_row
@@ -66,17 +65,9 @@ def make_inputs(folder: Path, lengths: list[int]) -> None:
 
 
 def measure(folder: Path, command: list[str]) -> tuple[float, int]:
-    """Give a command's seconds, and the most memory that its own process held."""
-    # Python keeps its bytecode, as in any installed copy.
+    """Time a command, with Python keeping its bytecode as any installed copy does."""
     cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
-    began, peak = time.perf_counter(), 0
-    with psutil.Popen(command, cwd=folder, env=os.environ | cached) as run:
-        while run.poll() is None:
-            peak = max(peak, run.memory_info().rss)
-            time.sleep(0.02)
-    if run.returncode:
-        sys.exit(f"`{' '.join(command)}` ended with status {run.returncode}.")
-    return time.perf_counter() - began, peak
+    return datasets.measure(command, folder, env=os.environ | cached)
 
 
 def ours(case: Case, frames: int, *flags: str) -> list[str]:
@@ -101,7 +92,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.video", description=__doc__)
     parser.add_argument("filters", nargs="*", help="run only rows whose name holds one of these")
     parser.add_argument("--frames", type=int, default=1000, help="a multiple of 500")
-    parser.add_argument("--rounds", type=int, default=1, help="of which the median counts")
+    parser.add_argument("--rounds", type=int, default=3, help="of which the median counts")
     options = parser.parse_args()
     if not shutil.which("ffmpeg"):
         sys.exit("This needs ffmpeg, with libx264.")

@@ -27,6 +27,7 @@ TRANSPARENT = drawn("64x64", f"r=255*{SQUARE}:g=255-255*{SQUARE}:b=0:a=255*{SQUA
 DISC = drawn("180x120", "lum=16+219*lt(hypot((X-89.5)*4/3,Y-59.5),40):cb=128:cr=128")
 ANAMORPHIC = f"{DISC} -vf setsar=4/3 -pix_fmt yuv420p {EXACT} in.mp4"
 TURN_AND_ENLARGE = '[{"op":"reproject","camera":"equirect","pitch":9},{"op":"resize","scale":2}]'
+CAPTION = b"\xb5\x00\x31GA94\x03\x41\xff\xfc\xc8\xe9\xff"
 ROUTES = pytest.mark.parametrize(
     "op", ["resize {} --scale 1", f"transform {{}} {SAME}"], ids=["by planes", "by RGB"]
 )
@@ -145,6 +146,15 @@ def test_alpha_that_cannot_be_kept_is_refused_or_laid_on_black(run):
     run("resize in.mov --scale 1 -o out.mp4 --drop alpha")
     pixels = Probe("out.mp4").pixels()
     assert (pixels[:, :8, :, :3].max(), pixels[0, 32, 32, 0]) == pytest.approx((0, 255), abs=3)
+
+
+def test_a_transparent_clip_that_is_laid_on_a_picture_is_an_ordinary_one(run):
+    ffmpeg(f"{TRANSPARENT} -pix_fmt yuva420p in.webm")
+    ffmpeg("-f lavfi -i color=blue:s=64x64 -frames:v 1 -pix_fmt rgb24 blue.png")
+    run(f"transform in.webm {SAME} --onto blue.png -o out.mp4")
+    assert Probe("out.mp4").video["pix_fmt"] == "yuv420p"
+    found = Probe("out.mp4").pixels()[0, [4, 32], [4, 32], :3]
+    assert np.abs(found - [[0, 0, 255], [255, 0, 0]]).max() <= 4
 
 
 def test_alpha_matters_only_once_a_frame_uses_it(run):
@@ -291,7 +301,7 @@ def test_hdr10_plus_is_refused_until_it_is_dropped(run):
 @ROUTES
 def test_closed_captions_are_kept(run, op):
     ffmpeg(f"{PICTURE} plain.mp4")
-    add_sei("plain.mp4", "in.mp4", b"\x06", b"\xb5\x00\x31GA94\x03\x41\xff\xfc\xc8\xe9\xff")
+    add_sei("plain.mp4", "in.mp4", b"\x06", CAPTION)
     run(f"{op.format('in.mp4')} -o out.mp4")
     with av.open("out.mp4") as result:
         captions = [bytes(frame.side_data["A53_CC"]) for frame in result.decode()]
@@ -299,6 +309,14 @@ def test_closed_captions_are_kept(run, op):
     assert np.abs(Probe("out.mp4").pixels() - Probe("in.mp4").pixels()).mean() < 2
     with refused("--drop captions"):
         run(f"{op.format('in.mp4')} -o out.webm")
+
+
+def test_an_interlaced_frames_captions_come_once(run):
+    ffmpeg(f"{PICTURE} -vf setfield=tff -flags +ildct plain.mp4")
+    add_sei("plain.mp4", "in.mp4", b"\x06", CAPTION)
+    run("resize in.mp4 --scale 0.5 -o out.mp4")
+    with av.open("out.mp4") as result:
+        assert ["A53_CC" in frame.side_data for frame in result.decode()] == [True, False] * 15
 
 
 @pytest.mark.parametrize(
@@ -418,6 +436,20 @@ def test_a_broadcast_that_starts_between_keyframes_and_resets_its_clock(run):
     run("resize in.ts --scale 0.5 -o out.mp4")
     assert np.diff(Probe("out.mp4").times()) == pytest.approx([0.04] * 9)
     assert len(gridwarp.Video("in.ts")) == 10
+
+
+def test_joined_streams_play_in_turn_and_a_cut_one_is_refused(run):
+    ffmpeg(f"{PICTURE} {SOUND} -c:v libx264 first.ts")
+    ffmpeg(f"{PICTURE} {SOUND} -c:v libx264 -vf scale=320:240,setsar=4/3 second.ts")
+    first, second = Path("first.ts").read_bytes(), Path("second.ts").read_bytes()
+    Path("in.ts").write_bytes(first + second)
+    run("resize in.ts --width 80 --height 60 --fit pad -o out.mp4")
+    new = Probe("out.mp4")
+    assert (len(new.frames), new.duration) == (30, pytest.approx(1.2, abs=0.06))
+    assert new.pixels()[-1, :5, :, :3].mean() < 2 < new.pixels()[0, :5, :, :3].mean()
+    Path("cut.ts").write_bytes(second[: 12 * 188])
+    with refused(r"cut\.ts is a damaged video"):
+        run("resize cut.ts --scale 1 -o out.mp4")
 
 
 def test_an_avi_with_b_frames_starts_on_time(run):

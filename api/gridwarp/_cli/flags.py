@@ -1,13 +1,24 @@
-"""Refuse an unknown flag with the advice that the service gives on an unknown option."""
+"""Groups of flags that commands share, and the refusal of an unknown flag with advice."""
 
 import re
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from typer.core import TyperCommand
 
 from gridwarp._cli.output import escape
 from gridwarp.contract.ops import ALL_OPS
 from gridwarp.contract.suggestions import advise
+
+
+@dataclass(frozen=True)
+class FlagGroup:
+    """Each field of a subclass is a flag."""
+
+    @classmethod
+    def take_from(cls, flags: dict[str, Any]) -> Self:
+        """Remove the group's own from a command's flags."""
+        return cls(**{field.name: flags.pop(field.name, None) for field in fields(cls)})
 
 
 class OpCommand(TyperCommand):

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import typer
 
+from gridwarp._cli.flags import FlagGroup
 from gridwarp._client.sending import DEFAULT_RETRIES, BlockingSender, CallSender, RetryPolicy
 from gridwarp._transports import connect
 from gridwarp._transports.endpoint import LOCAL, Endpoint
@@ -39,7 +40,7 @@ def serve(**settings: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Service:
+class Service(FlagGroup):
     """Where a command's calls go. Each field is a flag of every command that makes calls."""
 
     _: KW_ONLY
@@ -53,11 +54,6 @@ class Service:
     device: Device = None
     backend: Backend = None
     threads: Threads = None
-
-    @classmethod
-    def take_from(cls, flags: dict[str, Any]) -> Self:
-        """Remove the service's own from a command's flags."""
-        return cls(**{field.name: flags.pop(field.name) for field in fields(cls)})
 
     @property
     def tls_files(self) -> list[Path]:

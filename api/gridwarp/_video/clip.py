@@ -39,6 +39,7 @@ class Frame(NamedTuple):
     end: Fraction
     number: int
     """Counted from 0. The two fields of an interlaced frame have the same."""
+    is_second_field: bool = False
 
 
 class Clip:
@@ -183,7 +184,8 @@ class Clip:
         self.packet_count, reached, last_end = 0, Fraction(0), Fraction(0)
         earliest, latest = list[Fraction](), deque[Fraction](maxlen=2 * _REORDERED_LAST)
         for packet in self._packets(container):
-            if packet.is_corrupt:
+            # MPEG-TS also marks where two files were joined. Its decoder will find real damage.
+            if packet.is_corrupt and name != "mpegts":
                 raise self._damaged("a packet is incomplete")
             if not packet.size:
                 continue
@@ -247,7 +249,7 @@ def _deinterlaced(frames: Iterator[Frame], every_field: bool) -> Iterator[Frame]
             while picture := graph.vpull():
                 number, is_second = divmod(picture.pts or 0, 2)  # yadif counts fields.
                 pending.pop(number - 1, None)
-                own = pending[number]._replace(picture=picture)
+                own = pending[number]._replace(picture=picture, is_second_field=bool(is_second))
                 if every_field and pending[number].picture.interlaced_frame:
                     middle = (own.start + own.end) / 2
                     own = own._replace(start=middle) if is_second else own._replace(end=middle)

@@ -10,6 +10,7 @@ from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from gridwarp._video.appearance import Appearance
+from gridwarp.contract.errors import UnsupportedFormatError
 
 # FFmpeg's default rounds down and repeats chroma, which shifts colours at every conversion.
 _SCALE = "scale=flags=bicubic+accurate_rnd+full_chroma_int+full_chroma_inp"
@@ -104,9 +105,14 @@ def filtered(frame: av.VideoFrame, *filters: str) -> av.VideoFrame:
     try:
         graph = idle.pop()
     except IndexError:
-        graph = filter_graph(frame, filters)
-    graph.vpush(frame)
-    result = graph.vpull()
+        graph = None
+    try:
+        graph = graph or filter_graph(frame, filters)
+        graph.vpush(frame)
+        result = graph.vpull()
+    except av.FFmpegError as error:
+        kind = f"{frame.width}×{frame.height} {frame.format.name}"
+        raise UnsupportedFormatError(f"Cannot convert a {kind} frame: {error.strerror}.") from None
     idle.append(graph)
     return result
 

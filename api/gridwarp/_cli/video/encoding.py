@@ -266,7 +266,8 @@ def _without_dropped(wanted: Appearance, flags: VideoFlags) -> Appearance:
 def _nearest_codings(encoder: Encoder, wanted: Appearance) -> Iterator[Appearance]:
     """Yield `wanted` in each of the encoder's pixel formats, nearest first."""
     own, flags = wanted.format.replace("yuvj", "yuv"), encoder.flags
-    names = [each.name for each in av.Codec(encoder.name, "w").video_formats or ()] or [own]
+    formats = av.Codec(encoder.name, "w").video_formats or ()
+    names = [each.name for each in formats if each.components] or [own]  # A GPU's own have none.
     own = "yuv420p" if own == "yuv411p" and own not in names else own  # Phones refuse 4:2:2.
     colours = wanted.colours
     if colours.colorspace == RGB:

@@ -1,14 +1,15 @@
 """The flags that concern video, and the names of the files that are taken for it."""
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated
 
 import typer
 
+from gridwarp._cli.flags import FlagGroup
 from gridwarp.contract.errors import InvalidInputError
 
 CONTAINERS = {
@@ -69,7 +70,7 @@ Drops = Annotated[
 
 
 @dataclass(frozen=True)
-class VideoFlags:
+class VideoFlags(FlagGroup):
     """Each field is a flag of every command that takes an image."""
 
     _: KW_ONLY
@@ -77,11 +78,6 @@ class VideoFlags:
     crf: Crf = None
     fps: Fps = None
     drop: Drops = None
-
-    @classmethod
-    def take_from(cls, flags: dict[str, Any]) -> Self:
-        """Remove the video's own from a command's flags."""
-        return cls(**{field.name: flags.pop(field.name, None) for field in fields(cls)})
 
     def check(self, reads_video: bool, writes_video: bool) -> None:
         """Refuse a flag that would have no effect."""

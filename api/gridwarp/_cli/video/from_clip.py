@@ -142,7 +142,7 @@ class ClipJob:
                 else:
                     results = [recording.frame_of(self._warp(calls, each)) for each in frames]
                 return [
-                    (recording.with_captions(result, each.picture), each.start, each.end)
+                    (recording.with_captions(result, each), each.start, each.end)
                     for result, each in zip(results, frames, strict=True)
                 ]
 
@@ -196,10 +196,11 @@ class ClipJob:
         if "STEREO3D" in source.side_data and not calls.geometry.keeps_the_frame(source, result):
             self._flags.refuse_losing([Drop.STEREO], "this op, which takes them for one picture")
         has_alpha = pixels.shape[2] == 4
-        if source.is_grey:  # It may have been filled with a colour, and few players take it.
-            result = result.in_420(has_alpha, source.bits)
-        elif source.has_alpha != has_alpha:
-            result = result.in_rgb(rgb_format_of(pixels))
+        # Grey may have been filled with a colour, and few players take it.
+        if source.is_grey or source.has_alpha != has_alpha:
+            is_rgb = source.colours.colorspace == RGB
+            in_420 = result.in_420(has_alpha, source.bits)
+            result = result.in_rgb(rgb_format_of(pixels)) if is_rgb else in_420
         if self._parsed.colorspace:
             unprofiled = {k: v for k, v in result.side_data.items() if k != "ICC_PROFILE"}
             srgb = Colours(*result.colours[:2], *SRGB_CODES)

@@ -78,11 +78,8 @@ class Geometry:
         if last["op"] != "resize":
             return sides
         fit = "stretch" if last["fit"] == "contain" else last["fit"]
-        return sides | {
-            "scale": None,
-            "fit": fit,
-            "upscale": last["fit"] != "pad" or last["upscale"],
-        }
+        upscale = last["fit"] != "pad" or last["upscale"]
+        return sides | {"scale": None, "fit": fit, "upscale": upscale}
 
     def result_of(self, source: Appearance, size: Size, counts_stored: bool) -> Appearance:
         """Describe a result of this stored size, given whether the op saw the stored pixels."""

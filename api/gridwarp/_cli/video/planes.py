@@ -17,8 +17,8 @@ from gridwarp._video.appearance import SITINGS, Appearance
 from gridwarp._video.pixels import planes_of
 
 _NEEDING_RGB = "linear_light", "colorspace", "channels", "nodata", "align_corners"
-_PLAIN = {"scale": None, "fit": None, "upscale": None, "layout": "CHW"}
-# A call costs more than resizing one plane does, so several frames go as the channels of one.
+_PLAIN = {"scale": None, "fit": None, "upscale": None, "fill": None, "layout": "NHW"}
+# A call costs more than resizing one plane does, so several frames share one.
 _PIXELS_PER_CALL, _MOST_FRAMES_PER_CALL = 4 * 1920 * 1080, 8
 
 

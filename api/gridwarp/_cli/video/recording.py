@@ -19,7 +19,7 @@ from gridwarp._cli.video.side_data import KINDS
 from gridwarp._cli.video.tracks import Tracks, blaming_the_output
 from gridwarp._results.saving import draft_for
 from gridwarp._video.appearance import side_data_of
-from gridwarp._video.clip import Clip
+from gridwarp._video.clip import Clip, Frame
 from gridwarp._video.pixels import from_rgb, rows_of, size_of
 from gridwarp.contract.errors import InvalidInputError, RequestWarning
 
@@ -63,13 +63,9 @@ class Recording:
             self._add_video()
         with blaming_the_output(self._path):
             self._container.start_encoding()
-        how = encoding.appearance
-        if any(np.mod(how.size, subsampling_of(wanted_format))) and subsampling_of(
-            how.format
-        ) < subsampling_of(wanted_format):
-            detail = (
-                "An odd side rules out 4:2:0, which phones and QuickTime need. Give even sides."
-            )
+        how, wanted = encoding.appearance, subsampling_of(wanted_format)
+        if any(np.mod(how.size, wanted)) and subsampling_of(how.format) < wanted:
+            detail = "An odd side rules out 4:2:0, which phones and QuickTime need."
             print(spell_warning(RequestWarning("odd_side", detail)), file=sys.stderr)
 
     def frame_of(self, pixels: NDArray[Any]) -> av.VideoFrame:
@@ -80,22 +76,24 @@ class Recording:
             raise InvalidInputError(detail, code="unwritable_result")
         if not (how.has_alpha or is_opaque(pixels)):
             self._encoding.encoder.refuse_losing([Drop.ALPHA])
-            over_black = pixels[..., :3] * (
-                pixels[..., 3:] / np.float32(np.iinfo(pixels.dtype).max)
-            )
-            pixels = np.rint(over_black).astype(pixels.dtype)
+            alpha = pixels[..., 3:] / np.float32(np.iinfo(pixels.dtype).max)
+            pixels = np.rint(pixels[..., :3] * alpha).astype(pixels.dtype)  # Laid on black.
         return from_rgb(pixels, how)
 
-    def with_captions(self, frame: av.VideoFrame, source: av.VideoFrame) -> av.VideoFrame:
+    def with_captions(self, frame: av.VideoFrame, source: Frame) -> av.VideoFrame:
         """Give a frame its source's closed captions. Refuse other side data that is lost."""
         encoder, how = self._encoding.encoder, self._encoding.appearance
-        kinds = {KINDS.get(name) for name in side_data_of(source)}
+        kinds = {KINDS.get(name) for name in side_data_of(source.picture)}
         unkept = {Drop.DYNAMIC_HDR, *[Drop.CAPTIONS] * (not encoder.takes("a53cc"))}
         encoder.refuse_losing([what for what in unkept if what in kinds])
-        if Drop.CAPTIONS not in kinds or encoder.flags.drops(Drop.CAPTIONS):
+        if (
+            Drop.CAPTIONS not in kinds
+            or encoder.flags.drops(Drop.CAPTIONS)
+            or source.is_second_field
+        ):
             return frame
         # PyAV cannot set a frame's side data, but a scaled frame inherits it.
-        carrier = source.reformat(*how.size, how.format, interpolation="POINT", threads=1)
+        carrier = source.picture.reformat(*how.size, how.format, interpolation="POINT", threads=1)
         carrier.make_writable()
         for own, theirs in zip(frame.planes, carrier.planes, strict=True):
             shared = min(own.line_size, theirs.line_size)
