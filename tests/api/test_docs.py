@@ -261,6 +261,13 @@ def test_cli_page(run):
     assert len(list(Path("undistorted").glob("*.jpg"))) == 3
 
 
+@pytest.mark.lengthy
+def test_video_page(run):
+    assert run("video.md")["batch"].shape == (3, 3, 224, 224)
+    assert np.load("clip.npy").shape == (3, 3, 168, 224)
+    assert [each.time for each in clips.frames_of("mirrored.mp4")] == [0, 1 / 30, 2 / 30]
+
+
 def test_same_node_page(run, local):
     assert_array_equal(run("same-node.md")["aligned"], local.warp("frame2.png", "flow.flo"))
     assert Image.open("small.jpg").width == 64

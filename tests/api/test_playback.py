@@ -11,6 +11,7 @@ import pytest
 
 import gridwarp
 from tests.api.ffmpeg import PICTURE, SOUND, Probe, drawn, ffmpeg, require
+from tests.service.formats.pictures import display_p3
 
 pytestmark = pytest.mark.lengthy
 
@@ -57,9 +58,9 @@ def box(kind, content):
     return struct.pack(">I", 8 + len(content)) + kind + content
 
 
-def write_panorama(bounds=(0, 0, 0, 0), more=b""):
+def write_panorama(bounds=(0, 0, 0, 0), more=b"", yaw=30):
     ffmpeg("-f lavfi -i testsrc2=s=128x64:d=0.12 in.mp4")
-    pose = box(b"prhd", struct.pack(">4i", 0, 30 << 16, 0, 0))
+    pose = box(b"prhd", struct.pack(">4i", 0, yaw << 16, 0, 0))
     projection = box(b"proj", pose + box(b"equi", struct.pack(">5I", 0, *bounds)))
     add_boxes("in.mp4", box(b"sv3d", box(b"svhd", bytes(5)) + projection) + more)
 
@@ -257,18 +258,23 @@ def test_fields_are_shown_in_turn_and_never_blended(run, op, order, first):
 
 
 @pytest.mark.parametrize(
-    "result", ["out.mp4", "out.mkv --codec libx264", "out.webm", "out.mkv --codec ffv1"]
+    ("result", "bare"),
+    [
+        ("out.mp4", "bare.ts"),
+        ("out.mkv --codec libx264", "bare.ts"),
+        ("out.webm", "bare.ivf"),
+        ("out.mkv --codec ffv1", None),
+    ],
 )
-def test_hdr10s_metadata_is_kept(run, result):
+def test_hdr10s_metadata_is_kept(run, result, bare):
     ffmpeg(f"{HDR10} in.mp4")
     run(f"transform in.mp4 --rotate 5 -o {result}")
     old, new = Probe("in.mp4"), Probe(result.split()[0])
     assert (new.video["pix_fmt"], new.video["color_transfer"]) == ("yuv420p10le", "smpte2084")
-    in_container = {each["side_data_type"]: each for each in new.video["side_data_list"]}
-    found = [in_container]
-    if result == "out.mp4":
-        ffmpeg("-i out.mp4 -c copy bare.ts")
-        found.append(Probe("bare.ts").side_data)
+    found = [{each["side_data_type"]: each for each in new.video["side_data_list"]}]
+    if bare:  # Such a file has only what is in the bitstream.
+        ffmpeg(f"-i {new.path} -c copy {bare}")
+        found.append(Probe(bare).side_data)
     for side_data in found:
         for name in ("Mastering display metadata", "Content light level metadata"):
             for key, value in list(old.side_data[name].items())[1:]:
@@ -298,11 +304,24 @@ def test_hdr10_plus_is_refused_until_it_is_dropped(run):
     assert "Mastering display metadata" in Probe("out.mp4").side_data
 
 
+def test_a_profile_and_ambient_light_are_kept_where_they_can_be(run):
+    ffmpeg(f"{PICTURE} in.mp4")
+    ambient = box(b"amve", struct.pack(">I2H", 3_140_000, 15_635, 16_450))
+    add_boxes("in.mp4", ambient + box(b"colr", b"prof" + display_p3()))
+    run("resize in.mp4 --scale 0.5 -o out.mov")
+    old, new = (next(av.open(name).decode()).side_data for name in ("in.mp4", "out.mov"))
+    for name in ("ICC_PROFILE", "AMBIENT_VIEWING_ENVIRONMENT"):
+        assert bytes(new[name]) == bytes(old[name])
+    with refused("--drop colour-tags --drop hdr-metadata"):
+        run("resize in.mp4 --scale 0.5 -o out.mkv")
+
+
 @ROUTES
-def test_closed_captions_are_kept(run, op):
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video"])
+def test_closed_captions_are_kept(run, op, codec):
     ffmpeg(f"{PICTURE} plain.mp4")
     add_sei("plain.mp4", "in.mp4", b"\x06", CAPTION)
-    run(f"{op.format('in.mp4')} -o out.mp4")
+    run(f"{op.format('in.mp4')} -o out.mp4 --codec {codec}")
     with av.open("out.mp4") as result:
         captions = [bytes(frame.side_data["A53_CC"]) for frame in result.decode()]
     assert captions == [b"\xfc\xc8\xe9"] * 15
@@ -343,6 +362,12 @@ def test_a_panorama_is_tagged_while_it_is_one(run, op, is_panorama):
     run(op)
     expected = Probe("in.mp4").side_data["Spherical Mapping"] if is_panorama else None
     assert Probe(op.split()[-1]).side_data.get("Spherical Mapping") == expected
+
+
+def test_mov_holds_a_panorama_that_has_no_initial_view(run):
+    write_panorama(yaw=0)
+    run("resize in.mp4 --scale 0.5 -o out.mov")
+    assert Probe("out.mov").side_data["Spherical Mapping"]["projection"] == "equirectangular"
 
 
 def test_half_a_sphere_in_stereo(run):

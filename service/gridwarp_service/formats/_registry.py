@@ -67,7 +67,7 @@ _NOT_READ = {
     rb"\Z": "empty",
     rb"\x80[\x02-\x05]": "a pickle, and nothing is unpickled here",
     rb".{4}ftyp(mif1|msf1)": "a HEIF file that is neither HEIC nor AVIF",
-    rb".{4}ftyp|RIFF.{4}AVI |\x1aE\xdf\xa3": "a video, which the command line and `gridwarp.Video` split into frames",
+    rb".{4}ftyp|RIFF.{4}AVI |\x1aE\xdf\xa3": "a video, whose frames `gridwarp.Video` gives",
     rb"P[1-7]\s": "a Netpbm picture",
     rb"MATLAB": "a MATLAB file",
     rb"NRRD": "a NRRD file",
