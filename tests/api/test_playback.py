@@ -463,14 +463,15 @@ def test_a_broadcast_that_starts_between_keyframes_and_resets_its_clock(run):
     assert len(gridwarp.Video("in.ts")) == 10
 
 
-def test_joined_streams_play_in_turn_and_a_cut_one_is_refused(run):
-    ffmpeg(f"{PICTURE} {SOUND} -c:v libx264 first.ts")
-    ffmpeg(f"{PICTURE} {SOUND} -c:v libx264 -vf scale=320:240,setsar=4/3 second.ts")
+@pytest.mark.parametrize(("seconds", "sound"), [(0.6, "mp2"), (0.66, "aac"), (0.68, "ac3")])
+def test_joined_streams_play_in_turn_and_a_cut_one_is_refused(run, seconds, sound):
+    ffmpeg(f"{PICTURE} -f lavfi -i sine=d={seconds}:r=48000 -c:v libx264 -c:a {sound} first.ts")
+    ffmpeg(f"{PICTURE} {SOUND} -c:v libx264 -c:a {sound} -vf scale=320:240,setsar=4/3 second.ts")
     first, second = Path("first.ts").read_bytes(), Path("second.ts").read_bytes()
     Path("in.ts").write_bytes(first + second)
     run("resize in.ts --width 80 --height 60 --fit pad -o out.mp4")
     new = Probe("out.mp4")
-    assert (len(new.frames), new.duration) == (30, pytest.approx(1.2, abs=0.06))
+    assert (len(new.frames), new.duration) == (30, pytest.approx(1.2, abs=0.08))
     assert new.pixels()[-1, :5, :, :3].mean() < 2 < new.pixels()[0, :5, :, :3].mean()
     Path("cut.ts").write_bytes(second[: 12 * 188])
     with refused(r"cut\.ts is a damaged video"):

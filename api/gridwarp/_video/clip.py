@@ -42,6 +42,41 @@ class Frame(NamedTuple):
     is_second_field: bool = False
 
 
+class _Clock:
+    """Counts packets' times from the start of a clip, and on across the joins of an MPEG stream.
+
+    The first stream to reach a join sets the new offset. The others take that when they get there,
+    and so stay in step with it.
+    """
+
+    def __init__(self, start: Fraction) -> None:
+        self.offset = start
+        self._offsets: dict[int, Fraction] = {}
+        self._expected: dict[int, Fraction] = {}
+        self._latest: dict[int, Fraction] = {}
+
+    def follow(self, packet: "av.Packet[Any]") -> bool:
+        """Note any jump. Tell whether the packet then falls among its stream's earlier ones."""
+        if packet.dts is None:
+            return False
+        index, stated = packet.stream.index, packet.dts * packet.time_base
+        own = self._offsets.setdefault(index, self.offset)
+        jump = stated - self._expected.get(index, stated)
+        if not -_SPARE_SECONDS <= jump <= _LONGEST_GAP_SECONDS:
+            self.offset += jump if own == self.offset else 0
+            own = self._offsets[index] = self.offset
+        self._expected[index] = stated + (packet.duration or 0) * packet.time_base
+        if index in self._latest and stated - own <= self._latest[index]:
+            return True
+        self._latest[index] = stated - own
+        return False
+
+    def shift(self, packet: "av.Packet[Any]") -> None:
+        ticks = round(self._offsets.get(packet.stream.index, self.offset) / packet.time_base)
+        times = packet.pts, packet.dts
+        packet.pts, packet.dts = (None if each is None else each - ticks for each in times)
+
+
 class Clip:
     """An input video. Opening it reads every packet, so a truncated file is refused at once.
 
@@ -69,10 +104,8 @@ class Clip:
             # AVI has only times of decoding, so with B-frames each frame comes out a little late.
             is_late = self._is_avi and video.codec_context.has_b_frames
             self._delay = (first.dts or 0) if is_late else 0
-            self.appearance, self.is_interlaced = (
-                Appearance.of(video, first),
-                first.interlaced_frame,
-            )
+            self.appearance = Appearance.of(video, first)
+            self.is_interlaced = first.interlaced_frame
 
     @contextmanager
     def open(self) -> Iterator[av.container.InputContainer]:
@@ -137,21 +170,19 @@ class Clip:
     def _packets(self, container: av.container.InputContainer) -> Iterator["av.Packet[Any]"]:
         """Yield all streams' packets, on a clock that starts with the clip and never jumps."""
         is_broadcast = bool(container.format.flags & _MAY_JUMP)
-        offset, expected, has_keyframe = self.start, dict[int, Fraction](), not is_broadcast
+        clock, has_keyframe = _Clock(self.start), not is_broadcast
         for packet in container.demux():
-            index, unit = packet.stream.index, packet.time_base
-            has_keyframe |= index == self.index and packet.is_keyframe
-            if index == self.index and packet.size and not has_keyframe:
+            is_own = packet.stream.index == self.index
+            has_keyframe |= is_own and packet.is_keyframe
+            if is_own and packet.size and not has_keyframe:
                 continue  # A recording may begin with frames that depend on earlier ones.
-            if is_broadcast and packet.dts is not None and packet.stream.type in ("video", "audio"):
-                time = packet.dts * unit - offset
-                jump = time - expected.get(index, time)
-                if not -_SPARE_SECONDS <= jump <= _LONGEST_GAP_SECONDS:
-                    offset, time = offset + jump, time - jump
-                expected[index] = time + (packet.duration or 0) * unit
-            if packet.size and (ticks := round(offset / unit)):
-                times = packet.pts, packet.dts
-                packet.pts, packet.dts = (None if each is None else each - ticks for each in times)
+            if is_broadcast and packet.stream.type in ("video", "audio"):
+                is_overlap = clock.follow(packet)
+                self._is_joined |= clock.offset != self.start
+                if is_overlap and not is_own:
+                    continue
+            if packet.size:
+                clock.shift(packet)
             yield packet
 
     def _timed(self, decoded: Iterable[tuple[av.VideoFrame, Appearance]]) -> Iterator[Frame]:
@@ -182,11 +213,10 @@ class Clip:
         """Count and time the frames. Refuse a file that is damaged or shorter than it declares."""
         video, name = self._video_of(container), container.format.name
         self.packet_count, reached, last_end = 0, Fraction(0), Fraction(0)
+        has_corrupt = self._is_joined = False
         earliest, latest = list[Fraction](), deque[Fraction](maxlen=2 * _REORDERED_LAST)
         for packet in self._packets(container):
-            # MPEG-TS also marks where two files were joined. Its decoder will find real damage.
-            if packet.is_corrupt and name != "mpegts":
-                raise self._damaged("a packet is incomplete")
+            has_corrupt |= packet.is_corrupt
             if not packet.size:
                 continue
             start = max(packet.pts or 0, packet.dts or 0) * packet.time_base
@@ -195,6 +225,8 @@ class Clip:
                 self.packet_count, last_end = self.packet_count + 1, max(last_end, end)
                 earliest += [start] * (len(earliest) < 2 * _REORDERED_LAST)
                 latest.append(start)
+        if has_corrupt and not self._is_joined:  # MPEG-TS marks the packet before a join so too.
+            raise self._damaged("a packet is incomplete")
         if not self.packet_count:
             raise self._damaged("it has no frames")
         # Other formats only estimate their length. FFmpeg cuts an AVI's down to the file's.
