@@ -478,6 +478,13 @@ def test_joined_streams_play_in_turn_and_a_cut_one_is_refused(run, seconds, soun
         run("resize cut.ts --scale 1 -o out.mp4")
 
 
+def test_a_sound_that_is_listed_and_never_sent_is_left_out(run, capsys):
+    ffmpeg(f"{PICTURE} {SOUND} -c:v libx264 -c:a aac -bsf:a noise=drop=1 in.ts")
+    run("resize in.ts --scale 0.5 -o out.mp4")
+    assert (len(Probe("out.mp4").streams), len(Probe("out.mp4").frames)) == (1, 15)
+    assert "Stream 1 (audio) is left out" in capsys.readouterr().err
+
+
 def test_an_avi_with_b_frames_starts_on_time(run):
     ffmpeg(f"{PICTURE} -c:v libx264 in.avi")
     run("resize in.avi --scale 0.5 -o out.mp4")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
+from av.codec.context import ThreadType
 from av.format import Flags
 
 from gridwarp._video.appearance import Appearance, has_alpha_apart
@@ -149,7 +150,10 @@ class Clip:
             if has_alpha_apart(video):
                 name = "libvpx" if self.codec == "vp8" else "libvpx-vp9"
                 decoder = av.Codec(name, "r").create("video")
-            decoder.thread_type = av.codec.context.ThreadType.AUTO
+            # On several frames at once, H.264's decoder may fail to mark a damaged one. Only that
+            # mark shows that an MPEG stream was cut.
+            needs_marks = self.codec == "h264" and not self._is_indexed
+            decoder.thread_type = ThreadType.SLICE if needs_marks else ThreadType.AUTO
             coded_aspect = None
             for packet in self._packets(container):
                 if packet.stream is not video:

@@ -119,6 +119,8 @@ class Tracks:
             return container.add_stream_from_template(stream)
         if stream.type not in _DROPS or not stream.codec_context:
             return None
+        if isinstance(stream, av.AudioStream) and not stream.channels:
+            return None  # A broadcast may list a sound that it never sends.
         if _can_copy(stream, kind):
             return container.add_stream_from_template(stream, opaque=True)
         self._converted.add(stream.index)
