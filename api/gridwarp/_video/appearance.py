@@ -15,11 +15,12 @@ from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from gridwarp.contract.errors import UnsupportedFormatError
+from gridwarp.contract.pictures.colour import SRGB_CODES, UNSPECIFIED
 
 RGB, BT709, BT601_625, BT601_525, BT2020 = 0, 1, 5, 6, 9
 """Numbers from ITU-T H.273. All but the first name both a matrix and primaries."""
-_SRGB_CURVE = 13
-_UNSPECIFIED = (0, 2, 3)
+_, _SRGB_CURVE = SRGB_CODES
+_UNSPECIFIED = (0, UNSPECIFIED, 3)
 _CONVERTIBLE_MATRICES = (RGB, BT709, 4, BT601_625, BT601_525, 7, BT2020)
 
 SITINGS = {

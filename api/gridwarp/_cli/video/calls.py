@@ -39,6 +39,16 @@ def refuse_flags(names: Iterable[str], given: Mapping[str, Any], output: str) ->
         raise InvalidInputError(f"--{name.replace('_', '-')} is not for {output}. Leave it out.")
 
 
+def targets_of(op: Op) -> tuple[str, ...]:
+    """Name what a chain moves beside its image, which no video has a place for."""
+    return ("labels", "points", "boxes") if op.gives == "targets" else ()
+
+
+def changing_size() -> InvalidInputError:
+    detail = "The frames change their size. Give the result a --width and a --height."
+    return InvalidInputError(detail, code="unwritable_result")
+
+
 @contextmanager
 def blaming(name: object) -> Iterator[None]:
     """Start a refusal with the name of the frame that it is about."""

@@ -119,20 +119,20 @@ class Encoding:
         cls, encoders: Sequence[Encoder], wanted: Appearance, timing: Timing, is_opaque: bool
     ) -> Self:
         """Find settings that play as `wanted`, given whether the first frame is opaque."""
-        flags, attempts = encoders[0].flags, []
+        flags, chosen = encoders[0].flags, None
         wanted = _without_dropped(wanted, flags)
-        for encoder in encoders:
-            if attempt := cls._attempt(encoder, wanted, timing, is_opaque):
-                attempts.append(attempt)
-                if all(map(flags.drops, {Drop.ALPHA, Drop.BIT_DEPTH} & attempt[1])):
-                    attempts = [attempt]
-                    break
-        if not attempts:
+        attempts = (cls._attempt(encoder, wanted, timing, is_opaque) for encoder in encoders)
+        for encoding, lost in filter(None, attempts):
+            if all(map(flags.drops, {Drop.ALPHA, Drop.BIT_DEPTH} & lost)):
+                chosen = encoding, lost
+                break
+            chosen = chosen or (encoding, lost)  # If none keeps those, the first is refused.
+        if not chosen:
             (width, height), first = wanted.size, encoders[0]
             cure = "Give even sides" if width % 2 or height % 2 else "Try another --codec"
             detail = f"{first.name} cannot write {width}×{height} frames into {first.output.name}."
             raise InvalidInputError(f"{detail} {cure}.", code="unwritable_result")
-        encoding, lost = attempts[0]
+        encoding, lost = chosen
         encoding.encoder.check_crf()
         encoding.encoder.refuse_losing(lost)
         return encoding
@@ -228,9 +228,7 @@ class Encoding:
             options["crf"] = str(_DEFAULT_CRF if encoder.flags.crf is None else encoder.flags.crf)
         if encoder.takes("mpv_flags"):  # MPEG-4 and its kin, which would aim at 200 kbit/s.
             options |= {"b": "1G", "bt": "1G", "qmin": "2", "qmax": "2"}
-        if (
-            encoder.name == "libvpx"
-        ):  # VP8's crf only holds under a bit rate, by default 256 kbit/s.
+        if encoder.name == "libvpx":  # VP8's crf holds only under a bit rate, 256 kbit/s if unset.
             options |= {"b": "1G", "auto-alt-ref": "0" if how.has_alpha else "1"}
         if encoder.takes("a53cc"):
             options["a53cc"] = "1"

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from gridwarp._cli.output import Inputs, write_file
+from gridwarp._cli.video.calls import changing_size
 from gridwarp._cli.video.tracks import blaming_the_output
 from gridwarp._results.saving import draft_for, target_of
 from gridwarp.contract import npy
@@ -43,8 +44,7 @@ def write_tensor(frames: Iterator[File], count: int, path: Path, format: str, ha
         header, written = _header(format, first[0], (count, *first[1][has_n:]), len(first[2])), 0
         for written, (dtype, shape, values) in enumerate(chain([first], map(_split, frames)), 1):
             if (dtype, shape) != first[:2]:
-                detail = "The frames change their size. Give the result a --width and a --height."
-                raise InvalidInputError(detail, code="unwritable_result")
+                raise changing_size()
             with blaming_the_output(path):
                 file.writelines([header, values] if written == 1 else [values])
         if written != count:

@@ -24,6 +24,7 @@ from gridwarp._cli.video.calls import (
     blaming,
     in_order,
     refuse_flags,
+    targets_of,
 )
 from gridwarp._cli.video.encoding import Encoder, Encoding, Timing, subsampling_of
 from gridwarp._cli.video.flags import CONTAINERS, Drop, VideoFlags, names_a_video
@@ -60,8 +61,7 @@ class ClipJob:
         concurrency: int,
     ) -> None:
         """Check the options. `listings` has the files of each of `paths` that is a folder."""
-        targets = ("labels", "points", "boxes") if op.gives == "targets" else ()
-        refuse_flags(("layout", *targets), {**options, **paths}, "a video")
+        refuse_flags(("layout", *targets_of(op)), {**options, **paths}, "a video")
         self._op, self._options, self._flags = op, options, flags
         self._skip_frame, self._concurrency = skip_frame, concurrency
         self._parsed = cast(Options, op.options.parse(options))
@@ -86,7 +86,8 @@ class ClipJob:
                 self._record(self._connect(sender), encoders, recording)
         elif output.is_dir() or not (output.suffix or is_stream(output)):
             format = options.result_format("png")
-            frame_files.check_folder(output, clip.count, suffix_of(format, is_gzipped=False))
+            if output.is_dir():  # Counting the frames may take a decoding of its own.
+                frame_files.check_folder(output, clip.count, suffix_of(format, is_gzipped=False))
             with service as sender:
                 frame_files.write_folder(self._files(self._connect(sender), format), output, inputs)
         elif (named := options.format or format_named(output.name)) in _TENSOR_FORMATS:
@@ -122,7 +123,7 @@ class ClipJob:
                 return calls.send(self._row_of(frame), **image, format=format).files[0]
 
         files = in_order(work, self._clip.frames(self._deinterlaces), self._concurrency)
-        return calls.with_progress(files, self._clip.count)
+        return calls.with_progress(files, self._clip.packet_count)
 
     def _record(self, calls: FrameCalls, encoders: list[Encoder], recording: Recording) -> None:
         clip, first = self._clip, self._clip.first_frame(self._deinterlaces)

@@ -11,7 +11,14 @@ from av.video.reformatter import ColorRange
 from numpy.typing import NDArray
 
 from gridwarp._cli.folders import Row, one_each
-from gridwarp._cli.video.calls import NOT_FOR_VIDEO, FrameCalls, blaming, in_order, refuse_flags
+from gridwarp._cli.video.calls import (
+    NOT_FOR_VIDEO,
+    FrameCalls,
+    blaming,
+    in_order,
+    refuse_flags,
+    targets_of,
+)
 from gridwarp._cli.video.encoding import Encoder, Encoding, Timing
 from gridwarp._cli.video.flags import VideoFlags
 from gridwarp._cli.video.recording import Recording, is_opaque
@@ -37,8 +44,8 @@ def record_folder(
     output: Path,
     concurrency: int,
 ) -> None:
-    targets = ("labels", "points", "boxes") if op.gives == "targets" else ()
-    refuse_flags((*NOT_FOR_VIDEO, *targets), {**options, **shared, **rows[0].files}, "a video")
+    given = {**options, **shared, **rows[0].files}
+    refuse_flags((*NOT_FOR_VIDEO, *targets_of(op)), given, "a video")
     columns = one_each(op, options, len(rows), "files")
     columns |= {part: [row.files[part] for row in rows] for part in rows[0].files}
     encoders, rate = Encoder.candidates(output, "", flags), flags.rate
@@ -82,9 +89,9 @@ def _picture(calls: FrameCalls, index: int) -> tuple[NDArray[Any], bytes]:
     if image.mode == "P" or "transparency" in image.info:
         return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")), codes
     pixels = np.atleast_3d(read_image("png", file))
-    return pixels if pixels.shape[2] > 2 else pixels[
-        ..., [0, 0, 0, 1][: pixels.shape[2] + 2]
-    ], codes
+    if pixels.shape[2] < 3:  # Grey, perhaps with alpha.
+        pixels = np.dstack([pixels[..., :1], pixels[..., :1], pixels])
+    return pixels, codes
 
 
 def _describe(pixels: NDArray[Any], codes: bytes, encoder: Encoder) -> Appearance:

@@ -42,12 +42,13 @@ def resize(
 ) -> list[av.VideoFrame]:
     """Resize frames in two calls: one for their luma, and one for their chroma."""
 
+    white = 2**result.bits - 1
+
     def fill(new: Sequence[NDArray[Any]], old: NDArray[Any], **options: Any) -> None:
         height, width = new[0].shape
         planes = calls.array(0, image=old, width=width, height=height, **_PLAIN, **options)
         for plane, into in zip(planes, new, strict=True):
-            # A sharp filter overshoots 10 bits within 16.
-            np.minimum(plane, 2**result.bits - 1, out=into)
+            np.minimum(plane, white, out=into)  # A sharp filter overshoots 10 bits within 16.
 
     resized = [av.VideoFrame(*result.size, result.format) for _ in frames]
     old_y, old_u, old_v = zip(*map(planes_of, frames), strict=True)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridwarp._cli.output import spell_warning
+from gridwarp._cli.video.calls import changing_size
 from gridwarp._cli.video.encoding import Encoding, subsampling_of
 from gridwarp._cli.video.flags import Drop
 from gridwarp._cli.video.side_data import KINDS
@@ -21,7 +22,7 @@ from gridwarp._results.saving import draft_for
 from gridwarp._video.appearance import side_data_of
 from gridwarp._video.clip import Clip, Frame
 from gridwarp._video.pixels import from_rgb, rows_of, size_of
-from gridwarp.contract.errors import InvalidInputError, RequestWarning
+from gridwarp.contract.errors import RequestWarning
 
 _QUEUED_FRAMES = 8
 
@@ -72,8 +73,7 @@ class Recording:
         """Convert an upright result into a frame for the encoder. Any thread may call this."""
         how = self._encoding.appearance
         if how.turned(size_of(pixels)) != how.size:
-            detail = "The frames change their size. Give the result a --width and a --height."
-            raise InvalidInputError(detail, code="unwritable_result")
+            raise changing_size()
         if not (how.has_alpha or is_opaque(pixels)):
             self._encoding.encoder.refuse_losing([Drop.ALPHA])
             alpha = pixels[..., 3:] / np.float32(np.iinfo(pixels.dtype).max)
