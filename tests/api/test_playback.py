@@ -485,6 +485,13 @@ def test_a_sound_that_is_listed_and_never_sent_is_left_out(run, capsys):
     assert "Stream 1 (audio) is left out" in capsys.readouterr().err
 
 
+def test_raw_dv_has_the_rate_of_its_frames_and_not_of_its_clock(run):
+    ffmpeg(f"{PICTURE} -target pal-dv in.dv")
+    assert gridwarp.Video("in.dv").fps == 25
+    run("resize in.dv --width 160 -o out.mp4")
+    assert Probe("out.mp4").times() == pytest.approx(np.arange(30) / 50)
+
+
 def test_an_avi_with_b_frames_starts_on_time(run):
     ffmpeg(f"{PICTURE} -c:v libx264 in.avi")
     run("resize in.avi --scale 0.5 -o out.mp4")

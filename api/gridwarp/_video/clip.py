@@ -25,6 +25,8 @@ _SPARE_SECONDS, _SPARE_FRAMES = 0.1, 1.5
 # An MPEG stream's clock has been reset if it jumps further than this, as FFmpeg's command holds.
 _LONGEST_GAP_SECONDS = 10
 _MAY_JUMP: Any = Flags.ts_discont.value
+# A greater average is the rate of a clock, such as raw DV's 60,000, and so FFmpeg's guess counts.
+_MOST_AVERAGE_FPS = 1000
 _INDEXED = ("mov", "matroska")
 # yadif leaves some of the other field beside an edge, so it is given rows beyond the edges.
 _MIRRORED_ROWS = "pad=h=ih+8:y=4", "fillborders=top=4:bottom=4:mode=reflect"
@@ -89,7 +91,9 @@ class Clip:
         with self.open() as container:
             video = self._video_of(container)
             self.index, self.codec = video.index, video.codec_context.codec.canonical_name
-            self.rate = video.average_rate or video.guessed_rate or Fraction(25)
+            average = video.average_rate or 0
+            is_plausible = 0 < average <= _MOST_AVERAGE_FPS
+            self.rate = Fraction(average if is_plausible else video.guessed_rate or average or 25)
             self.base_rate = video.guessed_rate or self.rate
             self.time_base = video.time_base or 1 / self.rate
             self.start = Fraction(max(container.start_time or 0, 0), av.time_base)
