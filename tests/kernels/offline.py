@@ -18,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 
 import gridwarp_kernels as gk
 from gridwarp_kernels._backends.triton import tiles
-from gridwarp_kernels._ops import checks
+from gridwarp_kernels._ops import cameras, checks
 from gridwarp_kernels.rules import NARROW_FOOTPRINTS
 
 U8, F16, BF16, F32, F64 = torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64
@@ -34,6 +34,11 @@ def field(dtype=F32, axes=2):
 
 def call(op, *inputs, **options):
     return lambda: op(*inputs, **options, backend="triton")
+
+
+def new_view(*inputs, **options):
+    cameras.kept_map.cache_clear()
+    return gk.reproject(*inputs, **options)
 
 
 def with_64_bit_indices(run):
@@ -69,6 +74,12 @@ COMMON = {
     "coarse flow": call(gk.warp, image(U8), field()[:, ::2], flow_resize="scale"),
     "antialiased transform": call(gk.transform, image(U8), [0.5, 0, 0, 0, 1, 0]),
     "antialiased backward": backward(gk.warp, image(F32), field(), antialias=NARROW_FOOTPRINTS),
+    "grey fp32 with nodata": call(gk.warp, image(F32, 1), field(), nodata=-1),
+    "backward flow": call(gk.warp, image(U8), field(), field()),
+    "compose": call(gk.flow_compose, field(), field()),
+    "invert": call(gk.flow_invert, field()),
+    "splat max": call(gk.splat, image(F32), field(), field()[..., 0], reduce="max"),
+    "panorama": call(new_view, image(U8), "equirect", width=8, antialias=False),
     "resize uint8": call(gk.resize, image(U8), (4, 4)),
     "resize fp16": call(gk.resize, image(F16, 4), (4, 4)),
 }
@@ -102,6 +113,9 @@ RARE = {
         antialias=NARROW_FOOTPRINTS,
         deterministic=True,
     ),
+    "lanczos with nodata": call(gk.remap, image(U8), field(), mode="lanczos", nodata=0),
+    "fp64 volume inverted": call(gk.flow_invert, field(F64, 3)),
+    "volumes composed": with_64_bit_indices(call(gk.flow_compose, field(axes=3), field(axes=3))),
     "resize volume": call(gk.resize, image(F32, 5, 3), (4, 8, 8)),
     "resize labels": call(gk.resize, image(torch.int64, 1), (4, 4), mode="nearest"),
     "64-bit resize": with_64_bit_indices(call(gk.resize, image(F64, 2), (8, 4), out_dtype=BF16)),

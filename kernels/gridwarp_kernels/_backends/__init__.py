@@ -10,8 +10,10 @@ from torch import Tensor
 
 from gridwarp_kernels._tasks.caches import MAX_CACHED_SIDE, clear_plan_caches
 from gridwarp_kernels._tasks.dtypes import SUPPORTED
+from gridwarp_kernels._tasks.flows import Follow, Linearise, Solve
+from gridwarp_kernels._tasks.panoramas import PanoramaMap
 from gridwarp_kernels._tasks.resampling import Resampling, Resize, plan_passes
-from gridwarp_kernels._tasks.sampling import Blend, FieldGradient, Gather, Sampling, Scatter
+from gridwarp_kernels._tasks.sampling import Blend, FieldGradient, Gather, Rank, Sampling, Scatter
 
 
 class Kernels(Protocol):
@@ -36,6 +38,15 @@ class Kernels(Protocol):
         """Compute the field's gradient. This and `scatter` follow `sampling.antialias`."""
 
     def resize(self, tasks: Sequence[Resize]) -> None: ...
+
+    def rank(self, sampling: Sampling, task: Rank) -> None: ...
+
+    def follow(self, sampling: Sampling, task: Follow) -> None:
+        """This and the next two take a bilinear `sampling` by a flow, with "border" or "wrap"."""
+
+    def linearise(self, sampling: Sampling, task: Linearise) -> None: ...
+
+    def solve(self, sampling: Sampling, task: Solve) -> None: ...
 
 
 def gather(backend: str, sampling: Sampling, tasks: Sequence[Gather]) -> None:
@@ -91,9 +102,26 @@ def resize(backend: str, resampling: Resampling, pairs: Sequence[tuple[Tensor, T
             clear_plan_caches()
 
 
+def rank(backend: str, sampling: Sampling, task: Rank) -> None:
+    if task.records.numel():
+        _load(backend).rank(
+            sampling, Rank(_bytes(task.weight), _readable(task.field), task.records)
+        )
+
+
+def panorama_map(backend: str, task: PanoramaMap) -> None:
+    """Run the kernel of "cpu" or "triton". What judges those is `geometry`."""
+    cast(Any, _load(backend)).panorama_map(task)
+
+
 def blend(task: Blend) -> None:
     top = None if task.top is None else _bytes(task.top)
     cpu_launches().blend(task._replace(out=_bytes(task.out), top=top, fill=_bytes(task.fill)))
+
+
+def for_flows(backend: str) -> Kernels:
+    """Load a backend for the tasks on flows, which need no preparing."""
+    return _load(backend)
 
 
 def cpu_launches() -> Any:

@@ -9,10 +9,10 @@ It runs the plan through a registered op or, in a plain eager call on the CPU, `
                                  `route`, and runs `gather` once; `paste` lays that on an image
     resize                       has its own op
     splat                        runs scatter, which is gather's adjoint
-    flows                        combine the others
+    flows                        have ops of their own, and take derivatives from `gather`
 """
 
 # A program that imports any op may then load a saved model, which needs all of them registered.
-from gridwarp_kernels._ops import antialias, gather, resize
+from gridwarp_kernels._ops import antialias, flows, gather, resize, splat
 
-__all__ = ["antialias", "gather", "resize"]
+__all__ = ["antialias", "flows", "gather", "resize", "splat"]

@@ -11,9 +11,26 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from gridwarp_kernels._ops.checks import ArgumentError, as_array, check_image, check_size, one_of
-from gridwarp_kernels._options import CameraModel, CameraResize, StereoSide
-from gridwarp_kernels.geometry import CameraChoice, View, ViewMap, plan_views, read_cameras
+from gridwarp_kernels import _backends
+from gridwarp_kernels._ops.checks import (
+    ArgumentError,
+    as_array,
+    check_image,
+    check_size,
+    choose_backend,
+    one_of,
+)
+from gridwarp_kernels._options import Backend, CameraModel, CameraResize, StereoSide
+from gridwarp_kernels._tasks.panoramas import PanoramaMap
+from gridwarp_kernels._tasks.progress import between_steps
+from gridwarp_kernels.geometry import (
+    CameraChoice,
+    PanoramaRays,
+    View,
+    ViewMap,
+    plan_views,
+    read_cameras,
+)
 
 Calibration: TypeAlias = Mapping[str, Any] | str | os.PathLike[str] | bytes
 
@@ -68,11 +85,25 @@ def _content(given: Calibration) -> bytes | Mapping[str, Any]:
 
 
 @lru_cache(maxsize=8)
-def kept_map(which: ViewMap, device: torch.device) -> Tensor:
+def kept_map(which: ViewMap, device: torch.device, backend: Backend) -> Tensor:
     """Make a map, or return it if it is among the last few."""
-    map = np.empty(which.shape, which.dtype)
-    for _ in which.fill(map):
-        pass
     # One that was made under inference mode could never take part in a gradient.
     with torch.inference_mode(False):
+        return make_map(which, device, backend)
+
+
+def make_map(which: ViewMap, device: torch.device, backend: Backend) -> Tensor:
+    """Make a map: by a kernel on the device for a panorama's views, and otherwise on the host."""
+    backend = choose_backend(backend, device)
+    if backend == "reference" or not which.is_of_a_panorama:
+        map = np.empty(which.shape, which.dtype)
+        for _ in which.fill(map):
+            between_steps()
         return torch.from_numpy(map).to(device)
+    out = torch.empty(which.shape, dtype=getattr(torch, which.dtype.name), device=device)
+    tables = (torch.from_numpy(np.ascontiguousarray(each)) for each in PanoramaRays.of(which.views))
+    if device.type == "cuda":
+        tables = (each.pin_memory().to(device, non_blocking=True) for each in tables)
+    views = (each.expand(*out.shape[:-1], -1) for each in tables)
+    _backends.panorama_map(backend, PanoramaMap(out, *views))
+    return out

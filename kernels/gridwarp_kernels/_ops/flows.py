@@ -1,33 +1,41 @@
-"""`flow_compose`, `flow_invert` and `flow_resize`, which run kernels on a flow as their image."""
+"""`flow_compose`, `flow_invert` and `flow_resize`, and the check of a flow by its backward one.
+
+The kernels that compose, check and invert have no derivatives. Where one is wanted, it comes from
+gathers that take a flow as their image.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels import rules
-from gridwarp_kernels._backends.reference.coordinates import pixels
+from gridwarp_kernels import _backends
+from gridwarp_kernels._backends.reference.coordinates import with_nans
+from gridwarp_kernels._backends.reference.flows import times
 from gridwarp_kernels._ops import gather, resize, splat
 from gridwarp_kernels._ops.checks import (
     ArgumentError,
     broadcast_batch,
     check_dtype,
     check_size,
+    choose_backend,
     one_of,
+    one_or_each,
     shape_text,
 )
-from gridwarp_kernels._ops.fields import check_flow_size, plan_warp, read_vectors
-from gridwarp_kernels._ops.registration import traceable
+from gridwarp_kernels._ops.fields import GatherPlan, check_flow_size, plan_warp, read_vectors
+from gridwarp_kernels._ops.registration import is_differentiated, op, pack, traceable, unpack
 from gridwarp_kernels._ops.resize import plan_resize
 from gridwarp_kernels._ops.splat import plan_splat
 from gridwarp_kernels._options import Backend, Disparity, Padding, VectorOrder
 from gridwarp_kernels._tasks.dtypes import sum_dtype
+from gridwarp_kernels._tasks.flows import Follow, Following, Linearise, Solve
+from gridwarp_kernels._tasks.resampling import Resampling
+from gridwarp_kernels._tasks.sampling import Gather, Sampling
 
-# Sundaram, Brox and Keutzer (ECCV 2010): how far two flows may disagree, in pixels squared.
-_SHARE_OF_MOTION, _ALLOWANCE = 0.01, 0.5
-_NEWTON_STEPS, _MOST_MISS = 8, 0.005
+# An inverse's first guess fills its gaps from the means of blocks of this side.
 _HOLE_BLOCK = 8
 
 
@@ -55,14 +63,17 @@ def flow_compose(
         tensor([[[2., 2., nan]]])
     """
     reading = flow_scale, disparity, vector_order, field_nodata
-    first, second = in_pixels("flow", flow, *reading), in_pixels("then", then, *reading)
+    first, second = _read_flow("flow", flow, *reading), _read_flow("then", then, *reading)
     if first.shape[1:] != second.shape[1:] or first.device != second.device:
         raise ArgumentError(
             f"flow is {shape_text(flow.shape)} on {flow.device} but then is "
             f"{shape_text(then.shape)} on {then.device}; they must match"
         )
-    onward, is_inside = _sample(second, first, backend)
-    composed = (first + onward).where(is_inside, torch.nan)
+    if is_differentiated(first, second):
+        onward, is_inside = _sample(with_nans(second), first, backend)
+        composed = (first + onward).where(is_inside, torch.nan)
+    else:
+        composed = _follow("compose", first, second, backend)
     return _written(composed, vector_order, out_dtype, flow, then)
 
 
@@ -87,23 +98,14 @@ def flow_invert(
         >>> flow_invert(torch.tensor([1.0, 0.0]).expand(1, 1, 3, 2))[..., 0]
         tensor([[[nan, -1., -1.]]])
     """
-    forward = in_pixels("flow", flow, flow_scale, disparity, vector_order, field_nodata)
-    size, axes = forward.shape[1:-1], forward.shape[-1]
-    own = pixels(size, flow.device).to(forward.dtype)
-    least, most = -own, own.flip(list(range(axes)))
-    with torch.no_grad():
-        table = torch.cat([forward, _inverse_jacobian(forward)], dim=-1)
-        back = _first_guess(forward, backend).clamp(least, most)
-        for _ in range(_NEWTON_STEPS):
-            found = _sample(table, back, backend)[0]
-            step = _times(found[..., axes:], back + found[..., :axes])
-            back = (back - step.nan_to_num(0.0, 0.0, 0.0)).clamp(least, most)
-    miss = back + _sample(forward, back, backend)[0]
-    is_found = _square_length(miss.detach()) <= _MOST_MISS**2
-    if miss.requires_grad:  # One more Newton step, of zero length, carries the derivative.
-        inverse = found[..., axes:].nan_to_num(0.0, 0.0, 0.0)
-        back = back - _times(inverse, (miss - miss.detach()).where(is_found, 0))
-    return _written(back.where(is_found, torch.nan), vector_order, out_dtype, flow)
+    forward = _read_flow("flow", flow, flow_scale, disparity, vector_order, field_nodata)
+    back, inverses = invert_op(forward.detach(), choose_backend(backend, flow.device))
+    if is_differentiated(forward):  # One more Newton step, of zero length, carries the derivative.
+        is_found, back = ~back.isnan(), back.nan_to_num(0.0)
+        miss = _sample(with_nans(forward), back, backend)[0]
+        step = times(_sample(inverses, back, backend)[0], (miss - miss.detach()).where(is_found, 0))
+        back = (back - step).where(is_found, torch.nan)
+    return _written(back, vector_order, out_dtype, flow)
 
 
 @traceable
@@ -149,23 +151,29 @@ def without_occluded(size: Sequence[int], arguments: dict[str, Any]) -> dict[str
     for name, view in views.items():
         given = rest.pop(name)
         is_plain = abs(flow_scale) == 1 and how is None
-        vectors = in_pixels(name, given if is_plain else given.double(), flow_scale, view, *reading)
+        vectors = _read_flow(
+            name, given if is_plain else given.double(), flow_scale, view, *reading
+        )
         check_flow_size(name, vectors.shape[1:-1], size, how)
         if vectors.shape[1:-1] != size:
-            vectors = resized(vectors, size, backend, scales=how == "scale")
+            vectors = resized(with_nans(vectors), size, backend, scales=how == "scale")
         flows.append(vectors)
     forward, backward = flows
-    with torch.no_grad():
-        padding = rest["padding"] or "constant"
-        paddings = [padding] if isinstance(padding, str) else padding
-        edges: list[Padding] = ["wrap" if each == "wrap" else "border" for each in paddings]
-        back = _sample(backward, forward, backend, edges)[0]
-        motion = _square_length(forward) + _square_length(back)
-        is_seen = _square_length(forward + back) <= _SHARE_OF_MOTION * motion + _ALLOWANCE
-    return rest | {"flow": forward.where(is_seen, torch.nan)}
+    padding = rest["padding"] or "constant"
+    paddings = one_or_each("padding", padding, len(size), "axis")
+    edges: list[Padding] = ["wrap" if each == "wrap" else "border" for each in paddings]
+    seen = _follow("check", forward.detach(), backward.detach(), backend, edges)
+    if is_differentiated(forward):
+        seen = forward.where(~seen.isnan(), torch.nan)
+    return rest | {"flow": seen}
 
 
-def in_pixels(
+def in_pixels(*arguments: Any, may_be_scalar: bool = False) -> Tensor:
+    """Do `_read_flow`, and make the unknown vectors all NaN."""
+    return with_nans(_read_flow(*arguments, may_be_scalar=may_be_scalar))
+
+
+def _read_flow(
     name: str,
     flow: Tensor,
     flow_scale: float,
@@ -175,7 +183,7 @@ def in_pixels(
     *,
     may_be_scalar: bool = False,
 ) -> Tensor:
-    """Check a flow and convert it to float vectors in pixels, x first. Unknown ones are all NaN."""
+    """Check a flow and convert it to float vectors in pixels, x first. Unknown ones stay so."""
     if not isinstance(flow, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor; got {type(flow).__name__}")
     if not math.isfinite(flow_scale):
@@ -190,12 +198,13 @@ def in_pixels(
     check_size(flow.shape[1:-1], f"the sides of {name}")
     vectors = read_vectors(flow, vector_order, field_nodata)
     vectors = vectors.to(sum_dtype(check_dtype(name, flow.dtype)))
-    is_known = (vectors.abs() <= rules.UNKNOWN_FLOW).all(dim=-1, keepdim=True)
-    vectors = vectors * flow_scale
-    if disparity is not None:
-        u = -vectors if one_of("disparity", disparity, Disparity) == "left" else vectors
-        vectors = torch.nn.functional.pad(u, (0, flow.ndim - 3))
-    return vectors.where(is_known, torch.nan)
+    if flow_scale != 1:
+        vectors = with_nans(vectors) * flow_scale
+    if disparity is None:
+        return vectors
+    u = (-vectors if one_of("disparity", disparity, Disparity) == "left" else vectors)[..., 0]
+    # In planes, since torch is slow to interleave.
+    return torch.stack([u, *[u.new_zeros(()).expand_as(u)] * (flow.ndim - 3)], 1).movedim(1, -1)
 
 
 def _written(
@@ -207,14 +216,75 @@ def _written(
     return (vectors.flip(-1) if vector_order == "yx" else vectors).to(dtype)
 
 
-def _sample(
-    values: Tensor, flow: Tensor, backend: Backend, padding: Sequence[Padding] = ("border",)
-) -> tuple[Tensor, Tensor]:
-    """Sample `values`, components last, where `flow` leads. Also return where that is inside."""
+def _follow(
+    kind: Following,
+    flow: Tensor,
+    other: Tensor,
+    backend: Backend,
+    padding: Sequence[Padding] = ("border",),
+) -> Tensor:
+    dtype = sum_dtype(flow.dtype, other.dtype)
+    plan = _plan_sample(other.to(dtype), flow.to(dtype), padding)
+    backend = choose_backend(backend, flow.device)
+    return follow_op(plan.field, plan.image.movedim(1, -1), kind, pack(plan.sampling), backend)
+
+
+def _new_flow(flow: Tensor, *_: Any) -> Tensor:
+    return flow.new_empty(flow.shape)
+
+
+@op(fake=_new_flow)
+def follow_op(flow: Tensor, other: Tensor, kind: str, sampling: str, backend: str) -> Tensor:
+    task = Follow(cast(Following, kind), flow, other, _new_flow(flow))
+    if len(flow):
+        _backends.for_flows(backend).follow(unpack(Sampling, sampling), task)
+    return task.out
+
+
+def _new_inverse(flow: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return _new_flow(flow), flow.new_empty((*flow.shape[:-1], flow.shape[-1] ** 2))
+
+
+@op(fake=_new_inverse)
+def invert_op(flow: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+    """Compute a flow's inverse, and the inverse of its Jacobian at each pixel.
+
+    The first guess is a splat of the flow itself, in which the vector that moves most wins.
+    """
+    (back, inverses), motion = _new_inverse(flow), flow.new_empty((*flow.shape[:-1], 1))
+    if not len(flow):
+        return back, inverses
+    kernels, sampling = _backends.for_flows(backend), _plan_sample(flow, flow).sampling
+    kernels.linearise(sampling, Linearise(flow, inverses, motion))
+    plan = plan_splat(flow.movedim(-1, 1), flow, motion, reduce="max", mode="nearest")
+    picking = splat.plan_z_buffer(plan, backend)
+    task = Gather(
+        picking.image,
+        picking.field,
+        back.movedim(-1, 1),
+        torch.empty_like(motion[..., 0], dtype=torch.bool),
+    )
+    _backends.gather(backend, picking.sampling, [task])
+    has_landed = cast(Tensor, task.mask).view(torch.uint8)[..., None]
+    sides = (-(-side // _HOLE_BLOCK) for side in plan.size)
+    blocks = flow.new_empty((len(flow), flow.shape[-1] + 1, *sides))
+    pairs = (task.out, blocks[:, :-1]), (has_landed.movedim(-1, 1), blocks[:, -1:])
+    _backends.resize(backend, Resampling("area", False, False), pairs)
+    kernels.solve(sampling, Solve(flow, inverses, back, has_landed, blocks.movedim(1, -1)))
+    return back, inverses
+
+
+def _plan_sample(
+    values: Tensor, flow: Tensor, padding: Sequence[Padding] = ("border",)
+) -> GatherPlan:
     image, flow = broadcast_batch(values.movedim(-1, 1), flow, "the other flow")
     dtype = sum_dtype(values.dtype, flow.dtype)
-    plan = plan_warp(image, flow, padding=padding, fill=math.nan, out_dtype=dtype)
-    sampled, is_inside = gather.sample(plan, True, True, backend)
+    return plan_warp(image, flow, padding=padding, fill=math.nan, out_dtype=dtype)
+
+
+def _sample(values: Tensor, flow: Tensor, backend: Backend) -> tuple[Tensor, Tensor]:
+    """Sample `values`, components last, where `flow` leads. Also return where that is inside."""
+    sampled, is_inside = gather.sample(_plan_sample(values, flow), True, True, backend)
     return sampled.movedim(1, -1), is_inside[..., None]
 
 
@@ -233,59 +303,3 @@ def resized(vectors: Tensor, size: Sequence[int], backend: Backend, *, scales: b
 def _resize(image: Tensor, size: Sequence[int], backend: Backend, **options: Any) -> Tensor:
     plan = plan_resize(image, size, antialias=False, out_dtype=image.dtype, **options)
     return resize.run(plan, backend)
-
-
-def _first_guess(forward: Tensor, backend: Backend) -> Tensor:
-    """Guess the inverse by splatting each reversed vector. Gaps take the mean of those around."""
-    size, motion = forward.shape[1:-1], _square_length(forward)
-    plan = plan_splat(-forward.movedim(-1, 1), forward, motion, reduce="max", mode="nearest")
-    back: Tensor
-    back, has_landed = splat.run(plan, True, backend)
-    blocks = [-(-side // _HOLE_BLOCK) for side in size]
-    sums = _resize(torch.cat([back, has_landed[:, None]], dim=1), blocks, backend, mode="area")
-    around = _resize(sums, size, backend)
-    means = (around[:, :-1] / around[:, -1:]).nan_to_num(0.0)
-    return back.where(has_landed[:, None], means).movedim(1, -1)
-
-
-def _inverse_jacobian(forward: Tensor) -> Tensor:
-    """Invert the Jacobian of x + forward(x) at each pixel. The last axis holds it row by row."""
-    axes = forward.shape[-1]
-    columns = [_slope(forward, dim=axes - axis) for axis in range(axes)]
-    for axis, column in enumerate(columns):
-        column[..., axis] += 1
-    if axes == 2:
-        (a, c), (b, d) = (column.unbind(-1) for column in columns)
-        adjugate, determinant = torch.stack([d, -b, -c, a], dim=-1), a * d - b * c
-    else:
-        rows = [torch.linalg.cross(columns[k - 2], columns[k - 1]) for k in range(3)]
-        adjugate, determinant = torch.cat(rows, dim=-1), (rows[0] * columns[0]).sum(dim=-1)
-    return (adjugate / determinant[..., None]).nan_to_num(0.0, 0.0, 0.0)
-
-
-def _slope(flow: Tensor, dim: int) -> Tensor:
-    """Differentiate by the smaller one-sided difference, which crosses no motion boundary."""
-    edge = torch.full_like(flow.narrow(dim, 0, 1), torch.nan)
-    steps = flow.diff(dim=dim, prepend=edge, append=edge)
-    lengths = _square_length(steps).nan_to_num(math.inf)
-    before, after = (lengths.narrow(dim, start, flow.shape[dim]) for start in (0, 1))
-    backward, forward = (steps.narrow(dim, start, flow.shape[dim]) for start in (0, 1))
-    return backward.where(before < after, forward).nan_to_num(0.0)
-
-
-def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
-    """Multiply each pixel's matrix and vector, term by term: torch sums short axes slowly."""
-    components = vectors.unbind(-1)
-    rows = matrices.split(len(components), dim=-1)
-    return torch.stack([_dot(row.unbind(-1), components) for row in rows], dim=-1)
-
-
-def _square_length(vectors: Tensor) -> Tensor:
-    return _dot(vectors.unbind(-1), vectors.unbind(-1))[..., None]
-
-
-def _dot(first: Sequence[Tensor], second: Sequence[Tensor]) -> Tensor:
-    total = first[0] * second[0]
-    for a, b in zip(first[1:], second[1:], strict=True):
-        total = total.addcmul(a, b)
-    return total

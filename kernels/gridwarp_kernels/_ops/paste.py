@@ -296,7 +296,7 @@ def _windows_of(route: Route, device: torch.device, wraps: bool) -> list[Window 
     lows, highs = np.zeros((len(route), len(sides))), np.tile(sides * 1.0, (len(route), 1))
     if isinstance(last, Views) and not wraps:
         for index in range(len(route)):
-            lows[index], highs[index] = _bounds_of_view(last.pick(index), device)
+            lows[index], highs[index] = _bounds_of_view(last.pick(index), device, route.backend)
     to_canvas = np.eye(len(sides) + 1)
     for step in () if wraps else reversed(route.steps):
         if not isinstance(step, Matrices):
@@ -323,10 +323,10 @@ def _windows_of(route: Route, device: torch.device, wraps: bool) -> list[Window 
     ]
 
 
-def _bounds_of_view(step: Views, device: torch.device) -> tuple[Any, Any]:
+def _bounds_of_view(step: Views, device: torch.device, backend: Backend) -> tuple[Any, Any]:
     """Find the least and greatest (x, y) of the pixels in which one view shows its image."""
     if not (kept := _kept_bounds(step.views[0])):
-        (x, y), (height, width) = step.table(False, device)[0], step.source_size
+        (x, y), (height, width) = step.table(False, device, backend)[0], step.source_size
         shows = (x > -1) & (x < width) & (y > -1) & (y < height)
         lines = [shows.any(dim=dim).nonzero()[:, 0].tolist() for dim in (0, 1)]
         ends = [(line[0], line[-1]) if line else (math.inf, 0) for line in lines]

@@ -95,11 +95,15 @@ def differentiable(
     function.forward = staticmethod(forward)  # type: ignore[method-assign]
 
     def call(*inputs: Any) -> Any:
-        # Under vmap, a tensor does not show that an outer grad is tracking it.
-        tracked = direct.may_be_transformed() or any(map(_is_tracked, inputs))
-        return (function.apply if tracked else op)(*inputs)
+        return (function.apply if is_differentiated(*inputs) else op)(*inputs)
 
     return call
+
+
+def is_differentiated(*inputs: object) -> bool:
+    """Tell whether a derivative may be asked for, with respect to any of these."""
+    # Under vmap, a tensor does not show that an outer grad is tracking it.
+    return direct.may_be_transformed() or any(map(_is_tracked, inputs))
 
 
 def _is_tracked(value: object) -> bool:

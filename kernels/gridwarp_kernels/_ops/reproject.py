@@ -74,5 +74,5 @@ def reproject(
     if antialias:
         shrink, mode = max(map(shrink_of_view, views)), one_of("mode", mode, Mode)
         options["antialias"] = rules.antialias_for(shrink, mode, is_panorama=bool(views[0].padding))
-    kept = kept_map(ViewMap(views), image.device)
+    kept = kept_map(ViewMap(views), image.device, options.get("backend", "auto"))
     return remap(image, kept, mode=mode, padding=views[0].padding or padding, **options)

@@ -1,18 +1,20 @@
 """`splat`: scatter the weighted image together with its weights, then divide one by the other.
 
-The scatter kernel gives a pixel one weight for all of its taps. Under `max`, and a `softmax` over
-a wide range, the weight depends on what else lands there, so those take one tap at a time.
+The scatter kernel gives a pixel one weight for all of its taps. Under a `softmax` over a wide
+range, the weight depends on what else lands there, so that takes one tap at a time. `max` ranks
+the pixels that land, and then gathers the winners.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gridwarp_kernels._backends.reference.coordinates import locate
-from gridwarp_kernels._backends.reference.gather import all_taps, weigh, weight_of
+from gridwarp_kernels import _backends
+from gridwarp_kernels._backends.reference import arrivals
+from gridwarp_kernels._backends.reference.gather import weigh
 from gridwarp_kernels._ops import direct, gather
 from gridwarp_kernels._ops.checks import (
     ArgumentError,
@@ -23,8 +25,8 @@ from gridwarp_kernels._ops.checks import (
     one_of,
     shape_text,
 )
-from gridwarp_kernels._ops.fields import plan_warp
-from gridwarp_kernels._ops.registration import is_interleaved, pack, traceable
+from gridwarp_kernels._ops.fields import GatherPlan, plan_remap, plan_warp
+from gridwarp_kernels._ops.registration import is_interleaved, op, pack, traceable, unpack
 from gridwarp_kernels._ops.values import Sampled, with_value_options
 from gridwarp_kernels._options import (
     Backend,
@@ -35,8 +37,8 @@ from gridwarp_kernels._options import (
     SplatMode,
     VectorOrder,
 )
-from gridwarp_kernels._tasks.dtypes import as_indexable, convert, splat_dtype, sum_dtype
-from gridwarp_kernels._tasks.sampling import Sampling
+from gridwarp_kernels._tasks.dtypes import convert, splat_dtype, sum_dtype
+from gridwarp_kernels._tasks.sampling import Rank, Sampling
 
 # exp(±600) is far from both of fp64's ends.
 _LOGIT_RANGE = 600
@@ -135,13 +137,14 @@ def plan_splat(
 
 
 def run(plan: SplatPlan, mask: bool, backend: Backend) -> Tensor | Any:
-    backend = choose_backend(backend, plan.image.device)
+    backend, interleaved = choose_backend(backend, plan.image.device), is_interleaved(plan.image)
     if plan.reduce == "max":
-        results = _z_buffer(plan)
+        results = gather.sample(plan_z_buffer(plan, backend), interleaved, True, backend)
     elif _is_one_scatter(plan):
         values, packed = weighted_values(plan), pack(plan.sampling)
-        size, interleaved = values.shape[2:], is_interleaved(plan.image)
-        sums = gather.scatter(values, plan.flow, size, packed, values.dtype, interleaved, backend)
+        sums = gather.scatter(
+            values, plan.flow, values.shape[2:], packed, values.dtype, interleaved, backend
+        )
         results = reduce(plan, sums)
     else:
         results = reduce(plan, _softmax_sums(plan, backend))
@@ -186,13 +189,30 @@ def reduce(plan: SplatPlan, sums: Tensor) -> tuple[Tensor, Tensor]:
     return convert(totals.where(landed, _fill(plan, sums)), plan.dtype), landed[:, 0]
 
 
-def _z_buffer(plan: SplatPlan) -> tuple[Tensor, Tensor]:
-    if plan.image.dtype != plan.dtype:
-        plan = plan._replace(image=convert(plan.image.double(), plan.dtype))
-    bits, landed = _winners(plan)
-    fill = convert(_fill(plan, bits.new_empty((), dtype=torch.float64)), plan.dtype)
-    result = bits.where(landed, as_indexable(fill))
-    return result if result.dtype == plan.dtype else result.view(plan.dtype), landed[:, 0]
+def _new_records(weight: Tensor, flow: Tensor, sampling: str, backend: str) -> Tensor:
+    return Rank.new_records(unpack(Sampling, sampling), weight)
+
+
+@op(fake=_new_records)
+def rank_op(weight: Tensor, flow: Tensor, sampling: str, backend: str) -> Tensor:
+    """Find the pixel that wins each of the result's, as the records of a `Rank`."""
+    task = Rank(weight, flow, _new_records(weight, flow, sampling, backend))
+    _backends.rank(backend, unpack(Sampling, sampling), task)
+    return task.records
+
+
+def plan_z_buffer(plan: SplatPlan, backend: str) -> GatherPlan:
+    """Plan to copy each pixel from its winner. Where there is none, the map leads outside."""
+    image, flow, weight, _, sampling, dtype = plan
+    assert weight is not None
+    records = rank_op(weight.detach(), flow.detach(), pack(sampling), backend)
+    winners = records.view(torch.int32)[..., : len(plan.size)]
+    options: dict[str, Any] = {
+        "fill": sampling.fill,
+        "deterministic": sampling.deterministic,
+        "out_dtype": dtype,
+    }
+    return plan_remap(image, winners, mode="nearest", padding="constant", **options)
 
 
 def _fill(plan: SplatPlan, like: Tensor) -> Tensor:
@@ -207,22 +227,15 @@ def _finite_range(logits: Tensor) -> tuple[Tensor, Tensor]:
     return least, logits.nan_to_num(-math.inf, -math.inf, -math.inf).amax(dims, keepdim=True)
 
 
-class _Landing(NamedTuple):
-    """One tap of every pixel. Tensors are N×pixels."""
-
-    target: Tensor
-    """The flat index of the result's pixel that it reaches, or the count of them if none."""
-    share: Tensor
-    at: list[Tensor]
-    """That pixel along each axis, x first, in the image's shape."""
-
-
 def _softmax_sums(plan: SplatPlan, backend: str) -> Tensor:
     """Scatter a softmax's weighted values, with each result pixel's greatest logit taken as 0."""
     assert plan.weight is not None
-    logits, landings = plan.weight.double().flatten(1), list(_landings(plan))
+    logits = plan.weight.double().flatten(1)
+    landings = list(arrivals.landings(plan.sampling, plan.flow, plan.size))
     finite = logits.detach().where(logits.isfinite(), -math.inf)
-    peaks = _greatest([(each, finite.where(each.share != 0, -math.inf)) for each in landings])
+    peaks = arrivals.greatest(
+        [(each, finite.where(each.share != 0, -math.inf)) for each in landings]
+    )
     image = plan.image.double()
     values = torch.cat([image, torch.ones_like(image[:, :1])], dim=1)
     copying = pack(
@@ -238,52 +251,3 @@ def _softmax_sums(plan: SplatPlan, backend: str) -> Tensor:
             weigh(weight, values), place, plan.size, copying, torch.float64, False, backend
         )
     return sums
-
-
-def _winners(plan: SplatPlan) -> tuple[Tensor, Tensor]:
-    """Pick the image's pixel that wins each of the result's. Also return where any landed.
-
-    The winner has the greatest weight, then the greatest share, and then comes last in the image.
-    """
-    assert plan.weight is not None
-    weight = plan.weight.detach().double().flatten(1)
-    order = torch.arange(weight.shape[1], device=weight.device).expand_as(weight).double()
-    landings = list(_landings(plan._replace(flow=plan.flow.detach())))
-    in_the_race = [each.share != 0 for each in landings]
-    weight = weight.where(~weight.isnan(), -math.inf)
-    for keys in (
-        [weight] * len(landings),
-        [each.share for each in landings],
-        [order] * len(landings),
-    ):
-        keys = [key.where(is_in, -math.inf) for key, is_in in zip(keys, in_the_race, strict=True)]
-        best = _greatest(list(zip(landings, keys, strict=True)))
-        in_the_race = [
-            (key == best.gather(1, each.target)) & (key != -math.inf)
-            for each, key in zip(landings, keys, strict=True)
-        ]
-    winner = best[:, None, :-1]
-    pixels = as_indexable(plan.image).flatten(2)
-    taken = pixels.gather(2, winner.clamp(min=0).long().expand_as(pixels))
-    return taken.view(plan.image.shape), (winner >= 0).view(plan.weight.shape)
-
-
-def _landings(plan: SplatPlan) -> Iterator[_Landing]:
-    positions = locate(plan.sampling, plan.flow, plan.size, plan.size)
-    for tap in all_taps(plan.sampling, positions, plan.size):
-        lands, target = positions.known, torch.zeros_like(tap[0].at)
-        for axis, side in zip(tap[::-1], plan.size, strict=True):
-            lands, target = lands & ~axis.outside, target * side + axis.at
-        yield _Landing(
-            target.where(lands, math.prod(plan.size)).flatten(1),
-            weight_of(tap).where(lands, 0).flatten(1),
-            [axis.at for axis in tap],
-        )
-
-
-def _greatest(keys: list[tuple[_Landing, Tensor]]) -> Tensor:
-    """Find the greatest key that lands on each result pixel. A last entry takes what misses."""
-    best = torch.nn.functional.pad(torch.full_like(keys[0][1], -math.inf), (0, 1), value=-math.inf)
-    for landing, key in keys:
-        best = best.scatter_reduce(1, landing.target, key, "amax")
-    return best

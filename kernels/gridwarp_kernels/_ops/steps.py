@@ -242,7 +242,7 @@ class Views(Step):
         return _for_each(len(self), points, lambda n, own: _seen_at(self.views[n % len(self)], own))
 
     def locate(self, places: Places) -> Places:
-        table = self.table(places.window is None, places.device)
+        table = self.table(places.window is None, places.device, places.cover.backend)
         if places.window:
             return places.at(places.read(table))
         if places.base is not None:
@@ -258,10 +258,10 @@ class Views(Step):
                 positions.flatten(2)[n, :, where] = exact.to(places.dtype)
         return places.at(positions)
 
-    def table(self, is_interpolated: bool, device: torch.device) -> Tensor:
+    def table(self, is_interpolated: bool, device: torch.device, backend: Backend) -> Tensor:
         """Give its map, as N×2×H×W."""
         which = ViewMap(self.all_views, is_interpolated)
-        maps = (kept_map(which, device) if self.map is None else self.map).movedim(-1, 1)
+        maps = (kept_map(which, device, backend) if self.map is None else self.map).movedim(-1, 1)
         return maps if self.chosen is None else _one_of(maps, self.chosen)
 
     def padding(self, asked: Paddings) -> Paddings:

@@ -1,7 +1,6 @@
 """`transform`: an affine or perspective warp."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from numpy.typing import ArrayLike
@@ -16,8 +15,8 @@ from gridwarp_kernels._ops.matrices import (
 from gridwarp_kernels._ops.paste import paste_by
 from gridwarp_kernels._ops.registration import traceable
 from gridwarp_kernels._ops.steps import OPTIONS_OF
-from gridwarp_kernels._ops.values import Sampled, with_matrices, with_value_options, without
-from gridwarp_kernels._ops.warp import sample_by
+from gridwarp_kernels._ops.values import Sampled, with_matrices, without
+from gridwarp_kernels._ops.warp import sample_with_options
 from gridwarp_kernels._options import Backend, Estimate, Flip, Mode, Padding, Ties
 
 
@@ -88,7 +87,7 @@ def transform(
         return paste_by([{"op": "transform", **step}], return_matrix=return_matrix, **arguments)
     chosen = choose_matrix(image, **step)
     arguments = without(arguments, "onto", "feather", "alpha") | chosen
-    results = with_value_options(partial(sample_by, plan_transform), arguments)
+    results = sample_with_options(plan_transform, arguments)
     if not return_matrix:
         return results
     return with_matrices(results, source_to_destination(chosen["matrix"], image.ndim - 2, inverse))

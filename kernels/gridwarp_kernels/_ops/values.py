@@ -22,6 +22,7 @@ from gridwarp_kernels._tasks.dtypes import (
     name_of,
     sum_dtype,
 )
+from gridwarp_kernels._tasks.sampling import LEAST_DATA, is_blank, sums_around_holes
 
 # An image, or a tuple that adds the mask and the matrices if they were asked for. Any
 # spares callers from narrowing a union.
@@ -31,12 +32,14 @@ VALUE_OPTIONS = "nodata", "channels", "mean", "std"
 Kernel = Callable[..., Any]
 """Takes an op's other arguments by name, and gives its image, or with `mask` that and the mask."""
 
-# The share of a filter's weight that must fall on data: half, less a margin for rounding.
-_LEAST_SHARE = 0.5 - 2.0**-20
 
+def with_value_options(
+    kernel: Kernel, arguments: dict[str, Any], around_holes: Kernel | None = None
+) -> Any:
+    """Call a kernel, and apply `linear_light` and those of `VALUE_OPTIONS` that it is given.
 
-def with_value_options(kernel: Kernel, arguments: dict[str, Any]) -> Any:
-    """Call a kernel, and apply `linear_light` and those of `VALUE_OPTIONS` that it is given."""
+    `around_holes` also takes `nodata`, and leaves the holes out by itself or else gives None.
+    """
     rest = arguments.copy()
     nodata, channels, mean, std = [rest.pop(name, None) for name in VALUE_OPTIONS]
     if rest.pop("linear_light", False):
@@ -61,10 +64,14 @@ def with_value_options(kernel: Kernel, arguments: dict[str, Any]) -> Any:
         rest["out_dtype"] = check_dtype("out_dtype", dtype)
     if nodata is not None and not rules.holds(name_of(dtype), nodata):
         raise ArgumentError(f"nodata is {nodata}, which a result of {dtype} cannot hold")
-    if nodata is None:
-        result, mask = kernel(**rest) if rest["mask"] else (kernel(**rest), None)
-    else:
+    found = kernel(**rest) if nodata is None else None
+    if nodata is not None and around_holes and not is_normalised:
+        fill = rest["fill"] if _is_fill_data(rest, nodata) else nodata
+        found = around_holes(**rest | {"fill": fill, "nodata": float(nodata)})
+    if found is None:
         result, mask, has_data = _around_holes(kernel, rest, nodata)
+    else:
+        (result, mask), has_data = found if rest["mask"] else (found, found), None
 
     # Channel by channel: torch is slow to broadcast over interleaved ones.
     if is_normalised:
@@ -73,7 +80,7 @@ def with_value_options(kernel: Kernel, arguments: dict[str, Any]) -> Any:
     elif channels is not None:
         planes = (as_indexable(result)[:, channel] for channel in order)
         result = _viewed_as(torch.stack(list(planes), dim=1), result.dtype)
-    if nodata is not None:
+    if has_data is not None:
         result = filled(result, has_data, [nodata])
     return (result, mask) if rest["mask"] else result
 
@@ -87,21 +94,23 @@ def _around_holes(
     """
     image, dtype, fill = arguments["image"], arguments["out_dtype"], arguments["fill"]
     has_data = ~matches(image, nodata).all(dim=1, keepdim=True)
-    fills = one_or_each("fill", fill, image.shape[1], "channel")
-    is_blank = all(each == nodata or (math.isnan(each) and math.isnan(nodata)) for each in fills)
-    # A default of 0 beyond the edge is no measurement, and must not blend in either.
-    fill_is_data = (any(fills) or "constant" in (arguments.get("padding") or ())) and not is_blank
-    # The quotient of two fp32 sums would not give a level surface its own value back.
-    wide = torch.float64 if dtype == torch.float32 else sum_dtype(image.dtype, dtype)
+    fill_is_data, wide = _is_fill_data(arguments, nodata), sums_around_holes(image.dtype, dtype)
     arguments = arguments | {"out_dtype": wide, "mask": True}
     share, mask = kernel(**arguments | {"image": has_data, "fill": float(fill_is_data)})
-    is_enough = share >= _LEAST_SHARE
+    is_enough = share >= LEAST_DATA
     if arguments["mode"] == "nearest":
         result = kernel(**arguments | {"out_dtype": dtype})[0]
     else:
         known = {"image": image.to(wide).where(has_data, 0), "fill": fill if fill_is_data else 0.0}
         result = convert(kernel(**arguments | known)[0] / share.where(is_enough, 1), dtype)
     return result, mask & is_enough[:, 0], is_enough
+
+
+def _is_fill_data(arguments: dict[str, Any], nodata: float) -> bool:
+    """Tell whether `fill` blends in. A default of 0 beyond the edge is no measurement."""
+    fills = one_or_each("fill", arguments["fill"], arguments["image"].shape[1], "channel")
+    is_given = any(fills) or "constant" in (arguments.get("padding") or ())
+    return is_given and not is_blank(fills, nodata)
 
 
 def filled(result: Tensor, is_kept: Tensor, fill: Sequence[float]) -> Tensor:

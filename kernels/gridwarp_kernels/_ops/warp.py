@@ -9,10 +9,10 @@ from torch import Tensor
 
 from gridwarp_kernels import rules
 from gridwarp_kernels._ops import antialias, direct, gather
-from gridwarp_kernels._ops.checks import check_image
+from gridwarp_kernels._ops.checks import check_image, choose_backend
 from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample, plan_remap, plan_warp
 from gridwarp_kernels._ops.flows import without_occluded
-from gridwarp_kernels._ops.registration import is_interleaved, traceable
+from gridwarp_kernels._ops.registration import is_differentiated, is_interleaved, traceable
 from gridwarp_kernels._ops.values import VALUE_OPTIONS, Sampled, filled, with_value_options
 from gridwarp_kernels._options import (
     Backend,
@@ -25,6 +25,7 @@ from gridwarp_kernels._options import (
     VectorOrder,
 )
 from gridwarp_kernels._tasks.caches import plan_cache
+from gridwarp_kernels._tasks.sampling import MAX_HOLE_CHANNELS
 
 Planner = Callable[..., GatherPlan]
 # Options of these types cannot change, and so can be a cache's key.
@@ -192,7 +193,7 @@ def _by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
         call = _direct(planner, tuple(options), state, *layouts)
         if call and not torch.is_autocast_enabled("cpu"):
             return call(image, field)
-    return with_value_options(partial(sample_by, planner), arguments)
+    return sample_with_options(planner, arguments)
 
 
 @plan_cache(256)
@@ -212,7 +213,36 @@ def _direct(
     return gather.make_direct(plan, is_interleaved(image), mask) if is_one_launch else None
 
 
-def sample_by(planner: Planner, mask: bool, backend: Backend, **arguments: Any) -> Sampled:
+def sample_with_options(planner: Planner, arguments: dict[str, Any]) -> Sampled:
+    """Run a warp through the dispatcher, with any of the options on its values."""
+    kernel, around_holes = partial(_sample_by, planner), partial(_sample_around_holes, planner)
+    return with_value_options(kernel, arguments, around_holes)
+
+
+def _sample_around_holes(
+    planner: Planner, mask: bool, backend: Backend, nodata: float, **arguments: Any
+) -> Sampled | None:
+    """Leave the holes out in one kernel. Return None for a warp that it does not serve."""
+    image = arguments["image"]
+    if (
+        arguments["padding"] == rules.VOXEL_EDGES
+        or choose_backend(backend, image.device) == "reference"
+        or image.shape[1] > MAX_HOLE_CHANNELS
+        or image.dtype in (torch.int64, torch.bool)  # fp64 could not tell the one's marks apart.
+    ):
+        return None
+    plan = planner(**arguments)
+    if is_differentiated(image, plan.field):
+        return None
+    if (
+        plan := antialias.simplified(plan) if direct.is_eager(plan.field) else plan
+    ).sampling.antialias:
+        return None
+    plan = plan._replace(sampling=plan.sampling._replace(nodata=nodata))
+    return antialias.run(plan, mask, backend)
+
+
+def _sample_by(planner: Planner, mask: bool, backend: Backend, **arguments: Any) -> Sampled:
     if arguments["padding"] != rules.VOXEL_EDGES:
         return antialias.run(planner(**arguments), mask, backend)
     # A position counts as inside the image if its nearest pixel is in the image.

@@ -99,4 +99,8 @@ def matches(tensor: Tensor, value: float) -> Tensor:
     """Find where the tensor holds this value, as its own dtype would round it. NaN matches NaN."""
     if math.isnan(value) or not rules.holds(name_of(tensor.dtype), value):
         return tensor.isnan()  # Nowhere, in integers.
-    return tensor == convert(torch.tensor(value, dtype=torch.float64, device="cpu"), tensor.dtype)
+    return tensor == as_stored(value, tensor.dtype)
+
+
+def as_stored(value: float, dtype: torch.dtype) -> Tensor:
+    return convert(torch.tensor(value, dtype=torch.float64, device="cpu"), dtype)

@@ -6,14 +6,15 @@ are the image's pixels that the filter reads around that position.
 
 import math
 import struct
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gridwarp_kernels._options import Mode, Padding
-from gridwarp_kernels._tasks.dtypes import convert, sum_dtype
-from gridwarp_kernels.rules import TAPS
+from gridwarp_kernels._tasks.dtypes import as_stored, convert, name_of, sum_dtype
+from gridwarp_kernels.rules import TAPS, holds
 
 # A coarse flow is one of another size than the result, interpolated as it is read.
 Source = Literal["flow", "coarse", "map", "grid", "matrix"]
@@ -30,6 +31,12 @@ MARGIN = 2.0**-22
 
 # Added to a mask's byte where a footprint is too wide for the kernels.
 WIDE = 2
+# The share of a filter's weight that must fall on data: half, less a margin for rounding.
+LEAST_DATA = 0.5 - 2.0**-20
+# A kernel holds all of a pixel's channels at once to find a hole, and so takes at most so many.
+MAX_HOLE_CHANNELS = 4
+# What a `Rank` record holds until something lands. It puts the winner outside every image.
+NO_ARRIVAL = -(2**63)
 
 
 class Sampling(NamedTuple):
@@ -52,6 +59,9 @@ class Sampling(NamedTuple):
     may_be_wide: bool = False
     """Whether the kernels mark as `WIDE` the pixels whose footprint is beyond them. Those are
     filtered again, so their values do not matter. Otherwise the footprint is cut down."""
+    nodata: float | None = None
+    """Marks the holes, in the image and in `fill`, that a plain gather leaves out. Only the
+    backends with kernels take it, and it has no gradient."""
 
     @property
     def is_relative(self) -> bool:
@@ -83,6 +93,26 @@ def unpack_fill(packed_fill: bytes, dtype: torch.dtype) -> Tensor:
     return convert(torch.frombuffer(bytearray(packed_fill), dtype=torch.float64), dtype)
 
 
+def fill_and_marks(
+    sampling: Sampling, channels: int, image: torch.dtype, dtype: torch.dtype
+) -> Tensor:
+    """List each channel's fill, the value that marks a hole in the image, and then `nodata`."""
+    fills, nodata = sampling.fill * (channels // len(sampling.fill)), sampling.nodata
+    assert nodata is not None
+    mark = as_stored(nodata, image).item() if holds(name_of(image), nodata) else math.nan
+    fills = (mark,) * channels if is_blank(fills, nodata) else fills
+    return torch.tensor([*fills, mark, nodata], dtype=torch.float64, device="cpu").to(dtype)
+
+
+def is_blank(fills: Sequence[float], nodata: float) -> bool:
+    return all(each == nodata or (math.isnan(each) and math.isnan(nodata)) for each in fills)
+
+
+def sums_around_holes(image: torch.dtype, out: torch.dtype) -> torch.dtype:
+    # The quotient of two fp32 sums would not give a level surface its own value back.
+    return torch.float64 if out == torch.float32 else sum_dtype(image, out)
+
+
 class Gather(NamedTuple):
     """One image batch to sample. The tensors share a device and N, and may have any strides."""
 
@@ -103,6 +133,28 @@ class Scatter(NamedTuple):
     field: Tensor
     out: Tensor
     """fp32 or fp64, which is the sums' dtype; dense. The backend zeroes it first."""
+
+
+class Rank(NamedTuple):
+    """Push pixels along a flow, and find which one wins each pixel that they land on.
+
+    The winner has the greatest weight, then the greatest share, and then comes last in the image.
+    A tap of no share never lands, nor a pixel whose weight is NaN or -∞.
+    """
+
+    weight: Tensor
+    """N×1×[D×]H×W."""
+    field: Tensor
+    records: Tensor
+    """Dense N×[D×]H×W×words in int64, which the backend first fills with `NO_ARRIVAL`. As int32,
+    each starts with the winner's (x, y[, z]). Then come a word for its share, unless the mode is
+    `nearest`, and one for its weight. So the greatest record wins, read from its last word."""
+
+    @staticmethod
+    def new_records(sampling: Sampling, weight: Tensor) -> Tensor:
+        batch, _, *size = weight.shape
+        words = len(size) + (sampling.mode != "nearest")
+        return weight.new_empty((batch, *size, words), dtype=torch.int64)
 
 
 class Blend(NamedTuple):

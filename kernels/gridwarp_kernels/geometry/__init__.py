@@ -13,7 +13,7 @@ from .calibrations import (
 )
 from .errors import GeometryError
 from .lenses import Camera
-from .maps import MARK, ViewMap
+from .maps import MARK, PanoramaRays, ViewMap
 from .points import estimate_matrices
 from .regions import Region, matrix_of, plan_regions
 from .shrinks import greatest_shrink, is_affine, shrink_of_view, shrinks_by_axis
@@ -27,6 +27,7 @@ __all__ = [
     "Camera",
     "CameraChoice",
     "GeometryError",
+    "PanoramaRays",
     "Region",
     "SizeError",
     "UnreadableError",

@@ -17,7 +17,7 @@ IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 
 # A lens's curve is tabulated at these angles from its axis, and a fisheye's at twice them.
 _ANGLES = np.linspace(0, np.pi / 2, 2**15, endpoint=False)
-_NEWTON_STEPS, _NUDGE, _CLOSE_ENOUGH = 12, 1e-7, 1e-8
+_NEWTON_STEPS, _NUDGE, CLOSE_ENOUGH = 12, 1e-7, 1e-8
 # A ring reaches at most this share of its angle to either side. It ends where the curve's slope
 # differs from the slope straight across it by less than this share.
 _RING_REACH, _RING_KINK = 0.25, 0.4
@@ -108,7 +108,7 @@ def _onto_panorama(camera: Camera, rays: Floats) -> tuple[Floats, Floats]:
     across = longitude / (2 * np.pi) + 0.5 - part.left
     across = (across - np.floor(across)) / part.width
     down = (latitude / np.pi + 0.5 - part.top) / part.height
-    is_shown = (across <= 1) & (abs(down - 0.5) <= 0.5 + _CLOSE_ENOUGH)
+    is_shown = (across <= 1) & (abs(down - 0.5) <= 0.5 + CLOSE_ENOUGH)
     columns = np.where(is_shown, across * width - 0.5, np.nan)
     # The edges and poles lie half a pixel beyond the outermost pixels, which see them all the same.
     if part.width < 1:
@@ -183,18 +183,18 @@ def _undistort(camera: Camera, u: Floats, v: Floats) -> tuple[Floats, Floats]:
     for _ in range(_NEWTON_STEPS):
         at = np.array(_distort(camera, x, y))
         du, dv = u - at[0], v - at[1]
-        if not ((miss := np.hypot(du, dv)) > _CLOSE_ENOUGH).any():
+        if not ((miss := np.hypot(du, dv)) > CLOSE_ENOUGH).any():
             break
         (a, c), (b, d) = (
             (_distort(camera, *nudged) - at) / _NUDGE
             for nudged in ((x + _NUDGE, y), (x, y + _NUDGE))
         )
         # Where the curve is nearly flat a step goes too far, and most of it is taken back.
-        overshot, least = miss > least.clip(min=_CLOSE_ENOUGH), np.minimum(miss, least)
+        overshot, least = miss > least.clip(min=CLOSE_ENOUGH), np.minimum(miss, least)
         newtons = np.array([d * du - b * dv, a * dv - c * du]) / (a * d - b * c)
         step = np.where(overshot, step / 4, newtons)
         x, y = np.array([x, y]) + np.where(overshot, -3 * step, step)
-    return np.where(miss <= _CLOSE_ENOUGH, x, np.nan), y
+    return np.where(miss <= CLOSE_ENOUGH, x, np.nan), y
 
 
 def _gain(distortion: Numbers, r2: Floats) -> Floats:

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .lenses import Floats
+from .lenses import Floats, to_rays
 from .views import View, source_positions
 
 MARK = 1e30
@@ -54,6 +54,13 @@ class ViewMap(NamedTuple):
         is_short = max(self.views[0].source_size) <= _FP32_SIDE
         return np.dtype(np.float32 if is_short else np.float64)
 
+    @property
+    def is_of_a_panorama(self) -> bool:
+        """Whether `PanoramaRays` describe it, so that a kernel can make it."""
+        source, target, _ = self.views[0]
+        has_lens = target.model == "fisheye" or target.distorts
+        return source.model == "equirect" and not (has_lens or self.is_interpolated)
+
     def fill(self, map: NDArray[Any]) -> Iterator[None]:
         """Write the map. It yields after each tile, so that the caller can stop."""
         _, height, width, _ = self.shape
@@ -66,6 +73,33 @@ class ViewMap(NamedTuple):
             with np.errstate(all="ignore"):  # What is too far out for fp32 becomes unknown.
                 tile[..., 0], tile[..., 1] = find(view, top, left, *tile.shape[:2])
             yield
+
+
+class PanoramaRays(NamedTuple):
+    """The rays of N views of a panorama, turned into its frame: `gain · column + shift`."""
+
+    columns: Floats
+    """N×1×W×3."""
+    rows: Floats
+    """N×H×1×4: each row's gain and shift."""
+    frame: Floats
+    """1×1×1×6: the panorama's `SpherePart`, its width and its height."""
+
+    @classmethod
+    def of(cls, views: Sequence[View]) -> "PanoramaRays":
+        (source, target, _), (height, width) = views[0], views[0].size
+        columns = to_rays(target, np.arange(width, dtype=np.float64), np.zeros(width))
+        first = to_rays(target, np.zeros(height), np.arange(height, dtype=np.float64))
+        if target.model == "equirect":  # Each row is the first one's circle, resized and moved.
+            radii = np.hypot(first[0], first[2])
+            columns[1], gains, shifts = 0, radii / radii[0], first * [[0], [1], [0]]
+        else:
+            gains, shifts = np.ones(height), first - first[:, :1]
+        turns = np.reshape([view.turn for view in views], (-1, 3, 3))
+        columns, shifts = (np.einsum("nij,jp->npi", turns, each) for each in (columns, shifts))
+        rows = np.insert(shifts, 0, gains, axis=-1)
+        frame = np.array([*source.shown, *views[0].source_size[::-1]], np.float64)
+        return cls(columns[:, None], rows[:, :, None], frame[None, None, None])
 
 
 def _positions(

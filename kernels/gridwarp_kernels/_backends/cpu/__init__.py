@@ -2,10 +2,13 @@
 
 `simd` is the small language that the kernels are written in. `warp` and `resize` each hold
 their kernels and the launcher that makes `jobs` of tasks. A launch does its task again for any
-tensors of the same layouts, so the task that it is made from needs no data.
+tensors of the same layouts, so the task that it is made from needs no data. `flows` and `panorama`
+are single loops over `rows`.
 """
 
 from .blend import blend
+from .flows import follow, linearise, solve
+from .panorama import panorama_map
 from .recolour import look_up, recolour
 from .resize.launch import resize, resize_launch
 from .warp.launch import (
@@ -14,6 +17,7 @@ from .warp.launch import (
     gather,
     gather_launch,
     gradients_launch,
+    rank,
     scatter,
     scatter_launch,
 )
@@ -25,13 +29,18 @@ __all__ = [
     "blend",
     "field_gradient",
     "field_gradient_launch",
+    "follow",
     "gather",
     "gather_launch",
     "gradients_launch",
+    "linearise",
     "look_up",
+    "panorama_map",
+    "rank",
     "recolour",
     "resize",
     "resize_launch",
     "scatter",
     "scatter_launch",
+    "solve",
 ]

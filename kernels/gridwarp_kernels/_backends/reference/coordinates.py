@@ -25,6 +25,11 @@ def pixels(size: Sequence[int], device: torch.device) -> Tensor:
     return torch.stack(axes[::-1], dim=-1)
 
 
+def with_nans(flow: Tensor) -> Tensor:
+    """Make each unknown vector of a flow all NaN."""
+    return flow.where(flow.abs().amax(dim=-1, keepdim=True) <= UNKNOWN_FLOW, torch.nan)
+
+
 def dense_sampling(sampling: Sampling) -> Sampling:
     """Return the sampling that reads `densify`'s result."""
     if sampling.source == "matrix":
@@ -36,7 +41,7 @@ def densify(sampling: Sampling, field: Tensor, size: Sequence[int]) -> Tensor:
     """Expand a matrix or a coarse flow to a vector for each of the result's pixels."""
     if sampling.source == "matrix":
         return _project(field, size)
-    return _resize_flow(field.double(), size) if sampling.source == "coarse" else field
+    return resize_flow(field.double(), size) if sampling.source == "coarse" else field
 
 
 def _project(matrix: Tensor, size: Sequence[int]) -> Tensor:
@@ -51,7 +56,7 @@ def _project(matrix: Tensor, size: Sequence[int]) -> Tensor:
     return torch.where(is_ahead, moved[..., :-1] / moved[..., -1:].where(is_ahead, 1), torch.nan)
 
 
-def _resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:
+def resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:
     """Interpolate linearly among known vectors. A pixel is unknown if its nearest vector is."""
     known = (flow.abs() <= UNKNOWN_FLOW).all(dim=-1, keepdim=True)
     sums = torch.cat([flow.where(known, 0), known.to(flow.dtype)], dim=-1)

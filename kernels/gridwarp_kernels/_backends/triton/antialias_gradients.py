@@ -14,7 +14,7 @@ from .antialias import (
 )
 from .coordinates import CONSTANT, Position, fold, is_inside, padding_of, pixels_per_unit
 from .launch import kernel
-from .numerics import accumulate, is_finite
+from .numerics import accumulate, add_times, is_finite
 from .tiles import View
 
 
@@ -120,9 +120,9 @@ def footprint_slopes(
                     dot += grads[c] * tl.load(planes[c] + at).to(SUMS)
                 dot = tl.where(is_read, dot, tl.where(fills, along_fill, 0.0))
                 dot = tl.where((terms[0] != 0) | is_finite(dot), dot, 0.0)
-                plain, weighted = _add_times(plain, terms, 1.0), _add_times(weighted, terms, dot)
-        centred = _add_times(weighted[1:], plain[1:], -weighted[0] / plain[0])
-        totals = _add_times(totals, centred, 1 / plain[0])
+                plain, weighted = add_times(plain, terms, 1.0), add_times(weighted, terms, dot)
+        centred = add_times(weighted[1:], plain[1:], -weighted[0] / plain[0])
+        totals = add_times(totals, centred, 1 / plain[0])
 
     own_x = -(inverse.xx * totals[0] + inverse.xy * totals[1])
     own_y = -(inverse.xy * totals[0] + inverse.yy * totals[1])
@@ -172,14 +172,6 @@ def _terms(
     along, across = filters.weight_at(tl.abs(a), TAPS), filters.weight_at(tl.abs(b), TAPS)
     by_a, by_b = filters.slope_at(a, TAPS) * across, along * filters.slope_at(b, TAPS)
     return along * across, by_a, by_b, by_a * right, by_a * below + by_b * right, by_b * below
-
-
-@triton.jit
-def _add_times(totals: tl.tuple, terms: tl.tuple, factor: tl.tensor) -> tl.tuple:
-    sums = ()
-    for k in tl.static_range(len(totals)):
-        sums += (totals[k] + terms[k] * factor,)
-    return sums
 
 
 @triton.jit

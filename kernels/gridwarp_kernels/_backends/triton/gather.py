@@ -11,6 +11,7 @@ from gridwarp_kernels._tasks.dtypes import sum_dtype
 from gridwarp_kernels._tasks.sampling import Gather, Sampling
 from . import tiles
 from .coordinates import is_inside, is_valid, read_vector, to_position
+from .holes import gather_around_holes
 from .launch import (
     field_view,
     fill_arguments,
@@ -126,7 +127,11 @@ def _blend(totals: tl.tuple, planes: tl.tuple, offsets: tl.tuple, weights: tl.tu
 
 
 def gather(sampling: Sampling, tasks: Sequence[Gather]) -> None:
-    for group in group_by_variant(operands(sampling, *task) for task in tasks):
+    described = [operands(sampling, *task) for task in tasks]
+    if sampling.nodata is not None:
+        gather_around_holes(sampling, described)
+        return
+    for group in group_by_variant(described):
         out, image, field, _ = group[0].tensors
         sums = sum_dtype(image.dtype, out.dtype)
         copy = sampling.mode == "nearest" and image.dtype == out.dtype

@@ -63,6 +63,8 @@ SHAPES = {
     "antialias": LaunchShape(1, 1, 1, 32),
     "resize": LaunchShape(2, 4, 1, 64),
 }
+# For the kernels that the tuner does not time: a pixel for each thread, which spills no registers.
+PLAIN_SHAPE = LaunchShape(1, 4, 1, 32)
 
 
 def shape_for(kernel: str, sampling: Sampling, channels: int) -> LaunchShape:

@@ -36,6 +36,14 @@ def add_tap(totals: tl.tuple, planes: tl.tuple, at: tl.tensor, weight: tl.tensor
 
 
 @triton.jit
+def add_times(totals: tl.tuple, terms: tl.tuple, factor: tl.tensor) -> tl.tuple:
+    sums = ()
+    for k in tl.static_range(len(totals)):
+        sums += (totals[k] + terms[k] * factor,)
+    return sums
+
+
+@triton.jit
 def clamp(x: tl.tensor, LOW: tl.constexpr, HIGH: tl.constexpr) -> tl.tensor:
     # Bare literals would be rounded to fp32 first.
     return tl.minimum(tl.maximum(x, tl.full((), LOW, x.dtype)), tl.full((), HIGH, x.dtype))

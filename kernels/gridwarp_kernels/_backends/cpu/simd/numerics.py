@@ -1,5 +1,7 @@
 """The arithmetic that every op shares: conversion between pixel dtypes, and weighted sums."""
 
+from collections.abc import Sequence
+
 import torch
 
 from gridwarp_kernels._tasks.dtypes import saturation
@@ -42,6 +44,15 @@ def add_tap(total: Value, weight: Value, value: Value, finite: bool) -> Value:
     """Add `weight · value` to `total`. A zero weight skips a value that may not be `finite`."""
     more = fma(weight, value, total)
     return more if finite else where(weight != 0, more, total)
+
+
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    """Evaluate a polynomial whose constant term comes first."""
+    *others, last = coefficients
+    total = constant(last, x.dtype)
+    for coefficient in reversed(others):
+        total = fma(total, x, coefficient)
+    return total
 
 
 def _from_float16(value: Value) -> Value:

@@ -7,6 +7,8 @@ their results on in scratch memory that fits the first-level cache.
     field_gradient  locate, sample_interior, sample_general, load_span, chain_rule
     both gradients  field_gradient's, and scatter_add
     scatter         locate, load_span, scatter_add; if threads share an image, find_rows first
+    around holes    locate, sample_around_holes, store_span
+    rank            scatter's, with rank_arrivals for scatter_add
     antialias       gather's, with find_footprints before sampling and filter_footprints after;
                     likewise its gradients, with scatter_footprints or footprint_slopes
 

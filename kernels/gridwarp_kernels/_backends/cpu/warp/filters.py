@@ -14,7 +14,7 @@ from gridwarp_kernels.rules import TAPS
 from ..simd.control import Variable, loop
 from ..simd.jit import LANES
 from ..simd.memory import Array
-from ..simd.numerics import add_tap, empty_sum
+from ..simd.numerics import add_tap, empty_sum, polynomial
 from ..simd.values import Operand, Value, constant, fma, maximum, minimum, where
 from .arguments import Buffers
 
@@ -215,8 +215,4 @@ def _window_derivative(distance: Value) -> Value:
 
 
 def _series(coefficients: Sequence[float], x: Value) -> Value:
-    *others, last = coefficients[: 9 if x.dtype == torch.float32 else None]
-    total = constant(last, x.dtype)
-    for coefficient in reversed(others):
-        total = fma(total, x, coefficient)
-    return total
+    return polynomial(coefficients[: 9 if x.dtype == torch.float32 else None], x)

@@ -12,8 +12,10 @@ from torch import Tensor
 from gridwarp_kernels._tasks.caches import plan_cache
 from gridwarp_kernels._tasks.dtypes import sum_dtype
 from gridwarp_kernels._tasks.sampling import (
+    NO_ARRIVAL,
     FieldGradient,
     Gather,
+    Rank,
     Sampling,
     Scatter,
     add_up_shares,
@@ -52,6 +54,15 @@ def scatter(sampling: Sampling, tasks: Sequence[Scatter]) -> None:
         _finish(sums, task.out)
 
 
+def rank(sampling: Sampling, task: Rank) -> None:
+    weight, field, records = task
+    prefer_huge_pages(records)
+    firsts = records.fill_(NO_ARRIVAL).view(torch.float64)[:, None, ..., 0]
+    key, count = _key(sampling, firsts, field, weight), torch.get_num_threads()
+    launch = _scatterer(programs.for_rank, key, count, count)
+    launch.run(launch.with_row_ranges(firsts, field, weight))
+
+
 def field_gradient(sampling: Sampling, tasks: Sequence[FieldGradient]) -> None:
     for task in tasks:
         own = task._replace(out=new_shares(task)) if sampling.antialias else task
@@ -72,7 +83,7 @@ def field_gradient_launch(sampling: Sampling, task: FieldGradient) -> Launch:
 def scatter_launch(sampling: Sampling, task: Scatter, share: float = 1) -> "_Scatterer":
     """Prepare a scatter. `share` is its part in the work of all the tasks that run together."""
     key, count = _key(sampling, task.out, task.field, task.values), torch.get_num_threads()
-    return _scatterer(key, count, round(count * share))
+    return _scatterer(programs.for_scatter, key, count, round(count * share))
 
 
 def gradients_launch(sampling: Sampling, task: FieldGradient, sums: Tensor) -> Launch | None:
@@ -103,6 +114,7 @@ def gradients_launch(sampling: Sampling, task: FieldGradient, sums: Tensor) -> L
 
 def _gatherer(sampling: Sampling, task: Gather) -> "_Sampler":
     plan = programs.for_antialias if sampling.antialias else programs.for_gather
+    plan = plan if sampling.nodata is None else programs.for_holes
     return _sampler(plan, _key(sampling, *_given(task)), 2, torch.get_num_threads())
 
 
@@ -131,12 +143,12 @@ class _Sampler:
 
 
 class _Scatterer:
-    """The launch of a scatter."""
+    """The launch of a scatter, or of another program that writes to its taps."""
 
-    def __init__(self, key: ProgramKey, thread_count: int, own_threads: int) -> None:
+    def __init__(self, plan: Planner, key: ProgramKey, thread_count: int, own_threads: int) -> None:
         self._staged = _interleaved(key)
         key = key._replace(image=self._staged or key.image).in_one_row()
-        program, (images, _, rows, *_) = programs.for_scatter(key), key.image.shape
+        program, (images, _, rows, *_) = plan(key), key.image.shape
         # A span that reaches several bands is located for each, so bands are kept few.
         wanted = min(own_threads, program.cost // (_BAND_GRAINS * threads.GRAIN))
         bands = threads.split(rows, wanted if wanted > images else 1)
@@ -151,6 +163,9 @@ class _Scatterer:
         """Make the jobs' tensors: zeroed sums, the inputs and, for bands, each span's rows."""
         sums = self._staged.new() if self._staged else out
         _zero(sums)
+        return self.with_row_ranges(sums, field, values)
+
+    def with_row_ranges(self, sums: Tensor, field: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         if not self._by_bands:
             return sums, field, values
         ranges = np.full((self._spans, 2), (0, sums.shape[2]), np.int32)
@@ -168,11 +183,13 @@ class _Scatterer:
                 return self._by_images, tensors[:3]
         return self._by_bands or self._by_images, tensors
 
-    def __call__(self, values: Tensor, field: Tensor, out: Tensor) -> None:
-        tensors = self.begin(values, field, out)
+    def run(self, tensors: Sequence[Tensor]) -> None:
         if self.search:
             self.search.run(*tensors)
         run_together([self.addition(tensors)])
+
+    def __call__(self, values: Tensor, field: Tensor, out: Tensor) -> None:
+        self.run(tensors := self.begin(values, field, out))
         _finish(tensors[0], out)
 
 

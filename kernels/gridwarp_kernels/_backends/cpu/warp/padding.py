@@ -76,11 +76,16 @@ def fold(index: Value, axis: Axis[Value]) -> Value:
     period, mirror = axis.period.to(torch.int32), axis.mirror.to(torch.int32)
     folded = Variable(clamp(index, 0, (axis.size - 1).to(torch.int32)))
     with when((period != 0) & (folded.value != index).any()):
-        # CPUs have no vector integer division, and fp64's is exact enough for 32-bit numbers.
-        turns = (index.to(torch.float64) / period.to(torch.float64)).floor().to(torch.int32)
-        rest = index - turns * period
+        rest = remainder(index, period)
         folded.value = minimum(rest, mirror - rest)
     return folded.value
+
+
+def remainder(index: Value, period: Value) -> Value:
+    """Bring indices into [0, period)."""
+    # CPUs have no vector integer division, and fp64's is exact enough for 32-bit numbers.
+    turns = (index.to(torch.float64) / period.to(torch.float64)).floor().to(torch.int32)
+    return index - turns * period
 
 
 class PaddedTaps:

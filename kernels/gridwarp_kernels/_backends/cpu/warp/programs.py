@@ -10,7 +10,12 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels._tasks.dtypes import sum_dtype
-from gridwarp_kernels._tasks.sampling import Sampling, unpack_fill
+from gridwarp_kernels._tasks.sampling import (
+    Sampling,
+    fill_and_marks,
+    sums_around_holes,
+    unpack_fill,
+)
 from gridwarp_kernels.rules import MAX_TAPS, TAPS
 from ..layout import MAX_GROUP, TensorLayout
 from ..simd.jit import LANES, Compiled
@@ -24,8 +29,9 @@ from .field_gradient import ChainRuleVariant, chain_rule
 from .filters import FilterVariant
 from .footprints import MAX_ANTIALIAS_SPAN, Footprints, FootprintVariant, find_footprints
 from .gather import GeneralVariant, InteriorVariant, sample_general, sample_interior
+from .holes import HolesVariant, sample_around_holes
 from .padding import encode_padding
-from .scatter import ScatterVariant, find_rows, scatter_add
+from .scatter import ScatterVariant, find_rows, rank_arrivals, scatter_add
 from .spans import SpanVariant, load_span, run_stages, store_span
 
 # Spans shorten so that they hold about this many values, however many channels there are.
@@ -89,6 +95,16 @@ def for_gather(key: ProgramKey) -> Program:
     return _program(key, stages, image.dtype if copies else sums, wide_loads=len(filters) > 1)
 
 
+def for_holes(key: ProgramKey) -> Program:
+    sampling, _, image, _, out, _ = key
+    sums = sums_around_holes(image.dtype, out.dtype)
+    filtering = FilterVariant(sampling.mode, key.axes, image.dtype, sums)
+    interior = InteriorVariant(filtering, image.dense_channels or 1, _offsets(image))
+    sample = sample_around_holes(HolesVariant(interior, key.channels))
+    stages = [_locate(key, sums), sample, store_span(_span_variant(out, sums))]
+    return _program(key, stages, sums, wide_loads=bool(image.dense_channels))
+
+
 def for_field_gradient(key: ProgramKey, scatters: bool = False) -> Program:
     """Plan the field's gradient, and with `scatters` the image's too."""
     sampling, _, image, field, grad, gradient = key
@@ -120,6 +136,15 @@ def for_scatter(key: ProgramKey) -> Program:
         boxes = AntialiasVariant(filtering, channels, channels > 1 and key.image.strides[1] == 1)
         return _with_footprints(key, [*stages, scatter_footprints(boxes)], sums)
     return _program(key, [_locate(key, sums), *stages], sums)
+
+
+def for_rank(key: ProgramKey) -> Program:
+    """Plan a `Rank`. Its `image` is the first word of each record, as fp64."""
+    wide = torch.float64
+    ranking = rank_arrivals(FilterVariant(key.sampling.mode, key.axes, wide, wide))
+    return _program(
+        key, [_locate(key, wide), load_span(_span_variant(key.out, wide)), ranking], wide
+    )
 
 
 def for_antialias(key: ProgramKey) -> Program:
@@ -175,9 +200,7 @@ def _locate(key: ProgramKey, sums: torch.dtype) -> Compiled:
 def _filters(filtering: FilterVariant, key: ProgramKey) -> list[Compiled]:
     """Compile `sample_interior`, if it can read the image, and `sample_general`."""
     image = key.image
-    sizes, steps = image.shape[:1:-1], image.steps[:1:-1]
-    extent = sum(size * step for size, step in zip(sizes, steps, strict=True))
-    offsets = torch.uint32 if extent < 2**32 else torch.int64
+    sizes, offsets = image.shape[:1:-1], _offsets(image)
     general = GeneralVariant(filtering, _run_of(image), False, offsets)
     if image.dense_channels:
         interior = InteriorVariant(filtering, image.dense_channels, offsets)
@@ -186,6 +209,12 @@ def _filters(filtering: FilterVariant, key: ProgramKey) -> list[Compiled]:
                 general = general._replace(channels=interior.channels, pairs=True)
             return [sample_interior(interior), sample_general(general)]
     return [sample_general(general)]
+
+
+def _offsets(image: TensorLayout) -> torch.dtype:
+    """Choose the dtype of offsets within one channel of one image."""
+    extent = sum(size * step for size, step in zip(image.shape[2:], image.steps[2:], strict=True))
+    return torch.uint32 if extent < 2**32 else torch.int64
 
 
 def _run_of(image: TensorLayout) -> int:
@@ -214,7 +243,10 @@ def _program(
 ) -> Program:
     sampling, packed_fill, image, field, out, extra = key
     channels, extra_steps = key.channels, extra.steps if extra else [0]
-    fill = unpack_fill(packed_fill, fill_dtype).expand(channels).contiguous()
+    if sampling.nodata is None:
+        fill = unpack_fill(packed_fill, fill_dtype).expand(channels).contiguous()
+    else:
+        fill = fill_and_marks(sampling, channels, image.dtype, fill_dtype)
     args = WarpArgs(
         stages=len(stages),
         locate=locator.address if locator else 0,

@@ -5,8 +5,10 @@ the band, in order, and adds only the taps that land there. So a pixel gets its 
 order, wherever the bands are cut.
 """
 
+import math
 from collections.abc import Iterator
 from functools import reduce
+from itertools import product
 from operator import add, mul
 from typing import NamedTuple
 
@@ -26,7 +28,17 @@ from ..simd.values import (
     minimum,
     where,
 )
-from .arguments import FOLDED, MAX_SPAN, PREFETCH_ROWS, UNKNOWN, Axis, open_stage, read_piece
+from .arguments import (
+    FOLDED,
+    MAX_SPAN,
+    PREFETCH_ROWS,
+    UNKNOWN,
+    Axis,
+    PieceArgs,
+    Stage,
+    open_stage,
+    read_piece,
+)
 from .filters import FilterVariant, weights
 from .padding import fold
 
@@ -64,9 +76,7 @@ def scatter_add(variant: ScatterVariant, address: Value, scratch: Value) -> None
     """Add each pixel of the span, weighted, to those of its taps that lie in the piece's band."""
     filtering, width = variant
     piece, dtype = read_piece(address), filtering.values
-    args, axes, span, buffers = open_stage(address, scratch, filtering.axes, dtype)
-    bands = [*((constant(0), axis.size) for axis in axes[:-1]), (piece.first_row, piece.end_row)]
-    taps = [_SpanTaps(filtering) for _ in axes]
+    args, axes, span, buffers = stage = open_stage(address, scratch, filtering.axes, dtype)
     values, shares = (Array.on_stack(dtype, n * _VECTORS) for n in (width, 1))
     targets, is_live = (Array.on_stack(each, _VECTORS) for each in (torch.int64, torch.uint8))
     # Taps of no weight add to a sink, one for each lane. A branch would be mispredicted at edges.
@@ -74,11 +84,7 @@ def scatter_add(variant: ScatterVariant, address: Value, scratch: Value) -> None
     sinks[0] = constant(0, dtype, width * LANES)
     sink = sinks.at(lane_numbers(LANES).to(torch.int64) * width)
 
-    for i in span.vectors():
-        known = span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
-        for k, (axis_taps, axis, band) in enumerate(zip(taps, axes, bands, strict=True)):
-            axis_taps.find(i, known, buffers.whole[k][i], buffers.fraction[k][i], axis, band)
-
+    taps = _find_taps(filtering, piece, stage)
     for plane in loop(0, args.channels, width):
         start = piece.sums + (span.image - piece.image) + plane * args.image_channel
         below = start + (filtering.taps - 1 + PREFETCH_ROWS) * axes[1].image_step
@@ -100,6 +106,59 @@ def scatter_add(variant: ScatterVariant, address: Value, scratch: Value) -> None
                 with when(is_live.scalar(i) != 0):
                     for pixel in (i + lane for lane in range(LANES)):
                         _add(targets.scalar(pixel), shares.scalar(pixel), values, pixel, width)
+
+
+@kernel
+def rank_arrivals(filtering: FilterVariant, address: Value, scratch: Value) -> None:
+    """Enter each pixel of the span in the `Rank` records of its taps, where it beats the best yet.
+
+    Pixels come in the image's order, so the last of equals wins.
+    """
+    piece, words = read_piece(address), (filtering.axes + 1) // 2
+    _, axes, span, buffers = stage = open_stage(address, scratch, filtering.axes, torch.float64)
+    taps, count = _find_taps(filtering, piece, stage), filtering.taps**filtering.axes
+    targets, shares = (Array.on_stack(torch.int64, count) for _ in range(2))
+    weights, sink = (Array.on_stack(torch.int64, 1) for _ in range(2))
+    sink[0] = constant(0, torch.int64, LANES)
+    below = span.image + (filtering.taps - 1 + PREFETCH_ROWS) * axes[1].image_step
+
+    for i in span.vectors():
+        # As integers, floats of one sign are in order. Adding 0 leaves only one zero.
+        bits = (buffers.values[i] + 0).view(torch.int64)
+        weights[0], lands = where(bits < 0, bits ^ (2**63 - 1), bits), Variable(bits != bits)
+        for n, choice in enumerate(product(map(constant, range(filtering.taps)), repeat=len(axes))):
+            chosen = [each.get(k, i) for each, k in zip(taps, choice, strict=True)]
+            offsets, factors = zip(*chosen, strict=True)
+            share = where(buffers.values[i] > -math.inf, reduce(mul, factors), 0)
+            shares[n * LANES] = share.view(torch.int64)
+            targets[n * LANES] = where(share != 0, reduce(add, offsets, span.image), sink.address)
+            lands.value |= share != 0
+        for lane in loop(0, where(lands.value.any(), constant(LANES), 0)):
+            prefetch(below + sum(each.offsets.scalar(i + lane) for each in taps))
+            place = [span.x + i + lane | span.y << 32, span.z][:words]
+            for at in (lane + n * LANES for n in range(count)):
+                record = Array(targets.scalar(at), torch.int64)
+                own = [*place, *[shares.scalar(at)] * (count > 1), weights.scalar(lane)]
+                wins = constant(1, torch.bool)
+                for k in range(words, len(own)):
+                    wins = (own[k] > record.scalar(k)) | (own[k] == record.scalar(k)) & wins
+                # A loser writes to the sink, since a branch would be mispredicted.
+                target = Array(where(wins, record.address, sink.at(4)), torch.int64)
+                for k, word in enumerate(own):
+                    target[k] = word
+
+
+def _find_taps(
+    filtering: FilterVariant, piece: PieceArgs[Value], stage: Stage
+) -> list["_SpanTaps"]:
+    _, axes, span, buffers = stage
+    bands = [*((constant(0), axis.size) for axis in axes[:-1]), (piece.first_row, piece.end_row)]
+    taps = [_SpanTaps(filtering) for _ in axes]
+    for i in span.vectors():
+        known = span.holds(i) & (buffers.whole[0][i] != UNKNOWN)
+        for k, (axis_taps, axis, band) in enumerate(zip(taps, axes, bands, strict=True)):
+            axis_taps.find(i, known, buffers.whole[k][i], buffers.fraction[k][i], axis, band)
+    return taps
 
 
 class _SpanTaps:

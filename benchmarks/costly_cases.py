@@ -1,0 +1,76 @@
+"""The ops that are built around a warp. Their peer is a plain RGB8 warp of the same 1080p frame.
+
+So a row's speed-up is the inverse of its cost in plain warps. Each result is checked against the
+reference backend's.
+"""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+import gridwarp_kernels as gk
+from benchmarks.cpu_inputs import FULL_HD, HD, UHD, as_tensor, motion, noise, photo, planar
+
+Call = Callable[..., Any]
+
+
+def flow(kind: str = "smooth") -> Tensor:
+    return torch.from_numpy(motion(FULL_HD, kind))[None]
+
+
+def plain_warp() -> Call:
+    return partial(gk.warp, as_tensor(photo(FULL_HD)), flow())
+
+
+def with_holes() -> Call:
+    """A tenth of the pixels are in holes of some size, and 1% are holes by themselves."""
+    depth = photo(FULL_HD, 1, np.float32)
+    depth[noise(FULL_HD, 1, 32) > 1.1] = -9999
+    depth[np.random.default_rng(0).random(FULL_HD) < 0.01] = -9999
+    return partial(gk.warp, as_tensor(depth), flow(), nodata=-9999)
+
+
+def with_occlusion() -> Call:
+    return partial(plain_warp(), -flow())
+
+
+def composing() -> Call:
+    return partial(gk.flow_compose, flow(), flow().flip(1))
+
+
+def inverting() -> Call:
+    return partial(gk.flow_invert, flow())
+
+
+def z_buffer() -> Call:
+    nearness = as_tensor(photo(FULL_HD, 1, np.float32))[:, 0]
+    return partial(gk.splat, planar(FULL_HD), flow(), nearness, reduce="max")
+
+
+def slight_shrink() -> Call:
+    matrix = cv2.getRotationMatrix2D((960, 540), 12, 0.9)
+    return partial(gk.transform, as_tensor(photo(FULL_HD)), matrix)
+
+
+def new_view() -> Call:
+    """Each call looks another way, so that no kept map serves it."""
+    panorama, yaws = as_tensor(photo((UHD[1] // 2, UHD[1]))), itertools.count(0, 0.01)
+    view = partial(gk.reproject, panorama, "equirect", height=HD[0], width=HD[1], pitch=10)
+    return lambda **options: view(**{"yaw": next(yaws), "antialias": False} | options)
+
+
+CASES: dict[str, Callable[[], Call]] = {
+    "grey fp32 warp with `nodata`": with_holes,
+    "RGB8 warp with `backward_flow`": with_occlusion,
+    "`flow_compose`": composing,
+    "`flow_invert`": inverting,
+    "planar fp32 `splat` with `reduce=max`": z_buffer,
+    "RGB8 `transform` that turns and shrinks by 0.9, antialiased": slight_shrink,
+    "new 720p view of a 4K RGB8 panorama, not antialiased": new_view,
+}
