@@ -19,6 +19,11 @@ MIN_SHRINK = 1 + 2.0**-8
 """Antialiasing leaves a smaller shrink alone, so that a rotation's rounding errors blur nothing."""
 MAX_RADIUS = 16
 """The kernels stretch a filter's radius to at most this. Wider footprints read a reduced copy."""
+SOFT_RADIUS = 9 / 8
+"""The radius of the smoothstep that a stretched tent softens into. The two then blur alike."""
+SOFTENING = 2, -4, 40
+"""How soft the tent is along an axis is the smoothstep of a + b·p + c·q², for that axis's own entry
+p of a footprint's inverse and the mixed entry q. It is 0 up to a shrink of 2, and 1 from 4 on."""
 MAX_TAPS = math.ceil(2 * math.sqrt(2) * MAX_RADIUS)
 """So no footprint, however it is tilted, covers more pixels than this along an axis."""
 VOLUME_SHRINK = 8

@@ -65,10 +65,14 @@ def simplified(plan: GatherPlan) -> GatherPlan:
     sampling, size = plan.sampling, plan.size
     if not sampling.may_be_wide or sampling.source != "matrix":
         return plan
-    shrink = geometry.greatest_shrink(plan.field.numpy(force=True), size)
-    need = rules.antialias_for(shrink, sampling.mode)
+    return plan.with_antialias(antialias_for_matrices(plan.field, size, sampling.mode))
+
+
+def antialias_for_matrices(matrices: Tensor, size: Sequence[int], mode: str) -> bool | str:
+    """Choose the cheapest value of `antialias` that gives the same bits as true."""
+    need = rules.antialias_for(geometry.greatest_shrink(matrices.numpy(force=True), size), mode)
     is_for_kernels = len(size) == 2 and 1 not in size
-    return plan if need and not is_for_kernels else plan.with_antialias(need)
+    return need if is_for_kernels else bool(need)
 
 
 def _sample(plan: GatherPlan, *options: Any) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,6 @@
 """Checks a transform's matrices, or the points or angles in their place, and plans it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from gridwarp_kernels import geometry, rules
+from gridwarp_kernels._ops import direct
 from gridwarp_kernels._ops.checks import (
     ArgumentError,
     as_array,
@@ -26,6 +26,7 @@ Matrix = Tensor | NDArray[Any] | Sequence[float] | Sequence[Sequence[float]]
 Numbers = TypeVar("Numbers", Tensor, NDArray[np.float64])
 
 _MAX_EXPONENT = 1022
+_SIDES = "width", "height", "depth"
 
 
 def choose_matrix(
@@ -68,23 +69,36 @@ def choose_matrix(
     return {"matrix": matrix, **placing, "width": width, "height": height, "depth": depth}
 
 
-def plan_transform(
+def plan_transform(image: Tensor, matrix: Matrix, **options: Any) -> GatherPlan:
+    return plan_by_matrices(**place_matrices(image, matrix, **options))
+
+
+def place_matrices(
     image: Tensor,
     matrix: Matrix,
     *,
     inverse: bool = False,
     in_front: ArrayLike | None = None,
-    antialias: bool = True,
     width: int | None = None,
     height: int | None = None,
     depth: int | None = None,
     **options: Any,
-) -> GatherPlan:
+) -> dict[str, Any]:
+    """Turn a transform's options into the arguments of `plan_by_matrices`, in their order."""
     axes = check_image(image)
     if depth is not None and axes == 2:
         raise ArgumentError(f"depth is for volumes, but image is {shape_text(image.shape)}")
     size = check_size(rules.size_or_own((depth, height, width)[-axes:], image.shape[2:]))
     field = destination_to_source(matrix, axes, inverse, size, in_front)
+    sides = dict(zip(_SIDES, size[::-1], strict=False))
+    return {"image": image, "field": field, **sides, **options}
+
+
+def plan_by_matrices(
+    image: Tensor, field: Tensor, *, antialias: bool | str = True, **options: Any
+) -> GatherPlan:
+    """Plan a gather by matrices from the result to the image, without reading them."""
+    size = [options.pop(name) for name in _SIDES[: image.ndim - 2]][::-1]
     return plan_gather("matrix", image, field, size, antialias=antialias, **options)
 
 
@@ -134,25 +148,31 @@ def _from_numbers(
 ) -> Tensor:
     """Do `destination_to_source` in NumPy, which is several times quicker on so few numbers."""
     numbers = _as_batch(numbers, axes + 1)
-    _check_values(numbers, inverse)
-    if numbers.shape[1] == axes:
+    if not np.isfinite(numbers).all():
+        raise ArgumentError("matrix must hold finite numbers")
+    if is_affine := numbers.shape[1] == axes:
         square = np.zeros((len(numbers), axes + 1, axes + 1))
         square[:, :axes], square[:, axes, axes] = numbers, 1
     else:
         exponents = np.frexp(abs(numbers).max(axis=(1, 2), keepdims=True))[1]
         square = np.ldexp(numbers, 1 - exponents)
-        if size is not None:
-            points = [None] * len(square) if in_front is None else _points(in_front, square)
-            with suppress(np.linalg.LinAlgError):
-                to_source = (square if inverse else np.linalg.inv(square)).tolist()
-                for each, entries, point in zip(square, to_source, points, strict=True):
-                    if _faces_back(entries, size, point):
-                        each *= -1
-    matrix = torch.tensor(square.ravel().tolist(), dtype=torch.float64, device="cpu")
-    if inverse:
-        return matrix.view(square.shape)
-    inverses, faults = torch.linalg.inv_ex(matrix.view(square.shape))
-    return torch.masked_fill(inverses, faults.bool().view(-1, 1, 1), torch.nan)
+    try:
+        to_source = square if inverse else np.linalg.inv(square)
+    except np.linalg.LinAlgError:
+        raise ArgumentError(
+            "matrix is singular; pass inverse=True if it takes destination to source pixels"
+        ) from None
+    if size is not None and not is_affine:
+        points = [None] * len(square) if in_front is None else _points(in_front, square)
+        for each, entries, point in zip(to_source, to_source.tolist(), points, strict=True):
+            if _faces_back(entries, size, point):
+                each *= -1
+    if direct.is_eager():
+        return torch.from_numpy(to_source)
+    # torch traces a list as a constant, but not an array.
+    return torch.tensor(to_source.ravel().tolist(), dtype=torch.float64, device="cpu").view(
+        square.shape
+    )
 
 
 def _faces_back(
@@ -236,13 +256,3 @@ def _as_batch(matrix: Numbers, side: int) -> Numbers:
             f"matrix must be {side - 1}×{side} or {side}×{side}, or N of them; got {shape}"
         )
     return matrix if matrix.ndim == 3 else matrix[None]
-
-
-def _check_values(numbers: NDArray[np.float64], inverse: bool) -> None:
-    if not np.isfinite(numbers).all():
-        raise ArgumentError("matrix must hold finite numbers")
-    # The determinant itself would underflow long before the matrix does.
-    if not inverse and (np.linalg.slogdet(numbers[..., : numbers.shape[-2]]).sign == 0).any():
-        raise ArgumentError(
-            "matrix is singular; pass inverse=True if it takes destination to source pixels"
-        )

@@ -6,17 +6,21 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from gridwarp_kernels._ops import direct
+from gridwarp_kernels._ops.antialias import antialias_for_matrices
+from gridwarp_kernels._ops.checks import one_of
 from gridwarp_kernels._ops.matrices import (
     Matrix,
     choose_matrix,
-    plan_transform,
+    place_matrices,
+    plan_by_matrices,
     source_to_destination,
 )
 from gridwarp_kernels._ops.paste import paste_by
 from gridwarp_kernels._ops.registration import traceable
 from gridwarp_kernels._ops.steps import OPTIONS_OF
 from gridwarp_kernels._ops.values import Sampled, with_matrices, without
-from gridwarp_kernels._ops.warp import sample_with_options
+from gridwarp_kernels._ops.warp import by_field
 from gridwarp_kernels._options import Backend, Estimate, Flip, Mode, Padding, Ties
 
 
@@ -87,7 +91,12 @@ def transform(
         return paste_by([{"op": "transform", **step}], return_matrix=return_matrix, **arguments)
     chosen = choose_matrix(image, **step)
     arguments = without(arguments, "onto", "feather", "alpha") | chosen
-    results = sample_with_options(plan_transform, arguments)
+    placed = place_matrices(**arguments)
+    if antialias and image.ndim == 4 and direct.layouts(image, matrices := placed["field"]):
+        # With this settled here, the plan does not depend on the matrices, and can be kept.
+        size = placed["height"], placed["width"]
+        placed["antialias"] = antialias_for_matrices(matrices, size, one_of("mode", mode, Mode))
+    results = by_field(plan_by_matrices, placed)
     if not return_matrix:
         return results
     return with_matrices(results, source_to_destination(chosen["matrix"], image.ndim - 2, inverse))

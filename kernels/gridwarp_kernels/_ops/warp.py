@@ -108,7 +108,7 @@ def warp(
     else:
         check_image(image)
         arguments = without_occluded(image.shape[2:], arguments)
-    return _by_field(plan_warp, arguments)
+    return by_field(plan_warp, arguments)
 
 
 @traceable
@@ -144,7 +144,7 @@ def remap(
         >>> remap(image, torch.tensor([[[[2.0, 0.0], [0.25, 0.0]]]]))
         tensor([[[[20.0000,  2.5000]]]])
     """
-    return _by_field(plan_remap, locals())
+    return by_field(plan_remap, locals())
 
 
 @traceable
@@ -181,10 +181,10 @@ def grid_sample(
         >>> grid_sample(image, torch.tensor([[[[1.0, 0.0], [-0.5, 0.0]]]]), align_corners=True)
         tensor([[[[20.,  5.]]]])
     """
-    return _by_field(plan_grid_sample, locals())
+    return by_field(plan_grid_sample, locals())
 
 
-def _by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
+def by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
     """Run a warp, directly if it can be. `arguments` begin with the image and its field."""
     (_, image), (_, field), *options = arguments.items()
     layouts = direct.layouts(image, field)
@@ -193,7 +193,8 @@ def _by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
         call = _direct(planner, tuple(options), state, *layouts)
         if call and not torch.is_autocast_enabled("cpu"):
             return call(image, field)
-    return sample_with_options(planner, arguments)
+    kernel, around_holes = partial(_sample_by, planner), partial(_sample_around_holes, planner)
+    return with_value_options(kernel, arguments, around_holes)
 
 
 @plan_cache(256)
@@ -204,19 +205,13 @@ def _direct(
     rest, (image, field) = dict(options), map(direct.stand_in, layouts)
     extras = {rest.pop(name, None) for name in (*VALUE_OPTIONS, "field_nodata", "disparity")}
     mask, backend = bool(rest.pop("mask")), rest.pop("backend")
-    is_plain = rest["padding"] != rules.VOXEL_EDGES and rest["vector_order"] == "xy"
+    is_plain = rest["padding"] != rules.VOXEL_EDGES and rest.get("vector_order", "xy") == "xy"
     is_plain &= not rest.pop("linear_light") and rest.get("map_units", "pixels") == "pixels"
     if extras != {None} or not is_plain or backend not in ("auto", "cpu"):
         return None
     plan = planner(image, field, **rest)
     is_one_launch = len(image) == len(field) and not plan.sampling.may_be_wide
     return gather.make_direct(plan, is_interleaved(image), mask) if is_one_launch else None
-
-
-def sample_with_options(planner: Planner, arguments: dict[str, Any]) -> Sampled:
-    """Run a warp through the dispatcher, with any of the options on its values."""
-    kernel, around_holes = partial(_sample_by, planner), partial(_sample_around_holes, planner)
-    return with_value_options(kernel, arguments, around_holes)
 
 
 def _sample_around_holes(

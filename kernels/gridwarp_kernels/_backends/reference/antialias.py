@@ -3,6 +3,9 @@
 With J the Jacobian of the source position, the footprint is S = √(J·Jᵀ) with its eigenvalues (J's
 singular values) clamped from below at 1. A tap at distance d weighs k(a)·k(b) for (a, b) = S⁻¹·d,
 normalised. For S = I that is the plain filter, so the two meet without a seam.
+
+A stretched tent has side lobes, and corners that alias where the taps cross them at a slant. So as
+a footprint grows or tilts, bilinear's k softens into a smoothstep, along each axis by itself.
 """
 
 import math
@@ -15,7 +18,7 @@ from torch import Tensor
 from gridwarp_kernels._options import Mode
 from gridwarp_kernels._tasks.dtypes import as_indexable, convert, sum_dtype
 from gridwarp_kernels._tasks.sampling import CUBIC_A, WIDE, Gather, Sampling
-from gridwarp_kernels.rules import MIN_SHRINK, TAPS, most_shrink
+from gridwarp_kernels.rules import MIN_SHRINK, SOFT_RADIUS, SOFTENING, TAPS, most_shrink
 from .coordinates import Positions, locate
 from .gather import fill_of, gather, read, sample, tap, weigh, window
 
@@ -90,7 +93,7 @@ def antialias_gradients(
 
 
 def _find_shrinking(sampling: Sampling, positions: Positions) -> _Shrinking:
-    radius = TAPS[sampling.mode] // 2
+    radius = SOFT_RADIUS if sampling.mode == "bilinear" else TAPS[sampling.mode] // 2
     where, is_wide, inverse = _footprints(positions, most_shrink(sampling.mode))
     where = where & ~is_wide if sampling.may_be_wide else where
     whole, fraction, _ = positions
@@ -152,7 +155,7 @@ def _filter(
     line = torch.arange(1 - reach, reach + 1, device=image.device)
     steps = torch.cartesian_prod(line, line)
     distance = (steps - fraction[:, None]) @ inverse.mT
-    weight = _weight_at(sampling.mode, distance.abs()).prod(dim=-1)
+    weight = _weight_at(sampling.mode, distance.abs(), inverse).prod(dim=-1)
     weight = (weight / weight.sum(dim=1, keepdim=True)).to(image.dtype)
     axes = zip(
         (whole[:, None] + steps).unbind(-1), sampling.padding, image.shape[:1:-1], strict=True
@@ -162,9 +165,16 @@ def _filter(
     return weigh(weight[..., None], values).sum(dim=1)
 
 
-def _weight_at(mode: Mode, d: Tensor) -> Tensor:
+def _smoothstep(x: Tensor) -> Tensor:
+    x = x.clamp(0, 1)
+    return x * x * (3 - 2 * x)
+
+
+def _weight_at(mode: Mode, d: Tensor, inverse: Tensor) -> Tensor:
     if mode == "bilinear":
-        return torch.where(d < 1, 1 - d, 0)
+        (a, b, c), own = SOFTENING, inverse.diagonal(dim1=1, dim2=2)[:, None]
+        softness = _smoothstep(a + b * own + c * inverse[:, :1, 1:] ** 2)
+        return torch.where(d < 1, 1 - d, 0).lerp(_smoothstep(1 - d / SOFT_RADIUS), softness)
     if mode == "bicubic":
         near = ((CUBIC_A + 2) * d - (CUBIC_A + 3)) * d * d + 1
         return torch.where(d < 1, near, torch.where(d < 2, CUBIC_A * (d - 1) * (d - 2) ** 2, 0))

@@ -136,12 +136,16 @@ def find_footprints(
     is_wide &= shrinks & leaves_wide(paddings)
     shrinks &= ~is_wide
     scale = (TAPS // 2) / (inverse.xx * inverse.yy - inverse.xy * inverse.xy)
+    narrow = Symmetric(inverse.xx.to(SUMS), inverse.xy.to(SUMS), inverse.yy.to(SUMS))
+    if TAPS == 2:
+        is_soft = filters.softness(tl.minimum(narrow.xx, narrow.yy), narrow.xy)[0] > 0
+        scale = tl.where(is_soft, scale * filters.SOFT_RADIUS, scale)
     reach_x = _largest((inverse.yy + tl.abs(inverse.xy)) * scale, shrinks)
     reach_y = _largest((inverse.xx + tl.abs(inverse.xy)) * scale, shrinks)
     return (
         Tile(tile.row_ptr, tile.batch, tile.pixel, tile.sizes, shrinks, tile.channels),
         Position(position.whole, [each.to(SUMS) for each in position.fraction], shrinks),
-        Symmetric(inverse.xx.to(SUMS), inverse.xy.to(SUMS), inverse.yy.to(SUMS)),
+        narrow,
         (reach_x, reach_y),
         (along_x, along_y),
         is_wide,
@@ -163,21 +167,28 @@ def _row(
     padding_x, padding_y = padding_of(paddings, 0), padding_of(paddings, 1)
     y = fold((position.whole[1] + dy,), height, padding_y)[0]
     y_inside = is_inside(y, height)
-    below = dy - position.fraction[1]
-    filled = tl.zeros(below.shape, below.dtype)
+    filled = tl.zeros_like(position.fraction[1])
     total, sums = filled, (filled,) * len(planes)
     for dx in range(1 - reach, reach + 1):
         x = fold((position.whole[0] + dx,), width, padding_x)[0]
         x_inside = is_inside(x, width)
-        right = dx - position.fraction[0]
-        weight = filters.weight_at(tl.abs(inverse.xx * right + inverse.xy * below), TAPS)
-        weight *= filters.weight_at(tl.abs(inverse.xy * right + inverse.yy * below), TAPS)
+        weight = tap_weight(position, inverse, dx, dy, TAPS)
         total += weight
         fills = (~x_inside & (padding_x == CONSTANT)) | (~y_inside & (padding_y == CONSTANT))
         filled += tl.where(fills, weight, 0.0)
         at = tl.where(x_inside & y_inside, x * image.strides[0] + y * image.strides[1], 0)
         sums = add_tap(sums, planes, at, tl.where(x_inside & y_inside, weight, 0.0))
     return sums + (filled, total)
+
+
+@triton.jit
+def tap_weight(
+    position: Position, inverse: Symmetric, dx: tl.tensor, dy: tl.tensor, TAPS: tl.constexpr
+) -> tl.tensor:
+    right, below = dx - position.fraction[0], dy - position.fraction[1]
+    a, b = inverse.xx * right + inverse.xy * below, inverse.xy * right + inverse.yy * below
+    along = filters.weight_at(tl.abs(a), filters.softness(inverse.xx, inverse.xy)[0], TAPS)
+    return along * filters.weight_at(tl.abs(b), filters.softness(inverse.yy, inverse.xy)[0], TAPS)
 
 
 @triton.jit

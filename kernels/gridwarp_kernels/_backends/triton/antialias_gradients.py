@@ -11,6 +11,7 @@ from .antialias import (
     decompose,
     find_footprints,
     inverse_stretch,
+    tap_weight,
 )
 from .coordinates import CONSTANT, Position, fold, is_inside, padding_of, pixels_per_unit
 from .launch import kernel
@@ -54,7 +55,7 @@ def scatter_footprints(
     for dy in range(1 - reach[1], reach[1] + 1):
         row = tl.zeros((BLOCK,), SUMS)
         for dx in range(1 - reach[0], reach[0] + 1):
-            row += _weight(position, inverse, dx, dy, TAPS)
+            row += tap_weight(position, inverse, dx, dy, TAPS)
         mass += row
     for channel in range(0, tile.channels if MULTIGROUP else GROUP, GROUP):
         planes = tiles.channel_planes(out, channel, GROUP)
@@ -63,7 +64,7 @@ def scatter_footprints(
         for dy in range(1 - reach[1], reach[1] + 1):
             for dx in range(1 - reach[0], reach[0] + 1):
                 at, is_read, _fills = _tap(out, position, paddings, dx, dy)
-                weight = _weight(position, inverse, dx, dy, TAPS)
+                weight = tap_weight(position, inverse, dx, dy, TAPS)
                 lands = tile.active & is_read & (weight != 0)
                 for c in tl.static_range(GROUP):
                     share = weight * grads[c]
@@ -154,24 +155,25 @@ def _tap(
 
 
 @triton.jit
-def _weight(
-    position: Position, inverse: Symmetric, dx: tl.tensor, dy: tl.tensor, TAPS: tl.constexpr
-) -> tl.tensor:
-    right, below = dx - position.fraction[0], dy - position.fraction[1]
-    along = filters.weight_at(tl.abs(inverse.xx * right + inverse.xy * below), TAPS)
-    return along * filters.weight_at(tl.abs(inverse.xy * right + inverse.yy * below), TAPS)
-
-
-@triton.jit
 def _terms(
     position: Position, inverse: Symmetric, dx: tl.tensor, dy: tl.tensor, TAPS: tl.constexpr
 ) -> tl.tuple:
     """Compute a tap's weight k(a)·k(b), and its derivatives by a, by b and by S⁻¹'s entries."""
     right, below = dx - position.fraction[0], dy - position.fraction[1]
     a, b = inverse.xx * right + inverse.xy * below, inverse.xy * right + inverse.yy * below
-    along, across = filters.weight_at(tl.abs(a), TAPS), filters.weight_at(tl.abs(b), TAPS)
-    by_a, by_b = filters.slope_at(a, TAPS) * across, along * filters.slope_at(b, TAPS)
-    return along * across, by_a, by_b, by_a * right, by_a * below + by_b * right, by_b * below
+    soft_a, a_by_xx, a_by_xy = filters.softness(inverse.xx, inverse.xy)
+    soft_b, b_by_yy, b_by_xy = filters.softness(inverse.yy, inverse.xy)
+    along = filters.weight_at(tl.abs(a), soft_a, TAPS)
+    across = filters.weight_at(tl.abs(b), soft_b, TAPS)
+    by_a = filters.slope_at(a, soft_a, TAPS) * across
+    by_b = along * filters.slope_at(b, soft_b, TAPS)
+    by_xx, by_xy, by_yy = by_a * right, by_a * below + by_b * right, by_b * below
+    if TAPS == 2:
+        by_soft_a = filters.softening_at(tl.abs(a)) * across
+        by_soft_b = along * filters.softening_at(tl.abs(b))
+        by_xx, by_yy = by_xx + by_soft_a * a_by_xx, by_yy + by_soft_b * b_by_yy
+        by_xy += by_soft_a * a_by_xy + by_soft_b * b_by_xy
+    return along * across, by_a, by_b, by_xx, by_xy, by_yy
 
 
 @triton.jit

@@ -5,9 +5,13 @@ import math
 import triton
 import triton.language as tl
 
+from gridwarp_kernels import rules
 from gridwarp_kernels._tasks import sampling as _sampling
+from .numerics import clamp
 
 A = tl.constexpr(_sampling.CUBIC_A)
+SOFT_RADIUS = tl.constexpr(rules.SOFT_RADIUS)
+SOFT_START, SOFT_OWN, SOFT_MIXED = map(tl.constexpr, rules.SOFTENING)
 TRIPLE_ANGLE = tl.constexpr(4 * math.pi**2 / 27)
 
 
@@ -54,31 +58,48 @@ def derivatives(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
-def weight_at(d: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
-    """Evaluate the filter at a distance d ≥ 0, for taps that do not lie a whole pixel apart."""
-    if TAPS == 2:
-        value = 1 - d
-    elif TAPS == 4:
-        value = tl.where(d < 1, _inner_cubic(d), (d - 1) * (d - 2) * (d - 2) * A)
-    else:
-        # sinc(d) follows from s = sinc(d / 3) by the triple-angle formula.
-        s = _window(d, False)
-        value = s * s * (1 - (d * s) * (d * s) * TRIPLE_ANGLE)
-    return tl.where(d < TAPS // 2, value, 0.0)
+def softness(own: tl.tensor, mixed: tl.tensor) -> tl.tuple:
+    """Find how soft a stretched tent is along an axis, and the derivatives of that by its inputs."""
+    x = clamp(mixed * mixed * SOFT_MIXED + own * SOFT_OWN + SOFT_START, 0, 1)
+    slope = 6 * x * (1 - x)
+    return x * x * (3 - 2 * x), slope * SOFT_OWN, slope * mixed * (2 * SOFT_MIXED)
 
 
 @triton.jit
-def slope_at(distance: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+def softening_at(d: tl.tensor) -> tl.tensor:
+    """Compute what full softness adds to the tent, at a distance d ≥ 0."""
+    x = tl.maximum(1 - d * (1 / SOFT_RADIUS), 0.0)
+    return x * x * (3 - 2 * x) - tl.maximum(1 - d, 0.0)
+
+
+@triton.jit
+def weight_at(d: tl.tensor, soft: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
+    """Evaluate the filter at a distance d ≥ 0, for taps that do not lie a whole pixel apart."""
+    if TAPS == 2:
+        return tl.maximum(1 - d, 0.0) + soft * softening_at(d)
+    elif TAPS == 4:
+        outer = tl.where(d < 2, (d - 1) * (d - 2) * (d - 2) * A, 0.0)
+        return tl.where(d < 1, _inner_cubic(d), outer)
+    else:
+        # sinc(d) follows from s = sinc(d / 3) by the triple-angle formula.
+        s = _window(d, False)
+        return tl.where(d < 3, s * s * (1 - (d * s) * (d * s) * TRIPLE_ANGLE), 0.0)
+
+
+@triton.jit
+def slope_at(distance: tl.tensor, soft: tl.tensor, TAPS: tl.constexpr) -> tl.tensor:
     """Compute the derivative of `weight_at`, at a distance of either sign. At a kink it is 0."""
     d = tl.abs(distance)
     if TAPS == 2:
-        value = tl.full(d.shape, -1, d.dtype)
+        x = tl.maximum(1 - d * (1 / SOFT_RADIUS), 0.0)
+        value = x * (x - 1) * soft * (6 / SOFT_RADIUS) + tl.where(d < 1, soft - 1, 0.0)
     elif TAPS == 4:
         value = tl.where(d < 1, _inner_cubic_derivative(d), (d - 2) * (3 * d - 4) * A)
     else:
         s, rise = _window(d, False), _window(d, True)
         value = 2 * s * (rise - d * s * s * (2 * d * rise + s) * TRIPLE_ANGLE)
-    return tl.where((d < TAPS // 2) & (d != 0), tl.where(distance < 0, -value, value), 0.0)
+    RADIUS: tl.constexpr = SOFT_RADIUS if TAPS == 2 else TAPS // 2
+    return tl.where((d < RADIUS) & (d != 0), tl.where(distance < 0, -value, value), 0.0)
 
 
 @triton.jit

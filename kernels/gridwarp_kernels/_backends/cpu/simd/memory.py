@@ -52,6 +52,13 @@ def prefetch(address: Value) -> None:
     emit().call(function, [pointer, for_reading, all_levels, data])
 
 
+def opaque(address: Value) -> Value:
+    """Hide from LLVM how an address was worked out."""
+    word = address.ir.type
+    hidden = emit().asm(ir.FunctionType(word, [word]), "", "=r,0", [address.ir], False)
+    return Value(hidden, torch.int64)
+
+
 def pack_args(*numbers: int) -> bytes:
     """Lay out a kernel's run-time arguments for `arg_words`."""
     return struct.pack(f"{len(numbers)}q", *numbers)
@@ -87,9 +94,7 @@ class Array:
         which is slower.
         """
         self[0] = value
-        word = self.address.ir.type
-        opaque = emit().asm(ir.FunctionType(word, [word]), "", "=r,0", [self.address.ir], False)
-        return Array(Value(opaque, torch.int64), self.dtype)
+        return Array(opaque(self.address), self.dtype)
 
     def scalar(self, index: Operand) -> Value:
         return load(self.at(index), self.dtype)

@@ -6,12 +6,13 @@ blocks, the cheap kind everywhere, turn the runs into one vector for each index 
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 
 from .jit import LANES
 from .memory import Array, load, store
-from .values import Value, concatenate, constant, shuffle, vector
+from .values import Value, concatenate, constant, shuffle, vector, where
 
 RUN_BYTES = 16
 _WORD = torch.int32
@@ -38,6 +39,22 @@ def read_runs(addresses: Sequence[Value], dtype: torch.dtype, count: int) -> lis
     for size in _load_sizes(count * dtype.itemsize):
         words += _read_words([address + 4 * len(words) for address in addresses], size)
     return _split(words, dtype)[:count]
+
+
+def read_pixels(start: Value, offsets: Value, dtype: torch.dtype, count: int) -> list[Value]:
+    """Do `read_runs` for the pixels of an image, and read nothing beyond the image's two ends.
+
+    An image of three channels must have a second pixel after its first.
+    """
+    if count == 3:  # The load takes a fourth number: the one before, or else the one after.
+        is_early = offsets != 0
+        places = lane_addresses(start, offsets - is_early.to(offsets.dtype) * dtype.itemsize)
+        run = read_runs(places, dtype, 4)
+        return [where(is_early, later, own) for own, later in pairwise(run)]
+    places = lane_addresses(start, offsets)
+    if count > 1 and bytes_read(dtype, count) == count * dtype.itemsize:
+        return read_runs(places, dtype, count)
+    return [read_each([at + c * dtype.itemsize for at in places], dtype) for c in range(count)]
 
 
 def write_runs(addresses: Sequence[Value], values: Sequence[Value]) -> None:

@@ -3,25 +3,28 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
-from operator import or_
+from operator import add, or_
 from typing import NamedTuple
 
 import torch
 
+from gridwarp_kernels._options import Mode
 from gridwarp_kernels.rules import MAX_TAPS
 from ..simd.control import Variable, if_else, loop, when
 from ..simd.jit import LANES, kernel
-from ..simd.memory import CACHE_LINE, Array, prefetch
+from ..simd.memory import CACHE_LINE, Array, opaque, prefetch
 from ..simd.numerics import add_tap, convert, empty_sum
 from ..simd.runs import bytes_read, read_runs
-from ..simd.values import Value, across_lanes, constant, fma, maximum, where
+from ..simd.values import Value, across_lanes, constant, fma, maximum, minimum, where
 from .arguments import Stage, open_stage
-from .filters import FilterVariant, weight_at
+from .filters import FilterVariant, Softness, weight_at
 from .footprints import Footprints
 from .padding import PaddedTaps, read_padded
 
-# How many taps of a row to load at once.
+# How many taps of a row to load at once. Of RGB8, one load holds five.
 _RUN = 4
+# The sides of the boxes that hold a tent which shrinks by up to 1.5, and by up to 2.
+_SMALL_SIDES, _ANY_SIDE = (3, 4), 255
 
 # Loops over one row of the box, and gives each column's number and its channels' values.
 Row = Callable[[Value], Iterator[tuple[Value, Sequence[Value]]]]
@@ -32,6 +35,20 @@ class AntialiasVariant(NamedTuple):
     channels: int
     """How many share one evaluation of the weights."""
     interleaved: bool
+
+    @property
+    def group(self) -> int:
+        """How many channels lie side by side."""
+        return self.channels if self.interleaved else 1
+
+    @property
+    def step(self) -> int:
+        """The bytes from one pixel to the next, where wide loads can read the image."""
+        return self.group * self.filtering.image.itemsize
+
+    def pixels_loaded(self, taps: int) -> int:
+        """Count the pixels that a wide load of so many taps covers."""
+        return -(-bytes_read(self.filtering.image, taps * self.group) // self.step)
 
 
 @kernel
@@ -57,10 +74,68 @@ def filter_footprints(variant: AntialiasVariant, address: Value, scratch: Value)
             index, mean = buffers.index_of(i, plane + c), total.value / mass.value
             buffers.values[index] = where(footprints.count[0][i] != 0, mean, buffers.values[index])
 
+    _choose_ways(variant, stage)
     for i in span.vectors():
-        with when((footprints.count[0][i] != 0).any()):
+        for side in _SMALL_SIDES if filtering.mode == "bilinear" else ():
+            with when(buffers.way.scalar(i) == side):
+                _filter_small_boxes(variant, stage, i, side)
+        with when(buffers.way.scalar(i) == _ANY_SIDE):
             weights = BoxWeights(filtering, footprints, i)
             read_boxes(variant, stage, i, weights, partial(average, i, weights))
+
+
+def _choose_ways(variant: AntialiasVariant, stage: Stage) -> None:
+    """Give each vector the small side that holds its boxes, or `_ANY_SIDE`, or 0 if it has none.
+
+    A loop of its own, because lanes are read back from memory faster than from registers.
+    """
+    args, axes, span, buffers = stage
+    footprints, (least, most) = Footprints(buffers), _SMALL_SIDES
+    reaches = variant.pixels_loaded(most), most
+    lasts = [(axis.size - reach).to(torch.int32) for axis, reach in zip(axes, reaches, strict=True)]
+    is_tent = (args.wide_loads != 0) & (variant.filtering.mode == "bilinear")
+    may_be_small = is_tent & (lasts[0] >= 0) & (lasts[1] >= 0)
+    for i in span.vectors():
+        buffers.way[i] = constant(0, torch.uint8)
+        with when((shrinks := footprints.count[0][i] != 0).any()):
+            x, y = (first[i].view(torch.uint32) for first in footprints.first)
+            xx, xy, yy = (entry[i] for entry in footprints.inverse)
+            side = maximum(*(count[i] for count in footprints.count))
+            leaves = (x > lasts[0].view(torch.uint32)) | (y > lasts[1].view(torch.uint32))
+            is_unfit = leaves | (side > most) | Softness.of(minimum(xx, yy), xy).is_begun
+            way = where((side > least).any(), constant(most, torch.uint8), least)
+            buffers.way[i] = where(may_be_small & ~(shrinks & is_unfit).any(), way, _ANY_SIDE)
+            offsets = x.to(torch.int64) * variant.step + y.to(torch.int64) * axes[1].image_step
+            Array(buffers.offsets, torch.int64)[i] = offsets
+
+
+def _filter_small_boxes(variant: AntialiasVariant, stage: Stage, i: Value, side: int) -> None:
+    """Filter a vector of pixels by the plain tent, unrolled over boxes that lie in the image."""
+    (filtering, channels, _), (args, axes, span, buffers) = variant, stage
+    footprints, group, dtype = Footprints(buffers), variant.group, filtering.values
+    inverse = [entry[i] for entry in footprints.inverse]
+    left, top = (distance[i] for distance in footprints.distance)
+    taps = list(product(range(side), repeat=2))
+    weights = {(y, x): _tap_weight("bilinear", inverse, left + x, top + y) for y, x in taps}
+    scale = constant(1, dtype) / reduce(add, weights.values())
+    offsets, step = Array(buffers.offsets + 8 * i, torch.int64), axes[1].image_step
+    finite = not filtering.image.is_floating_point
+
+    for plane in loop(0, args.channels, channels):
+        for first in range(0, channels, group):
+            start = span.image + (plane + first) * args.image_channel
+            for lane in range(0, LANES, max(1, CACHE_LINE // (3 * variant.step))):
+                prefetch(start + 3 * side * step + offsets.scalar(lane))
+            totals = [empty_sum(dtype, LANES)] * group
+            for y in range(side):
+                line = opaque(start + y * step)
+                places = [line + offsets.scalar(lane) for lane in range(LANES)]
+                for k, value in enumerate(read_runs(places, filtering.image, side * group)):
+                    x, c = divmod(k, group)
+                    totals[c] = add_tap(totals[c], weights[y, x], convert(value, dtype), finite)
+            for c, total in enumerate(totals):
+                index, shrinks = buffers.index_of(i, plane + first + c), footprints.count[0][i] != 0
+                buffers.values[index] = where(shrinks, total * scale, buffers.values[index])
 
 
 def read_boxes(
@@ -75,11 +150,9 @@ def read_boxes(
     A vector of pixels loops over the largest of its boxes of taps. Taps outside a pixel's own
     footprint weigh 0.
     """
-    (filtering, channels, interleaved), (args, axes, span, buffers) = variant, stage
+    (filtering, channels, _), (args, axes, span, buffers) = variant, stage
     fill, width, height = Array(args.fill, filtering.values), box.width, box.height
-    group = channels if interleaved else 1
-    pixel = group * filtering.image.itemsize
-    overhang = -(-bytes_read(filtering.image, _RUN * group) // pixel) - _RUN
+    group, pixel, length = variant.group, variant.step, 5 if variant.step == 3 else _RUN
     offsets = Array.on_stack(torch.int64, 1)
 
     def inside(plane: Value) -> Row:
@@ -87,17 +160,20 @@ def read_boxes(
             first = span.image + plane * args.image_channel + y * axes[1].image_step
             lines = [first + c * args.image_channel for c in range(channels // group)]
             # Later rows of the result will read the box below this one.
-            for line, lane in product(lines, range(0, LANES, max(1, CACHE_LINE // (_RUN * pixel)))):
+            for line, lane in product(
+                lines, range(0, LANES, max(1, CACHE_LINE // (length * pixel)))
+            ):
                 prefetch(line + height * axes[1].image_step + offsets.scalar(lane))
-            for x in loop(0, width, _RUN):
+            for x in loop(0, width, length):
+                # Or LLVM would keep a counter in memory for each lane.
                 runs = []
-                for line in lines:
-                    starts = [line + x * pixel + offsets.scalar(lane) for lane in range(LANES)]
-                    runs.append(read_runs(starts, filtering.image, _RUN * group))
-                for k in range(_RUN):
+                for line in (opaque(line + x * pixel) for line in lines):
+                    starts = [line + offsets.scalar(lane) for lane in range(LANES)]
+                    run = read_runs(starts, filtering.image, length * group)
+                    runs.append([convert(value, filtering.values) for value in run])
+                for k in range(length):
                     with when(x + k < width):
-                        tap = (run[k * group + c] for run in runs for c in range(group))
-                        yield x + k, [convert(value, filtering.values) for value in tap]
+                        yield x + k, [run[k * group + c] for run in runs for c in range(group)]
 
         return row
 
@@ -107,15 +183,16 @@ def read_boxes(
                 at = rows.offsets[y * LANES] + columns.offsets[x * LANES]
                 beyond = maximum(rows.beyond[y * LANES], columns.beyond[x * LANES])
                 values = []
-                for c in (plane + k for k in range(channels)):
+                for c in (plane + k for k in range(0, channels, group)):
                     start = span.image + c * args.image_channel
-                    values += read_padded(start, at, filtering.image, beyond, [fill.scalar(c)])
+                    fills = [fill.scalar(c + k) for k in range(group)]
+                    values += read_padded(start, at, filtering.image, beyond, fills)
                 yield x, values
 
         return row
 
     firsts = [first[i] for first in Footprints(buffers).first]
-    loaded = (width + (_RUN - 1) & -_RUN) + overhang, height
+    loaded = (width - 1) // length * length + variant.pixels_loaded(length), height
     outside = (
         (first < 0) | (first > (axis.size - reach).to(torch.int32))
         for first, axis, reach in zip(firsts, axes, loaded, strict=True)
@@ -142,6 +219,7 @@ class BoxWeights:
             across_lanes(maximum, count[i]).to(torch.int64) for count in footprints.count
         )
         self.inverse = [entry[i] for entry in footprints.inverse]
+        self.softness = [Softness.of(own, self.inverse[1]) for own in self.inverse[::2]]
         self.corner = [distance[i] for distance in footprints.distance]
         self.row = Array.on_stack(self._dtype, MAX_TAPS)
         self.row_sum = Variable(constant(0, self._dtype, LANES))
@@ -154,14 +232,39 @@ class BoxWeights:
         """
         (xx, xy, yy), (left, top) = self.inverse, self.corner
         tilted = (abs(xy) > torch.finfo(self._dtype).eps / 128).any()
+        first, second = (each.amount for each in self.softness)
+        is_soft = (
+            (self.softness[0].is_begun | self.softness[1].is_begun).any()
+            if self._mode == "bilinear"
+            else None
+        )
+
+        def weigh_row(weight_of: Callable[[Value], Value]) -> None:
+            self.row_sum.value = constant(0, self._dtype, LANES)
+            for x in loop(0, self.width):
+                self.row[x * LANES] = weight = weight_of(left + x.to(self._dtype))
+                self.row_sum.value += weight
+
+        with when(~tilted):
+            weigh_row(lambda dx: weight_at(self._mode, xx * dx, first))
         for y in loop(0, self.height):
             dy = top + y.to(self._dtype)
-            with when(tilted | (y == 0)):
-                self.row_sum.value = constant(0, self._dtype, LANES)
-                for x in loop(0, self.width):
-                    dx = left + x.to(self._dtype)
-                    along = weight_at(self._mode, fma(xx, dx, xy * dy))
-                    across = weight_at(self._mode, fma(xy, dx, yy * dy))
-                    self.row[x * LANES] = weight = where(tilted, along * across, along)
-                    self.row_sum.value += weight
-            yield y, where(tilted, 1, weight_at(self._mode, yy * dy))
+            tap = partial(_tap_weight, self._mode, self.inverse, dy=dy)
+            with when(tilted if is_soft is None else tilted & ~is_soft):
+                weigh_row(tap)
+            if is_soft is not None:
+                with when(tilted & is_soft):
+                    weigh_row(partial(tap, softness=(first, second)))
+            yield y, where(tilted, 1, weight_at(self._mode, yy * dy, second))
+
+
+def _tap_weight(
+    mode: Mode,
+    inverse: Sequence[Value],
+    dx: Value,
+    dy: Value,
+    softness: Sequence[Value | None] = (None, None),
+) -> Value:
+    xx, xy, yy = inverse
+    along = weight_at(mode, fma(xx, dx, xy * dy), softness[0])
+    return along * weight_at(mode, fma(xy, dx, yy * dy), softness[1])

@@ -16,7 +16,7 @@ from ..simd.values import Value, clamp, constant, fma, where
 from .antialias import AntialiasVariant, BoxWeights, Row, read_boxes
 from .arguments import FOLDED, open_stage, read_piece
 from .coordinates import pixels_per_unit
-from .filters import slope_at, weight_at
+from .filters import slope_at, softening_at, weight_at
 from .footprints import Footprints, decompose
 from .padding import PaddedTaps
 
@@ -94,7 +94,7 @@ def footprint_slopes(variant: SlopeVariant, address: Value, scratch: Value) -> N
         i: Value, box: BoxWeights, totals: list[Variable], plane: Value, row: Row, finite: bool
     ) -> None:
         """Add up the derivatives of the weights k(a)·k(b) by a, by b and by S⁻¹'s entries."""
-        (xx, xy, yy), (left, top) = box.inverse, box.corner
+        (xx, xy, yy), (left, top), (first, second) = box.inverse, box.corner, box.softness
         grads = [buffers.values[buffers.index_of(i, plane + c)] for c in range(channels)]
         plain, weighted = ([Variable(zero) for _ in range(6)] for _ in range(2))
         for y in loop(0, box.height):
@@ -102,11 +102,18 @@ def footprint_slopes(variant: SlopeVariant, address: Value, scratch: Value) -> N
             for x, values in row(y):
                 dx = left + x.to(dtype)
                 a, b = fma(xx, dx, xy * dy), fma(xy, dx, yy * dy)
-                along, across = weight_at(mode, a), weight_at(mode, b)
-                by_a, by_b = slope_at(mode, a) * across, along * slope_at(mode, b)
+                along, across = weight_at(mode, a, first.amount), weight_at(mode, b, second.amount)
+                by_a = slope_at(mode, a, first.amount) * across
+                by_b = along * slope_at(mode, b, second.amount)
+                by_xx, by_xy, by_yy = by_a * dx, fma(by_a, dy, by_b * dx), by_b * dy
+                if mode == "bilinear":
+                    by_first, by_second = softening_at(a) * across, along * softening_at(b)
+                    by_xx = fma(by_first, first.by_own, by_xx)
+                    by_xy = fma(by_first, first.by_mixed, fma(by_second, second.by_mixed, by_xy))
+                    by_yy = fma(by_second, second.by_own, by_yy)
                 dot = reduce(add, (grad * value for grad, value in zip(grads, values, strict=True)))
                 dot = dot if finite else where((along * across != 0) | (dot - dot == 0), dot, 0)
-                terms = along * across, by_a, by_b, by_a * dx, fma(by_a, dy, by_b * dx), by_b * dy
+                terms = along * across, by_a, by_b, by_xx, by_xy, by_yy
                 for one, other, term in zip(plain, weighted, terms, strict=True):
                     one.value, other.value = one.value + term, fma(term, dot, other.value)
         mass, mean = plain[0].value, weighted[0].value / plain[0].value

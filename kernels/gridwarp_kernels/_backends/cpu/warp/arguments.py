@@ -30,7 +30,8 @@ UNKNOWN = -(2**31)
 # What a tap beyond an edge reads: a pixel of the image, 0 or the fill. At a corner, the last wins.
 FOLDED, ZERO, FILL = range(3)
 # How a vector is sampled: by `sample_interior`, as it lies or shifted, or by `sample_general`.
-INSIDE, SHIFTED, GENERAL = range(3)
+# One that has no known position is only filled.
+INSIDE, SHIFTED, GENERAL, FILLED = range(4)
 
 
 class PieceArgs(NamedTuple, Generic[T]):
@@ -171,8 +172,10 @@ class Buffers:
         slots = (scratch + (self._SPAN_BYTES + k * SLOT) for k in range(self._SLOTS))
         self.whole = [Array(next(slots), torch.int32) for _ in range(MAX_AXES)]
         self.fraction = [Array(next(slots), dtype) for _ in range(MAX_AXES)]
+        # For each axis of a 2-D warp, which leaves a third one's fractions unused.
+        self.inverse_stretch = self.fraction[2]
         self.offsets = next(slots)
-        # At the first pixel of each vector: INSIDE, SHIFTED or GENERAL.
+        # At the first pixel of each vector: INSIDE, SHIFTED, GENERAL or FILLED.
         self.way = Array(next(slots), torch.uint8)
         self.has_general = Array(self.way.at(MAX_SPAN), torch.uint8)
         size = 8 * args.span * args.channels

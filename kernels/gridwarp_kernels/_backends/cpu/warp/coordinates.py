@@ -19,8 +19,9 @@ from ..simd.values import Value, clamp, constant, fma, lane_numbers, minimum, wh
 from .arguments import MAX_SPAN, UNKNOWN, Axes, Axis, RowSpan, WarpArgs, open_stage
 from .padding import fold, wraps
 
-# A loop over the span: the index of each vector of pixels, and the field's components there.
-Reader = Iterator[tuple[Value, list[Value]]]
+# Loops over the span: the index of each vector of pixels, the field's components there, and whether
+# those are surely known and within `FAR`.
+Reader = Iterator[tuple[Value, list[Value], bool]]
 
 _RELATIVE = ("flow", "coarse")
 
@@ -46,11 +47,13 @@ def locate(variant: LocateVariant, address: Value, scratch: Value) -> None:
     reader = {"matrix": _matrix_reader, "coarse": _coarse_reader}.get(source, _dense_reader)
     mask = Pixels(torch.uint8, axes[0].extra_step)
 
-    for i, components in reader(variant, args, axes, span):
-        known = reduce(and_, (_is_known(source, component) for component in components))
+    for i, components, is_near in reader(variant, args, axes, span):
+        checks = (_is_known(source, component) for component in components if not is_near)
+        known = reduce(and_, checks, constant(1, torch.bool, LANES))
         positions = []
         for component, axis, origin in zip(components, axes, span.pixels(i), strict=False):
-            position = clamp(_in_pixels(variant, component, args, axis), -FAR, FAR)
+            position = _in_pixels(variant, component, args, axis)
+            position = position if is_near else clamp(position, -FAR, FAR)
             floor = position.floor()
             # The pixel's own index joins as an integer, so accuracy is the same everywhere.
             whole = floor.to(torch.int32) + (origin if source in _RELATIVE else 0)
@@ -89,7 +92,7 @@ def _dense_reader(
         for i in vectors:
             pixels.prefetch(span.field + (i + args.span) * pixels.step)
             components = pixels.read(span.field + i * pixels.step, span.length - i)
-            yield i, [convert(component, variant.coordinates) for component in components]
+            yield i, [convert(component, variant.coordinates) for component in components], False
 
 
 def _matrix_reader(
@@ -105,17 +108,31 @@ def _matrix_reader(
         bases = [base + row[k] * position for base, row in zip(bases, matrix, strict=True)]
     divides = (matrix[-1][0] != 0) | (bases[-1] != 1)
 
-    for i in span.vectors():
-        x = span.pixels(i)[0].to(torch.float64)
-        *moved, depth = (fma(x, row[0], base) for row, base in zip(matrix, bases, strict=True))
-        results = [Variable(component) for component in moved]
-        with when(divides):
-            depth = where(depth > 0, depth, math.nan)  # Beyond the horizon.
-            # Under `nearest`, a second rounding could move a tie.
-            scale = constant(1, torch.float64) / depth
-            for result in results:
-                result.value = result.value * scale if variant.fractions else result.value / depth
-        yield i, [result.value for result in results]
+    def project(x: Value) -> list[Value]:
+        return [fma(x, row[0], base) for row, base in zip(matrix, bases, strict=True)]
+
+    # All of these are linear, so what holds at the span's two ends holds between them.
+    ends = (project(x.to(torch.float64)) for x in (span.x, span.x + span.length + LANES))
+    is_near = reduce(and_, (abs(each) < end[-1] * (FAR / 2) for end in ends for each in end))
+    lanes = lane_numbers(LANES).to(torch.float64)
+    for is_sure, length in (
+        (True, where(is_near, span.length, 0)),
+        (False, where(is_near, 0, span.length)),
+    ):
+        for i in loop(0, length, LANES):
+            *moved, depth = project(lanes + (span.x + i).to(torch.float64))
+            results = [Variable(component) for component in moved]
+            with when(divides):
+                depth = (
+                    depth if is_sure else where(depth > 0, depth, math.nan)
+                )  # Beyond the horizon.
+                # Under `nearest`, a second rounding could move a tie.
+                scale = constant(1, torch.float64) / depth
+                for result in results:
+                    result.value = (
+                        result.value * scale if variant.fractions else result.value / depth
+                    )
+            yield i, [result.value for result in results], is_sure
 
 
 def _is_known(source: Source, component: Value) -> Value:
@@ -236,4 +253,4 @@ def _coarse_reader(
                 result.value = where(known != 0, result.value / weight, math.nan)
         return [result.value for result in results]
 
-    return ((i, read(i)) for i in span.vectors())
+    return ((i, read(i), False) for i in span.vectors())

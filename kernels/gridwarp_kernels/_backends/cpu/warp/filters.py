@@ -10,12 +10,12 @@ import torch
 
 from gridwarp_kernels._options import Mode
 from gridwarp_kernels._tasks.sampling import CUBIC_A, LANCZOS_WINDOW
-from gridwarp_kernels.rules import TAPS
+from gridwarp_kernels.rules import SOFT_RADIUS, SOFTENING, TAPS
 from ..simd.control import Variable, loop
 from ..simd.jit import LANES
 from ..simd.memory import Array
 from ..simd.numerics import add_tap, empty_sum, polynomial
-from ..simd.values import Operand, Value, constant, fma, maximum, minimum, where
+from ..simd.values import Operand, Value, clamp, constant, fma, maximum, minimum, where
 from .arguments import Buffers
 
 
@@ -27,10 +27,12 @@ class FilterVariant(NamedTuple):
     """The dtype of weights and sums, or the image's own where `nearest` copies bits."""
     derivatives: bool = False
     """Give the result's derivative along each axis, in place of the result."""
+    is_stretched: bool = False
+    """Whether bilinear's tent is stretched, by up to 2, as `Buffers.inverse_stretch` says."""
 
     @property
     def taps(self) -> int:
-        return TAPS[self.mode]
+        return TAPS[self.mode] * (2 if self.is_stretched else 1)
 
     @property
     def before(self) -> int:
@@ -67,9 +69,18 @@ class AxisWeights(NamedTuple):
     """The zero that their sum starts from."""
 
     @classmethod
-    def at(cls, variant: FilterVariant, fraction: Value) -> "AxisWeights":
-        derivatives = weight_derivatives(variant.mode, fraction) if variant.derivatives else []
-        return cls(weights(variant.mode, fraction), derivatives, empty_sum(variant.values, LANES))
+    def of_axes(
+        cls, variant: FilterVariant, buffers: Buffers, fractions: Sequence[Value]
+    ) -> list["AxisWeights"]:
+        found = []
+        for axis, f in enumerate(fractions):
+            if variant.is_stretched:
+                own = _stretched_tent(f, buffers.inverse_stretch.scalar(axis))
+            else:
+                own = weights(variant.mode, f)
+            derivatives = weight_derivatives(variant.mode, f) if variant.derivatives else []
+            found.append(cls(own, derivatives, empty_sum(variant.values, LANES)))
+        return found
 
 
 class Filter:
@@ -165,11 +176,38 @@ def weight_derivatives(mode: Mode, f: Value) -> list[Value]:
     ]
 
 
-def weight_at(mode: Mode, distance: Value) -> Value:
-    """Evaluate the filter at any distance, not normalised."""
+class Softness(NamedTuple):
+    """How far a stretched tent has turned into a smoothstep, along one axis of a footprint."""
+
+    is_begun: Value
+    amount: Value
+    by_own: Value
+    by_mixed: Value
+    """The amount's derivatives by the two entries of S⁻¹ that it follows from."""
+
+    @classmethod
+    def of(cls, own: Value, mixed: Value) -> "Softness":
+        a, b, c = SOFTENING
+        x = clamp(ramp := fma(mixed * c, mixed, fma(own, b, a)), 0, 1)
+        slope = 6 * x * (1 - x)
+        return cls(ramp > 0, x * x * fma(x, -2, 3), slope * b, slope * mixed * (2 * c))
+
+
+def softening_at(distance: Value) -> Value:
+    """Compute the derivative of bilinear's `weight_at` by its softness."""
+    x = maximum(fma(abs(distance), -1 / SOFT_RADIUS, 1), 0)
+    return x * x * fma(x, -2, 3) - weight_at("bilinear", distance)
+
+
+def weight_at(mode: Mode, distance: Value, softness: Value | None = None) -> Value:
+    """Evaluate the filter at any distance, not normalised. Only bilinear has a softness."""
     d = abs(distance)
-    if mode == "bilinear":
+    if mode == "bilinear" and softness is None:
         return maximum(1 - d, 0)
+    if mode == "bilinear" and softness is not None:
+        x, rest = maximum(fma(d, -1 / SOFT_RADIUS, 1), 0), 1 - softness
+        tent = maximum(fma(d, 0 - rest, rest), 0)
+        return fma(x * x, fma(x, -2 * softness, 3 * softness), tent)
     if mode == "bicubic":
         rest = maximum(2 - d, 0)
         return where(d < 1, _inner_cubic(d), fma(d, CUBIC_A, -CUBIC_A) * rest * rest)
@@ -178,11 +216,12 @@ def weight_at(mode: Mode, distance: Value) -> Value:
     return where(d < 3, s * s * fma((d * s) * (d * s), -4 / 27 * math.pi**2, 1), 0)
 
 
-def slope_at(mode: Mode, distance: Value) -> Value:
+def slope_at(mode: Mode, distance: Value, softness: Value) -> Value:
     """Compute the derivative of `weight_at`. At a kink it is 0."""
     d = abs(distance)
     if mode == "bilinear":
-        slope = where(d < 1, constant(-1, d.dtype), 0)
+        x = maximum(fma(d, -1 / SOFT_RADIUS, 1), 0)
+        slope = fma(x * (x - 1), softness * (6 / SOFT_RADIUS), where(d < 1, softness - 1, 0))
     elif mode == "bicubic":
         inner = fma(d, 3 * (CUBIC_A + 2), -2 * (CUBIC_A + 3)) * d
         slope = where(d < 1, inner, minimum(d - 2, 0) * fma(d, 3 * CUBIC_A, -4 * CUBIC_A))
@@ -191,6 +230,12 @@ def slope_at(mode: Mode, distance: Value) -> Value:
         inner = fma(d * s * s * fma(2 * d, rise, s), -4 / 27 * math.pi**2, rise)
         slope = where(d < 3, 2 * s * inner, 0)
     return where(distance > 0, slope, where(distance < 0, 0 - slope, 0))
+
+
+def _stretched_tent(f: Value, inverse: Value) -> list[Value]:
+    raw = [maximum(fma(d, 0 - inverse, 1), 0) for d in (1 + f, f, 1 - f, 2 - f)]
+    scale = constant(1, f.dtype) / reduce(add, raw)
+    return [weight * scale for weight in raw]
 
 
 def _inner_cubic(d: Value) -> Value:

@@ -11,12 +11,23 @@ from typing import NamedTuple
 import torch
 
 from gridwarp_kernels._tasks.sampling import WIDE
-from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK
-from ..simd.control import Variable, when
+from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK, SOFT_RADIUS
+from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES, call, kernel
 from ..simd.memory import Array, Pixels, load
-from ..simd.values import Value, clamp, constant, minimum, where
-from .arguments import MAX_SPAN, SLOT, UNKNOWN, Axes, Buffers, RowSpan, WarpArgs, open_stage
+from ..simd.values import Operand, Value, clamp, constant, fma, maximum, minimum, where
+from .arguments import (
+    MAX_SPAN,
+    SLOT,
+    UNKNOWN,
+    Axes,
+    Buffers,
+    RowSpan,
+    WarpArgs,
+    open_stage,
+    read_stages,
+)
+from .filters import Softness
 from .padding import is_all_padding
 
 # A span must leave room in the buffers for a neighbour at each end.
@@ -111,8 +122,13 @@ class _FootprintShape:
             shrinkage = constant(1, dtype) / (major * minor)
             for entry, cofactor in zip(self.inverse, (syy, 0 - sxy, sxx), strict=True):
                 entry.value = cofactor * shrinkage
-            for reach, diagonal in zip(self.reach, (sxx, syy), strict=True):
-                reach.value = (diagonal + abs(sxy)) * radius
+            radii: list[Operand] = [radius, radius]
+            if radius == 1:
+                xx, xy, yy = (entry.value for entry in self.inverse)
+                are_soft = (Softness.of(own, xy).is_begun for own in (xx, yy))
+                radii = [where(each, constant(SOFT_RADIUS, dtype), 1) for each in are_soft]
+            self.reach[0].value = fma(sxx, radii[0], abs(sxy) * radii[1])
+            self.reach[1].value = fma(syy, radii[1], abs(sxy) * radii[0])
 
     def may_touch(self, wholes: Sequence[Value], axes: Axes) -> Value:
         """Find where the footprint, were it not clamped, might read more than padding."""
@@ -182,6 +198,37 @@ def find_footprints(variant: FootprintVariant, address: Value, scratch: Value) -
             for k in range(2):
                 footprints.first[k][i] = where(shrinks, firsts[k], 0)
                 footprints.count[k][i] = where(shrinks, counts[k], 0)
+
+
+class ChoiceVariant(NamedTuple):
+    values: torch.dtype
+    counts: tuple[int, int]
+    """The lengths of the two lists of stages."""
+
+
+@kernel
+def choose_filter(variant: ChoiceVariant, address: Value, scratch: Value) -> None:
+    """Run one of the two lists of stages that follow the program's own, for a warp by a matrix.
+
+    The first is for an affine shrink of up to 2 whose footprint is not tilted, as under a rotation
+    with a uniform scale. That is a plain separable filter. The second finds each footprint.
+    """
+    args, axes, span, buffers = open_stage(address, scratch, 2, variant.values)
+    rows = [span.field + row * args.matrix_row for row in range(3)]
+    (a, b, _), (c, d, _), (*_, depth) = (
+        [load(row + k * args.field_component, torch.float64) for k in range(3)] for row in rows
+    )
+    squares = [each / (depth * depth) for each in (a * a + b * b, c * c + d * d)]
+    greatest, is_level = maximum(*squares), abs(a * c + b * d) <= depth * depth * 2.0**-46
+    is_separable = _is_affine(args, span) & is_level & (greatest > MIN_SHRINK**2) & (greatest <= 4)
+    for axis, square in enumerate(squares):
+        inverse = where(square > MIN_SHRINK**2, constant(1, torch.float64) / square.sqrt(), 1)
+        buffers.inverse_stretch[axis] = inverse.to(variant.values)
+        is_separable &= axes[axis].out_size > 1
+    middle = args.stages + variant.counts[0]
+    end = where(is_separable, middle, middle + variant.counts[1])
+    for k in loop(where(is_separable, args.stages, middle), end):
+        call(read_stages(address, 2).scalar(k), address, scratch)
 
 
 def _is_affine(args: WarpArgs[Value], span: RowSpan) -> Value:

@@ -3,18 +3,28 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import product
-from operator import add, and_, ne, or_, sub
+from operator import add, and_, ne, or_, sub, xor
 from typing import NamedTuple
 
 import torch
 
-from ..simd.control import if_else, loop, when
+from ..simd.control import Variable, if_else, loop, when
 from ..simd.jit import LANES, kernel
 from ..simd.memory import CACHE_LINE, Array, prefetch
 from ..simd.numerics import convert
 from ..simd.runs import bytes_read, read_runs
 from ..simd.values import Operand, Value, clamp, constant, maximum, where
-from .arguments import FILL, FOLDED, GENERAL, INSIDE, PREFETCH_ROWS, SHIFTED, UNKNOWN, open_stage
+from .arguments import (
+    FILL,
+    FILLED,
+    FOLDED,
+    GENERAL,
+    INSIDE,
+    PREFETCH_ROWS,
+    SHIFTED,
+    UNKNOWN,
+    open_stage,
+)
 from .filters import AxisWeights, Filter, FilterVariant
 from .padding import (
     PaddedTaps,
@@ -67,11 +77,20 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
 
     # A loop of its own, because lanes are read back from memory faster than from registers.
     buffers.has_general[0] = constant(0, torch.uint8)
+    moved = Variable(constant(0, torch.int32, LANES))
     for i in span.vectors():
-        firsts, windows, known = firsts_at(i), windows_at(i), buffers.whole[0][i] != UNKNOWN
-        terms = zip(windows, steps, strict=True)
+        terms = zip(windows := windows_at(i), steps, strict=True)
         offsets[i] = reduce(add, (a.to(offsets.dtype) * b.to(offsets.dtype) for a, b in terms))
         buffers.way[i] = constant(INSIDE, torch.uint8)
+        moved.value |= reduce(or_, map(xor, firsts_at(i), windows))
+    for i in loop(0, where((moved.value != 0).any(), span.length, 0), LANES):
+        firsts, windows, known = firsts_at(i), windows_at(i), buffers.whole[0][i] != UNKNOWN
+        with when(~known.any()):
+            buffers.way[i] = constant(FILLED, torch.uint8)
+            for target, c in (
+                (each, c) for each in filtering.targets(buffers) for c in loop(0, args.channels)
+            ):
+                target[buffers.index_of(i, c)] = fill.scalar(c).broadcast(LANES)
         with when((known & reduce(or_, map(ne, firsts, windows))).any()):
             shifts = can_shift & (known & ~is_all_padding(firsts, [2] * len(axes), axes)).any()
             if reaches[0] > 2:  # Loads stop short of the last window.
@@ -116,7 +135,7 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
 
     for i in span.vectors():
         with when(buffers.way.scalar(i) == INSIDE):
-            sample(i, [AxisWeights.at(filtering, f) for f in filtering.fractions(buffers, i)])
+            sample(i, AxisWeights.of_axes(filtering, buffers, filtering.fractions(buffers, i)))
         if filtering.taps == 2:
             with when(buffers.way.scalar(i) == SHIFTED):
                 moves = map(sub, firsts_at(i), windows_at(i))
@@ -178,7 +197,7 @@ def sample_general(variant: GeneralVariant, address: Value, scratch: Value) -> N
                     fractions = filtering.fractions(buffers, i)
                     if count == 2:
                         fractions = list(map(without_flat, firsts, fractions, axes))
-                    weights = [AxisWeights.at(filtering, f) for f in fractions]
+                    weights = AxisWeights.of_axes(filtering, buffers, fractions)
                     filter_ = Filter(filtering, weights, finite=False)
                     taps = [
                         PaddedTaps(first, count, axis, count, offset_dtype)

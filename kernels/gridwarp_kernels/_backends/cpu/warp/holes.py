@@ -85,7 +85,7 @@ def sample_around_holes(variant: HolesVariant, address: Value, scratch: Value) -
             mask.write(at, span.length - i, [where(is_enough, valid, 0)])
 
     for i in span.vectors():
-        weights = [AxisWeights.at(filtering, f) for f in filtering.fractions(buffers, i)]
+        weights = AxisWeights.of_axes(filtering, buffers, filtering.fractions(buffers, i))
         filter_, wholes = Filter(filtering, weights, finite=False), buffers.whole[: len(axes)]
         firsts = [whole[i] - filtering.before for whole in wholes]
         columns = list(zip(firsts, axes, variant.interior.reach, strict=True))

@@ -11,7 +11,7 @@ from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES
 from ..simd.memory import Array
 from ..simd.numerics import convert, empty_sum
-from ..simd.runs import lane_addresses, read_each, read_runs
+from ..simd.runs import lane_addresses, read_pixels, read_runs
 from ..simd.values import Operand, Value, clamp, constant, maximum, minimum, where
 from .arguments import FILL, FOLDED, ZERO, Axes, Axis
 from .filters import AxisWeights
@@ -124,8 +124,7 @@ def read_padded(
     """Read one tap of as many adjacent channels as there are `fills`, in the dtype of those."""
     results = [Variable(padding_value(beyond, fill)) for fill in fills]
     with when((is_inside := beyond == FOLDED).any()):
-        places, count = lane_addresses(start, offsets), len(fills)
-        run = read_runs(places, dtype, count) if count > 1 else [read_each(places, dtype)]
+        run = read_pixels(start, offsets, dtype, len(fills))
         for result, pixels in zip(results, run, strict=True):
             result.value = where(is_inside, convert(pixels, result.value.dtype), result.value)
     return [result.value for result in results]

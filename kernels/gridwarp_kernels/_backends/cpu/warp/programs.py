@@ -27,7 +27,14 @@ from .arguments import MAX_SPAN, Axis, Buffers, WarpArgs
 from .coordinates import LocateVariant, locate
 from .field_gradient import ChainRuleVariant, chain_rule
 from .filters import FilterVariant
-from .footprints import MAX_ANTIALIAS_SPAN, Footprints, FootprintVariant, find_footprints
+from .footprints import (
+    MAX_ANTIALIAS_SPAN,
+    ChoiceVariant,
+    Footprints,
+    FootprintVariant,
+    choose_filter,
+    find_footprints,
+)
 from .gather import GeneralVariant, InteriorVariant, sample_general, sample_interior
 from .holes import HolesVariant, sample_around_holes
 from .padding import encode_padding
@@ -152,7 +159,11 @@ def for_antialias(key: ProgramKey) -> Program:
     filtering = FilterVariant(key.sampling.mode, 2, key.image.dtype, sums)
     filters, store = _filters(filtering, key), store_span(_span_variant(key.out, sums))
     stages = [*filters, filter_footprints(_boxes(key.image, filtering)), store]
-    return _with_footprints(key, stages, sums, len(filters) > 1)
+    is_tent = key.sampling.source == "matrix" and key.sampling.mode == "bilinear"
+    stretched = _filters(filtering._replace(is_stretched=True), key) if is_tent else []
+    # Both lists must agree on whether wide loads can read the image.
+    separable = [*stretched, store] if len(stretched) == len(filters) else []
+    return _with_footprints(key, stages, sums, len(filters) > 1, separable=separable)
 
 
 def _scatter_add(key: ProgramKey) -> Compiled:
@@ -163,7 +174,8 @@ def _scatter_add(key: ProgramKey) -> Compiled:
 
 
 def _boxes(image: TensorLayout, filtering: FilterVariant) -> AntialiasVariant:
-    return AntialiasVariant(filtering, _group(image.shape[1]), (image.dense_channels or 1) > 1)
+    is_interleaved = (image.dense_channels or 1) > 1 and image.shape[-1] > 1
+    return AntialiasVariant(filtering, _group(image.shape[1]), is_interleaved)
 
 
 def _with_footprints(
@@ -172,18 +184,26 @@ def _with_footprints(
     sums: torch.dtype,
     wide_loads: bool = False,
     derivatives: bool = False,
+    separable: Sequence[Compiled] = (),
 ) -> Program:
-    """Plan `stages` to run after those that find each pixel's position and footprint."""
+    """Plan `stages` to run after those that find each pixel's position and footprint.
+
+    The `separable` stages take their place for the matrices that `choose_filter` finds fit.
+    """
     sampling, source, taps = key.sampling, key.sampling.source, TAPS[key.sampling.mode]
     find = find_footprints(FootprintVariant(taps // 2, sums, source == "matrix", derivatives))
     in_fp64 = locate(LocateVariant(source, 2, key.field.dtype, torch.float64, torch.float64, False))
-    stages = [_locate(key, sums), find, *stages]
+    stages, chosen = [find, *stages], []
+    if separable:
+        choose = choose_filter(ChoiceVariant(sums, (len(separable), len(stages))))
+        stages, chosen = [choose], [each.address for each in (*separable, *stages)]
+    stages = [_locate(key, sums), *stages]
     program = _program(key, stages, sums, wide_loads, 2, MAX_ANTIALIAS_SPAN, in_fp64)
     # How much shrinks is not known yet, but footprints tend to cover the image between them.
     cost = 2 * program.cost + math.prod(key.image.shape) * taps**2
     span_cost = program.span_cost // sampling.taps * MAX_TAPS**2 // _FOOTPRINT_TAPS_PER_TAP
-    scratch = program.scratch + Footprints.BYTES
-    return program._replace(scratch=scratch, cost=cost, span_cost=span_cost)
+    scratch, args = program.scratch + Footprints.BYTES, program.args + pack_args(*chosen)
+    return program._replace(args=args, scratch=scratch, cost=cost, span_cost=span_cost)
 
 
 def _locate(key: ProgramKey, sums: torch.dtype) -> Compiled:
@@ -219,6 +239,8 @@ def _offsets(image: TensorLayout) -> torch.dtype:
 
 def _run_of(image: TensorLayout) -> int:
     """Count the channels of a pixel that one load can fetch, without reading past them."""
+    if image.dense_channels == 3 and image.shape[-1] > 1:
+        return 3
     fitting = (n for n in (4, 2) if image.shape[1] % n == 0 and n * image.dtype.itemsize >= 4)
     return next(fitting, 1) if image.strides[1] == 1 else 1
 
