@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cache
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from gridwarp_kernels import _backends, rules
 from gridwarp_kernels._ops import antialias, displacements, flows, resize, splat, transform, warp
+from gridwarp_kernels._ops.cameras import make_map
 from gridwarp_kernels._ops.checks import ArgumentError, choose_backend, shape_text
 from gridwarp_kernels._ops.colours import Conversion
 from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample, plan_remap, plan_warp
@@ -25,6 +27,7 @@ from gridwarp_kernels._tasks.dtypes import gradient_dtype, sum_dtype
 from gridwarp_kernels._tasks.progress import Observer, observed_by, op_by_op
 from gridwarp_kernels._tasks.resampling import Resampling
 from gridwarp_kernels._tasks.sampling import Gather, Sampling, Scatter
+from gridwarp_kernels.geometry import ViewMap
 
 __all__ = ["ArgumentError", "KernelCall", "Observer", "gradients", "observed_by", "run_batch"]
 
@@ -51,7 +54,7 @@ _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
 # A call with one of these options takes several kernels, and so shares no launch.
 _OWN_STEPS = {*VALUE_OPTIONS, "boxes", "fit"}
 _OF_CHAINS = "chain", "points", "boxes", "paste"
-_COLOURS = "colours"
+_COLOURS, _VIEWS = "colours", "views"
 _FEW_VALUES = 2**23
 _FIELDS = "flow", "backward_flow", "map", "grid"
 
@@ -60,7 +63,8 @@ class KernelCall(NamedTuple):
     """A call of the public function `op`, and where its result and mask are to go.
 
     An option of None counts as left out. A flow's `out` has its components as channels. The
-    option `colours` holds the fields of a `Conversion`, which the image goes through first.
+    option `colours` holds the fields of a `Conversion`, which the image goes through first. A
+    remap's option `views` stands for its map, which is made of them.
 
     A chain is one call for each target: "chain" for an image or labels, "points" and "boxes" for
     N×1×K×numbers, and "paste" for `onto`. Their option `route` holds the keywords of `Route.plan`,
@@ -85,11 +89,10 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     """
     if not calls:
         return
-    backend = choose_backend(backend, calls[0].out.device)
-    given, calls = (
-        calls,
-        [_converted(call, backend) if _COLOURS in call.options else call for call in calls],
-    )
+    backend = choose_backend(backend, device := calls[0].out.device)
+    map_of = cache(lambda views: make_map(ViewMap(views), device, backend))
+    given = [_with_map(call, map_of) if _VIEWS in call.options else call for call in calls]
+    calls = [_converted(call, backend) if _COLOURS in call.options else call for call in given]
     samplers: dict[Hashable, Sampler] = {}
     for call in calls:
         if call.op in _OF_CHAINS:
@@ -102,6 +105,11 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     for call, done in zip(given, calls, strict=True):
         if done.out is not call.out:
             Conversion(*call.options[_COLOURS]).to_levels(done.out, call.out, backend)
+
+
+def _with_map(call: KernelCall, map_of: Callable[[Any], Tensor]) -> KernelCall:
+    options = dict(call.options)
+    return call._replace(inputs=(*call.inputs, map_of(options.pop(_VIEWS))), options=options)
 
 
 @op_by_op()

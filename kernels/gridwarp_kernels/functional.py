@@ -16,12 +16,13 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.fx import Proxy
 from torch.nn.functional import grid_sample as torch_grid_sample
 from torch.nn.functional import interpolate as torch_interpolate
 from torch.overrides import handle_torch_function
 
-from gridwarp_kernels._ops import direct, gather, resize
+from gridwarp_kernels._ops import direct, gather, resize, small_calls
 from gridwarp_kernels._ops.checks import check_image, check_size, one_or_each
 from gridwarp_kernels._ops.fields import GatherPlan, plan_grid_sample
 from gridwarp_kernels._ops.registration import is_interleaved, traceable
@@ -54,10 +55,14 @@ def grid_sample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """Sample as `torch.nn.functional.grid_sample` does, and also with "bicubic" in volumes."""
-    if type(padding_mode) is str and (layouts := direct.layouts(input, grid)):
-        threads = torch.get_num_threads()
-        if call := _direct_grid_sample(mode, padding_mode, bool(align_corners), threads, *layouts):
-            return call(input, grid)  # type: ignore[no-any-return]
+    if type(padding_mode) is str and not is_dynamo_compiling():
+        small = small_calls.grid_sample(input, grid, mode, padding_mode, align_corners)
+        if small is not None:
+            return small
+        if layouts := direct.layouts(input, grid):
+            key = mode, padding_mode, bool(align_corners), torch.get_num_threads()
+            if call := _direct_grid_sample(*key, *layouts):
+                return call(input, grid)  # type: ignore[no-any-return]
     options = mode, padding_mode, align_corners
     if _needs_torchs_op(input, grid):
         tensors = _in_one_dtype(input, grid)

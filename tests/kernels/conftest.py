@@ -26,6 +26,16 @@ def _quick_collections():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def _own_kernels(request, monkeypatch):
+    """Most tests' inputs are so small that the drop-in would hand them to torch."""
+    from gridwarp_kernels._ops import small_calls
+
+    if not request.node.get_closest_marker("hands_over"):
+        monkeypatch.setattr(small_calls, "MOST_WORK", 0)
+        monkeypatch.setattr(small_calls, "MOST_WORK_WITH_GRADIENTS", 0)
+
+
 class Target(NamedTuple):
     """A backend and the device it runs on. Takes and returns CPU tensors."""
 

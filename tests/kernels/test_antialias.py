@@ -8,6 +8,7 @@ import torch
 import gridwarp_kernels as gk
 from tests.kernels import test_gather
 from tests.kernels.cases import MODES, OPS, Draw, assert_same_bits, name, oracle
+from tests.kernels.conftest import Target
 
 
 def rotation(degrees):
@@ -81,8 +82,8 @@ def contrasts(run, degrees, **options):
 @pytest.mark.parametrize("degrees", [0, 20, 45, 90, 147])
 def test_a_shrink_along_one_axis_blurs_that_axis_only(target, degrees):
     across, along = contrasts(target, degrees)
-    assert across < 0.1
-    assert along > 0.8
+    assert across < 0.03
+    assert along > 0.9
 
 
 @pytest.mark.parametrize("mode", MODES[1:])
@@ -91,12 +92,45 @@ def test_so_it_does_at_every_angle_with_every_filter(mode):
     assert contrasts(oracle, 30, mode=mode, antialias=False)[0] > 0.5
     for degrees in range(0, 180, 5):
         across, along = contrasts(oracle, degrees, mode=mode)
-        assert across < 0.1
-        assert along > 0.8
+        assert across < 0.03
+        assert along > 0.9
 
 
-def test_a_shrink_along_x_is_the_antialiased_resize(target):
+@pytest.mark.parametrize("shrink", [1.25, 2])
+def test_a_slight_shrink_along_x_is_the_antialiased_resize(target, shrink):
     image = Draw("resize").pixels((1, 1, 4, 60), torch.float32)
-    warped = target(gk.transform, image, [3, 0, 1, 0, 1, 0], inverse=True, width=20)
-    resized = target(gk.resize, image, (4, 20))
+    matrix = [shrink, 0, (shrink - 1) / 2, 0, 1, 0]
+    warped = target(gk.transform, image, matrix, inverse=True, width=round(60 / shrink))
+    resized = target(gk.resize, image, warped.shape[2:])
     torch.testing.assert_close(warped[..., 1:-1], resized[..., 1:-1], rtol=0, atol=1e-6)
+
+
+SLIGHT = {
+    "turned": rotation(12) / 0.9,
+    "turned and halved": rotation(-50) * 1.99,
+    "narrowed and heightened": torch.tensor([[1.4, 0], [0, 0.6]]),
+    "sheared": torch.tensor([[1.2, 0.2], [0, 1.1]]),
+    "sheared further": torch.tensor([[1.6, 0.2], [0, 1.5]]),
+    "shrunk by three": torch.tensor([[3.0, 0.9], [-0.3, 2.5]]),
+}
+
+
+@pytest.mark.parametrize("linear", SLIGHT.values(), ids=SLIGHT)
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=name)
+def test_each_of_the_cpus_ways_agrees_with_the_reference(dtype, linear):
+    """Whole vectors of pixels lie inside this image, and others cross its edges."""
+    draw, cpu = Draw(linear), Target("cpu", "cpu")
+    matrix = torch.cat([linear.double(), torch.tensor([[-3.3], [-1.6]])], dim=1)
+    options = {"inverse": True, "height": 30, "width": 70}
+    pixels = draw.pixels((1, 3, 45, 130), dtype)
+    for image in (pixels, pixels.contiguous(memory_format=torch.channels_last)):
+        edges = options | draw.edges(image)
+        alone = test_gather.check(cpu, "matrix", image, matrix, "bilinear", **edges)
+        others = torch.stack([matrix, matrix + 0.3])
+        assert_same_bits(gk.transform(image, others, **edges)[:1], alone)
+
+
+def test_three_per_cent_holds_between_those_angles():
+    worst = [contrasts(oracle, degrees / 2) for degrees in range(0, 91, 3)]
+    assert max(across for across, _ in worst) < 0.03
+    assert min(along for _, along in worst) > 0.9

@@ -9,6 +9,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import gridwarp_kernels as gk
+from gridwarp_kernels._ops.cameras import make_map
 from gridwarp_kernels.geometry import CameraChoice, ViewMap, plan_views, read_cameras
 from tests.calibrations import (
     FILES,
@@ -364,3 +365,27 @@ def test_a_calibration_for_another_size_is_refused(camera, size, options, cause)
 def test_a_bad_calibration_is_refused_by_its_cause(camera, options, cause):
     with pytest.raises(ValueError, match=cause):
         gk.reproject(torch.zeros(1, 1, 4, 6), camera, **options)
+
+
+@pytest.mark.parametrize(
+    ("part", "size", "view"),
+    [
+        (
+            None,
+            (64, 32),
+            {"width": 37, "height": 21, "fov": 150, "yaw": 170, "pitch": 70, "roll": 5},
+        ),
+        (None, (64, 32), {"rotation": np.stack([TURN, TURN.T])}),
+        (None, (40_000, 20_000), {"width": 19, "yaw": -100, "pitch": -20}),
+        ((0.8, 0.3, 0.4, 0.5), (64, 40), {"width": 33, "fov": 140, "yaw": 130, "pitch": 11}),
+    ],
+    ids=["over the seam and a pole", "turned twice", "in fp64", "cropped"],
+)
+def test_the_kernels_map_of_a_panorama_is_the_geometrys(target, part, size, view):
+    [camera] = read_cameras({"camera": EQUIRECT}, CameraChoice(None, None, None))
+    which = ViewMap(plan_views(size[::-1], camera, part=part, **view))
+    list(which.fill(expected := np.empty(which.shape, which.dtype)))
+    found = make_map(which, torch.device(target.device), target.backend).cpu().numpy()
+    assert which.is_of_a_panorama
+    assert np.isnan(expected).any() == bool(part)
+    assert_allclose(found, expected, rtol=0, atol=1e-8 if size[0] > 64 else 4e-6)

@@ -21,6 +21,10 @@ CASES = {
     "transform": lambda x, f, **k: gk.transform(x, f[:, 0, :3].mT / 4 + torch.eye(2, 3).to(f), **k),
     "antialiased warp": lambda x, f, **k: gk.warp(x, 2 * f, antialias=True, **k),
     "splat": lambda x, f, **k: gk.splat(x, f, f[..., 0], reduce="softmax", **k),
+    "splat max": lambda x, f, **k: gk.splat(
+        x * f[:, None, ..., 1], f, f[..., 0], reduce="max", **k
+    ),
+    "occlusion": lambda x, f, **k: gk.warp(x, f, -f, **k),
     "bilinear resize": lambda x, f, **k: gk.resize(x * f[:, None, ..., 0], (3, 2), **k),
     "bicubic resize": lambda x, f, **k: gk.resize(
         x * f[:, None, ..., 0], scale=0.6, mode="bicubic", **k
@@ -130,6 +134,18 @@ def test_compiles_under_autocast_with_plain_numbers(default_target):
     assert result.equal(both(image))
 
 
+def test_flow_ops_and_holes_map_and_compile(default_target):
+    def run(image, flow):
+        back = gk.flow_invert(gk.flow_compose(flow / 4, flow / 4))
+        return gk.warp(image, back, nodata=-1)
+
+    images, flows = inputs(default_target, 3)
+    expected = torch.stack(list(map(run, images, flows)))
+    torch.testing.assert_close(vmap(run)(images, flows), expected)
+    compiled = torch.compile(run, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(images[0], flows[0]), expected[0])
+
+
 def test_opcheck(default_target):
     (image, field), backend = inputs(default_target), default_target.backend
     plain, smooth = (pack(plan_warp(image, field, antialias=a).sampling) for a in (False, True))
@@ -139,6 +155,9 @@ def test_opcheck(default_target):
         (ops.scatter, (image, field, (5, 6), plain, torch.float16, True, backend)),
         (ops.slope, (image, field, image, plain, backend)),
         (ops.gradients, (image, field, image, smooth, False, backend)),
+        (ops.rank, (image[:, :1], field, plain, backend)),
+        (ops.follow, (field * 0, field, "compose", plain, backend)),
+        (ops.invert, (field * 0, backend)),
         (ops.resize, (image, (3, 3), resampling, torch.float64, False, backend)),
     ]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}

@@ -65,6 +65,21 @@ def test_a_cuda_graph_antialiases_by_new_matrices():
     assert result.equal(gk.transform(image, matrix[:2]))
 
 
+def test_the_ops_around_a_warp_never_wait_for_the_device():
+    image, flow = inputs(100, 123)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        results = (
+            gk.warp(image, flow, -flow, nodata=-1),
+            gk.flow_invert(gk.flow_compose(flow / 50, flow / 50)),
+            gk.splat(image, flow, image[:, 0], reduce="max"),
+            gk.reproject(image, "equirect", width=64, yaw=33, antialias=False),
+        )
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(result.isfinite().any() for result in results)
+
+
 def test_calls_never_wait_for_the_device():
     image, flow = inputs(100, 123)
     torch.cuda.set_sync_debug_mode("error")

@@ -11,12 +11,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gridwarp_kernels as gk
 from gridwarp_kernels import functional
-from gridwarp_kernels._ops import registration
+from gridwarp_kernels._ops import matrices, registration
 from tests.kernels.cases import Draw, assert_same_bits
 from tests.kernels.test_cpu import run_python
 
 CALLS = {
     "warp": lambda image, field: gk.warp(image, field, padding="border"),
+    "shared field": lambda image, field: gk.warp(image, field[:1]),
+    "shared image": lambda image, field: gk.warp(image[:1], field),
     "masked": lambda image, field: gk.remap(image, 9 * field, mask=True)[0],
     "nearest": lambda image, field: functional.grid_sample(image, field, "nearest"),
     "grid_sample": lambda image, field: functional.grid_sample(image, field),
@@ -208,3 +210,14 @@ def test_a_gradient_that_needs_a_missing_private_name_is_refused(monkeypatch):
     image, field = inputs()
     with pytest.raises(NotImplementedError, match="call it eagerly"):
         torch.func.grad(lambda image: gk.remap(image, field, antialias=True).sum())(image)
+
+
+def test_a_transform_is_planned_once_for_any_matrix(monkeypatch):
+    image = inputs()[0]
+    turns = [[1, shear, 0, -shear, 1, 2] for shear in (0.1, 0.2, 0.3)]
+    with Recorder():
+        expected = [gk.transform(image, matrix) for matrix in turns]
+    gk.transform(image, turns[0])
+    monkeypatch.setattr(matrices, "plan_gather", None)
+    for matrix, result in zip(turns, expected, strict=True):
+        assert_same_bits(gk.transform(image, matrix), result)

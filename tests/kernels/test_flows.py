@@ -138,3 +138,69 @@ def test_the_mark_is_compared_before_scaling():
     flow = torch.tensor([[[[2, 2], [1, 1], [0, 0]]]], dtype=torch.int16)
     options = {"field_nodata": 1, "flow_scale": 0.5, "padding": "wrap", "mask": True}
     assert gk.warp(torch.ones(1, 1, 1, 3), flow, **options)[1].tolist() == [[[True, False, True]]]
+
+
+def rough(draw, size, dtype):
+    """A smooth flow with a moving block and unknown vectors of every kind, in any layout."""
+    flow = swirl(pixels(*size), 30).repeat(2, *[1] * (len(size) + 1)) * draw.random()
+    flow[1, ..., 2:4, 5:12, 0] += 6.25
+    for odds, value in [(0.01, NAN), (0.005, 1e10), (0.005, -torch.inf)]:
+        flow[draw.rand(*flow.shape) < odds] = value
+    return draw.view(flow.to(dtype), -1)
+
+
+each_rough_flow = pytest.mark.parametrize(
+    ("size", "dtype"),
+    [((13, 37), torch.float32), ((1, 20), torch.float32), ((4, 5, 19), torch.float64)],
+    ids=str,
+)
+
+
+@each_rough_flow
+def test_composing_and_checking_agree_with_the_reference(target, size, dtype):
+    draw = Draw(size)
+    for padding in ("zeros", "wrap"):
+        flow, then = rough(draw, size, dtype), rough(draw, size, dtype)[:1]
+        expected = gk.flow_compose(flow, then, backend="reference")
+        assert_close(target(gk.flow_compose, flow, then), expected, equal_nan=True)
+        tracked = gk.flow_compose(flow.clone().requires_grad_(), then)
+        assert_close(tracked, expected, equal_nan=True)
+
+        inputs = draw.pixels((1, 1, *size), dtype), flow, -flow[:1]
+        expected = gk.warp(*inputs, padding=padding, mask=True, backend="reference")
+        assert_close(target(gk.warp, *inputs, padding=padding, mask=True), expected)
+        assert expected[1].any() or size[0] == 1
+
+
+@each_rough_flow
+def test_inverting_agrees_with_the_reference(target, size, dtype):
+    flow = rough(Draw(size), size, dtype)
+    flow[..., 1] *= size[0] > 1
+    expected = gk.flow_invert(flow, backend="reference")
+    assert_close(target(gk.flow_invert, flow), expected, rtol=0, atol=1e-4, equal_nan=True)
+    assert 0.1 < expected.isfinite().double().mean() < 1
+
+
+@pytest.mark.parametrize("op", ["compose", "invert", "occlusion"])
+def test_gradients_pass_through_the_flow_ops(op):
+    draw = Draw(op)
+    flow, image = swirl(pixels(4, 5), 20) * 0.1 + 0.03, draw.rand(1, 1, 4, 5)
+    run = {
+        "compose": lambda flow: gk.flow_compose(flow, flow.flip(1)),
+        "invert": gk.flow_invert,
+        "occlusion": lambda flow: gk.warp(image, flow, -flow),
+    }[op]
+    tolerance = 0.03 if op == "invert" else 1e-5  # Its Jacobian is interpolated.
+    assert torch.autograd.gradcheck(
+        lambda f: run(f).nan_to_num(), flow.requires_grad_(), atol=tolerance
+    )
+
+
+def test_no_flows_give_no_results(target):
+    none = torch.zeros(0, 3, 4, 2)
+    assert (
+        target(gk.flow_compose, none, none).shape
+        == target(gk.flow_invert, none).shape
+        == none.shape
+    )
+    assert not target(gk.splat, none.movedim(-1, 1), none, none[..., 0], reduce="max").numel()

@@ -117,3 +117,69 @@ def test_a_level_surface_keeps_its_value_beside_holes(target):
     heights = torch.full((1, 1, 12, 14), 100.0).where(Draw(0).rand(12, 14) < 0.7, -9999)
     halved = target(gk.resize, heights, scale=0.5, nodata=-9999)
     assert halved.unique().tolist() in ([100], [-9999, 100])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodata", "mode", "size", "channels"),
+    [
+        (torch.float32, -9999.1, "bilinear", (19, 70), 1),
+        (torch.float32, NAN, "bicubic", (19, 70), 3),
+        (torch.uint8, 0, "bilinear", (19, 70), 3),
+        (torch.int32, -1, "nearest", (19, 70), 1),
+        (torch.float16, 0.1, "bilinear", (5, 6, 40), 2),
+    ],
+    ids=str,
+)
+def test_the_kernel_for_holes_agrees_with_the_reference(
+    target, dtype, nodata, mode, size, channels
+):
+    draw = Draw((nodata, mode))
+    for _ in range(2 if target.backend == "triton" else 8):
+        image = draw.pixels((2, channels, *size), dtype)
+        image[(draw.rand(2, 1, *size) < 0.2).expand_as(image)] = nodata
+        image[:, 0, ..., 9] = nodata  # A hole only where it is the one channel.
+        image, flow = draw.view(image, 1), draw.vectors(1, size, 1.7).float() * 0.93
+        flow[..., 16:48, :] = flow[..., 16:48, :].nan_to_num(0.3, 0.3, 0.3)
+        options = draw.edges(image) | {"mode": mode, "nodata": nodata, "mask": True}
+        options["fill"] = draw.choice([options["fill"], nodata])
+        found, mask = target(gk.warp, image, flow, **options)
+        expected, expected_mask = gk.warp(image, flow, **options, backend="reference")
+        assert mask.equal(expected_mask)
+        assert_close(
+            found,
+            expected,
+            equal_nan=True,
+            **{"rtol": 0, "atol": 1} if dtype == torch.uint8 else {},
+        )
+
+
+def test_holes_have_gradients_and_the_same_values_with_them():
+    draw = Draw("tracked")
+    depth = draw.rand(1, 1, 4, 5).where(draw.rand(4, 5) < 0.7, -1)
+    flow = draw.vectors(1, (4, 5), 0.9, holes=False)
+    plain = gk.warp(depth, flow, nodata=-1)
+    assert_close(gk.warp(depth, flow.requires_grad_(), nodata=-1), plain)
+    assert torch.autograd.gradcheck(lambda flow: gk.warp(depth, flow, nodata=-1), flow)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+@pytest.mark.parametrize("size", [(17, 31), (3, 5, 18), (300, 1100)], ids=str)
+def test_max_picks_the_references_winner_among_ties(target, mode, size):
+    """The largest is cut into bands, one for each thread."""
+    if size[0] > 100 and target.backend != "cpu":
+        size = 1, 9
+    draw = Draw((mode, size))
+    numbers = torch.arange(torch.Size(size).numel(), dtype=torch.int32).view(1, 1, *size)
+    weight = torch.tensor([-torch.inf, NAN, -2, -1, -0.0, 0, 1, torch.inf])
+    weight = weight[(8 * draw.rand(1, *size)).long()]
+    for padding in ("zeros", draw.choice(["border", "wrap", "reflection"])):
+        inputs = numbers, draw.vectors(1, size, 2).float(), weight
+        options = {"reduce": "max", "mode": mode, "padding": padding, "fill": -1, "mask": True}
+        expected = gk.splat(*inputs, **options, backend="reference")
+        assert_close(target(gk.splat, *inputs, **options), expected, rtol=0, atol=0)
+
+
+def test_under_max_the_winner_gets_the_gradient(target):
+    image = row(1, 2, 3, 4).requires_grad_()
+    result = target(gk.splat, image, along_x(1.0, 0, 0.5, 9), row(2, 1, 0, 0)[0], reduce="max")
+    assert torch.autograd.grad(result.sum(), image)[0].flatten().tolist() == [1, 0, 2, 0]

@@ -45,7 +45,7 @@ def map_of(matrix, size):
 
 @pytest.mark.parametrize("by_map", [False, True], ids=["matrix", "map"])
 @pytest.mark.parametrize("mode", ["bilinear", "lanczos"])
-def test_a_shrink_of_64_keeps_what_resize_keeps(default_target, mode, by_map):
+def test_a_shrink_of_64_keeps_what_its_filter_keeps(default_target, mode, by_map):
     size, matrix = (8, 10), shrinking(64, 64)
     how = partial(gk.transform, matrix=matrix, inverse=True, height=8, width=10)
     for period in (3, 23, 44, 64, 100, 150, 400):
@@ -54,8 +54,11 @@ def test_a_shrink_of_64_keeps_what_resize_keeps(default_target, mode, by_map):
             found = default_target(gk.remap, image, map_of(matrix, size), mode=mode, antialias=True)
         else:
             found = default_target(how, image, mode=mode)
-        expected = gk.resize(image, size, mode=mode)
-        assert (contrast(found) - contrast(expected))[3:-3, 3:-3].abs().max() < 0.02
+        expected = contrast(gk.resize(image, size, mode=mode))
+        if mode == "bilinear":  # The tent has become a smoothstep, whose response is this.
+            u = 2 * math.pi * 9 / 8 * 64 / period
+            expected = abs(12 * (2 - 2 * math.cos(u) - u * math.sin(u)) / u**4)
+        assert (contrast(found) - expected)[3:-3, 3:-3].abs().max() < 0.02
 
 
 @pytest.mark.parametrize("by_map", [False, True], ids=["matrix", "map"])

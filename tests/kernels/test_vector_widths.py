@@ -20,6 +20,7 @@ HOST = get_host_cpu_features()
 # split. So neither list enables an instruction that the host lacks, and any host runs both.
 FEATURES = {8: re.sub(r"\+(?=avx512|avx10)", "-", HOST), 16: f"+avx512bw,{HOST}"}
 TOPICS = ["gather", "coarse_flow", "volumes", "gradients", "splat", "antialias", "resize", "cpu"]
+TOPICS += ["flows", "holes"]
 # The tests of processes and caches are slow, and the width means nothing to them.
 CHOSEN = "cpu and not (second_process or forked or no_cache)"
 RUN = """

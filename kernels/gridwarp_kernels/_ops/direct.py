@@ -75,7 +75,7 @@ def is_eager(*tensors: Tensor) -> bool:
     is_watched = _len_torch_dispatch_stack() and not is_observed()
     if is_watched or may_be_transformed() or _is_tracing():
         return False
-    return all(type(each) in _ORDINARY and not each.is_meta for each in tensors)
+    return not tensors or all(type(each) in _ORDINARY and not each.is_meta for each in tensors)
 
 
 def stand_in(layout: Layout) -> Tensor:

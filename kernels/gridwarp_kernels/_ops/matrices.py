@@ -191,6 +191,8 @@ def _faces_back(
     if point or len(size) == 3:  # Both sides of a volume are mirrored alike.
         return depth < 0
     swing, distance = abs(terms[0]) + abs(terms[1]), abs(depth)
+    if (swing <= distance) is True:  # Plain numbers can skip the determinant.
+        return depth < 0
     return (swing > distance) & (determinant_of(entries) < 0) | (swing <= distance) & (depth < 0)
 
 

@@ -191,7 +191,9 @@ def by_field(planner: Planner, arguments: dict[str, Any]) -> Sampled:
     if layouts and _CONSTANTS.issuperset([type(value) for _, value in options]):
         state = str(arguments["fill"]), torch.get_num_threads()  # As a key, -0.0 equals 0.0.
         call = _direct(planner, tuple(options), state, *layouts)
-        if call and not torch.is_autocast_enabled("cpu"):
+        # An input that serves the other's batch needs its gradients summed, which the op does.
+        is_summed = layouts[0][0][0] != layouts[1][0][0] and is_differentiated(image, field)
+        if call and not (is_summed or torch.is_autocast_enabled("cpu")):
             return call(image, field)
     kernel, around_holes = partial(_sample_by, planner), partial(_sample_around_holes, planner)
     return with_value_options(kernel, arguments, around_holes)
@@ -210,8 +212,9 @@ def _direct(
     if extras != {None} or not is_plain or backend not in ("auto", "cpu"):
         return None
     plan = planner(image, field, **rest)
-    is_one_launch = len(image) == len(field) and not plan.sampling.may_be_wide
-    return gather.make_direct(plan, is_interleaved(image), mask) if is_one_launch else None
+    if plan.sampling.may_be_wide:
+        return None
+    return gather.make_direct(plan, is_interleaved(plan.image), mask)
 
 
 def _sample_around_holes(

@@ -55,6 +55,10 @@ class ViewMap(NamedTuple):
         return np.dtype(np.float32 if is_short else np.float64)
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def is_of_a_panorama(self) -> bool:
         """Whether `PanoramaRays` describe it, so that a kernel can make it."""
         source, target, _ = self.views[0]

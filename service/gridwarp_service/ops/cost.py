@@ -49,6 +49,8 @@ _FOOTPRINT_GRADIENT_BYTES = 80
 # One exact point of a view. A view with lens distortion takes Newton's method, which needs all of
 # its steps near the radius where the distortion folds back.
 _THROUGH_A_VIEW, _THROUGH_A_LENS = 600, 6500
+# One pixel of a panorama's map by the worker's kernel, and the bytes of one row's or column's ray.
+_ONTO_A_PANORAMA, _RAY_BYTES = 12, 200
 # What a chain's step takes for each pixel of the result: matrices, padding and a field or a map.
 _THROUGH_MATRICES, _THROUGH_PADDING, _THROUGH_A_TABLE = 15, 60, 80
 # A point may need Newton's method from each of its guesses, after a pass over the field's nodes.
@@ -116,6 +118,14 @@ def antialiased(
 def view_work(view: geometry.View) -> int:
     """Give the taps that finding one exact point of a view in its image takes."""
     return _THROUGH_A_LENS if view.target.distorts else _THROUGH_A_VIEW
+
+
+def with_panorama_map(cost: Cost, which: geometry.ViewMap) -> Cost:
+    """Add a worker's making of a panorama's map, and the rays of its rows and columns."""
+    size, count = which.views[0].size, len(which.views)
+    work = _ONTO_A_PANORAMA * math.prod(size) + _THROUGH_A_VIEW * sum(size)
+    nbytes = which.nbytes + _RAY_BYTES * count * sum(size)
+    return cost._replace(other_work=cost.other_work + work, table_bytes=cost.table_bytes + nbytes)
 
 
 class StepWork(NamedTuple):

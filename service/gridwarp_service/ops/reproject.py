@@ -1,4 +1,8 @@
-"""`reproject`: a remap whose map follows from cameras, and is kept for the next frame."""
+"""`reproject`: a remap whose map follows from cameras.
+
+A front makes a lens's map, which is then kept for the next frame. A panorama's view often changes
+with every frame, so the worker makes its map by a kernel each time.
+"""
 
 import hashlib
 import math
@@ -16,7 +20,7 @@ from gridwarp_kernels import geometry, rules
 from gridwarp_service.formats import Input, Output, describe_map
 from gridwarp_service.memory.fields import DERIVED
 from gridwarp_service.ops.checks import check_size, refusing_bad_geometry, wrong_axes
-from gridwarp_service.ops.cost import view_work
+from gridwarp_service.ops.cost import view_work, with_panorama_map
 from gridwarp_service.ops.definition import OpDefinition, Parts, without_measures
 from gridwarp_service.ops.plan import ImageArrays, Plan, Recipe, Source
 from gridwarp_service.ops.warps import plan_sampling
@@ -25,9 +29,13 @@ _Views = tuple[geometry.View, ...]
 _OWN_OPTIONS = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fields.keys()
 
 
-def _read(options: ReprojectOptions, parts: Parts, image: Input) -> tuple[_Views, Source]:
-    views = read_views(options, parts, image)
-    return views, find_map(geometry.ViewMap(views), parts)
+def _read(options: ReprojectOptions, parts: Parts, image: Input) -> tuple[_Views, Source | None]:
+    """Read the views, and find their map unless the worker is to make it."""
+    which = geometry.ViewMap(views := read_views(options, parts, image))
+    if which.is_of_a_panorama and not parts.call.op.is_backward:
+        _check_map(which, parts)
+        return views, None
+    return views, find_map(which, parts)
 
 
 def read_views(
@@ -65,9 +73,7 @@ def _calibration_file(parts: Parts, name: str) -> tuple[str, bytes]:
 
 def find_map(which: geometry.ViewMap, parts: Parts) -> Source:
     """Give a map from the store, or else a source with the recipe to make it."""
-    shape, dtype = which.shape, which.dtype
-    pixels = len(which.views) * math.prod(which.views[0].size) // which.spacing**2
-    check_size("The result", pixels, math.prod(shape) * dtype.itemsize, parts.limits)
+    shape, dtype, pixels = which.shape, which.dtype, _check_map(which, parts)
     id = DERIVED + hashlib.sha256(repr(which).encode()).hexdigest()
     map = describe_map(f"map[{id}]", dtype, shape)
     if stored := parts.store.find(id):
@@ -79,15 +85,28 @@ def find_map(which: geometry.ViewMap, parts: Parts) -> Source:
     return Source(memoryview(b""), map, recipe=Recipe(id, make, view_work(which.views[0]) * pixels))
 
 
-def _plan(options: ReprojectOptions, image: Input, views: _Views, _: Source) -> Plan:
+def _check_map(which: geometry.ViewMap, parts: Parts) -> int:
+    """Refuse a map that is over the limits, and count its nodes."""
+    pixels = len(which.views) * math.prod(which.views[0].size) // which.spacing**2
+    check_size("The result", pixels, which.nbytes, parts.limits)
+    return pixels
+
+
+def _plan(options: ReprojectOptions, image: Input, views: _Views, kept: Source | None) -> Plan:
     shrink = max(map(geometry.shrink_of_view, views)) if options.antialias else 0
     antialias = rules.antialias_for(shrink, options.mode, is_panorama=bool(views[0].padding))
     settled = {"padding": views[0].padding or options.padding, "antialias": antialias}
     options = options.model_copy(update=settled)
-    return plan_sampling("remap", options, image, views[0].size, _OWN_OPTIONS, shrink)
+    plan = plan_sampling("remap", options, image, views[0].size, _OWN_OPTIONS, shrink)
+    if kept is not None:
+        return plan
+    cost = with_panorama_map(plan.cost, geometry.ViewMap(views))
+    return plan._replace(keywords=plan.keywords | {"views": views}, cost=cost)
 
 
-def _describe(output: Output, plan: Plan, image: Input, views: _Views, _: Source) -> ImageArrays:
+def _describe(
+    output: Output, plan: Plan, image: Input, views: _Views, _: Source | None
+) -> ImageArrays:
     """Tag a panorama with the part of the sphere it shows, if it is cropped or was tagged."""
     view = views[0]
     was_tagged = (picture := image.encoded.picture) and picture.panorama

@@ -96,6 +96,15 @@ def test_the_map_is_made_once_and_stored(server):
     assert_array_equal(again, first)
 
 
+def test_the_worker_makes_a_panoramas_maps(server, client):
+    panorama, before = FRAME[:32, :64].copy(), server.info()["cached_maps"]["count"]
+    quarter, _ = cv2.Rodrigues(np.array([0, -np.pi / 2, 0]))
+    for _ in range(2):  # The second finds the first's plan.
+        turned = client.reproject(panorama, "equirect", rotation=np.stack([quarter, quarter.T]))
+        assert_array_equal(turned.numpy(), [np.roll(panorama, by, axis=1) for by in (-16, 16)])
+    assert server.info()["cached_maps"]["count"] == before
+
+
 def test_each_image_of_a_list_has_its_own_camera(client):
     cameras = [OWN, OWN | {"distortion": []}]
     bent, ideal = client.reproject([FRAME, FRAME], cameras, mask=True)

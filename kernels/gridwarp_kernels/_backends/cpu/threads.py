@@ -29,9 +29,9 @@ _KEPT_BYTES = 2**24
 _OMP_PAUSE_SOFT = 1
 
 
-def piece_count(cost: int, threads: int) -> int:
-    """Choose how many pieces to split a task into."""
-    return 1 if threads == 1 else max(1, min(threads * _PIECES_PER_THREAD, cost // GRAIN))
+def piece_count(cost: int, threads: int, each: int = _PIECES_PER_THREAD) -> int:
+    """Choose how many pieces to split a task into: at most `each` for a thread."""
+    return 1 if threads == 1 else max(1, min(threads * each, cost // GRAIN))
 
 
 def split(count: int, parts: int) -> list[range]:

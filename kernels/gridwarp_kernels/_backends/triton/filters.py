@@ -59,7 +59,7 @@ def derivatives(f: tl.tensor, TAPS: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def softness(own: tl.tensor, mixed: tl.tensor) -> tl.tuple:
-    """Find how soft a stretched tent is along an axis, and the derivatives of that by its inputs."""
+    """Find how soft a stretched tent is along an axis, and its derivatives by both inputs."""
     x = clamp(mixed * mixed * SOFT_MIXED + own * SOFT_OWN + SOFT_START, 0, 1)
     slope = 6 * x * (1 - x)
     return x * x * (3 - 2 * x), slope * SOFT_OWN, slope * mixed * (2 * SOFT_MIXED)

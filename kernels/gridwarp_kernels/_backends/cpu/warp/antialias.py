@@ -241,8 +241,10 @@ class BoxWeights:
 
         def weigh_row(weight_of: Callable[[Value], Value]) -> None:
             self.row_sum.value = constant(0, self._dtype, LANES)
+            column = Variable(constant(0, self._dtype, LANES))
             for x in loop(0, self.width):
-                self.row[x * LANES] = weight = weight_of(left + x.to(self._dtype))
+                self.row[x * LANES] = weight = weight_of(left + column.value)
+                column.value += 1
                 self.row_sum.value += weight
 
         with when(~tilted):

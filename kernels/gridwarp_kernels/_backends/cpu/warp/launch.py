@@ -34,6 +34,8 @@ Launch = Callable[..., None]
 
 # A band must be this many grains of work, to repay the search for the spans that reach it.
 _BAND_GRAINS = 4
+# Pieces of spans share no work, so a thread gets many, and the last one keeps no other waiting.
+_PIECES_OF_SPANS = 16
 # Which of a scatter's tensors are the image, field, out, extra, sums and row_ranges of `PieceArgs`.
 _WHOLE, _BANDED = (0, 1, 2, NOWHERE, 0, NOWHERE), (0, 1, 2, NOWHERE, 0, 3)
 
@@ -226,7 +228,8 @@ def _by_spans(
     program: Program, key: ProgramKey, thread_count: int, places: Sequence[int]
 ) -> CpuJob:
     images, _, rows, *_ = key.image.shape
-    parts = threads.split(images * program.spans, threads.piece_count(program.cost, thread_count))
+    count = threads.piece_count(program.cost, thread_count, _PIECES_OF_SPANS)
+    parts = threads.split(images * program.spans, count)
     return _job(program, thread_count, product(parts, [range(rows)]), places)
 
 
