@@ -1,10 +1,5 @@
-"""The ops that are built around a warp. Their peer is a plain RGB8 warp of the same 1080p frame.
+"""The ops that are built around a warp. `benchmarks.cpu` counts each in plain RGB8 warps."""
 
-So a row's speed-up is the inverse of its cost in plain warps. Each result is checked against the
-reference backend's.
-"""
-
-import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,6 +11,7 @@ from torch import Tensor
 
 import gridwarp_kernels as gk
 from benchmarks.cpu_inputs import FULL_HD, HD, UHD, as_tensor, motion, noise, photo, planar
+from gridwarp_kernels._ops.cameras import kept_map
 
 Call = Callable[..., Any]
 
@@ -59,10 +55,14 @@ def slight_shrink() -> Call:
 
 
 def new_view() -> Call:
-    """Each call looks another way, so that no kept map serves it."""
-    panorama, yaws = as_tensor(photo((UHD[1] // 2, UHD[1]))), itertools.count(0, 0.01)
-    view = partial(gk.reproject, panorama, "equirect", height=HD[0], width=HD[1], pitch=10)
-    return lambda **options: view(**{"yaw": next(yaws), "antialias": False} | options)
+    panorama = as_tensor(photo((UHD[1] // 2, UHD[1])))
+    view = {"height": HD[0], "width": HD[1], "yaw": 30, "pitch": 10, "antialias": False}
+
+    def look(**options: Any) -> Tensor:
+        kept_map.cache_clear()
+        return gk.reproject(panorama, "equirect", **view, **options)
+
+    return look
 
 
 CASES: dict[str, Callable[[], Call]] = {

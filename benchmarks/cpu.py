@@ -1,4 +1,4 @@
-"""Times the CPU backend beside OpenCV, torch and Pillow, and prints a Markdown table.
+"""Times the CPU backend beside OpenCV, torch and Pillow, and prints two Markdown tables.
 
 Contenders take turns within each round, so that they meet the same machine, and each figure is a
 median. The exit status is 1 if any peer's result differs from ours by more than it should.
@@ -17,7 +17,7 @@ import numba
 import PIL
 import torch
 
-from benchmarks import cpu_cases, drop_in_cases
+from benchmarks import costly_cases, cpu_cases, drop_in_cases
 from benchmarks.cpu_cases import Race
 
 CASES = cpu_cases.CASES | drop_in_cases.CASES
@@ -54,6 +54,18 @@ def report(name: str, race: Race, seconds: float) -> bool:
     return all(agreed)
 
 
+def report_cost(name: str, call: Callable[..., torch.Tensor], seconds: float) -> bool:
+    """Print what an op costs in plain warps, and say whether it agrees with the reference."""
+    ours, exact = (call(backend=backend).double() for backend in ("cpu", "reference"))
+    # A value that is NaN in only one of them differs by 1,000 or so.
+    error = (ours.nan_to_num(1e3) - exact.nan_to_num(1e3)).abs().max()
+    agrees = bool(error <= (1e-4 if call().is_floating_point() else 1))
+    own, plain = medians([call, costly_cases.plain_warp()], seconds)
+    difference = f"{error:.2g}" + ("" if agrees else " (too large)")
+    print(f"| {name} | {own:.2f} | {plain:.2f} | {own / plain:.1f} | {difference} |", flush=True)
+    return agrees
+
+
 def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
@@ -67,9 +79,12 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=1.5, help="how long to time each row")
     options = parser.parse_args()
-    names = [name for name in CASES if any(part in name for part in options.filters or [""])]
-    if not names:
-        parser.error("no row matches; the rows are:\n" + "\n".join(CASES))
+    names, costly = (
+        [name for name in cases if any(part in name for part in options.filters or [""])]
+        for cases in (CASES, costly_cases.CASES)
+    )
+    if not names + costly:
+        parser.error("no row matches; the rows are:\n" + "\n".join([*CASES, *costly_cases.CASES]))
 
     torch.set_num_threads(options.threads)
     cv2.setNumThreads(options.threads)
@@ -78,6 +93,9 @@ def main() -> int:
     print("| Work | Ours, ms | Peer | Peer, ms | Speed-up | Largest difference |")
     print("|---|--:|---|--:|--:|--:|")
     agreed = [report(name, CASES[name](), options.seconds) for name in names]
+    print("\n| Op | Ours, ms | A plain warp, ms | In plain warps | Largest difference |")
+    print("|---|--:|--:|--:|--:|")
+    agreed += [report_cost(name, costly_cases.CASES[name](), options.seconds) for name in costly]
     return 0 if all(agreed) else 1
 
 

@@ -68,7 +68,15 @@ def antialiased_backward(by_matrix: bool) -> Race:
     return Race(backward, [Peer("its forward", warp, torch.detach)], 0)
 
 
+def small_transform() -> Race:
+    """Its peer is our own warp, so the speed-up shows what working out a matrix adds."""
+    image, flow = torch.rand(1, 3, 16, 16), torch.tensor([-0.5, 0]).repeat(1, 16, 16, 1)
+    peer = Peer("our `warp`", partial(gk.warp, image, flow), torch.as_tensor)
+    return Race(partial(gk.transform, image, [[1, 0, 0.5], [0, 1, 0]]), [peer], 1e-6)
+
+
 _LOOKUPS = {
+    "a small call, 1×3×32×32 at 16×16": ((1, 3, 32, 32), (16, 16)),
     "RAFT's lookup, 2852×1×5×7 at 9×9": ((2852, 1, 5, 7), (9, 9)),
     "deformable attention, 16×32×13×13 at 3000×4": ((16, 32, 13, 13), (3000, 4)),
     "TensoRF's lines, 3×16×300×1 at 32768×1": ((3, 16, 300, 1), (32768, 1)),
@@ -79,6 +87,7 @@ CASES: dict[str, Callable[[], Race]] = {
         for name, shapes in _LOOKUPS.items()
         for backward in (False, True)
     },
+    "transform 16×16 planar fp32": small_transform,
     "antialiased 4× shrink of 720p planar fp32, backward": partial(antialiased_backward, True),
     "antialiased warp of 720p planar fp32, backward": partial(antialiased_backward, False),
 }

@@ -74,9 +74,8 @@ def test_every_op_has_a_definition_that_takes_its_options():
 def test_every_option_that_is_not_about_files_reaches_the_kernel(op):
     given = {"transform": {"matrix": [1, 0, 0, 0, 1, 0]}, "resize": {"width": 3}}.get(op.name, {})
     parts = dict.fromkeys(op.required_parts, (np.zeros((5, 6, 2)),))
-    parts |= {"image": [np.zeros((5, 6))]} | (
-        {"camera": [b"equirect"]} if "camera" in parts else {}
-    )
+    pinhole = b'{"matrix": [[9, 0, 2.5], [0, 9, 2], [0, 0, 1]]}'
+    parts |= {"image": [np.zeros((5, 6))]} | ({"camera": [pinhole]} if "camera" in parts else {})
     no_fields = SimpleNamespace(find=lambda id: None)
     [item] = validate(Call.parse(op, parts, given), Settings(), no_fields)
     plan = item.plan

@@ -112,8 +112,10 @@ def test_a_field_in_use_is_never_dropped(cramped):
 
 def test_a_pan_of_many_views_pushes_out_only_its_own_maps(cramped):
     kept = [store(cramped, field(n)) for n in (1, 2, 3)]
+    rows, columns = IMAGE.shape[:2]
+    camera = f'{{"matrix": [[99, 0, {columns / 2}], [0, 99, {rows / 2}], [0, 0, 1]]}}'
     for yaw, height in enumerate([64] * 7 + [129]):  # The last is too large to keep.
-        view = {"camera": "equirect", "yaw": yaw, "width": 128, "height": height}
+        view = {"camera": camera, "yaw": yaw, "width": 128, "height": height}
         post(cramped, "reproject", image=IMAGE, **view).raise_for_status()
     assert all(remap(cramped, id).is_success for id in kept)
     assert cramped.info()["cached_maps"] == {"count": 2, "bytes": 128 * 1024}

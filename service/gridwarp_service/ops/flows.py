@@ -33,7 +33,7 @@ def _plan_invert(options: FlowResultOptions, flow: Input) -> Plan:
         return displacements.plan_invert(options, flow)
     check_disparity(options.disparity, flow)
     # The kernel splats a first guess, and refines it by Newton's method.
-    cost = Cost(40 * filter_taps("bilinear", flow.size), sum_arrays=16, passes=150)
+    cost = Cost(40 * filter_taps("bilinear", flow.size), sum_arrays=6, passes=30)
     return Plan("flow_invert", _keywords(options, flow), flow.size, cost)
 
 

@@ -22,15 +22,15 @@ def contrast(result):
 
 
 @pytest.mark.parametrize(("shrink", "period"), [(4, 3), (64, 44)])
-def test_a_transform_keeps_what_a_resize_keeps(client, shrink, period):
+def test_a_transform_aliases_less_than_a_resize(client, shrink, period):
     image, size = stripes(8 * shrink, 12 * shrink, period=period), {"width": 12, "height": 8}
     matrix = [1 / shrink, 0, 0.5 / shrink - 0.5, 0, 1 / shrink, 0.5 / shrink - 0.5]
     kept = contrast(client.transform(image, matrix, **size).numpy())
-    assert kept == pytest.approx(contrast(client.resize(image, **size).numpy()), abs=0.01)
+    assert kept < min(0.03, contrast(client.resize(image, **size).numpy()))
     assert contrast(client.transform(image, matrix, antialias=False, **size).numpy()) > 0.4 > kept
 
 
-def test_so_does_a_volume(client):
+def test_a_volumes_transform_keeps_what_a_resize_keeps(client):
     volume, size = stripes(24, 24, 40), {"depth": 6, "height": 6, "width": 10, "layout": "DHW"}
     matrix = np.column_stack([np.eye(3) / 4, [-0.375] * 3])
     result, resized = client.transform(volume, matrix, **size), client.resize(volume, **size)
