@@ -87,9 +87,9 @@ class View(NamedTuple):
     def prefetch_below(self, offsets: Value) -> None:
         """Ask for what later rows will fetch, along a curve that hardware cannot predict."""
         below, size = self.address + _ROWS_AHEAD * self.steps[1], self.format.dtype.itemsize
-        count, is_interleaved = self.format[1:]
-        for c in range(1 if is_interleaved else count):
-            for lane in range(0, LANES, max(1, CACHE_LINE // (size * count**is_interleaved))):
+        together = self.format.components if self.format.is_interleaved else 1
+        for c in range(0, self.format.components, together):
+            for lane in range(0, LANES, max(1, CACHE_LINE // (size * together))):
                 prefetch(below + c * self.component_step + offsets[lane])
 
     def _reach(self, cursor: Cursor) -> Value:

@@ -15,7 +15,7 @@ from ..simd.jit import LANES, kernel
 from ..simd.memory import Array, Pixels, load
 from ..simd.numerics import convert
 from ..simd.runs import read_each
-from ..simd.values import Value, clamp, constant, fma, lane_numbers, minimum, where
+from ..simd.values import Value, clamp, constant, fma, lane_numbers, minimum, shuffle, where
 from .arguments import MAX_SPAN, UNKNOWN, Axes, Axis, RowSpan, WarpArgs, open_stage
 from .padding import fold, wraps
 
@@ -56,7 +56,7 @@ def locate(variant: LocateVariant, address: Value, scratch: Value) -> None:
             position = position if is_near else clamp(position, -FAR, FAR)
             floor = position.floor()
             # The pixel's own index joins as an integer, so accuracy is the same everywhere.
-            whole = floor.to(torch.int32) + (origin if source in _RELATIVE else 0)
+            whole = _as_integer(floor) + (origin if source in _RELATIVE else 0)
             positions.append((whole, position - floor))
 
         for k, (whole, fraction) in enumerate(positions):
@@ -133,6 +133,13 @@ def _matrix_reader(
                         result.value * scale if variant.fractions else result.value / depth
                     )
             yield i, [result.value for result in results], is_sure
+
+
+def _as_integer(whole: Value) -> Value:
+    """Convert whole numbers to int32. From fp64, an addition and a shuffle are the quicker way."""
+    if whole.dtype != torch.float64:
+        return whole.to(torch.int32)
+    return shuffle((whole + 1.5 * 2.0**52).view(torch.int32), range(0, 2 * LANES, 2))
 
 
 def _is_known(source: Source, component: Value) -> Value:

@@ -13,7 +13,7 @@ from ..simd.jit import LANES, kernel
 from ..simd.memory import CACHE_LINE, Array, prefetch
 from ..simd.numerics import convert
 from ..simd.runs import bytes_read, read_runs
-from ..simd.values import Operand, Value, clamp, constant, maximum, where
+from ..simd.values import Operand, Value, clamp, constant, maximum, minimum, where
 from .arguments import (
     FILL,
     FILLED,
@@ -66,6 +66,8 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
     offsets, fill = Array(buffers.offsets, variant.offsets), Array(args.fill, filtering.values)
     steps = [constant(group * filtering.image.itemsize), *(a.image_step for a in axes[1:])]
     can_shift = reduce(and_, map(fits_window, axes)) & (filtering.taps == 2)
+    # In so small an image nearly every vector meets an edge, so none is worth sorting.
+    is_all_edge = can_shift & (reaches[0] == 2) & (minimum(axes[0].size, axes[1].size) <= LANES)
 
     def firsts_at(i: Value) -> list[Value]:
         return [whole[i] - filtering.before for whole in buffers.whole[: filtering.axes]]
@@ -81,9 +83,9 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
     for i in span.vectors():
         terms = zip(windows := windows_at(i), steps, strict=True)
         offsets[i] = reduce(add, (a.to(offsets.dtype) * b.to(offsets.dtype) for a, b in terms))
-        buffers.way[i] = constant(INSIDE, torch.uint8)
+        buffers.way[i] = where(is_all_edge, constant(SHIFTED, torch.uint8), INSIDE)
         moved.value |= reduce(or_, map(xor, firsts_at(i), windows))
-    for i in loop(0, where((moved.value != 0).any(), span.length, 0), LANES):
+    for i in loop(0, where(~is_all_edge & (moved.value != 0).any(), span.length, 0), LANES):
         firsts, windows, known = firsts_at(i), windows_at(i), buffers.whole[0][i] != UNKNOWN
         with when(~known.any()):
             buffers.way[i] = constant(FILLED, torch.uint8)
