@@ -258,14 +258,9 @@ def invert_op(flow: Tensor, backend: str) -> tuple[Tensor, Tensor]:
     kernels.linearise(sampling, Linearise(flow, inverses, motion))
     plan = plan_splat(flow.movedim(-1, 1), flow, motion, reduce="max", mode="nearest")
     picking = splat.plan_z_buffer(plan, backend)
-    task = Gather(
-        picking.image,
-        picking.field,
-        back.movedim(-1, 1),
-        torch.empty_like(motion[..., 0], dtype=torch.bool),
-    )
+    has_landed = torch.empty_like(motion, dtype=torch.uint8)
+    task = Gather(*picking[:2], back.movedim(-1, 1), has_landed[..., 0].view(torch.bool))
     _backends.gather(backend, picking.sampling, [task])
-    has_landed = cast(Tensor, task.mask).view(torch.uint8)[..., None]
     sides = (-(-side // _HOLE_BLOCK) for side in plan.size)
     blocks = flow.new_empty((len(flow), flow.shape[-1] + 1, *sides))
     pairs = (task.out, blocks[:, :-1]), (has_landed.movedim(-1, 1), blocks[:, -1:])

@@ -92,7 +92,8 @@ def transform(
     chosen = choose_matrix(image, **step)
     arguments = without(arguments, "onto", "feather", "alpha") | chosen
     placed = place_matrices(**arguments)
-    if antialias and image.ndim == 4 and direct.layouts(image, matrices := placed["field"]):
+    is_filtered = antialias and mode != "nearest"
+    if is_filtered and image.ndim == 4 and direct.layouts(image, matrices := placed["field"]):
         # With this settled here, the plan does not depend on the matrices, and can be kept.
         size = placed["height"], placed["width"]
         placed["antialias"] = antialias_for_matrices(matrices, size, one_of("mode", mode, Mode))

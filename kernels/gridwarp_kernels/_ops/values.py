@@ -38,7 +38,8 @@ def with_value_options(
 ) -> Any:
     """Call a kernel, and apply `linear_light` and those of `VALUE_OPTIONS` that it is given.
 
-    `around_holes` also takes `nodata`, and leaves the holes out by itself or else gives None.
+    `around_holes` also takes `nodata`, and leaves the holes out by itself. It gives the result and
+    its mask, or None for a call that it does not serve.
     """
     rest = arguments.copy()
     nodata, channels, mean, std = [rest.pop(name, None) for name in VALUE_OPTIONS]
@@ -64,14 +65,13 @@ def with_value_options(
         rest["out_dtype"] = check_dtype("out_dtype", dtype)
     if nodata is not None and not rules.holds(name_of(dtype), nodata):
         raise ArgumentError(f"nodata is {nodata}, which a result of {dtype} cannot hold")
-    found = kernel(**rest) if nodata is None else None
-    if nodata is not None and around_holes and not is_normalised:
-        fill = rest["fill"] if _is_fill_data(rest, nodata) else nodata
-        found = around_holes(**rest | {"fill": fill, "nodata": float(nodata)})
-    if found is None:
-        result, mask, has_data = _around_holes(kernel, rest, nodata)
+    has_data: Tensor | None = None
+    if nodata is None:
+        result, mask = kernel(**rest) if rest["mask"] else (kernel(**rest), None)
+    elif around_holes and not is_normalised and (found := around_holes(**_marked(rest, nodata))):
+        result, mask = found
     else:
-        (result, mask), has_data = found if rest["mask"] else (found, found), None
+        result, mask, has_data = _around_holes(kernel, rest, nodata)
 
     # Channel by channel: torch is slow to broadcast over interleaved ones.
     if is_normalised:
@@ -80,7 +80,7 @@ def with_value_options(
     elif channels is not None:
         planes = (as_indexable(result)[:, channel] for channel in order)
         result = _viewed_as(torch.stack(list(planes), dim=1), result.dtype)
-    if has_data is not None:
+    if nodata is not None and has_data is not None:
         result = filled(result, has_data, [nodata])
     return (result, mask) if rest["mask"] else result
 
@@ -104,6 +104,12 @@ def _around_holes(
         known = {"image": image.to(wide).where(has_data, 0), "fill": fill if fill_is_data else 0.0}
         result = convert(kernel(**arguments | known)[0] / share.where(is_enough, 1), dtype)
     return result, mask & is_enough[:, 0], is_enough
+
+
+def _marked(arguments: dict[str, Any], nodata: float) -> dict[str, Any]:
+    """Add `nodata` to a kernel's arguments, and make it the `fill` unless that is data."""
+    fill = arguments["fill"] if _is_fill_data(arguments, nodata) else nodata
+    return arguments | {"fill": fill, "nodata": float(nodata)}
 
 
 def _is_fill_data(arguments: dict[str, Any], nodata: float) -> bool:

@@ -219,25 +219,22 @@ def _direct(
 
 def _sample_around_holes(
     planner: Planner, mask: bool, backend: Backend, nodata: float, **arguments: Any
-) -> Sampled | None:
+) -> tuple[Tensor, Tensor] | None:
     """Leave the holes out in one kernel. Return None for a warp that it does not serve."""
     image = arguments["image"]
     if (
         arguments["padding"] == rules.VOXEL_EDGES
         or choose_backend(backend, image.device) == "reference"
         or image.shape[1] > MAX_HOLE_CHANNELS
-        or image.dtype in (torch.int64, torch.bool)  # fp64 could not tell the one's marks apart.
+        or image.dtype in (torch.int64, torch.bool)  # The kernels compare pixels as floats.
     ):
         return None
     plan = planner(**arguments)
-    if is_differentiated(image, plan.field):
-        return None
-    if (
-        plan := antialias.simplified(plan) if direct.is_eager(plan.field) else plan
-    ).sampling.antialias:
+    plan = antialias.simplified(plan) if direct.is_eager(plan.field) else plan
+    if plan.sampling.antialias or is_differentiated(image, plan.field):
         return None
     plan = plan._replace(sampling=plan.sampling._replace(nodata=nodata))
-    return antialias.run(plan, mask, backend)
+    return gather.sample(plan, is_interleaved(plan.image), bool(mask), backend)
 
 
 def _sample_by(planner: Planner, mask: bool, backend: Backend, **arguments: Any) -> Sampled:

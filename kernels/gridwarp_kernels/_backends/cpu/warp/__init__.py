@@ -10,7 +10,8 @@ their results on in scratch memory that fits the first-level cache.
     around holes    locate, sample_around_holes, store_span
     rank            scatter's, with rank_arrivals for scatter_add
     antialias       gather's, with find_footprints before sampling and filter_footprints after;
-                    likewise its gradients, with scatter_footprints or footprint_slopes
+                    likewise its gradients, with scatter_footprints or footprint_slopes;
+                    by a matrix, choose_filter may run gather's with a stretched tent instead
 
 Stages are compiled separately, so their variants add up where a fused kernel's would multiply.
 Tensors are named for their part in a gather: a scatter reads `out` and adds to `image`.
