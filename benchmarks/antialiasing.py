@@ -1,7 +1,5 @@
 """What antialiasing costs on the CPU: default calls beside the same with `antialias=False`."""
 
-import statistics
-import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 import torch
 
 import gridwarp_kernels as gk
+from benchmarks.cpu import medians
 
 
 def picture(height: int, width: int) -> torch.Tensor:
@@ -39,13 +38,8 @@ def cases() -> Iterator[tuple[str, Callable[..., Any]]]:
     yield "256³ fp32, halved", partial(gk.transform, volume, np.diag([0.5] * 3 + [1]), **half)
 
 
-def milliseconds(call: Callable[[], Any]) -> float:
-    call()
-    return 1000 * statistics.median(timeit.repeat(call, number=1, repeat=15))
-
-
 if __name__ == "__main__":
     print("| Work | Default, ms | `antialias=False`, ms |\n|---|--:|--:|")
     for name, call in cases():
-        plain = partial(call, antialias=False)
-        print(f"| {name} | {milliseconds(call):.1f} | {milliseconds(plain):.1f} |")
+        default, plain = medians([call, partial(call, antialias=False)], seconds=2)
+        print(f"| {name} | {default:.1f} | {plain:.1f} |")

@@ -49,7 +49,7 @@ def report(name: str, race: Race, seconds: float) -> bool:
     agreed = [bool(error <= race.tolerance) for error in errors]
     for peer, taken, error, agrees in zip(race.peers, others, errors, agreed, strict=True):
         difference = f"{error:.2g}" + ("" if agrees else " (too large)")
-        cells = name, f"{own:.2f}", peer.name, f"{taken:.2f}", f"{taken / own:.2f}×", difference
+        cells = name, f"{own:.3g}", peer.name, f"{taken:.3g}", f"{taken / own:.2f}×", difference
         print("|", " | ".join(cells), "|", flush=True)
     return all(agreed)
 

@@ -30,6 +30,8 @@ VOLUME_SHRINK = 8
 """A volume is reduced until it shrinks by no more than this, which bounds the blur's length."""
 NARROW_FOOTPRINTS = "narrow footprints"
 """A value of `antialias`, for a warp that is known to need no reduced copy."""
+SLIGHT_FOOTPRINTS, SLIGHT_SHRINK = "slight footprints", 2
+"""Another, for a warp that is known to shrink by no more than this, and so to be quick."""
 MAX_STEPS = 64
 """The most steps that a chain may have."""
 MAX_FEATHER = 1024

@@ -70,9 +70,11 @@ def simplified(plan: GatherPlan) -> GatherPlan:
 
 def antialias_for_matrices(matrices: Tensor, size: Sequence[int], mode: str) -> bool | str:
     """Choose the cheapest value of `antialias` that gives the same bits as true."""
-    need = rules.antialias_for(geometry.greatest_shrink(matrices.numpy(force=True), size), mode)
-    is_for_kernels = len(size) == 2 and 1 not in size
-    return need if is_for_kernels else bool(need)
+    shrink = geometry.greatest_shrink(matrices.numpy(force=True), size)
+    need = rules.antialias_for(shrink, mode)
+    if not need or len(size) != 2 or 1 in size:  # The kernels measure between neighbours, in 2-D.
+        return bool(need)
+    return rules.SLIGHT_FOOTPRINTS if shrink <= rules.SLIGHT_SHRINK else need
 
 
 def _sample(plan: GatherPlan, *options: Any) -> tuple[Tensor, Tensor]:

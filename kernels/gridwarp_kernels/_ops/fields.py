@@ -52,10 +52,13 @@ class GatherPlan(NamedTuple):
         )
 
     def with_antialias(self, antialias: bool | str) -> "GatherPlan":
-        """Set `antialias` to true, false or `rules.NARROW_FOOTPRINTS`."""
+        """Set `antialias` to true, false, `NARROW_FOOTPRINTS` or `SLIGHT_FOOTPRINTS`."""
         is_on = bool(antialias) and self.sampling.mode != "nearest"
-        may_be_wide = is_on and antialias != rules.NARROW_FOOTPRINTS
-        sampling = self.sampling._replace(antialias=is_on, may_be_wide=may_be_wide)
+        is_slight = is_on and antialias == rules.SLIGHT_FOOTPRINTS
+        may_be_wide = is_on and not is_slight and antialias != rules.NARROW_FOOTPRINTS
+        sampling = self.sampling._replace(
+            antialias=is_on, may_be_wide=may_be_wide, is_slight=is_slight
+        )
         return self._replace(sampling=sampling)
 
 

@@ -59,6 +59,8 @@ class Sampling(NamedTuple):
     may_be_wide: bool = False
     """Whether the kernels mark as `WIDE` the pixels whose footprint is beyond them. Those are
     filtered again, so their values do not matter. Otherwise the footprint is cut down."""
+    is_slight: bool = False
+    """Whether nothing shrinks by over `SLIGHT_SHRINK`. It bounds the work, and changes no bit."""
     nodata: float | None = None
     """Marks the holes, in the image and in `fill`, that a plain gather leaves out. Only the
     backends with kernels take it, and it has no gradient."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from gridwarp_kernels._tasks.sampling import WIDE
-from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK, SOFT_RADIUS
+from gridwarp_kernels.rules import MAX_RADIUS, MAX_TAPS, MIN_SHRINK, SLIGHT_SHRINK, SOFT_RADIUS
 from ..simd.control import Variable, loop, when
 from ..simd.jit import LANES, call, kernel
 from ..simd.memory import Array, Pixels, load
@@ -220,7 +220,8 @@ def choose_filter(variant: ChoiceVariant, address: Value, scratch: Value) -> Non
     )
     squares = [each / (depth * depth) for each in (a * a + b * b, c * c + d * d)]
     greatest, is_level = maximum(*squares), abs(a * c + b * d) <= depth * depth * 2.0**-46
-    is_separable = _is_affine(args, span) & is_level & (greatest > MIN_SHRINK**2) & (greatest <= 4)
+    is_slight = (greatest > MIN_SHRINK**2) & (greatest <= SLIGHT_SHRINK**2)
+    is_separable = _is_affine(args, span) & is_level & is_slight
     for axis, square in enumerate(squares):
         inverse = where(square > MIN_SHRINK**2, constant(1, torch.float64) / square.sqrt(), 1)
         buffers.inverse_stretch[axis] = inverse.to(variant.values)

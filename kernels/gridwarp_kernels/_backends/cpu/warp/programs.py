@@ -16,7 +16,7 @@ from gridwarp_kernels._tasks.sampling import (
     sums_around_holes,
     unpack_fill,
 )
-from gridwarp_kernels.rules import MAX_TAPS, TAPS
+from gridwarp_kernels.rules import MAX_TAPS, SLIGHT_SHRINK, TAPS
 from ..layout import MAX_GROUP, TensorLayout
 from ..simd.jit import LANES, Compiled
 from ..simd.memory import pack_args
@@ -201,7 +201,8 @@ def _with_footprints(
     program = _program(key, stages, sums, wide_loads, 2, MAX_ANTIALIAS_SPAN, in_fp64)
     # How much shrinks is not known yet, but footprints tend to cover the image between them.
     cost = 2 * program.cost + math.prod(key.image.shape) * taps**2
-    span_cost = program.span_cost // sampling.taps * MAX_TAPS**2 // _FOOTPRINT_TAPS_PER_TAP
+    side = (SLIGHT_SHRINK + 1) * taps if sampling.is_slight else MAX_TAPS
+    span_cost = program.span_cost // sampling.taps * side**2 // _FOOTPRINT_TAPS_PER_TAP
     scratch, args = program.scratch + Footprints.BYTES, program.args + pack_args(*chosen)
     return program._replace(args=args, scratch=scratch, cost=cost, span_cost=span_cost)
 
