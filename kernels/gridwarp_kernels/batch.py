@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -27,7 +27,7 @@ from gridwarp_kernels._tasks.dtypes import gradient_dtype, sum_dtype
 from gridwarp_kernels._tasks.progress import Observer, observed_by, op_by_op
 from gridwarp_kernels._tasks.resampling import Resampling
 from gridwarp_kernels._tasks.sampling import Gather, Sampling, Scatter
-from gridwarp_kernels.geometry import ViewMap
+from gridwarp_kernels.geometry import View, ViewMap
 
 __all__ = ["ArgumentError", "KernelCall", "Observer", "gradients", "observed_by", "run_batch"]
 
@@ -55,6 +55,7 @@ _PLANNERS: dict[str, Callable[..., _AnyPlan]] = {
 _OWN_STEPS = {*VALUE_OPTIONS, "boxes", "fit"}
 _OF_CHAINS = "chain", "points", "boxes", "paste"
 _COLOURS, _VIEWS = "colours", "views"
+_recent_map = lru_cache(maxsize=2)(make_map)
 _FEW_VALUES = 2**23
 _FIELDS = "flow", "backward_flow", "map", "grid"
 
@@ -64,7 +65,7 @@ class KernelCall(NamedTuple):
 
     An option of None counts as left out. A flow's `out` has its components as channels. The
     option `colours` holds the fields of a `Conversion`, which the image goes through first. A
-    remap's option `views` stands for its map, which is made of them.
+    remap's option `views` stands for its map: the views to make it of, and whether it may be kept.
 
     A chain is one call for each target: "chain" for an image or labels, "points" and "boxes" for
     N×1×K×numbers, and "paste" for `onto`. Their option `route` holds the keywords of `Route.plan`,
@@ -90,7 +91,7 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     if not calls:
         return
     backend = choose_backend(backend, device := calls[0].out.device)
-    map_of = cache(lambda views: make_map(ViewMap(views), device, backend))
+    map_of = cache(partial(_map_of, device, backend))
     given = [_with_map(call, map_of) if _VIEWS in call.options else call for call in calls]
     calls = [_converted(call, backend) if _COLOURS in call.options else call for call in given]
     samplers: dict[Hashable, Sampler] = {}
@@ -107,9 +108,17 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
             Conversion(*call.options[_COLOURS]).to_levels(done.out, call.out, backend)
 
 
-def _with_map(call: KernelCall, map_of: Callable[[Any], Tensor]) -> KernelCall:
+def _map_of(
+    device: torch.device, backend: Backend, views: tuple[View, ...], may_keep: bool
+) -> Tensor:
+    """Make the views' map. On a GPU that is too quick to be worth keeping."""
+    make = _recent_map if may_keep and device.type == "cpu" else make_map
+    return make(ViewMap(views), device, backend)
+
+
+def _with_map(call: KernelCall, map_of: Callable[..., Tensor]) -> KernelCall:
     options = dict(call.options)
-    return call._replace(inputs=(*call.inputs, map_of(options.pop(_VIEWS))), options=options)
+    return call._replace(inputs=(*call.inputs, map_of(*options.pop(_VIEWS))), options=options)
 
 
 @op_by_op()

@@ -1,13 +1,14 @@
 """`reproject`: a remap whose map follows from cameras.
 
 A front makes a lens's map, which is then kept for the next frame. A panorama's view often changes
-with every frame, so the worker makes its map by a kernel each time.
+with every frame, so the worker makes its map by a kernel.
 """
 
 import hashlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,12 +30,21 @@ _Views = tuple[geometry.View, ...]
 _OWN_OPTIONS = ReprojectOptions.model_fields.keys() - SamplingOptions.model_fields.keys()
 
 
-def _read(options: ReprojectOptions, parts: Parts, image: Input) -> tuple[_Views, Source | None]:
+class _WorkersMap(NamedTuple):
+    """A map that the worker makes. It may keep the last two, if they are small enough."""
+
+    may_be_kept: bool
+
+
+_Map = Source | _WorkersMap
+
+
+def _read(options: ReprojectOptions, parts: Parts, image: Input) -> tuple[_Views, _Map]:
     """Read the views, and find their map unless the worker is to make it."""
     which = geometry.ViewMap(views := read_views(options, parts, image))
     if which.is_of_a_panorama and not parts.call.op.is_backward:
         _check_map(which, parts)
-        return views, None
+        return views, _WorkersMap(4 * which.nbytes <= parts.limits.max_map_cache_bytes)
     return views, find_map(which, parts)
 
 
@@ -92,21 +102,19 @@ def _check_map(which: geometry.ViewMap, parts: Parts) -> int:
     return pixels
 
 
-def _plan(options: ReprojectOptions, image: Input, views: _Views, kept: Source | None) -> Plan:
+def _plan(options: ReprojectOptions, image: Input, views: _Views, found: _Map) -> Plan:
     shrink = max(map(geometry.shrink_of_view, views)) if options.antialias else 0
     antialias = rules.antialias_for(shrink, options.mode, is_panorama=bool(views[0].padding))
     settled = {"padding": views[0].padding or options.padding, "antialias": antialias}
     options = options.model_copy(update=settled)
     plan = plan_sampling("remap", options, image, views[0].size, _OWN_OPTIONS, shrink)
-    if kept is not None:
+    if isinstance(found, Source):
         return plan
     cost = with_panorama_map(plan.cost, geometry.ViewMap(views))
-    return plan._replace(keywords=plan.keywords | {"views": views}, cost=cost)
+    return plan._replace(keywords=plan.keywords | {"views": (views, found.may_be_kept)}, cost=cost)
 
 
-def _describe(
-    output: Output, plan: Plan, image: Input, views: _Views, _: Source | None
-) -> ImageArrays:
+def _describe(output: Output, plan: Plan, image: Input, views: _Views, _: _Map) -> ImageArrays:
     """Tag a panorama with the part of the sphere it shows, if it is cropped or was tagged."""
     view = views[0]
     was_tagged = (picture := image.encoded.picture) and picture.panorama
