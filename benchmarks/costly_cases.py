@@ -16,8 +16,8 @@ from gridwarp_kernels._ops.cameras import kept_map
 Call = Callable[..., Any]
 
 
-def flow(kind: str = "smooth") -> Tensor:
-    return torch.from_numpy(motion(FULL_HD, kind))[None]
+def flow() -> Tensor:
+    return torch.from_numpy(motion(FULL_HD))[None]
 
 
 def plain_warp() -> Call:

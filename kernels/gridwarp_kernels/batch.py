@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -27,7 +27,7 @@ from gridwarp_kernels._tasks.dtypes import gradient_dtype, sum_dtype
 from gridwarp_kernels._tasks.progress import Observer, observed_by, op_by_op
 from gridwarp_kernels._tasks.resampling import Resampling
 from gridwarp_kernels._tasks.sampling import Gather, Sampling, Scatter
-from gridwarp_kernels.geometry import View, ViewMap
+from gridwarp_kernels.geometry import ViewMap
 
 __all__ = ["ArgumentError", "KernelCall", "Observer", "gradients", "observed_by", "run_batch"]
 
@@ -90,9 +90,8 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
     """
     if not calls:
         return
-    backend = choose_backend(backend, device := calls[0].out.device)
-    map_of = cache(partial(_map_of, device, backend))
-    given = [_with_map(call, map_of) if _VIEWS in call.options else call for call in calls]
+    backend, maps = choose_backend(backend, calls[0].out.device), dict[Hashable, Tensor]()
+    given = [_with_map(call, maps, backend) if _VIEWS in call.options else call for call in calls]
     calls = [_converted(call, backend) if _COLOURS in call.options else call for call in given]
     samplers: dict[Hashable, Sampler] = {}
     for call in calls:
@@ -108,17 +107,15 @@ def run_batch(calls: Sequence[KernelCall], backend: Backend) -> None:
             Conversion(*call.options[_COLOURS]).to_levels(done.out, call.out, backend)
 
 
-def _map_of(
-    device: torch.device, backend: Backend, views: tuple[View, ...], may_keep: bool
-) -> Tensor:
-    """Make the views' map. On a GPU that is too quick to be worth keeping."""
-    make = _recent_map if may_keep and device.type == "cpu" else make_map
-    return make(ViewMap(views), device, backend)
-
-
-def _with_map(call: KernelCall, map_of: Callable[..., Tensor]) -> KernelCall:
-    options = dict(call.options)
-    return call._replace(inputs=(*call.inputs, map_of(*options.pop(_VIEWS))), options=options)
+def _with_map(call: KernelCall, maps: dict[Hashable, Tensor], backend: Backend) -> KernelCall:
+    """Put a map in place of a call's views. `maps` keeps it for the rest of the batch."""
+    options, device = dict(call.options), call.out.device
+    views, may_keep = options.pop(_VIEWS)
+    if views not in maps:
+        # On a GPU a map is too quickly made to be worth keeping.
+        make = _recent_map if may_keep and device.type == "cpu" else make_map
+        maps[views] = make(ViewMap(views), device, backend)
+    return call._replace(inputs=(*call.inputs, maps[views]), options=options)
 
 
 @op_by_op()

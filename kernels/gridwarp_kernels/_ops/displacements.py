@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from gridwarp_kernels import rules
+from gridwarp_kernels._backends.reference.coordinates import with_nans
 from gridwarp_kernels._ops import flows, warp
 from gridwarp_kernels._ops.inversion import Inverter
 from gridwarp_kernels._options import Backend, Padding
@@ -100,13 +101,14 @@ def resize_displacements(
     backend: Backend,
 ) -> Tensor:
     """Interpolate a field on another number of voxels. Its millimetres stay as they are."""
-    field = flows.in_pixels("flow", flow, flow_scale, None, "xy", field_nodata)
+    field = with_nans(flows.in_pixels("flow", flow, flow_scale, None, "xy", field_nodata))
     is_same = tuple(size) == field.shape[1:-1]
     return (field if is_same else flows.resized(field, size, backend, scales=False)).to(out_dtype)
 
 
 def _read(flow: Tensor, flow_scale: float, field_nodata: float | None) -> Tensor:
-    return flows.in_pixels("flow", flow.double(), flow_scale, None, "xy", field_nodata).contiguous()
+    field = flows.in_pixels("flow", flow.double(), flow_scale, None, "xy", field_nodata)
+    return with_nans(field).contiguous()
 
 
 def _sample(field: Tensor, places: Tensor, padding: Padding, backend: Backend) -> Tensor:

@@ -63,7 +63,7 @@ def flow_compose(
         tensor([[[2., 2., nan]]])
     """
     reading = flow_scale, disparity, vector_order, field_nodata
-    first, second = _read_flow("flow", flow, *reading), _read_flow("then", then, *reading)
+    first, second = in_pixels("flow", flow, *reading), in_pixels("then", then, *reading)
     if first.shape[1:] != second.shape[1:] or first.device != second.device:
         raise ArgumentError(
             f"flow is {shape_text(flow.shape)} on {flow.device} but then is "
@@ -98,7 +98,7 @@ def flow_invert(
         >>> flow_invert(torch.tensor([1.0, 0.0]).expand(1, 1, 3, 2))[..., 0]
         tensor([[[nan, -1., -1.]]])
     """
-    forward = _read_flow("flow", flow, flow_scale, disparity, vector_order, field_nodata)
+    forward = in_pixels("flow", flow, flow_scale, disparity, vector_order, field_nodata)
     back, inverses = invert_op(forward.detach(), choose_backend(backend, flow.device))
     if is_differentiated(forward):  # One more Newton step, of zero length, carries the derivative.
         is_found, back = ~back.isnan(), back.nan_to_num(0.0)
@@ -132,7 +132,7 @@ def flow_resize(
         tensor([2.0000, 0.5000])
     """
     reading = flow_scale, disparity, vector_order, field_nodata
-    vectors = in_pixels("flow", flow, *reading, may_be_scalar=True)
+    vectors = with_nans(in_pixels("flow", flow, *reading, may_be_scalar=True))
     if size is not None or scale is not None:
         new = plan_resize(vectors.movedim(-1, 1), size, scale=scale).size
         vectors = resized(vectors, new, backend, scales=True)
@@ -151,9 +151,7 @@ def without_occluded(size: Sequence[int], arguments: dict[str, Any]) -> dict[str
     for name, view in views.items():
         given = rest.pop(name)
         is_plain = abs(flow_scale) == 1 and how is None
-        vectors = _read_flow(
-            name, given if is_plain else given.double(), flow_scale, view, *reading
-        )
+        vectors = in_pixels(name, given if is_plain else given.double(), flow_scale, view, *reading)
         check_flow_size(name, vectors.shape[1:-1], size, how)
         if vectors.shape[1:-1] != size:
             vectors = resized(with_nans(vectors), size, backend, scales=how == "scale")
@@ -168,12 +166,7 @@ def without_occluded(size: Sequence[int], arguments: dict[str, Any]) -> dict[str
     return rest | {"flow": seen}
 
 
-def in_pixels(*arguments: Any, may_be_scalar: bool = False) -> Tensor:
-    """Do `_read_flow`, and make the unknown vectors all NaN."""
-    return with_nans(_read_flow(*arguments, may_be_scalar=may_be_scalar))
-
-
-def _read_flow(
+def in_pixels(
     name: str,
     flow: Tensor,
     flow_scale: float,

@@ -139,7 +139,7 @@ def plan_splat(
 def run(plan: SplatPlan, mask: bool, backend: Backend) -> Tensor | Any:
     backend, interleaved = choose_backend(backend, plan.image.device), is_interleaved(plan.image)
     if plan.reduce == "max":
-        results = gather.sample(plan_z_buffer(plan, backend), interleaved, True, backend)
+        results = gather.sample(plan_z_buffer(plan, backend), interleaved, bool(mask), backend)
     elif _is_one_scatter(plan):
         values, packed = weighted_values(plan), pack(plan.sampling)
         sums = gather.scatter(

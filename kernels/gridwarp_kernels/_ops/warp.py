@@ -227,11 +227,12 @@ def _sample_around_holes(
         or choose_backend(backend, image.device) == "reference"
         or image.shape[1] > MAX_HOLE_CHANNELS
         or image.dtype in (torch.int64, torch.bool)  # The kernels compare pixels as floats.
+        or is_differentiated(*arguments.values())
     ):
         return None
     plan = planner(**arguments)
     plan = antialias.simplified(plan) if direct.is_eager(plan.field) else plan
-    if plan.sampling.antialias or is_differentiated(image, plan.field):
+    if plan.sampling.antialias:
         return None
     plan = plan._replace(sampling=plan.sampling._replace(nodata=nodata))
     return gather.sample(plan, is_interleaved(plan.image), bool(mask), backend)

@@ -57,7 +57,7 @@ def _variant(sampling: Sampling, tensors: Sequence[Tensor]) -> _Variant:
 def _follow_rows(variant: _Variant, address: Value, scratch: Value) -> None:
     for cursor, (out, flow, other) in each_vector(address, len(variant.wraps), variant.formats):
         own = _known(flow.read(cursor))
-        taps = _Taps.reached_by(own, cursor, other, variant.wraps)
+        taps = _Taps(own, cursor.pixels, other, variant.wraps)
         onward = taps.blend(other, _known)
         total = list(map(add, own, onward))
         if variant.kind == "compose":
@@ -97,7 +97,7 @@ def _solve_rows(variant: _Variant, address: Value, scratch: Value) -> None:
         is_done = Variable(constant(0, torch.bool))
         for _ in until(lambda: is_done.value):  # noqa: B023
             old = [each.value for each in back]
-            taps = _Taps.reached_by(old, cursor, flow, variant.wraps)
+            taps = _Taps(old, cursor.pixels, flow, variant.wraps)
             miss = list(map(add, old, taps.blend(flow, _known)))
             entries = taps.blend(inverses)
             step = (_dot(entries[k * axes : (k + 1) * axes], miss) for k in range(axes))
@@ -145,12 +145,6 @@ class _Taps:
             self.is_inside &= (whole >= 0) & ((whole < last) | (whole == last) & (fraction == 0))
             low, high = (remainder(k, last + 1) if repeats else clamp(k, 0, last) for k in pair)
             self._axes.append((low, high, where(low == high, 0, fraction)))
-
-    @classmethod
-    def reached_by(
-        cls, vector: Vector, cursor: Cursor, frame: View, wraps: Sequence[bool]
-    ) -> "_Taps":
-        return cls(vector, cursor.pixels, frame, wraps)
 
     def blend(self, view: View, clean: Callable[[Vector], Vector] | None = None) -> Vector:
         """Interpolate a view. Where `clean` leaves NaN, only a tap of some weight passes it on."""

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 from gridwarp_kernels import rules
 from gridwarp_kernels._tasks import dtypes, flows, panoramas, sampling
 from gridwarp_kernels._tasks.progress import before_compiling
+from gridwarp_kernels.geometry import lenses
 from .values import BUILDER, Value, emit
 
 Variant = TypeVar("Variant", bound=Hashable)
@@ -31,7 +32,9 @@ LANES = 16 if "+avx512bw" in _FEATURES else 8
 # Numba's cache watches only this file, so a variant's name holds a hash of all its sources.
 # They are read on import, since an upgrade may replace the files under a running process.
 _BACKEND = Path(__file__).parents[1]
-_SHARED = [Path(inspect.getfile(module)) for module in (dtypes, flows, panoramas, sampling, rules)]
+_SHARED = [
+    Path(inspect.getfile(each)) for each in (dtypes, flows, lenses, panoramas, sampling, rules)
+]
 _FILES = [*sorted(_BACKEND.rglob("*.py")), *_SHARED]
 _SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES)).hexdigest()
 

@@ -23,6 +23,11 @@ def bytes_read(dtype: torch.dtype, count: int) -> int:
     return sum(_load_sizes(count * dtype.itemsize))
 
 
+def pixels_read(dtype: torch.dtype, pixels: int, channels: int) -> int:
+    """Count the pixels that `read_runs` reads for so many, the last perhaps only in part."""
+    return -(-bytes_read(dtype, pixels * channels) // (channels * dtype.itemsize))
+
+
 def read_each(addresses: Sequence[Value], dtype: torch.dtype) -> Value:
     """Load one number for each lane, and not a byte more."""
     return vector([load(address, dtype) for address in addresses])

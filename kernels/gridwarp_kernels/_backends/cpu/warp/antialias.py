@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from itertools import product
-from operator import add, or_
+from operator import add
 from typing import NamedTuple
 
 import torch
@@ -14,12 +14,12 @@ from ..simd.control import Variable, if_else, loop, when
 from ..simd.jit import LANES, kernel
 from ..simd.memory import CACHE_LINE, Array, opaque, prefetch
 from ..simd.numerics import add_tap, convert, empty_sum
-from ..simd.runs import bytes_read, read_runs
+from ..simd.runs import pixels_read, read_runs
 from ..simd.values import Value, across_lanes, constant, fma, maximum, minimum, where
 from .arguments import Stage, open_stage
 from .filters import FilterVariant, Softness, weight_at
 from .footprints import Footprints
-from .padding import PaddedTaps, read_padded
+from .padding import PaddedTaps, is_any_outside, read_padded
 
 # How many taps of a row to load at once. Of RGB8, one load holds five.
 _RUN = 4
@@ -45,10 +45,6 @@ class AntialiasVariant(NamedTuple):
     def step(self) -> int:
         """The bytes from one pixel to the next, where wide loads can read the image."""
         return self.group * self.filtering.image.itemsize
-
-    def pixels_loaded(self, taps: int) -> int:
-        """Count the pixels that a wide load of so many taps covers."""
-        return -(-bytes_read(self.filtering.image, taps * self.group) // self.step)
 
 
 @kernel
@@ -91,7 +87,7 @@ def _choose_ways(variant: AntialiasVariant, stage: Stage) -> None:
     """
     args, axes, span, buffers = stage
     footprints, (least, most) = Footprints(buffers), _SMALL_SIDES
-    reaches = variant.pixels_loaded(most), most
+    reaches = pixels_read(variant.filtering.image, most, variant.group), most
     lasts = [(axis.size - reach).to(torch.int32) for axis, reach in zip(axes, reaches, strict=True)]
     is_tent = (args.wide_loads != 0) & (variant.filtering.mode == "bilinear")
     may_be_small = is_tent & (lasts[0] >= 0) & (lasts[1] >= 0)
@@ -165,8 +161,8 @@ def read_boxes(
             ):
                 prefetch(line + height * axes[1].image_step + offsets.scalar(lane))
             for x in loop(0, width, length):
-                # Or LLVM would keep a counter in memory for each lane.
                 runs = []
+                # Were these not opaque, LLVM would keep a counter in memory for each lane.
                 for line in (opaque(line + x * pixel) for line in lines):
                     starts = [line + offsets.scalar(lane) for lane in range(LANES)]
                     run = read_runs(starts, filtering.image, length * group)
@@ -192,12 +188,8 @@ def read_boxes(
         return row
 
     firsts = [first[i] for first in Footprints(buffers).first]
-    loaded = (width - 1) // length * length + variant.pixels_loaded(length), height
-    outside = (
-        (first < 0) | (first > (axis.size - reach).to(torch.int32))
-        for first, axis, reach in zip(firsts, axes, loaded, strict=True)
-    )
-    with if_else((args.wide_loads != 0) & ~reduce(or_, outside).any()) as (wide, narrow):
+    loaded = (width - 1) // length * length + pixels_read(filtering.image, length, group), height
+    with if_else((args.wide_loads != 0) & ~is_any_outside(firsts, loaded, axes)) as (wide, narrow):
         with wide:
             x, y = (first.to(torch.int64) for first in firsts)
             offsets[0] = x * pixel + y * axes[1].image_step

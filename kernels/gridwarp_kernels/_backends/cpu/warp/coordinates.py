@@ -123,9 +123,8 @@ def _matrix_reader(
             *moved, depth = project(lanes + (span.x + i).to(torch.float64))
             results = [Variable(component) for component in moved]
             with when(divides):
-                depth = (
-                    depth if is_sure else where(depth > 0, depth, math.nan)
-                )  # Beyond the horizon.
+                if not is_sure:
+                    depth = where(depth > 0, depth, math.nan)  # Beyond the horizon.
                 # Under `nearest`, a second rounding could move a tie.
                 scale = constant(1, torch.float64) / depth
                 for result in results:

@@ -202,9 +202,9 @@ def softening_at(distance: Value) -> Value:
 def weight_at(mode: Mode, distance: Value, softness: Value | None = None) -> Value:
     """Evaluate the filter at any distance, not normalised. Only bilinear has a softness."""
     d = abs(distance)
-    if mode == "bilinear" and softness is None:
-        return maximum(1 - d, 0)
-    if mode == "bilinear" and softness is not None:
+    if mode == "bilinear":
+        if softness is None:
+            return maximum(1 - d, 0)
         x, rest = maximum(fma(d, -1 / SOFT_RADIUS, 1), 0), 1 - softness
         tent = maximum(fma(d, 0 - rest, rest), 0)
         return fma(x * x, fma(x, -2 * softness, 3 * softness), tent)

@@ -12,7 +12,7 @@ from ..simd.control import Variable, if_else, loop, when
 from ..simd.jit import LANES, kernel
 from ..simd.memory import CACHE_LINE, Array, prefetch
 from ..simd.numerics import convert
-from ..simd.runs import bytes_read, read_runs
+from ..simd.runs import pixels_read, read_runs
 from ..simd.values import Operand, Value, clamp, constant, maximum, minimum, where
 from .arguments import (
     FILL,
@@ -49,8 +49,7 @@ class InteriorVariant(NamedTuple):
     def reach(self) -> list[int]:
         """How many pixels the loads cover on each axis. On x they may pass the last tap."""
         axes, dtype, taps = self.filtering.axes, self.filtering.image, self.filtering.taps
-        loaded = bytes_read(dtype, taps * self.channels)
-        return [-(-loaded // (self.channels * dtype.itemsize)), *[taps] * (axes - 1)]
+        return [pixels_read(dtype, taps, self.channels), *[taps] * (axes - 1)]
 
 
 @kernel
@@ -89,10 +88,9 @@ def sample_interior(variant: InteriorVariant, address: Value, scratch: Value) ->
         firsts, windows, known = firsts_at(i), windows_at(i), buffers.whole[0][i] != UNKNOWN
         with when(~known.any()):
             buffers.way[i] = constant(FILLED, torch.uint8)
-            for target, c in (
-                (each, c) for each in filtering.targets(buffers) for c in loop(0, args.channels)
-            ):
-                target[buffers.index_of(i, c)] = fill.scalar(c).broadcast(LANES)
+            for c in loop(0, args.channels):
+                for target in filtering.targets(buffers):
+                    target[buffers.index_of(i, c)] = fill.scalar(c).broadcast(LANES)
         with when((known & reduce(or_, map(ne, firsts, windows))).any()):
             shifts = can_shift & (known & ~is_all_padding(firsts, [2] * len(axes), axes)).any()
             if reaches[0] > 2:  # Loads stop short of the last window.

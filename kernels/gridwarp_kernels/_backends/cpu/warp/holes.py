@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import product
-from operator import add, and_, or_
+from operator import add, and_
 from typing import NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from ..simd.values import Operand, Value, constant, maximum, where
 from .arguments import FOLDED, PREFETCH_ROWS, UNKNOWN, ZERO, open_stage
 from .filters import AxisWeights, Filter
 from .gather import InteriorVariant
-from .padding import PaddedTaps, read_padded
+from .padding import PaddedTaps, is_any_outside, read_padded
 
 
 class HolesVariant(NamedTuple):
@@ -88,22 +88,19 @@ def sample_around_holes(variant: HolesVariant, address: Value, scratch: Value) -
         weights = AxisWeights.of_axes(filtering, buffers, filtering.fractions(buffers, i))
         filter_, wholes = Filter(filtering, weights, finite=False), buffers.whole[: len(axes)]
         firsts = [whole[i] - filtering.before for whole in wholes]
-        columns = list(zip(firsts, axes, variant.interior.reach, strict=True))
-        leaves = (
-            (first < 0) | (first > (a.size - far).to(torch.int32)) for first, a, far in columns
-        )
-        with if_else((args.wide_loads != 0) & ~reduce(or_, leaves).any()) as (wide, narrow):
+        columns = list(zip(firsts, axes, strict=True))
+        is_outside = is_any_outside(firsts, variant.interior.reach, axes)
+        with if_else((args.wide_loads != 0) & ~is_outside) as (wide, narrow):
             with wide:
                 terms = (
-                    first.to(offset_dtype) * a.image_step.to(offset_dtype)
-                    for first, a, _ in columns
+                    first.to(offset_dtype) * a.image_step.to(offset_dtype) for first, a in columns
                 )
                 lanes = lane_addresses(constant(0), reduce(add, terms))
                 for plane, lane in product(planes[::group], (lanes[0], lanes[-1])):
                     prefetch(plane + lane + (count - 1 + PREFETCH_ROWS) * axes[1].image_step)
                 finish(i, inside(filter_, len(axes) - 1, lanes))
             with narrow:
-                taps = [PaddedTaps(first, count, a, count, offset_dtype) for first, a, _ in columns]
+                taps = [PaddedTaps(first, count, a, count, offset_dtype) for first, a in columns]
                 start, unknown = constant(0, offset_dtype), wholes[0][i] == UNKNOWN
                 filtered = anywhere(filter_, taps, start, constant(FOLDED, torch.int32))
                 finish(i, list(map(partial(where, unknown), with_share(fills), filtered)))

@@ -149,6 +149,15 @@ def corner_padding(axes: Axes) -> Value:
     return reduce(maximum, (axis.beyond for axis in axes))
 
 
+def is_any_outside(firsts: Sequence[Value], counts: Sequence[Operand], axes: Axes) -> Value:
+    """Tell whether any lane's box of pixels passes an edge of the image."""
+    passes = (
+        (first < 0) | (first > (axis.size - count).to(torch.int32))
+        for first, count, axis in zip(firsts, counts, axes, strict=True)
+    )
+    return reduce(or_, passes).any()
+
+
 def is_all_padding(firsts: Sequence[Value], counts: Sequence[Operand], axes: Axes) -> Value:
     """Find where every tap reads the `corner_padding`, so that there is nothing to filter."""
     padding = corner_padding(axes)
