@@ -38,7 +38,7 @@ class _Common(FieldKeywords, total=False):
 
 class WarpKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     mode: options.Mode
     antialias: bool
@@ -51,7 +51,7 @@ class WarpKeywords(_Common, total=False):
 
 class RemapKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     mode: options.Mode
     antialias: bool
@@ -61,7 +61,7 @@ class RemapKeywords(_Common, total=False):
 
 class GridSampleKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     mode: options.Mode
     antialias: bool
@@ -72,7 +72,7 @@ class GridSampleKeywords(_Common, total=False):
 
 class TransformKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     mode: options.Mode
     antialias: bool
@@ -99,7 +99,7 @@ class ResizeKeywords(_Common, total=False):
     scale: float | Sequence[float] | None
     boxes: ArrayLike | PathLike[str] | None
     fit: options.Fit
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     upscale: bool
     mode: options.ResizeMode
     antialias: bool
@@ -113,7 +113,7 @@ class ResizeKeywords(_Common, total=False):
 
 class SplatKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     flow_scale: float
     flow_resize: options.FlowResize | None
@@ -124,7 +124,7 @@ class SplatKeywords(_Common, total=False):
 
 class ReprojectKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     mode: options.Mode
     antialias: bool
@@ -146,7 +146,7 @@ class ReprojectKeywords(_Common, total=False):
 
 class ChainKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     mode: options.Mode
     antialias: bool | None
@@ -188,7 +188,7 @@ class FlowResizeKeywords(FieldKeywords, total=False):
 
 class AnyOpKeywords(_Common, total=False):
     padding: options.Padding | Sequence[options.Padding] | None
-    fill: float | Sequence[float]
+    fill: float | Sequence[float] | str
     deterministic: bool
     mode: options.Mode | options.ResizeMode | options.SplatMode
     antialias: bool | None

@@ -42,9 +42,9 @@ from gridwarp.v1 import gridwarp_pb2 as pb
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["Gridwarp"].full_name
 MAX_MESSAGE_BYTES = 2**31 - 2**20
 """Protobuf's limit of 2 GiB, less some room for what goes with the payload."""
-# These options' own fields hold a single value, so several go in another.
-_PLURALS = {"matrix": "matrices", "scale": "scales", "rotate": "angles"}
-_SINGULARS = {plural: name for name, plural in _PLURALS.items()}
+# These options have a second field, for several values or for a colour.
+_SECOND_FIELDS = {"matrix": "matrices", "scale": "scales", "rotate": "angles", "fill": "fill_color"}
+_OPTIONS_BY_FIELD = {field: name for name, field in _SECOND_FIELDS.items()}
 
 _MAX_LIST_LENGTH = 8_192
 _OPS_BY_REQUEST = {f"{op.method}Request": op for op in ALL_OPS if not op.is_backward}
@@ -73,8 +73,10 @@ def write_call(call: Call) -> Pieces:
     for name, value in call.values().items():
         if name == "scale" and len(value) == 1:
             [value] = value
-        elif name == "scale" or (name in _PLURALS and name in call.options.batched()):
-            name = _PLURALS[name]
+        elif name in _SECOND_FIELDS and (
+            name == "scale" or isinstance(value, str) or name in call.options.batched()
+        ):
+            name = _SECOND_FIELDS[name]
         path, field = places[name]
         holder = reduce(getattr, path, message)
         if field.message_type:
@@ -118,8 +120,8 @@ def read_call(
         if _is_part(field):
             inputs[field.name] = items
             continue
-        if (name := _SINGULARS.get(field.name, field.name)) in options:
-            detail = f"`{name}` and `{_PLURALS[name]}` are both given. Keep one."
+        if (name := _OPTIONS_BY_FIELD.get(field.name, field.name)) in options:
+            detail = f"`{name}` and `{_SECOND_FIELDS[name]}` are both given. Keep one."
             raise InvalidInputError(detail, code="invalid_option")
         if field.message_type:
             options[name] = _read_array(value, field.name)

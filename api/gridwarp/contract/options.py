@@ -17,7 +17,7 @@ from pydantic import (
 
 from gridwarp.contract.formats import FlowFormat, Format
 from gridwarp.contract.schema import Schema
-from gridwarp.contract.spelling import Angles, Matrices, Points, SmallArray, read_list
+from gridwarp.contract.spelling import Angles, Matrices, Points, SmallArray, read_fill, read_list
 
 Mode = Literal["bilinear", "nearest", "bicubic", "lanczos"]
 ResizeMode = Literal[Mode, "area"]
@@ -49,6 +49,7 @@ MAX_FEATHER = 1024
 
 Paddings = Annotated[tuple[Padding, ...], BeforeValidator(read_list)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(read_list)]
+Fill = Annotated[tuple[float, ...] | str, BeforeValidator(read_fill)]
 FiniteNumbers = Annotated[tuple[FiniteFloat, ...], BeforeValidator(read_list)]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 Channels = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(read_list), Field(min_length=1)]
@@ -195,8 +196,8 @@ class PaddedOptions(Options):
 
     padding: Annotated[Paddings, Field(min_length=1, max_length=3)] | None = None
     """What lies beyond the edge: one value, or one per axis with x first. Left out, `fill` does."""
-    fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
-    """The value at unknown coordinates and beyond the edge: one, or one per channel."""
+    fill: Fill = (0.0,)
+    """For unknown coordinates and beyond the edge: a value, one per channel, or like #ff0000."""
     deterministic: bool = False
     """Makes splats and gradients repeat bit for bit, at some cost in speed."""
 
@@ -238,8 +239,8 @@ class WarpOptions(FlowOptions, SamplingOptions):
 class SplatOptions(FlowOptions):
     """Options of `splat`: `image[y, x]` moves to `out[y + v, x + u]`."""
 
-    fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
-    """The value where nothing landed: one, or one per channel."""
+    fill: Fill = (0.0,)
+    """For where nothing landed: a value, one per channel, or a colour like #ff0000."""
     mode: SplatMode = "bilinear"
     """How a pixel is shared among those around the place where it lands."""
     reduce: Reduce = "average"
@@ -377,8 +378,8 @@ class ResizeOptions(Sizes, Options):
     """[N×]4: the left, top, right and bottom edges of what is resized, in pixels."""
     fit: Fit = "stretch"
     """For another shape than the image's: fit inside it, `cover` it with the middle, or `pad`."""
-    fill: Annotated[Numbers, Field(min_length=1)] = (0.0,)
-    """What `fit=pad` pads with, and a box beyond the edge holds: one, or one per channel."""
+    fill: Fill = (0.0,)
+    """For `fit=pad` and boxes beyond the edge: a value, one per channel, or like #ff0000."""
     upscale: bool = True
     """Whether a smaller image is enlarged. If not, it keeps its size."""
     mode: ResizeMode = "bilinear"

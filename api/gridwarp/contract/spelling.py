@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import ImageColor
 from pydantic import BeforeValidator
 
 from gridwarp.contract import npy, tables
@@ -59,6 +60,7 @@ _REFLECT = (
 )
 _MAX_QUOTED = 80
 _LIBRARY_PREFIX = re.compile(r"^(?:\w+\.)*(?:inter_|border_)?")  # As in `cv2.INTER_CUBIC`.
+_HEX_COLOUR = re.compile(r"#([\da-f]{3,4}|[\da-f]{6}|[\da-f]{8})", re.ASCII)
 _BETWEEN_ITEMS = re.compile(r"\s*,\s*|\s+")
 _BETWEEN_ROWS = re.compile(r"[\])][\s,]*[\[(]|;")
 
@@ -158,6 +160,20 @@ def read_list(value: Any) -> list[Any]:
         found = " or ".join(map(str, lengths))
         raise ValueError(f"{len(value)} rows of {found} numbers are no matrix such as 2×3 or 3×3")
     return [item for row in value for item in row]
+
+
+def read_fill(value: Any) -> tuple[float, ...] | str:
+    """Read numbers, or a colour in hex or by its CSS name. A colour stays text."""
+    word = value.strip().lower() if isinstance(value, str) else ""
+    if word in ImageColor.colormap or _HEX_COLOUR.fullmatch(word):
+        return word
+    try:
+        numbers = tuple(map(float, read_list(value)))
+    except (ValueError, TypeError, OverflowError):
+        numbers = ()
+    if not numbers:
+        raise ValueError("give a number, one for each channel, or a colour like #ff0000 or white")
+    return numbers
 
 
 def _read_rows(text: str) -> list[list[str]]:

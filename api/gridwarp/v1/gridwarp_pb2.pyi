@@ -867,7 +867,7 @@ class InputOptions(_message.Message):
     def __init__(self, layout: _Optional[_Union[Layout, str]] = ..., exif_orientation: _Optional[bool] = ..., premultiply: _Optional[bool] = ..., image_key: _Optional[str] = ..., field_key: _Optional[str] = ..., vector_axis: _Optional[_Union[VectorAxis, str]] = ..., vector_order: _Optional[_Union[VectorOrder, str]] = ..., field_nodata: _Optional[float] = ..., linear_light: _Optional[bool] = ..., colorspace: _Optional[_Union[Colorspace, str]] = ..., map_units: _Optional[_Union[MapUnits, str]] = ...) -> None: ...
 
 class OutputOptions(_message.Message):
-    __slots__ = ("format", "precision", "mask", "quality", "range", "subsampling", "out_layout", "channels", "mean", "std")
+    __slots__ = ("format", "precision", "mask", "quality", "range", "subsampling", "out_layout", "channels", "mean", "std", "fill_color")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
@@ -878,6 +878,7 @@ class OutputOptions(_message.Message):
     CHANNELS_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     STD_FIELD_NUMBER: _ClassVar[int]
+    FILL_COLOR_FIELD_NUMBER: _ClassVar[int]
     format: Format
     precision: Precision
     mask: bool
@@ -888,7 +889,8 @@ class OutputOptions(_message.Message):
     channels: _containers.RepeatedScalarFieldContainer[int]
     mean: _containers.RepeatedScalarFieldContainer[float]
     std: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., mask: _Optional[bool] = ..., quality: _Optional[int] = ..., range: _Optional[_Iterable[float]] = ..., subsampling: _Optional[_Union[Subsampling, str]] = ..., out_layout: _Optional[_Union[Layout, str]] = ..., channels: _Optional[_Iterable[int]] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ...) -> None: ...
+    fill_color: str
+    def __init__(self, format: _Optional[_Union[Format, str]] = ..., precision: _Optional[_Union[Precision, str]] = ..., mask: _Optional[bool] = ..., quality: _Optional[int] = ..., range: _Optional[_Iterable[float]] = ..., subsampling: _Optional[_Union[Subsampling, str]] = ..., out_layout: _Optional[_Union[Layout, str]] = ..., channels: _Optional[_Iterable[int]] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ..., fill_color: _Optional[str] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("results", "timing", "batch_size", "backend", "request_id", "warnings", "field_id")

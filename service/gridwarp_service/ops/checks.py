@@ -82,15 +82,6 @@ def check_one_per_axis(name: str, values: Sequence[object] | None, image: Input)
         raise wrong_axes(f"`{name}` has {len(values)} values", image, cure)
 
 
-def check_fill(fill: tuple[float, ...], image: Input) -> None:
-    if len(fill) not in (1, image.channels):
-        raise InvalidInputError(
-            f"`fill` has {len(fill)} values, but `{image.part}` has {image.channels} "
-            "channels. Give one value, or one for each channel.",
-            code="invalid_option",
-        )
-
-
 def check_same_order(first: Input, second: Input) -> None:
     """Refuse two flows of different vector orders, as when one was stored with its own."""
     if first.encoded.vector_order != second.encoded.vector_order:

@@ -202,7 +202,7 @@ def _json_option(name: str, option: FieldInfo, schema: _Schema, rank: int | None
     elif rank:
         value = _numbers(rank + 1)
     elif value["type"] == "array":
-        value = {"anyOf": [value["items"], value]}
+        value = {"anyOf": [value["items"], value, *[{"type": "string"}] * (name == "fill")]}
     default = "" if option.default is None else f" Default: {spell(option.default)}."
     return value | {"description": f"{option.description}{default}"}
 
