@@ -12,7 +12,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 def find(program):
     if path := shutil.which(program) or shutil.which(program, path="/usr/sbin"):
         return path
-    pytest.fail(f"{program} is not on PATH; docs/operations.md says how to get it", pytrace=False)
+    pytest.fail(f"{program} is not on PATH; docs/testing.md says how to get it", pytrace=False)
 
 
 def output_of(program, *arguments, env=None):

@@ -27,7 +27,7 @@ def mount_playground(app: FastAPI) -> None:
             openapi_url="openapi.json",
             title=f"{app.title} API",
             swagger_js_url="static/swagger/swagger-ui-bundle.js",
-            swagger_css_url="static/swagger/swagger-ui.css",
+            swagger_css_url="static/docs.css",
             swagger_favicon_url="static/icon.svg",
             swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         )

@@ -3,16 +3,17 @@
 // The call goes once exactly as the snippets spell it: that reply is the download, and its errors,
 // warnings and timings are those shown. It goes again for its values and its mask.
 
-import { npyFile, pngFile } from "./files.js";
-import { readSafetensors } from "./tensors.js";
-import { AS_TENSORS, viewField, viewImage, viewMask, viewTensor } from "./views.js";
+import { npyFile, pngFile, readZip } from "./files.js";
+import { readSafetensors, stacked } from "./tensors.js";
+import * as views from "./views.js";
 
 const SUFFIXES = { jpeg: "jpg", nifti: "nii", kitti: "png" };
+const FORMATS = { jpg: "jpeg", nii: "nifti", "nii.gz": "nifti" };
 const TENSOR_FORMATS = ["npy", "npz", "safetensors"];
 const WRITING_OPTIONS = ["format", "quality", "subsampling", "range", "out_layout", "store"];
 const WRONG_FORMAT = ["unwritable_result", "range_required"];
 const HOLDS_FLOATS = /\.(tiff?|exr|nii|nii\.gz)$/i;
-const ZIP_FIRST_NAME = [30, 46]; // Where a ZIP has the name of its first entry.
+const OTHER_TARGETS = /^(labels|points|boxes)/;
 
 /** The `reply`, and its `output`: what the snippets must know to give the same file. */
 export async function runCall(post, call) {
@@ -36,53 +37,76 @@ function formatsFor({ op, files, options }) {
   if (op.gives === "flow") return options.precision ? ["npy"] : ["flo", "npy"];
   if (options.return_matrix) return [null];
   if (options.range) return ["png", "tiff"];
-  const tensor = options.mask ? "npz" : "npy";
+  const tensor = options.mask || otherTargets({ op, files, options }).length ? "npz" : "npy";
   // Other pictures would round away what these options ask for.
   const needsFloats = options.precision || options.reduce === "sum";
   return needsFloats && !HOLDS_FLOATS.test(files.image?.name) ? [tensor] : [null, "png", tensor];
 }
 
+/** The names of what a chain moves beside its image. */
+export const otherTargets = ({ op, files, options }) =>
+  Object.keys(op.route === "chain" ? { ...files, ...options } : {}).filter((name) =>
+    OTHER_TARGETS.test(name),
+  );
+
 function outputOf({ files, options }, { content, headers }, asked) {
   if (options.store) return { id: JSON.parse(new TextDecoder().decode(content)).id };
   const type = headers.get("Content-Type").replace(/^\w+\/(x-)?/, "");
   const isZip = type === "zip";
-  const format = asked ?? (isZip ? formatInZip(content) : type);
+  const entries = isZip ? readZip(content) : [];
   const isGzipped = new Uint8Array(content, 0, 2).join() === "31,139";
-  const suffix = `${SUFFIXES[format] ?? format}${isGzipped ? ".gz" : ""}`;
+  const ownSuffix = `${SUFFIXES[asked ?? type] ?? asked ?? type}${isGzipped ? ".gz" : ""}`;
+  const suffix = isZip ? (suffixOf(entries[0]) ?? "png") : ownSuffix;
+  const format = asked ?? (isZip ? (FORMATS[suffix] ?? suffix) : type);
   // A snippet must not write over its own input.
   const names = Object.values(files).map(({ name }) => name.toLowerCase());
   let stem = "out";
-  while (names.some((name) => new RegExp(`^${stem}(-\\d{4})?\\.`).test(name))) stem += "_new";
+  while (names.some((name) => new RegExp(`^${stem}[-.]`).test(name))) stem += "_new";
   const file = new File([content], `${stem}.${isZip ? "zip" : suffix}`);
-  return { format, stem, suffix, file, isZip };
+  return { format, stem, suffix, file, isZip, entries };
 }
 
-function formatInZip(content) {
-  const name = new TextDecoder().decode(content.slice(...ZIP_FIRST_NAME));
-  const [suffix] = name.match(/png|jpg|webp|avif|gif|tiff|exr|nii/) ?? name.match(/[a-z]+/);
-  return { jpg: "jpeg", nii: "nifti" }[suffix] ?? suffix;
-}
+export const suffixOf = (file) => file?.name.replace(/^[^.]*\./, "");
 
-/** Views of the `result` and its `mask`. `input` is the subject's view, if it has one. */
+/** Views of the `result` and its `mask`, and a chain's `marks`. `input` is the image's view. */
 export async function viewResult(post, { op, files, options }, output, input) {
   const kept = Object.entries(options).filter(([name]) => !WRITING_OPTIONS.includes(name));
-  const fields = { ...files, ...Object.fromEntries(kept) };
+  const again = (how) => post(op.route, { ...files, ...Object.fromEntries(kept), ...how });
   if (op.gives === "flow") {
-    const { content } = await post(op.route, { ...fields, format: "flo" });
-    const result = await viewField(post, new Blob([content]));
-    return { result, mask: result.mask && viewMask(result.mask) };
+    const file = output.file ?? new Blob([(await again({ format: "flo" })).content]);
+    const result = await views.viewField(post, file);
+    return { result, mask: result.mask && views.viewMask(result.mask) };
   }
-  const { content } = await post(op.route, { ...fields, ...AS_TENSORS });
-  const { image, mask } = readSafetensors(content, options.layout);
-  // A picture is shown as it was written, with what its format and `range` did to the values.
+  const { content } = await again(views.AS_TENSORS);
+  const { image, mask, labels, points, boxes } = readSafetensors(content, options.layout);
+  if (!(image ?? labels)) return { result: { text: JSON.stringify({ points, boxes }) } };
   const isPicture = !TENSOR_FORMATS.includes(output.format);
-  const result =
-    isPicture && image.planes === 1 && output.format !== "nifti"
-      ? await viewImage(post, output.file)
-      : viewTensor(image, rangeFor(options, input));
   // For N matrices or boxes the SDK gives a list of pictures, even if N is 1.
-  const hasNewAxis = image.sides.length > input?.tensor?.sides.length;
-  return { result, mask: viewMask(mask), isList: isPicture && hasNewAxis && !op.storable };
+  const hasNewAxis = image?.sides.length > input?.tensor?.sides.length;
+  const isSplit = output.entries.some(({ name }) => /(^|\/)\d+\./.test(name));
+  const isList = isSplit || (isPicture && hasNewAxis && !op.storable);
+  if (!(image ?? labels).planes) return { result: { text: "There are no results." }, isList };
+
+  const classes = labels && views.viewLabels(labels);
+  if (!image) return { result: classes, marks: { points, boxes }, isList };
+  const marks = (labels ?? points ?? boxes) && { labels: classes, points, boxes };
+  const shown = isPicture ? await asSaved(post, output, image, options.layout) : image;
+  const range = shown.white ? undefined : (rangeFor(options, input) ?? views.rangeOf(image));
+  return { result: views.viewTensor(shown, range), mask: views.viewMask(mask), marks, isList };
+}
+
+/** A picture is shown as it was written, with what its format and `range` did to the values. */
+async function asSaved(post, { file, isZip, entries }, image, layout) {
+  const pictures = isZip ? entries.filter(({ name }) => !OTHER_TARGETS.test(name)) : [file];
+  if (pictures.length === 1) {
+    return views.decode(post, pictures[0], image.planes > 1 && layout ? { layout } : {});
+  }
+  if (pictures.length !== image.planes) return image; // Volumes, whose formats lose nothing.
+  const decoded = new Map();
+  for (const plane of views.planesDrawn(image.planes)) {
+    decoded.set(plane, await views.decode(post, pictures[plane]));
+  }
+  return stacked(decoded, image.planes);
 }
 
 /** The input's black and white, so that the two compare, unless an option has rescaled them. */

@@ -1,73 +1,79 @@
-// A control for each of an op's options, made from the schema alone.
+// A control for each of an op's options, made from the schema alone. The job holds their values.
 
 import { $, element, prose } from "./dom.js";
 
-const SHORT_VALUE = 16;
+const LONG_OPTIONS = ["matrix", "points", "to_points", "boxes", "rotation", "steps"];
+const CONTROLS = "[id^=option-]";
 
-/** `preset` holds a sample's options, as text. They come first, and a blank one is only offered. */
-export function showControls(op, preset) {
-  const rest = op.options.filter(({ name }) => !(name in preset));
-  const named = (name) => op.options.find((option) => option.name === name);
+export function showControls({ op, featured, own }) {
+  const rest = op.options.filter(({ name }) => !featured.includes(name));
   const groups = {
-    "Try these": Object.keys(preset).map(named),
+    "Try these": featured.flatMap((name) => op.options.filter((option) => option.name === name)),
     [`More for ${op.route}`]: rest.filter(({ isCommon }) => !isCommon),
     [`For every op on ${op.gives}s`]: rest.filter(({ isCommon }) => isCommon),
   };
   const fieldset = ([title, options]) => {
-    const rows = options.map((option) => row(option, preset[option.name]));
-    return element("fieldset", { hidden: !rows.length }, element("legend", {}, title), ...rows);
+    const legend = element("legend", {}, title);
+    return element("fieldset", { hidden: !options.length }, legend, ...options.map(row));
   };
   $("#options").replaceChildren(...Object.entries(groups).map(fieldset));
   $("#options").scrollTop = 0;
+  showValues({ shown: own.options, standIns: [] });
 }
 
-/** The options that differ from the op's defaults, as form fields. */
-export function readControls(op) {
-  const given = op.options.flatMap((option) => {
-    const { type, checked, value } = $(`#option-${option.name}`);
-    const text = type === "checkbox" ? `${checked}` : value.trim();
-    // A typed default still counts: a `quality` of 95 makes WebP lossy.
-    const isDefault = type !== "text" && text === `${option.default ?? ""}`;
-    return text && !isDefault ? [[option.name, text]] : [];
+/** Set every control to its text in `shown`, or else to its default. */
+export function showValues({ shown, standIns }) {
+  for (const control of document.querySelectorAll(CONTROLS)) {
+    const text = shown[control.name] ?? control.dataset.standard ?? "";
+    control.closest(".option")?.classList.toggle("stand-in", standIns.includes(control.name));
+    if (control.type === "checkbox") control.checked = text === "true";
+    // Setting the same text again would move the caret of someone who is typing.
+    else if (textOf(control) !== text) control.value = text;
+  }
+}
+
+/** `edit` is given an option's name, its new text, and whether more may be typed in a moment. */
+export function onEdit(edit) {
+  addEventListener("input", ({ target }) => {
+    if (target.matches(CONTROLS)) edit(target.name, textOf(target), target.type.startsWith("text"));
   });
-  return Object.fromEntries(given);
 }
 
-function row(option, value) {
+const textOf = ({ type, checked, value }) => (type === "checkbox" ? `${checked}` : value.trim());
+
+/** A text box with words to pick from, and the list of those words. */
+export function textBox(name, words, properties) {
+  const plain = { name, id: `option-${name}`, spellcheck: false, autocapitalize: "off" };
+  if (name === "steps") return [element("textarea", { ...plain, rows: 5 })];
+  const box = element("input", { type: "text", ...plain, ...properties });
+  if (!words) return [box];
+  box.setAttribute("list", `words-${name}`);
+  return [box, element("datalist", { id: `words-${name}` }, ...words.map((w) => new Option(w)))];
+}
+
+function row(option) {
   const { name, description } = option;
-  const control = Object.assign(controlFor(option, value), { name, id: `option-${name}` });
+  const [control, ...suggestions] = controlFor(option);
   control.setAttribute("aria-describedby", `note-${name} about-${name}`);
   return element(
     "div",
-    { className: value?.length > SHORT_VALUE ? "option wide" : "option" },
+    { className: LONG_OPTIONS.includes(name) ? "option wide" : "option" },
     element("label", { htmlFor: control.id }, name),
     control,
     element("p", { id: `note-${name}`, className: "note" }),
     element("p", { id: `about-${name}`, className: "about" }, ...prose(description)),
-    ...suggestionsFor(control, description),
+    ...suggestions,
   );
 }
 
-function controlFor(option, value) {
-  const standard = `${option.default ?? ""}`;
-  if (option.type === "boolean") {
-    return element("input", { type: "checkbox", checked: (value || standard) === "true" });
-  }
-  if (option.enum) {
-    const words = standard ? option.enum : ["", ...option.enum];
-    const choices = words.map((word) => new Option(word || "left out", word));
-    return Object.assign(element("select", {}, ...choices), { value: value || standard });
-  }
+function controlFor({ name, type, choices, words, default: value }) {
+  const standard = `${value ?? ""}`;
   // Numbers are text too: the server reads them, and says best what is wrong with one.
-  const plain = { type: "text", spellcheck: false, autocapitalize: "off" };
-  return element("input", { ...plain, value: value ?? "", placeholder: standard });
-}
-
-/** A list of words, such as `padding`, is text whose description ends with the words. */
-function suggestionsFor(control, description) {
-  const words = description.match(/ Values: (.+)\.$/)?.[1].split(", ");
-  if (!words) return [];
-  const id = `words-${control.name}`;
-  control.setAttribute("list", id);
-  return [element("datalist", { id }, ...words.map((word) => new Option(word)))];
+  if (!choices) return textBox(name, words, { placeholder: standard });
+  const entries = (standard ? choices : ["", ...choices]).map((w) => new Option(w || "left out", w));
+  // A switch with no default has three states, so it is a menu too.
+  const isSwitch = type === "boolean" && standard;
+  const control = isSwitch ? element("input", { type: "checkbox" }) : element("select", {}, ...entries);
+  control.dataset.standard = standard;
+  return [Object.assign(control, { name, id: `option-${name}` })];
 }

@@ -8,6 +8,13 @@ export function element(tag, properties, ...children) {
   return created;
 }
 
+export function svg(tag, attributes, ...children) {
+  const created = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) created.setAttribute(name, value);
+  created.append(...children);
+  return created;
+}
+
 export const fromTemplate = (id) => $(`#${id}`).content.firstElementChild.cloneNode(true);
 
 /** The server's prose as nodes, with what it has in backticks as code. */

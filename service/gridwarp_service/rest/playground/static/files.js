@@ -1,4 +1,19 @@
-// Writes samples and masks as files.
+// Writes samples and masks as files, and takes the server's ZIPs apart.
+
+const ZIP_ENTRY = 0x04034b50;
+
+/** The server stores its entries uncompressed, and gives each one's size before it. */
+export function readZip(buffer) {
+  const [bytes, entries] = [new DataView(buffer), []];
+  for (let at = 0; bytes.getUint32(at, true) === ZIP_ENTRY; ) {
+    const nameEnd = at + 30 + bytes.getUint16(at + 26, true);
+    const start = nameEnd + bytes.getUint16(at + 28, true);
+    const name = new TextDecoder().decode(buffer.slice(at + 30, nameEnd));
+    at = start + bytes.getUint32(at + 18, true);
+    entries.push(new File([buffer.slice(start, at)], name));
+  }
+  return entries;
+}
 
 /** A canvas would always add alpha, and a `fill` would then need four values. */
 export async function pngFile(name, { values, width, height, channels }) {

@@ -1,60 +1,71 @@
-// Turns the controls into a call whenever they change, and shows what comes back.
+// Runs the job whenever the user changes it, and shows what comes back.
 
 import { maskFile, runCall, viewResult } from "./calls.js";
-import { readControls, showControls } from "./controls.js";
+import { onEdit, showControls, showValues } from "./controls.js";
 import { copyOnClick } from "./copying.js";
 import { $, element, prose } from "./dom.js";
+import { sortFiles } from "./drops.js";
+import { Job } from "./job.js";
+import { showCorners, showMarks } from "./marks.js";
 import { showNotes } from "./notes.js";
-import { partsDropped, showPanel, showParts } from "./panels.js";
-import { BLANK, SAMPLES, fileOf } from "./samples.js";
+import { save, showInputs, showPanel, showParts } from "./panels.js";
+import { SAMPLES } from "./samples.js";
 import { readOps } from "./schema.js";
 import { SERVER, fetchSchema, poster, timingsOf, warningsOf } from "./server.js";
 import { curl, python } from "./snippets.js";
-import { viewPart } from "./views.js";
+import { cornersIn, fromJson } from "./values.js";
+import { notDrawn, viewPart } from "./views.js";
 import { draw, makeZoomable, resetZoom, zoomBy } from "./zoom.js";
 
-const TYPING_PAUSE_MS = 300;
-const MAX_SAMPLE_VECTORS = 2 ** 18;
+const [TYPING_PAUSE_MS, DRAGGING_PAUSE_MS] = [300, 60];
+const UNREADABLE = [415, 422];
 
 const ops = await fetchSchema().then(readOps, (error) => {
   showNotes({ error });
   throw error;
 });
-let op, sample;
-let chosen = {}; // The user's own files by part, which take the sample's place. Null is no file.
+let job;
 let touched; // The name of the part or option that was changed last.
 let running = new AbortController();
 let latest; // The promise of the newest run.
 
-function openJob(route, sampleName) {
-  [op, sample, touched] = [ops.get(route), SAMPLES[sampleName] ?? BLANK, undefined];
-  chosen = Object.fromEntries(Object.entries(chosen).filter(([, file]) => file));
+function openJob(route, sampleName, ownFiles) {
+  const op = ops.get(route);
+  job = new Job(op, sampleName, ownFiles);
   $("#op").value = route;
-  $("#sample").value = sampleName ?? "";
   $("#summary").replaceChildren(element("b", {}, `${op.summary}. `), ...prose(op.description));
-  $("#point").replaceChildren(...prose(sample.point));
-  showControls(op, sample.options);
-  showParts(op, choose);
+  showParts(op, setFiles);
+  showControls(job);
   resetZoom();
-  choose({});
+  changed();
 }
 
-function choose(files) {
-  chosen = { ...chosen, ...files };
-  touched = Object.keys(files)[0];
-  // No sample is named while it is not as it came, so that it can be picked again.
-  if (op.parts.some(({ name }) => name in chosen)) $("#sample").value = "";
-  $("#point").hidden = op.parts.some(({ name }) => chosen[name]);
-  start();
+function setFiles(files) {
+  const wasOwn = job.isOwn;
+  for (const [part, file] of Object.entries(files)) job.setFile(part, file);
+  if (job.isOwn !== wasOwn) showControls(job);
+  changed(Object.keys(files)[0]);
 }
 
-function start(delay = 0) {
+function dragCorners(corners) {
+  job.setOption("points", JSON.stringify(corners), { isDragged: true });
+  changed("points", DRAGGING_PAUSE_MS);
+}
+
+/** Run the job after a pause, in place of any run that is under way. */
+function changed(name, pause = 0) {
+  touched = name;
   running.abort();
   const { signal } = (running = new AbortController());
   $("main").ariaBusy = true;
-  latest = new Promise((resolve) => setTimeout(resolve, delay)).then(() => run(signal));
+  $("#unsorted").replaceChildren();
+  // No sample is selected unless it is as it came, so that it can be picked again.
+  $("#sample option").text = job.isOwn ? "Your own" : `${job.sampleName}, edited`;
+  $("#sample").value = job.isOwn || job.isEdited ? "" : job.sampleName;
+  latest = new Promise((resolve) => setTimeout(resolve, pause)).then(() => run(signal));
 }
 
+/** Resolves once the page shows the job as it now stands. */
 async function settled() {
   for (let awaited; awaited !== latest; ) await (awaited = latest);
 }
@@ -62,64 +73,64 @@ async function settled() {
 async function run(signal) {
   if (signal.aborted) return;
   const post = poster($("#key").value.trim(), signal);
-  const call = { op, files: {}, options: readControls(op) };
-  const outcome = {};
-  try {
-    outcome.input = await gatherFiles(post, call, signal);
-    Object.assign(outcome, await runCall(post, call));
-    // What cannot be drawn, such as a volume's flow, can still be saved.
-    const undrawn = (error) => ({ result: { text: `Not drawn. ${error.message}` } });
-    const views = await viewResult(post, call, outcome.output, outcome.input).catch(undrawn);
-    Object.assign(outcome, views, { maskFile: views.mask && (await maskFile(views.mask)) });
-  } catch (error) {
-    outcome.error = error.status === 401 ? askForKey() : error;
-  }
+  const { call, inputs } = await readInputs(post, job);
   if (signal.aborted) return;
-  showOutcome(call, outcome);
+  showCall(call, inputs);
+  const outcome = await outcomeOf(post, call, inputs);
+  if (signal.aborted) return;
+  showOutcome(call, inputs, outcome);
   $("main").ariaBusy = false;
 }
 
-/** Fill in the call's files and show them. Gives the subject's view. */
-async function gatherFiles(post, { op, files, options }, signal) {
-  let subject;
-  for (const [index, { name }] of op.parts.entries()) {
-    const file = await fileFor(name, options, subject?.tensor ?? subject?.picture);
-    const isImage = index === 0 && op.gives === "image";
-    const view = file && (await viewPart(post, file, options, isImage));
-    signal.throwIfAborted();
-    if (file) files[name] = withOwnName(file, name, Object.values(files));
-    if (index === 0) subject = view;
-    showPanel($(`#part-${name}`), view, files[name]);
+/** The job's call, and a view of each of its files by part. */
+async function readInputs(post, job) {
+  const [first, ...others] = job.op.parts;
+  const subject = await viewPart(post, first, await job.subject(), job.ownOptions);
+  const call = await job.call(subject?.tensor);
+  const inputs = { [first.name]: subject };
+  for (const part of others) {
+    inputs[part.name] = await viewPart(post, part, call.files[part.name], call.options);
   }
-  return subject;
+  return { call, inputs };
 }
 
-function fileFor(part, options, size) {
-  if (options.field_id && part === op.storable) return null;
-  if (part in chosen) return chosen[part];
-  if (!sample.parts[part]) return null;
-  // At a photo's size a sample flow would be 100 MB in every request, so the server enlarges it.
-  const enlarger = part.endsWith("flow") && $("#option-flow_resize");
-  if (!enlarger || !size || size.width * size.height <= MAX_SAMPLE_VECTORS) {
-    return fileOf(sample.parts[part], size);
+async function outcomeOf(post, call, inputs) {
+  try {
+    const { reply, output } = await runCall(post, call);
+    // What cannot be drawn, such as a volume's flow, can still be saved.
+    const undrawn = (error) => ({ result: notDrawn(error) });
+    const views = await viewResult(post, call, output, inputs.image).catch(undrawn);
+    return { reply, output, ...views, maskFile: views.mask && (await maskFile(views.mask)) };
+  } catch (error) {
+    if (error.status === 401) return { error: askForKey() };
+    // An image that cannot be read is the cause, whatever else the op found wrong first.
+    const fault = inputs.image?.error;
+    return { error: UNREADABLE.includes(fault?.status) ? fault : error };
   }
-  enlarger.value = options.flow_resize ??= "scale";
-  const shrink = Math.sqrt(MAX_SAMPLE_VECTORS / (size.width * size.height));
-  const [width, height] = [size.width, size.height].map((side) => Math.ceil(side * shrink));
-  return fileOf(sample.parts[part], { width, height });
 }
 
-/** The snippets look for all files in one folder, where two cannot share a name. */
-function withOwnName(file, part, others) {
-  const isTaken = others.some(({ name }) => name === file.name);
-  return isTaken ? new File([file], `${part}-${file.name}`) : file;
+function showCall(call, inputs) {
+  const { op, options, standIns } = call;
+  const names = new Intl.ListFormat("en").format(standIns.map((name) => `\`${name}\``));
+  const borrowed = names && `Standing in until you give your own: ${names}.`;
+  $("#point").replaceChildren(...prose(job.isOwn ? borrowed : job.sample.point));
+  showValues(call);
+  showInputs(call, inputs);
+  if (op.gives !== "image") return;
+  const [points, boxes] = [options.points, options.boxes].map(fromJson);
+  const corners = op.route === "transform" ? cornersIn(options.points) : null;
+  showMarks($("#part-image"), inputs.image, op.route === "chain" ? { points, boxes } : {});
+  showCorners($("#part-image"), inputs.image, corners, dragCorners);
 }
 
-function showOutcome(call, { input, reply, output = {}, result, isList, mask, maskFile, error }) {
+function showOutcome(call, inputs, outcome) {
+  const { reply, output = {}, result, marks, isList, mask, maskFile, error } = outcome;
   const stored = output.id && { caption: `Stored as ${output.id}` };
   showPanel($("#result"), result && { ...result, ...stored }, output.file);
+  showMarks($("#result"), result, marks);
+  $("#overlay-label").hidden = !marks;
   showPanel($("#mask"), mask, maskFile);
-  draw($("#before canvas"), result?.picture && input);
+  draw($("#before canvas"), result?.picture && (inputs.onto ?? inputs[call.op.parts[0].name]));
 
   const given = Object.keys({ ...call.files, ...call.options });
   showNotes({ error, warnings: reply && warningsOf(reply) }, given, touched);
@@ -143,6 +154,14 @@ function askForKey() {
   return new Error(isWrong ? "The server refused this API key." : "Enter the server's API key.");
 }
 
+/** One file dropped on a panel is that panel's. Other drops are sorted, or else refused whole. */
+function drop(files, panel) {
+  if (panel && files.length === 1) return setFiles({ [panel.dataset.part]: files[0] });
+  sortFiles(files, job).then(setFiles, ({ message }) => {
+    $("#unsorted").replaceChildren(...prose(`No file was taken. ${message}`));
+  });
+}
+
 function showComparison() {
   $("#before").hidden = $("#wipe").hidden = !$("#compare").checked;
   $(".stage", $("#result")).style.setProperty("--wipe", `${$("#wipe").value}%`);
@@ -155,38 +174,39 @@ for (const route of ops.keys()) {
   $("#op").append(new Option(route));
   if (choices.length) $("#sample").append(element("optgroup", { label: route }, ...choices));
 }
-$("#op").addEventListener("change", ({ target }) => {
-  openJob(target.value, samplesOf(target.value)[0]);
+$("#op").addEventListener("change", ({ target: { value } }) => {
+  openJob(value, samplesOf(value)[0], job.own.files);
 });
-$("#sample").addEventListener("change", ({ target }) => {
-  chosen = {};
-  openJob(SAMPLES[target.value].route, target.value);
+$("#sample").addEventListener("change", ({ target: { value } }) => {
+  openJob(SAMPLES[value].route, value);
 });
-$("#options").addEventListener("input", ({ target }) => {
-  touched = target.name;
-  start(target.type === "text" ? TYPING_PAUSE_MS : 0);
+onEdit((name, text, isTyped) => {
+  job.setOption(name, text);
+  changed(name, isTyped ? TYPING_PAUSE_MS : 0);
 });
-$("#key").addEventListener("change", () => start());
-for (const form of document.forms) {
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    start();
-  });
-}
+$("#key").addEventListener("change", () => changed(touched));
+addEventListener("submit", (event) => {
+  event.preventDefault();
+  changed(touched);
+});
 
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   if (!event.dataTransfer.files.length) return;
   event.preventDefault();
-  choose(partsDropped(event, op));
+  drop([...event.dataTransfer.files], event.target.closest("[data-part]"));
 });
+
+addEventListener("click", ({ target }) => {
+  if (target.matches(".save")) settled().then(() => save(target.closest("figure")));
+});
+for (const id of ["curl", "python"]) copyOnClick($(`#copy-${id}`), $(`#${id}`), settled);
 
 for (const stage of document.querySelectorAll(".stage")) makeZoomable(stage);
 $("#zoom-in").addEventListener("click", () => zoomBy(2));
 $("#zoom-out").addEventListener("click", () => zoomBy(0.5));
 $("#zoom-reset").addEventListener("click", resetZoom);
 for (const id of ["#compare", "#wipe"]) $(id).addEventListener("input", showComparison);
-for (const id of ["curl", "python"]) copyOnClick($(`#copy-${id}`), $(`#${id}`), settled);
 
 const [firstName, { route: firstRoute }] = Object.entries(SAMPLES)[0];
 openJob(firstRoute, firstName);

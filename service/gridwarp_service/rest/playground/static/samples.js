@@ -1,16 +1,17 @@
-// Jobs to try. An op's first sample suits an image of any size, so it also serves the user's own.
-//
-// `parts` holds a maker for each file, which is given the size of the op's subject.
+// Jobs to try. `parts` holds a maker for each file, and `options` their text. A blank option is not
+// sent, but is shown among the first.
 
 import * as scenes from "./scenes.js";
+import { outlineOf } from "./values.js";
 
-const { FACES, LANDMARKS, ballFrame, card, field } = scenes;
+const { CROPPED_FACE, FACES, LANDMARKS, ballFrame, card, field } = scenes;
 const placed = ([x, y, radius, tilt]) =>
   LANDMARKS.map(([u, v]) => [
     Math.round(x + radius * (u * Math.cos(tilt) - v * Math.sin(tilt))),
     Math.round(y + radius * (u * Math.sin(tilt) + v * Math.cos(tilt))),
   ]);
 const around = ([x, y, radius]) => [x - radius, y - radius, x + radius, y + radius];
+const lines = (steps) => `[${steps.map((step) => JSON.stringify(step)).join(",\n ")}]`;
 
 export const SAMPLES = {
   Swirl: {
@@ -25,7 +26,7 @@ export const SAMPLES = {
       "Frame 2 is pulled back onto frame 1. Green is what the ball hides in frame 2. " +
       "Remove `backward_flow`, and a ghost of the ball appears there.",
     parts: { image: ballFrame(2), flow: field("forward"), backward_flow: field("backward") },
-    options: { fill: "0,255,0", padding: "" },
+    options: { fill: "#00ff00", padding: "" },
   },
   Ripples: {
     route: "remap",
@@ -62,10 +63,22 @@ export const SAMPLES = {
     parts: { image: scenes.faces },
     options: {
       points: JSON.stringify(FACES.map(placed)),
-      to_points: JSON.stringify(placed([56, 56, 50, 0])),
+      to_points: JSON.stringify(placed(CROPPED_FACE)),
       width: "112",
       height: "112",
       estimate: "",
+    },
+  },
+  Page: {
+    route: "transform",
+    point: "Drag the four corners on the image. The result is what they enclose, seen from the front.",
+    parts: { image: scenes.photoOfPage },
+    options: {
+      points: JSON.stringify(scenes.PAGE_CORNERS),
+      to_points: JSON.stringify(outlineOf(scenes.PAGE.width, scenes.PAGE.height)),
+      width: `${scenes.PAGE.width}`,
+      height: `${scenes.PAGE.height}`,
+      mode: "bicubic",
     },
   },
   Letterbox: {
@@ -106,8 +119,41 @@ export const SAMPLES = {
   Panorama: {
     route: "reproject",
     point: "A flat view of a whole sphere. A `yaw` of 180 looks across the edge, with no seam.",
-    parts: { image: scenes.panorama, camera: scenes.panoramaCamera },
-    options: { yaw: "45", pitch: "10", fov: "110", width: "512", height: "384" },
+    parts: { image: scenes.panorama },
+    options: { camera: "equirect", yaw: "45", pitch: "10", fov: "110", width: "512", height: "384" },
+  },
+  "Labels and points": {
+    route: "chain",
+    point:
+      "A flow, a turn and a resize are sampled once. The labels, points and boxes move with the " +
+      "image, and are drawn over the result.",
+    parts: { image: scenes.faces, labels: scenes.faceLabels, flow: field("ripples") },
+    options: {
+      steps: lines([
+        { op: "warp", flow_scale: 0.4 },
+        { op: "transform", rotate: 12 },
+        { op: "resize", width: 448 },
+      ]),
+      points: JSON.stringify(FACES.flatMap(placed)),
+      boxes: JSON.stringify(FACES.map(around)),
+      mode: "",
+      fill: "",
+    },
+  },
+  "Pasting back": {
+    route: "chain",
+    point:
+      "This step cut an upright face out of the photo. With `reverse`, it pastes the edited face " +
+      "back `onto` it. Turn on Compare.",
+    parts: { image: scenes.editedFace, onto: scenes.faces },
+    options: {
+      steps: lines([
+        { op: "transform", points: placed(FACES[0]), to_points: placed(CROPPED_FACE), ...scenes.CROP },
+      ]),
+      reverse: "true",
+      feather: "4",
+      mode: "",
+    },
   },
   "Chained flows": {
     route: "flow-compose",

@@ -14,10 +14,16 @@ export const FACES = [
   [392, 268, 76, 0],
 ];
 export const LANDMARKS = [[-0.36, -0.22], [0.36, -0.22], [0, 0.5]]; // The eyes and the mouth.
+export const CROP = { width: 112, height: 112 };
+export const CROPPED_FACE = [56, 56, 50, 0];
+export const PAGE = { width: 280, height: 396 };
+const PAGE_TURN = 0.22;
+
+const penFor = ({ width, height }) =>
+  Object.assign(new OffscreenCanvas(width, height).getContext("2d"), { textAlign: "center" });
 
 function painted(name, paint, { width, height } = SIZE) {
-  const pen = new OffscreenCanvas(width, height).getContext("2d");
-  pen.textAlign = "center";
+  const pen = penFor({ width, height });
   paint(pen);
   const { data } = pen.getImageData(0, 0, width, height);
   const values = new Uint8Array(3 * width * height);
@@ -44,9 +50,9 @@ function write(pen, size, ...textAndPlace) {
 
 const colourful = (x, y, isLight) => `hsl(${190 + 0.3 * x + 0.17 * y} 78% ${isLight ? 70 : 48}%)`;
 
-function tiles(pen, colourOf = colourful, cell = 32) {
-  for (let y = 0; y < pen.canvas.height; y += cell) {
-    for (let x = 0; x < pen.canvas.width; x += cell) {
+function tiles(pen, colourOf = colourful, cell = 32, { width, height } = pen.canvas) {
+  for (let y = 0; y < height; y += cell) {
+    for (let x = 0; x < width; x += cell) {
       box(pen, colourOf(x, y, (x + y) % (2 * cell) === 0), x, y, cell, cell);
     }
   }
@@ -68,20 +74,75 @@ export const card = () =>
 export const checkerboard = () =>
   painted("checkerboard.png", (pen) => tiles(pen, (x, y, isLight) => (isLight ? "#fff" : INK), 16));
 
-export const faces = () =>
-  painted("faces.png", (pen) => {
-    tiles(pen);
-    FACES.forEach(([x, y, radius, tilt], index) => {
-      const [cos, sin] = [radius * Math.cos(tilt), radius * Math.sin(tilt)];
-      pen.setTransform(cos, sin, -sin, cos, x, y);
-      disc(pen, INK, 0, 0, 1.06);
-      disc(pen, `hsl(${25 + 32 * index} 95% 68%)`, 0, 0, 1);
-      for (const eye of LANDMARKS.slice(0, 2)) disc(pen, INK, ...eye, 0.13);
-      pen.beginPath();
-      pen.arc(0, 0.25, 0.42, 0, Math.PI);
-      pen.fill();
-    });
+/** From a face of radius 1 that is upright at the origin, to the picture. */
+const poseOf = ([x, y, radius, tilt]) =>
+  new DOMMatrix().translate(x, y).scale(radius).rotate((180 * tilt) / Math.PI);
+
+function paintFaces(pen) {
+  const view = pen.getTransform();
+  tiles(pen, colourful, 32, SIZE);
+  FACES.forEach((face, index) => {
+    pen.setTransform(view.multiply(poseOf(face)));
+    disc(pen, INK, 0, 0, 1.06);
+    disc(pen, `hsl(${25 + 32 * index} 95% 68%)`, 0, 0, 1);
+    for (const eye of LANDMARKS.slice(0, 2)) disc(pen, INK, ...eye, 0.13);
+    pen.beginPath();
+    pen.arc(0, 0.25, 0.42, 0, Math.PI);
+    pen.fill();
   });
+}
+
+export const faces = () => painted("faces.png", paintFaces);
+
+/** Each face's number, and 0 for the background. */
+export function faceLabels() {
+  const labelAt = (x, y) => FACES.findIndex(([u, v, r]) => Math.hypot(x - u, y - v) < r) + 1;
+  return pngFile("labels.png", { ...SIZE, channels: 1, values: sampled(SIZE, Uint8Array, labelAt) });
+}
+
+/** The first face, cut out upright and given sunglasses. */
+export function editedFace() {
+  const paint = (pen) => {
+    pen.setTransform(poseOf(CROPPED_FACE).multiply(poseOf(FACES[0]).inverse()));
+    paintFaces(pen);
+    pen.setTransform(poseOf(CROPPED_FACE));
+    box(pen, INK, -0.95, -0.38, 1.9, 0.1);
+    for (const [x] of LANDMARKS.slice(0, 2)) disc(pen, INK, 1.1 * x, -0.22, 0.31);
+  };
+  return painted("edited.png", paint, CROP);
+}
+
+// The page lies back, so each of its rows is narrower than the next. These count from its middle.
+const PAGE_ROWS = 280;
+const pageWidthAt = (row) => 250 + (90 * row) / PAGE_ROWS;
+const pageShareAt = (row) => ((row / PAGE_ROWS + 0.5) * pageWidthAt(PAGE_ROWS / 2)) / pageWidthAt(row);
+const pagePose = () => poseOf([SIZE.width / 2, SIZE.height / 2 - 4, 1, PAGE_TURN]);
+
+export const PAGE_CORNERS = [[-1, -1], [1, -1], [1, 1], [-1, 1]].map(([across, down]) => {
+  const row = (down * PAGE_ROWS) / 2;
+  const { x, y } = pagePose().transformPoint({ x: (across * pageWidthAt(row)) / 2, y: row });
+  return [x, y].map((at) => Math.round(10 * at - 5) / 10);
+});
+
+export function photoOfPage() {
+  const page = penFor(PAGE);
+  box(page, "#fff", 0, 0, PAGE.width, PAGE.height);
+  box(page, "#4f46e5", 24, 24, 232, 72);
+  write(page, 38, "gridwarp", 140, 72);
+  for (let y = 124; y < 370; y += 22) box(page, "#8a90a5", 24, y, 232 - ((7 * y) % 5) * 18, 8);
+  const tilted = penFor(SIZE);
+  tilted.translate(SIZE.width / 2, SIZE.height / 2);
+  for (let row = -PAGE_ROWS / 2; row < PAGE_ROWS / 2; row++) {
+    const [top, bottom] = [row, row + 1].map((edge) => PAGE.height * pageShareAt(edge));
+    const width = pageWidthAt(row + 0.5);
+    tilted.drawImage(page.canvas, 0, top, PAGE.width, bottom - top, -width / 2, row, width, 1);
+  }
+  return painted("page.png", (pen) => {
+    tiles(pen, (x, y, isLight) => `hsl(28 35% ${isLight ? 30 : 26}%)`);
+    pen.setTransform(pagePose());
+    pen.drawImage(tilted.canvas, -SIZE.width / 2, -SIZE.height / 2);
+  });
+}
 
 /** A ball before a still background. It moves right between frames 1 and 2. */
 export const ballFrame = (frame) => () =>
@@ -106,8 +167,6 @@ export const panorama = () => {
   };
   return painted("panorama.png", paint, { width: 1024, height: 512 });
 };
-
-export const panoramaCamera = () => jsonFile("panorama.json", { model: "equirect" });
 
 export function lensCamera({ width, height }) {
   const focal = Math.round(0.8 * Math.hypot(width, height));
@@ -176,19 +235,23 @@ const MOTIONS = {
 };
 const KINDS = {
   flow: (to, from) => to - from,
-  map: (to) => to,
+  map: (to, from, side, imageSide) => ((to + 0.5) * imageSide) / side - 0.5,
   grid: (to, from, side) => (2 * to + 1) / side - 1,
 };
 
-/** A maker of one of the `MOTIONS` as a flow, a map or a grid, for an image of any size. */
-export const field = (motion, kind = "flow") => (size) => {
-  const { width, height } = size;
+/**
+ * A maker of one of the `MOTIONS` as a flow, a map or a grid, for an image of any size.
+ * With `shrink`, the field is that much smaller than the image.
+ */
+export const field = (motion, kind = "flow") => (image, shrink = 1) => {
+  const [width, height] = [image.width, image.height].map((side) => Math.ceil(side * shrink));
+  const size = { width, height };
   const vectors = new Float32Array(2 * width * height);
   for (let y = 0, i = 0; y < height; y++) {
     for (let x = 0; x < width; x++) {
       const [toX, toY] = MOTIONS[motion](...centred(size, x, y));
-      vectors[i++] = KINDS[kind]((toX * height + width - 1) / 2, x, width);
-      vectors[i++] = KINDS[kind]((toY * height + height - 1) / 2, y, height);
+      vectors[i++] = KINDS[kind]((toX * height + width - 1) / 2, x, width, image.width);
+      vectors[i++] = KINDS[kind]((toY * height + height - 1) / 2, y, height, image.height);
     }
   }
   return floFile(kind === "flow" ? `${motion}.flo` : `${motion}-${kind}.flo`, vectors, size);

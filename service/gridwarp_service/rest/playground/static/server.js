@@ -20,10 +20,10 @@ async function send(path, request) {
 
 export const fetchSchema = async () => (await send("openapi.json")).json();
 
-/** A function that posts a form to a route, until `signal` ends it. */
-export const poster = (key, signal) => async (route, fields) => {
+/** A function that posts a form, and perhaps headers, to a route, until `signal` ends it. */
+export const poster = (key, signal) => async (route, fields, wishes) => {
   if (/[^!-~]/.test(key)) throw new Error("An API key has no spaces, and only ASCII characters.");
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
+  const headers = { ...wishes, ...(key && { Authorization: `Bearer ${key}` }) };
   const body = new FormData();
   for (const [name, value] of Object.entries(fields)) body.append(name, value);
   const began = performance.now();

@@ -1,8 +1,12 @@
 // Spells a call for curl and for Python. `output` tells what the call gave; it is empty for a
 // refused call, whose snippets then print the refusal.
 
+import { otherTargets, suffixOf } from "./calls.js";
+import { fromJson, stepsIn, takes } from "./values.js";
+
 const PLAIN_WORD = /^[\w@=.,:/+-]+$/;
 const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
+const PYTHON_WORDS = { true: "True", false: "False", null: "None" };
 const LINE_LENGTH = 64;
 
 const quoted = (word) => (PLAIN_WORD.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
@@ -33,39 +37,68 @@ export function curl(server, { op, files, options }, output) {
 
 export function python(server, call, output) {
   const { op, files, options } = call;
-  if (options.field_id) return pythonWithoutSdk(server, call, output);
+  const isChain = op.route === "chain";
+  const steps = isChain && stepsWithFiles(call);
+  if (options.field_id || (isChain && !steps)) return pythonWithoutSdk(server, call, output);
   const sources = op.parts
-    .filter(({ name, isRequired }) => isRequired || files[name])
-    .map(({ name, isRequired }) => {
-      const source = files[name] ? string(pathOf(files[name])) : "None";
-      return isRequired ? source : `${name}=${source}`;
+    .filter(({ step }) => !step)
+    .flatMap(({ name, isRequired }, index) => {
+      const source = sourceOf(call, name);
+      if (isRequired || index === 0) return source ? string(source) : "None";
+      return source ? `${name}=${string(source)}` : [];
     });
-  const keywords = withFormat(options, output).map(([name, value]) => {
+  if (isChain) sources.splice(1, 0, "steps");
+  const keywords = withFormat(options, output).flatMap(([name, value]) => {
     const option = op.options.find((each) => each.name === name);
-    return `${name}=${literal(value, option)}`;
+    return option && name !== "steps" ? `${name}=${literal(value, option)}` : [];
   });
   const key = server.needsKey ? ', api_key=os.environ["GRIDWARP_API_KEY"]' : "";
-  const isList = output.isZip || output.isList;
   return [
     ...(server.needsKey ? ["import os"] : []),
     "import gridwarp",
     "",
     `client = gridwarp.Client(${string(server.url)}${key})`,
-    `${isList ? "results" : "result"} = client.${op.route.replaceAll("-", "_")}(`,
+    ...(isChain ? ["steps = [", ...steps.map((step) => `    ${fromValue(step)},`), "]"] : []),
+    `${output.isList ? "results" : "result"} = client.${op.route.replaceAll("-", "_")}(`,
     ...wrapped([...sources, ...keywords].map((each) => `${each},`)).map((line) => `    ${line}`),
     ")",
-    ...ending(output, isList),
+    ...ending(call, output),
   ].join("\n");
 }
 
-function ending({ id, file, stem, suffix }, isList) {
-  if (id) return ["print(result.id)"];
-  if (!file) return [];
-  if (!isList) return [`result.save(${string(file.name)})`];
-  return ["for n, result in enumerate(results):", `    result.save(f"${stem}-{n:04}.${suffix}")`];
+/** A part's path, or a camera as it was typed. */
+const sourceOf = ({ files, options }, part) => (files[part] ? pathOf(files[part]) : options[part]);
+
+/** The SDK takes a chain's files inside its steps. Null if they cannot all be put there. */
+function stepsWithFiles(call) {
+  const steps = stepsIn(call.options.steps);
+  if (!steps.every((step) => step?.op && !step.field_id)) return null;
+  for (const part of call.op.parts.filter(({ name, step }) => step && sourceOf(call, name))) {
+    const step = steps.find((each) => takes(each, part) && (each[part.name] ?? true) === true);
+    if (!step) return null;
+    step[part.name] = sourceOf(call, part.name);
+  }
+  return steps;
 }
 
-/** The SDK names a stored field by a handle, and has no way to take a bare id. */
+function ending(call, { id, file, stem, suffix, isZip, isList, entries }) {
+  if (id) return ["print(result.id)"];
+  if (!file) return [];
+  if (!isZip && !isList) return [`result.save(${string(file.name)})`];
+  const name = (target, suffix) =>
+    isList ? `f"${stem}${target}-{n:04}.${suffix}"` : `"${stem}${target}.${suffix}"`;
+  const lineFor = (target) => {
+    if (target !== "labels") return `print(result.${target})`;
+    const entry = entries.find((each) => each.name.startsWith("labels"));
+    return `result.labels.save(${name("-labels", suffixOf(entry))})`;
+  };
+  const first = call.files.image ? [`result.save(${name("", suffix)})`] : [];
+  const lines = [...first, ...otherTargets(call).map(lineFor)];
+  if (!isList) return lines;
+  return ["for n, result in enumerate(results):", ...lines.map((line) => `    ${line}`)];
+}
+
+/** For what the SDK cannot say, such as a stored field by its bare id. */
 function pythonWithoutSdk(server, { op, files, options }, output) {
   const uploads = Object.entries(files).map(
     ([part, file]) => `${string(part)}: Path(${string(file.name)}).read_bytes()`,
@@ -93,22 +126,24 @@ function pythonWithoutSdk(server, { op, files, options }, output) {
 
 /** A value as Python would have it. In doubt it stays text, which the SDK reads as a form's. */
 function literal(text, option) {
-  if (option.type === "boolean") return text === "true" ? "True" : "False";
-  if (option.enum || option.name.endsWith("_key")) return string(text);
+  if (option.type === "boolean") return PYTHON_WORDS[text];
+  if (option.choices || option.name.endsWith("_key")) return string(text);
   if (NUMBER.test(text)) return text;
   const items = text.split(/ *, */);
   if (items.every((item) => NUMBER.test(item))) return `(${items.join(", ")})`;
   return isArray(text) ? text : string(text);
 }
 
-function isArray(text) {
-  if (!/^\[[\d\s.,[\]-]+$/.test(text)) return false;
-  try {
-    // Brackets around a lone matrix mean nothing in text, but would make a list a batch.
-    return JSON.parse(text).length > 1;
-  } catch {
-    return false;
-  }
+// Brackets around a lone matrix mean nothing in text, but would make a list a batch.
+const isArray = (text) => /^\[[\d\s.,[\]-]+$/.test(text) && fromJson(text)?.length > 1;
+
+/** What JSON held, as Python's literal. */
+function fromValue(value) {
+  if (Array.isArray(value)) return `[${value.map(fromValue).join(", ")}]`;
+  if (typeof value === "string" || typeof value === "number") return string(value);
+  if (value === null || typeof value === "boolean") return PYTHON_WORDS[value];
+  const entry = ([key, item]) => `${string(key)}: ${fromValue(item)}`;
+  return `{${Object.entries(value).map(entry).join(", ")}}`;
 }
 
 function wrapped(words) {

@@ -25,22 +25,55 @@ const DTYPES = {
   F32: ["fp32", (data) => new Float32Array(data)],
   F64: ["fp64", (data) => new Float64Array(data)],
 };
+const ROWS = ["points", "boxes", "matrix"];
 const FLO_HEADER_BYTES = 12;
 const FLO_UNKNOWN = 1e9;
 
 const product = (sides) => sides.reduce((a, b) => a * b, 1);
 
-/** The entries `image` and `mask` of a safetensors file. `layout` is the call's, if it had one. */
+/**
+ * The entries of a safetensors reply: `image`, `mask` and `labels` as tensors, and `points` and
+ * `boxes` as nested lists. `layout` is the call's, if it had one.
+ */
 export function readSafetensors(buffer, layout) {
   const start = 8 + Number(new DataView(buffer).getBigUint64(0, true));
   const header = JSON.parse(new TextDecoder().decode(buffer.slice(8, start)));
-  const sides = header.mask.shape;
-  const read = ({ dtype, shape, data_offsets: [from, to] }) => {
+  const sides = header.mask?.shape ?? withoutColours(header.labels?.shape);
+  const entries = {};
+  let end = 0;
+  for (const [entry, { dtype, shape, data_offsets: [from, to] }] of Object.entries(header)) {
     const [name, decode] = DTYPES[dtype];
     const values = decode(buffer.slice(start + from, start + to));
-    return tensor(name, values, sides, channelStride(shape, sides, layout));
-  };
-  return { image: read(header.image), mask: read(header.mask) };
+    entries[entry] = ROWS.includes(entry)
+      ? nested(values, shape)
+      : tensor(name, values, sides, channelStride(shape, sides, layout));
+    end = Math.max(end, start + to);
+  }
+  if (entries.image) Object.assign(entries.image, readNote(buffer.slice(end)));
+  return entries;
+}
+
+/** A picture's note follows its values if the request asked for it. NaN keeps it from being JSON. */
+function readNote(buffer) {
+  const note = new TextDecoder().decode(buffer);
+  const white = Number(note.match(/"white":(\d+)/)?.[1]);
+  return note ? { white, hasAlpha: note.includes('"alpha":true') } : {};
+}
+
+/** One tensor of so many planes, given a map from some of those to a tensor of each. */
+export function stacked(tensors, planes) {
+  const [first] = tensors.values();
+  const area = first.width * first.height;
+  const at = (pixel, channel) => tensors.get(Math.floor(pixel / area)).at(pixel % area, channel);
+  return { ...first, planes, at };
+}
+
+const withoutColours = (shape) => (shape?.at(-1) <= 4 ? shape.slice(0, -1) : shape);
+
+function nested(values, [length, ...rest]) {
+  const size = product(rest);
+  const item = (_, i) => nested(values.subarray(i * size, (i + 1) * size), rest);
+  return rest.length ? Array.from({ length }, item) : [...values];
 }
 
 /** A `.flo` file's vectors, with NaN where they are unknown, and a mask of the known ones. */

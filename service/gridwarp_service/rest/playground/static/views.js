@@ -4,36 +4,52 @@
 import { readFlo, readSafetensors } from "./tensors.js";
 
 export const AS_TENSORS = { format: "safetensors", mask: "true" };
-const IMAGE_OPTIONS = ["layout", "image_key", "exif_orientation"];
-const FIELD_OPTIONS = ["disparity", "field_key", "vector_axis", "vector_order", "field_nodata"];
-const RGBA_SOURCES = [[0, 0, 0], [0, 0, 0, 1], [0, 1, 2], [0, 1, 2, 3]];
+const READING_OPTIONS = {
+  image: ["layout", "image_key", "exif_orientation"],
+  field: ["disparity", "field_key", "vector_axis", "vector_order", "field_nodata"],
+};
 const MAX_PLANES = 12;
 const MAX_TEXT_BYTES = 4096;
 const GAP = 4;
+// Class n has colour n, round and round. Class 0 is left clear.
+const CLASS_COLOURS = [
+  [0, 200, 190], [255, 60, 60], [40, 220, 70], [60, 110, 255], [255, 225, 0], [235, 70, 235],
+  [255, 140, 0], [140, 80, 255], [170, 240, 110], [255, 170, 200], [150, 100, 50],
+];
 
 const remembered = new WeakMap();
 
-/** A part's view, or null. Only the op says what a part is, so each reading is tried in turn. */
-export async function viewPart(post, file, options, isImage) {
-  const [asImage, asField] = [pick(options, IMAGE_OPTIONS), pick(options, FIELD_OPTIONS)];
-  const reading = JSON.stringify([isImage, isImage ? asImage : asField]);
-  if (remembered.get(file)?.reading === reading) return remembered.get(file).view;
-  const attempt = isImage
-    ? viewImage(post, file, asImage)
-    : viewText(file)
-        .catch(() => viewField(post, file, asField))
-        .catch(() => viewImage(post, file));
-  // What is wrong with a file is better said by the op itself, which runs next.
-  const view = await attempt.catch(() => null);
-  if (view) remembered.set(file, { reading, view });
-  return view;
+export const notDrawn = (error) => ({ error, text: `Not drawn. ${error.message}` });
+
+/** A view of a part's file, if it has one. Where that cannot be drawn, it has the `error`. */
+export async function viewPart(post, { name, kind }, file, options) {
+  if (!file) return undefined;
+  const isRead = ([option]) =>
+    READING_OPTIONS[kind]?.includes(option) && (option !== "image_key" || name === "image");
+  const reading = Object.fromEntries(Object.entries(options).filter(isRead));
+  const key = JSON.stringify([name, reading]);
+  if (remembered.get(file)?.key === key) return remembered.get(file).view;
+  const viewer = { image: name === "labels" ? viewLabelsFile : viewImage, field: viewField }[kind];
+  try {
+    const view = await (viewer ? viewer(post, file, reading) : viewText(file));
+    remembered.set(file, { key, view });
+    return view;
+  } catch (error) {
+    return notDrawn(error);
+  }
 }
 
-export async function viewImage(post, image, options = {}) {
-  const unchanged = { ...options, scale: "1", premultiply: "false", ...AS_TENSORS };
-  const { content } = await post("resize", { image, ...unchanged });
-  return viewTensor(readSafetensors(content, options.layout).image);
+/** An image's values, unchanged. A picture's tensor also tells its `white` and whether it has alpha. */
+export async function decode(post, image, options = {}) {
+  const unchanged = { image, ...options, scale: "1", premultiply: "false", ...AS_TENSORS };
+  const { content } = await post("resize", unchanged, { Prefer: "picture-note" });
+  return readSafetensors(content, options.layout).image;
 }
+
+const viewImage = async (...request) => viewTensor(await decode(...request));
+
+const viewLabelsFile = async (post, file, options) =>
+  viewLabels(await decode(post, file, { ...options, mode: "nearest" }));
 
 export async function viewField(post, flow, options = {}) {
   const [drawn, converted] = await Promise.all([
@@ -48,8 +64,8 @@ export async function viewField(post, flow, options = {}) {
 }
 
 async function viewText(file) {
-  const start = await file.slice(0, MAX_TEXT_BYTES).arrayBuffer();
-  return { text: new TextDecoder("utf-8", { fatal: true }).decode(start) };
+  const text = await file.slice(0, MAX_TEXT_BYTES).text();
+  return { text: text.includes("\0") ? "This file is not text." : text };
 }
 
 export function viewMask(mask) {
@@ -57,46 +73,73 @@ export function viewMask(mask) {
   return { ...viewTensor(mask, [0, 1]), caption: `${(100 * share).toFixed(1)}% true` };
 }
 
-/** Several planes lie side by side. Of many, some are picked at even steps. */
-export function viewTensor(tensor, range = rangeOf(tensor)) {
-  const { width, height, channels, planes, dtype } = tensor;
+/** Classes in false colour. Floats, such as depth, are no classes. */
+export function viewLabels(tensor) {
+  const { dtype, channels, at } = tensor;
+  if (/^(fp|bf)/.test(dtype)) return viewTensor(tensor);
+  const view = viewTiles(tensor, (data, to, pixel) => {
+    let label = 0;
+    for (let i = 0; i < channels; i++) label += (i + 1) * Math.abs(at(pixel, i));
+    if (!label) return;
+    data.set(CLASS_COLOURS[label % CLASS_COLOURS.length], to);
+    data[to + 3] = 255;
+  });
+  return { ...view, caption: `${view.caption}, in false colour` };
+}
+
+/** A picture is drawn on its own scale, as a viewer would. Other values are stretched to `range`. */
+export function viewTensor(tensor, range) {
+  const { channels, at, white: ownWhite, hasAlpha = channels === 2 || channels === 4 } = tensor;
+  const [black, white] = ownWhite ? [0, ownWhite] : (range ?? rangeOf(tensor));
+  const colours = channels < 3 ? [0, 0, 0] : [0, 1, 2];
+  const sources = hasAlpha ? [...colours, channels - 1] : colours;
+  const gain = 255 / (white - black);
+  const view = viewTiles(tensor, (data, to, pixel) => {
+    data[to + 3] = 255;
+    for (let i = 0; i < sources.length; i++) data[to + i] = (at(pixel, sources[i]) - black) * gain;
+  });
+  const isStretched = !ownWhite && tensor.dtype !== "uint8";
+  const scale = isStretched ? `, drawn from ${short(black, 3)} to ${short(white, 3)}` : "";
+  return { ...view, range: [black, white], caption: view.caption + scale };
+}
+
+/** Of many planes, some are picked at even steps. */
+export function planesDrawn(planes) {
   const count = Math.min(planes, MAX_PLANES);
-  const columns = Math.ceil(Math.sqrt(count));
+  return Array.from({ length: count }, (_, i) => Math.floor((i * planes) / count));
+}
+
+/** Several planes lie side by side. `colour` writes one pixel's RGBA at an offset. */
+function viewTiles(tensor, colour) {
+  const { width, height, channels, planes, dtype } = tensor;
+  const drawn = planesDrawn(planes);
+  const columns = Math.ceil(Math.sqrt(drawn.length));
   const [across, down] = [width + GAP, height + GAP];
-  const tiles = Array.from({ length: count }, (_, i) => ({
-    plane: Math.floor((i * planes) / count),
+  const tiles = drawn.map((plane, i) => ({
+    plane,
     left: (i % columns) * across,
     top: Math.floor(i / columns) * down,
   }));
   const picture = new ImageData(columns * across - GAP, tiles.at(-1).top + height);
-  for (const tile of tiles) paint(picture, tile, tensor, range);
+  const { data, width: pitch } = picture;
+  for (const { plane, left, top } of tiles) {
+    for (let y = 0, pixel = plane * width * height; y < height; y++) {
+      for (let x = 0; x < width; x++) colour(data, 4 * ((top + y) * pitch + left + x), pixel++);
+    }
+  }
 
   const describe = (x, y) => {
     const tile = tiles[Math.floor(y / down) * columns + Math.floor(x / across)];
     const isOnTile = tile && x % across < width && y % down < height;
     return isOnTile ? pixelText(tensor, tile.plane, x % across, y % down) : "";
   };
-  const many = planes > count ? `${count} of ${planes} planes, ` : `${planes} planes, `;
+  const many = planes > drawn.length ? `${drawn.length} of ${planes} planes, ` : `${planes} planes, `;
   const caption = `${planes > 1 ? many : ""}${width}×${height}×${channels} ${dtype}`;
-  return { picture, tensor, range, describe, caption };
-}
-
-function paint({ data, width: pitch }, { plane, left, top }, tensor, [black, white]) {
-  const { width, height, channels, at } = tensor;
-  const sources = RGBA_SOURCES[channels - 1] ?? [0, 1, 2];
-  const gain = 255 / (white - black);
-  for (let y = 0, pixel = plane * width * height; y < height; y++) {
-    for (let x = 0, to = 4 * ((top + y) * pitch + left); x < width; x++, pixel++, to += 4) {
-      data[to + 3] = 255;
-      for (let i = 0; i < sources.length; i++) {
-        data[to + i] = (at(pixel, sources[i]) - black) * gain;
-      }
-    }
-  }
+  return { picture, tensor, tiles, describe, caption };
 }
 
 /** The values to draw as black and white. */
-function rangeOf({ dtype, values }) {
+export function rangeOf({ dtype, values }) {
   if (dtype === "uint8") return [0, 255];
   let [low, high] = [0, 0];
   for (const value of values) {
@@ -105,12 +148,10 @@ function rangeOf({ dtype, values }) {
   return [low, high > low ? high : low + 1];
 }
 
+const short = (value, digits) => (Number.isInteger(value) ? value : +value.toPrecision(digits));
+
 function pixelText({ width, height, channels, planes, at }, plane, x, y) {
   const pixel = (plane * height + y) * width + x;
-  const short = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(6)));
-  const values = Array.from({ length: channels }, (_, channel) => short(at(pixel, channel)));
+  const values = Array.from({ length: channels }, (_, channel) => short(at(pixel, channel), 6));
   return `${planes > 1 ? `plane ${plane}, ` : ""}x ${x}, y ${y}: ${values.join(", ")}`;
 }
-
-const pick = (options, names) =>
-  Object.fromEntries(Object.entries(options).filter(([name]) => names.includes(name)));

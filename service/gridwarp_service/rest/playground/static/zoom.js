@@ -6,7 +6,12 @@ import { $ } from "./dom.js";
 
 const MAX_ZOOM = 256;
 const WHEEL_PER_DOUBLING = 120;
-const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+export const ARROWS = {
+  ArrowLeft: [-1, 0],
+  ArrowRight: [1, 0],
+  ArrowUp: [0, -1],
+  ArrowDown: [0, 1],
+};
 
 const views = new WeakMap();
 let [zoom, centre, probe] = [1, [0.5, 0.5], null];
@@ -18,14 +23,17 @@ const pixelOf = (canvas, place) => sizeOf(canvas).map((side, i) => Math.floor(pl
 
 export function draw(canvas, view) {
   views.set(canvas, view);
-  canvas.hidden = !view?.picture;
-  if (!canvas.hidden) {
-    [canvas.width, canvas.height] = sizeOf(view.picture);
-    const pen = canvas.getContext("2d");
-    if (view.picture instanceof ImageData) pen.putImageData(view.picture, 0, 0);
-    else pen.drawImage(view.picture, 0, 0);
-  }
+  paint(canvas, view?.picture);
   refresh();
+}
+
+export function paint(canvas, picture) {
+  canvas.hidden = !picture;
+  if (!picture) return;
+  [canvas.width, canvas.height] = sizeOf(picture);
+  const pen = canvas.getContext("2d");
+  if (picture instanceof ImageData) pen.putImageData(picture, 0, 0);
+  else pen.drawImage(picture, 0, 0);
 }
 
 export function resetZoom() {
@@ -34,7 +42,7 @@ export function resetZoom() {
 }
 
 /** The place `around` stays where it is on the screen. */
-export function zoomBy(factor, around = probe ?? centre) {
+export function zoomBy(factor, around = centre) {
   const next = clamp(zoom * factor, 1, MAX_ZOOM);
   centre = centre.map((middle, i) => around[i] + ((middle - around[i]) * zoom) / next);
   zoom = next;
@@ -89,7 +97,7 @@ function refresh() {
   centre = centre.map((middle) => clamp(middle, 0.5 / zoom, 1 - 0.5 / zoom));
   document.body.classList.toggle("zoomed", zoom > 1);
   $("#zoom-reset").textContent = `${Number(zoom.toFixed(1))}×`;
-  for (const canvas of document.querySelectorAll(".stage canvas")) place(canvas);
+  for (const canvas of document.querySelectorAll(".stage > canvas, #before canvas")) place(canvas);
   for (const figure of document.querySelectorAll("figure")) showProbe(figure);
 }
 
@@ -99,6 +107,9 @@ function place(canvas) {
   const [x, y] = sizeOf(canvas).map((side, i) => room[i] / 2 - centre[i] * side * scale);
   canvas.style.transform = `translate(${x}px, ${y}px) scale(${scale})`;
   canvas.style.imageRendering = scale >= 2 ? "pixelated" : "auto";
+  const marks = $(":scope > .marks", canvas.parentElement);
+  const box = { left: x, top: y, width: canvas.width * scale, height: canvas.height * scale };
+  for (const [side, pixels] of Object.entries(box)) marks?.style.setProperty(side, `${pixels}px`);
 }
 
 function showProbe(figure) {

@@ -1,0 +1,106 @@
+// What is the user's and what is a sample's. Every call is made from here, and from nowhere else.
+//
+// The user's are the files that they gave and the options that they set. Those are always sent.
+// The rest is borrowed, and is worked out anew for each call:
+//
+//   - While the user has given no file, it is the sample's files and options.
+//   - From their first file on, nothing of the sample's is left. If the op then lacks something that
+//     it cannot run without, a stand-in is borrowed, and the page marks it as one.
+
+import { BLANK, SAMPLES, fileOf } from "./samples.js";
+import { standInFor, standInOptions } from "./stand-ins.js";
+
+const without = (entries, isDropped) =>
+  Object.fromEntries(Object.entries(entries).filter((entry) => !isDropped(...entry)));
+
+export class Job {
+  #removed = new Set(); // The sample's parts that the user took out.
+  #hasDraggedPoints = false;
+
+  /** `files` are the user's, by part. They may include parts that only other ops have. */
+  constructor(op, sampleName, files = {}) {
+    Object.assign(this, { op, sampleName, sample: SAMPLES[sampleName] ?? BLANK });
+    this.own = { files, options: {} };
+  }
+
+  get isOwn() {
+    return this.op.parts.some(({ name }) => this.own.files[name]);
+  }
+
+  get isEdited() {
+    return this.#removed.size + Object.keys(this.own.options).length > 0;
+  }
+
+  /** The names of the options to show first, which include all that may be borrowed. */
+  get featured() {
+    const first = this.isOwn ? standInOptions(this.op.route) : [];
+    return [...new Set([...first, ...Object.keys({ ...this.sample.options, ...this.own.options })])];
+  }
+
+  /** The user's options that differ from the op's defaults. */
+  get ownOptions() {
+    return this.#sent(this.own.options);
+  }
+
+  /** Give a part one of the user's files, or with null no file. */
+  setFile(part, file) {
+    const isNewImage = !this.isOwn || part === this.op.parts[0].name;
+    if (!file && !this.isOwn) return this.#removed.add(part);
+    // Corners that were dragged belong to the image that they were dragged on.
+    if (isNewImage && this.#hasDraggedPoints) delete this.own.options.points;
+    delete this.own.options[part]; // A camera that was typed.
+    this.own.files[part] = file;
+  }
+
+  setOption(name, text, { isDragged = false } = {}) {
+    this.own.options[name] = text;
+    if (name === "points") this.#hasDraggedPoints = isDragged;
+  }
+
+  /** The file of the op's first part, for whose size the stand-ins are made. */
+  async subject() {
+    const [{ name }] = this.op.parts;
+    return (await this.call()).files[name];
+  }
+
+  /**
+   * The `op`, `files` and `options` to send; the `shown` text of each control; and the names of
+   * the `standIns`. Without the subject's `size`, there are none of those.
+   */
+  async call(size) {
+    const { op, own } = this;
+    const borrowed = this.#borrowed(size);
+    const shown = { ...borrowed.options, ...own.options };
+    const options = this.#sent(shown);
+    const files = {};
+    for (const { name } of op.parts) {
+      const isReplaced = options[name] || (options.field_id && name === op.storable);
+      const maker = borrowed.parts[name];
+      const file = !isReplaced && (own.files[name] ?? (maker && (await fileOf(maker, size))));
+      if (file) files[name] = withOwnName(file, name, Object.values(files));
+    }
+    const names = this.isOwn ? Object.keys({ ...borrowed.parts, ...borrowed.options }) : [];
+    return { op, files, options, shown, standIns: names.filter((name) => !(name in own.options)) };
+  }
+
+  #borrowed(size) {
+    if (this.isOwn) {
+      return standInFor(this.op.route, size, { ...this.own.files, ...this.ownOptions });
+    }
+    return { ...this.sample, parts: without(this.sample.parts, (name) => this.#removed.has(name)) };
+  }
+
+  #sent(options) {
+    return without(options, (name, text) => {
+      const option = this.op.options.find((each) => each.name === name);
+      // A typed default still counts: a `quality` of 95 makes WebP lossy.
+      return !text || (option?.choices && text === `${option.default}`);
+    });
+  }
+}
+
+/** The snippets look for all files in one folder, where two cannot share a name. */
+function withOwnName(file, part, others) {
+  const isTaken = others.some(({ name }) => name === file.name);
+  return isTaken ? new File([file], `${part}-${file.name}`) : file;
+}
