@@ -34,7 +34,8 @@ test-models: .venv/.installed-models
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# Needs Node 20, grpcurl, curl, jq and chromium. It installs the OpenAPI client generator itself.
+# Needs Node 20, grpcurl, curl, jq, chromium, firefox and geckodriver. It installs the OpenAPI client
+# generator itself.
 test-clients: $(GENERATOR)/.installed
 	PATH="$(CURDIR)/$(GENERATOR)/bin:$$PATH" $(BIN)/pytest -m clients tests/clients
 

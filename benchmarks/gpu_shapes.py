@@ -1,6 +1,6 @@
 """Times each Triton kernel in many launch shapes, and prints the fastest as a `SHAPES` table.
 
-Times are the device's alone, from CUDA graphs. Copy the table into the Triton backend's `shapes`.
+Times are the device's alone, from CUDA graphs. Copy the table into the Triton backend's `launch`.
 """
 
 import itertools

@@ -146,6 +146,20 @@ def test_flow_ops_and_holes_map_and_compile(default_target):
     torch.testing.assert_close(compiled(images[0], flows[0]), expected[0])
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda image: gk.reproject(image, "equirect", yaw=20),
+        lambda image: gk.reproject(image, "equirect", "equirect", pitch=20, onto=image),
+    ],
+    ids=["panorama", "stitch"],
+)
+def test_reproject_runs_eagerly_in_compiled_code(default_target, op):
+    image = inputs(default_target, size=(4, 8))[0]
+    compiled = torch.compile(lambda image: 2 * op(image + 1), backend="aot_eager")
+    torch.testing.assert_close(compiled(image), 2 * op(image + 1))
+
+
 def test_opcheck(default_target):
     (image, field), backend = inputs(default_target), default_target.backend
     plain, smooth = (pack(plan_warp(image, field, antialias=a).sampling) for a in (False, True))

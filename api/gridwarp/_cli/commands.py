@@ -39,7 +39,10 @@ SocketMode = Annotated[
     str | None, typer.Option(help="Who may use it: 660 for its group. Default: 600, its owner.")
 ]
 Fronts = Annotated[
-    int | None, typer.Option(help="Processes that serve the ports. Default: one per four threads.")
+    int | None,
+    typer.Option(
+        help="Processes that serve the ports. Default: one per 4 threads and 4 GiB, up to 8."
+    ),
 ]
 Codecs = Annotated[
     str | None, typer.Option(help="host (the default), or device: workers decode and encode JPEG.")

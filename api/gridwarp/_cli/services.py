@@ -30,7 +30,7 @@ Timeout = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda or cuda:N,...")]
 Backend = Annotated[str | None, typer.Option(help="auto (the default), triton, cpu or reference.")]
-Threads = Annotated[int | None, typer.Option(help="Threads for the CPU kernels.")]
+Threads = Annotated[int | None, typer.Option(help="Threads for CPU kernels and for codecs.")]
 
 
 def serve(**settings: Any) -> None:

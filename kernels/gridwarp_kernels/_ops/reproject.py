@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -17,6 +18,7 @@ from gridwarp_kernels._options import CameraModel, CameraResize, Mode, Padding, 
 from gridwarp_kernels.geometry import ViewMap, shrink_of_view
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def reproject(
     image: Tensor,
     camera: Calibration,
@@ -61,7 +63,6 @@ def reproject(
         antialias: Filters where the view shrinks the image. Turn it off for OpenCV's pixels.
 
     Example:
-        >>> import torch
         >>> panorama = torch.arange(8.0).expand(1, 1, 4, 8)
         >>> reproject(panorama, "equirect", yaw=90)[0, 0, 1].round()
         tensor([2., 3., 4., 5., 6., 7., 0., 1.])

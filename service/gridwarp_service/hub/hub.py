@@ -23,7 +23,7 @@ logger = logging.getLogger("gridwarp")
 
 NO_RECOVERY = "No worker has been able to start for `recovery_timeout_seconds`."
 
-_LIMIT_NAME = r"^max_|^memory_|^drain_|_timeout_seconds$"
+_LIMIT_NAME = r"^max_|^memory_|^resident_|^drain_|_timeout_seconds$"
 
 
 class HubStatus(NamedTuple):

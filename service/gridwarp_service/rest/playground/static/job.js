@@ -15,7 +15,7 @@ const without = (entries, isDropped) =>
 
 export class Job {
   #removed = new Set(); // The sample's parts that the user took out.
-  #hasDraggedPoints = false;
+  #dragged = {}; // The borrowed `points`, once their corners have been dragged.
 
   /** `files` are the user's, by part. They may include parts that only other ops have. */
   constructor(op, sampleName, files = {}) {
@@ -28,7 +28,7 @@ export class Job {
   }
 
   get isEdited() {
-    return this.#removed.size + Object.keys(this.own.options).length > 0;
+    return this.#removed.size + Object.keys({ ...this.#dragged, ...this.own.options }).length > 0;
   }
 
   /** The names of the options to show first, which include all that may be borrowed. */
@@ -44,17 +44,20 @@ export class Job {
 
   /** Give a part one of the user's files, or with null no file. */
   setFile(part, file) {
-    const isNewImage = !this.isOwn || part === this.op.parts[0].name;
     if (!file && !this.isOwn) return this.#removed.add(part);
-    // Corners that were dragged belong to the image that they were dragged on.
-    if (isNewImage && this.#hasDraggedPoints) delete this.own.options.points;
+    // Dragged corners belong to the image that they were dragged on.
+    if (!this.isOwn || part === this.op.parts[0].name) this.#dragged = {};
     delete this.own.options[part]; // A camera that was typed.
     this.own.files[part] = file;
   }
 
-  setOption(name, text, { isDragged = false } = {}) {
+  setOption(name, text) {
     this.own.options[name] = text;
-    if (name === "points") this.#hasDraggedPoints = isDragged;
+  }
+
+  dragCorners(corners) {
+    const options = "points" in this.own.options ? this.own.options : this.#dragged;
+    options.points = JSON.stringify(corners);
   }
 
   /** The file of the op's first part, for whose size the stand-ins are made. */
@@ -80,14 +83,15 @@ export class Job {
       if (file) files[name] = withOwnName(file, name, Object.values(files));
     }
     const names = this.isOwn ? Object.keys({ ...borrowed.parts, ...borrowed.options }) : [];
-    return { op, files, options, shown, standIns: names.filter((name) => !(name in own.options)) };
+    const standIns = names.filter((name) => !(name in own.options || name in this.#dragged));
+    return { op, files, options, shown, standIns };
   }
 
   #borrowed(size) {
-    if (this.isOwn) {
-      return standInFor(this.op.route, size, { ...this.own.files, ...this.ownOptions });
-    }
-    return { ...this.sample, parts: without(this.sample.parts, (name) => this.#removed.has(name)) };
+    const given = { ...this.#dragged, ...this.own.files, ...this.ownOptions };
+    if (this.isOwn) return standInFor(this.op.route, size, given);
+    const parts = without(this.sample.parts, (name) => this.#removed.has(name));
+    return { parts, options: { ...this.sample.options, ...this.#dragged } };
   }
 
   #sent(options) {

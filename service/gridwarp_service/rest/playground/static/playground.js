@@ -48,7 +48,7 @@ function setFiles(files) {
 }
 
 function dragCorners(corners) {
-  job.setOption("points", JSON.stringify(corners), { isDragged: true });
+  job.dragCorners(corners);
   changed("points", DRAGGING_PAUSE_MS);
 }
 
@@ -155,11 +155,15 @@ function askForKey() {
 }
 
 /** One file dropped on a panel is that panel's. Other drops are sorted, or else refused whole. */
-function drop(files, panel) {
+async function drop(files, panel) {
   if (panel && files.length === 1) return setFiles({ [panel.dataset.part]: files[0] });
-  sortFiles(files, job).then(setFiles, ({ message }) => {
+  $("main").ariaBusy = true;
+  try {
+    setFiles(await sortFiles(files, job));
+  } catch ({ message }) {
+    changed(touched);
     $("#unsorted").replaceChildren(...prose(`No file was taken. ${message}`));
-  });
+  }
 }
 
 function showComparison() {

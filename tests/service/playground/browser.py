@@ -2,14 +2,21 @@
 
 import contextlib
 import re
+import shlex
 import subprocess
+import zipfile
+from itertools import pairwise
 
 import numpy as np
 
 from tests.service.process import PATIENCE_SECONDS
 
 DESKTOP = {"viewport": {"width": 1360, "height": 860}}
-PHONE = {"viewport": {"width": 390, "height": 780}, "is_mobile": True, "has_touch": True}
+PHONE = {"viewport": {"width": 360, "height": 780}, "is_mobile": True, "has_touch": True}
+
+PIXELS = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
+SHIFTED = np.pad(PIXELS[:, 1:], [(0, 0), (0, 1), (0, 0)])
+RIGHTWARDS = np.full((12, 16, 2), [1, 0], np.float32)
 
 
 @contextlib.contextmanager
@@ -89,13 +96,34 @@ class Playground:
     def save(self, panel, folder="saved"):
         """Press a panel's Save, and give the file."""
         with self.page.expect_download() as download:
-            self.page.dispatch_event(f"#{panel} .save", "click")
+            self.page.click(f"#{panel} .save")
         download.value.save_as(path := self.folder / folder / download.value.suggested_filename)
         return path
 
     def save_inputs(self):
         for panel in self.page.locator("[data-part]:has(.save:visible)").all():
             self.save(panel.get_attribute("id"), ".")
+
+    def sent(self):
+        """The fields of the call, as its curl snippet has them."""
+        words = shlex.split(self.page.text_content("#curl"))
+        fields = (field for flag, field in pairwise(words) if flag in ("-F", "--form-string"))
+        return dict(field.split("=", 1) for field in fields if not field.startswith("format="))
+
+    def check_snippets(self):
+        """Check that both write the very files that Save gives, and return that."""
+        saved = self.save("result")
+        expected = {saved.name: saved.read_bytes()}
+        assert self.run_snippet("curl") == expected
+        if saved.suffix == ".zip":
+            with zipfile.ZipFile(saved) as archive:
+                expected = {
+                    f"out-{name}".replace("/", "-").replace("-image", ""): archive.read(name)
+                    for name in archive.namelist()
+                    if not name.startswith(("points", "boxes"))  # Python prints those.
+                }
+        assert self.run_snippet("python") == expected
+        return saved
 
     def run_snippet(self, language):
         """Run it beside the inputs, and take away the files that it wrote, by name."""

@@ -1,71 +1,27 @@
-"""The playground and /docs, in headless Chromium."""
+"""The playground's samples, controls, snippets and messages; and /docs."""
 
 import io
-import os
-import shutil
 import subprocess
-import zipfile
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import gridwarp
-from gridwarp.contract.ops import FLOW_OPS, OPS
-from tests.service.browser import PHONE, Playground, open_page
+from gridwarp.contract.ops import CHAIN, FLOW_OPS, OPS
 from tests.service.guarded import KEY
+from tests.service.playground.browser import (
+    PHONE,
+    PIXELS,
+    RIGHTWARDS,
+    SHIFTED,
+    Playground,
+    open_page,
+)
 
 pytestmark = pytest.mark.lengthy
-
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-PIXELS = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
-SHIFTED = np.pad(PIXELS[:, 1:], [(0, 0), (0, 1), (0, 0)])
-RIGHTWARDS = np.full((12, 16, 2), [1, 0], np.float32)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser")
-    if executable is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser, server):
-    with open_page(browser, server) as page:
-        yield page
-
-
-@pytest.fixture
-def playground(page, tmp_path):
-    playground = Playground(page, tmp_path)
-    assert playground.open() == ""
-    return playground
-
-
-@pytest.fixture
-def own(playground, tmp_path):
-    """The playground with an image, and a flow of one pixel to the right, dropped on it."""
-    Image.fromarray(PIXELS).save(image := tmp_path / "photo.png")
-    np.save(flow := tmp_path / "flow.npy", RIGHTWARDS)
-    assert playground.drop("body", flow, image) == ""
-    return playground
-
-
-def check_snippets(playground):
-    """Check that both write the very file that Save gives, and return it."""
-    saved = playground.save("result")
-    expected = {saved.name: saved.read_bytes()}
-    assert playground.run_snippet("curl") == expected
-    if saved.suffix == ".zip":
-        with zipfile.ZipFile(saved) as archive:
-            expected = {f"out-{name}": archive.read(name) for name in archive.namelist()}
-    assert playground.run_snippet("python") == expected
-    return saved
 
 
 def test_every_sample_runs_and_its_snippets_give_what_is_shown(playground, page):
@@ -75,10 +31,10 @@ def test_every_sample_runs_and_its_snippets_give_what_is_shown(playground, page)
         assert not page.is_visible("#warnings"), sample
         assert page.is_visible("#result canvas")
         playground.save_inputs()
-        if (saved := check_snippets(playground)).suffix == ".png":
+        if (saved := playground.check_snippets()).suffix == ".png":
             assert_array_equal(Image.open(saved), playground.drawn("result"), sample)
         ran.add(page.input_value("#op"))
-    assert ran == {op.route for op in (OPS | FLOW_OPS).values()}
+    assert ran == {op.route for op in (*OPS.values(), CHAIN, *FLOW_OPS.values())}
     terms = page.locator("#timings dt").all_text_contents()
     assert terms == ["decode", "queue", "compute", "encode", "round trip", "backend"]
 
@@ -131,45 +87,39 @@ def test_a_result_is_saved_in_a_format_that_suits_it(own, tmp_path):
 
     for precision in ("fp16", "bf16"):
         assert own.set(precision=precision) == ""
-        assert own.page.text_content("#result figcaption span") == f"out.npy · 16×12×3 {precision}"
+        assert own.page.text_content("#result figcaption span") == (
+            f"out.npy · 16×12×3 {precision}, drawn from 0 to 255"
+        )
         assert_array_equal(own.drawn("result"), SHIFTED)
-    assert_array_equal(np.load(check_snippets(own)), SHIFTED)
+    assert_array_equal(np.load(own.check_snippets()), SHIFTED)
     assert own.set(std="255", range="0,1") == ""
-    assert_array_equal(Image.open(check_snippets(own)), SHIFTED)
+    assert_array_equal(Image.open(own.check_snippets()), SHIFTED)
     own.set(std="", range="", mask=True, out_layout="NCHW")
-    assert np.load(check_snippets(own))["image"].shape == (1, 3, 12, 16)
+    assert np.load(own.check_snippets())["image"].shape == (1, 3, 12, 16)
 
     Image.fromarray(PIXELS).save(photo := tmp_path / "out.jpg")
     own.set(precision="auto", mask=False, out_layout="", quality="20")
     assert own.choose("image", photo) == ""
-    saved = check_snippets(own)
+    saved = own.check_snippets()
     assert saved.name == "out_new.jpg"
     assert np.abs(np.int16(Image.open(saved)) - own.drawn("result")).max() <= 1
     own.set(mask=True)
-    assert Image.open(check_snippets(own)).mode == "RGBA"
-
-
-def test_a_large_photo_gets_a_small_sample_flow(playground, tmp_path):
-    Image.fromarray(PIXELS).resize((800, 600)).save(photo := tmp_path / "photo.jpg")
-    assert playground.choose("image", photo) == ""
-    assert playground.page.input_value("#option-flow_resize") == "scale"
-    playground.save("part-flow", ".")
-    assert Image.open(check_snippets(playground)).size == (800, 600)
+    assert Image.open(own.check_snippets()).mode == "RGBA"
 
 
 def test_volumes_lone_boxes_and_stored_fields_have_working_snippets(own, server, tmp_path):
     with gridwarp.Client(server.url) as client:
         assert own.set(field_id=client.store_field(-RIGHTWARDS).id) == ""
-    assert_array_equal(np.array(Image.open(check_snippets(own)))[:, 1:], PIXELS[:, :-1])
+    assert_array_equal(np.array(Image.open(own.check_snippets()))[:, 1:], PIXELS[:, :-1])
 
     own.pick("op", "resize")
-    assert own.set(boxes="[[0, 0, 8, 8]]") == ""
+    assert own.set(boxes="[[0, 0, 8, 8]]", width="4") == ""
     assert own.run_snippet("python") == {"out-0000.png": own.save("result").read_bytes()}
 
     np.save(volume := tmp_path / "volume.npy", PIXELS.transpose(2, 0, 1))
-    own.set(boxes="", width="", height="", fit="stretch", fill="", scale="1", layout="DHW")
+    own.set(boxes="", width="", scale="1", layout="DHW")
     assert own.choose("image", volume) == ""
-    assert_array_equal(np.load(check_snippets(own))[1], own.drawn("result")[:12, 20:, 0])
+    assert_array_equal(np.load(own.check_snippets())[1], own.drawn("result")[:12, 20:, 0])
     assert np.load(own.save("mask")).shape == (3, 12, 16)
 
     own.pick("op", "flow-invert")
@@ -185,12 +135,12 @@ def test_any_file_name_and_option_stays_text(own, tmp_path):
         Image.fromarray(PIXELS).save(image := tmp_path / name, "png")
         assert own.drop("#part-image", image) == ""
         assert own.page.text_content("#part-image figcaption span").startswith(name)
-        assert_array_equal(Image.open(check_snippets(own)), SHIFTED)
+        assert_array_equal(Image.open(own.check_snippets()), SHIFTED)
     for key in ['@it\'s;type="$a" \\', "1,2"]:
         np.savez(archive := tmp_path / "fields.npz", **{key: RIGHTWARDS, "flow": -RIGHTWARDS})
         own.choose("flow", archive)
         assert own.set(field_key=key, padding="constant, wrap", fill="[0 0 0]") == ""
-        assert_array_equal(Image.open(check_snippets(own)), SHIFTED)
+        assert_array_equal(Image.open(own.check_snippets()), SHIFTED)
 
 
 def test_copy_gives_the_lines_for_what_was_just_typed_and_says_so(playground, page):
@@ -262,6 +212,28 @@ def test_zoom_reads_pixels_and_compare_shows_the_input(own, page):
     assert point_at(12, 5)[1] == tuple(PIXELS[5, 12])
 
 
+def test_plus_zooms_on_the_middle_wherever_the_pointer_left(own, page):
+    page.hover("#result .stage", position={"x": 20, "y": 200})
+    before = page.locator("#result canvas").first.bounding_box()
+    page.click("#zoom-in")
+    after = page.locator("#result canvas").first.bounding_box()
+    for start, side in [("x", "width"), ("y", "height")]:
+        assert after[side] == pytest.approx(2 * before[side])
+        assert after[start] + after[side] / 2 == pytest.approx(before[start] + before[side] / 2)
+
+
+def test_a_camera_can_be_typed_and_fill_can_be_a_colour(own, page):
+    assert "camera is missing" in own.pick("op", "reproject")
+    assert own.set(camera="equirect", fov="90") == ""
+    assert own.sent() == {"image": "@photo.png", "camera": "equirect", "fov": "90"}
+    own.check_snippets()
+    assert own.set(camera="equirekt") == page.inner_text("#note-camera") != ""
+
+    own.pick("op", "warp")
+    assert own.set(fill="#ff0000") == ""
+    assert Image.open(own.check_snippets()).getpixel((15, 0)) == (255, 0, 0)
+
+
 def test_on_a_phone_the_result_is_in_sight_while_a_control_is_changed(browser, server, tmp_path):
     with open_page(browser, server, PHONE) as page:
         playground = Playground(page, tmp_path)
@@ -282,6 +254,17 @@ def test_docs_need_no_other_host(page):
     assert page.locator("[data-path='/v1/warp']").count() == 1
 
 
+def test_docs_fit_a_phone(browser, server):
+    with open_page(browser, server, PHONE) as page:
+        page.goto("/docs")
+        for route in ("/v1/warp", "/v1/chain", "/v1/transform/backward", "/v1/info"):
+            page.tap(f"[data-path='{route}']")
+        expect(page.locator("button.execute")).to_have_count(4)
+        page.locator("button.execute").last.tap()
+        page.wait_for_selector(".live-responses-table")
+        assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+
 def test_a_key_is_asked_for_and_kept_out_of_the_snippets(browser, guarded, tmp_path, monkeypatch):
     for name in ("CURL_CA_BUNDLE", "SSL_CERT_FILE"):
         monkeypatch.setenv(name, str(guarded.ca_file))
@@ -295,7 +278,7 @@ def test_a_key_is_asked_for_and_kept_out_of_the_snippets(browser, guarded, tmp_p
             assert playground.settled() == error
         assert KEY not in page.text_content("#snippets")
         playground.save_inputs()
-        check_snippets(playground)
+        playground.check_snippets()
 
 
 def test_the_docs_page_sends_the_key_that_it_is_given(browser, guarded):
