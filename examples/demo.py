@@ -1,5 +1,6 @@
-"""Draw a picture and a flow, start a server, warp the one by the other, and save all three."""
+"""Start a server, run a warp and a chain on drawn samples, and save everything in `out`."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -10,33 +11,85 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+import scene
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont
 
 import gridwarp
 
-WIDTH, HEIGHT = 1280, 720
 OUT = Path("out")
 STARTUP_SECONDS = 600
-
-Plane = NDArray[np.float64]
+PANEL_WIDTH, PANEL_HEIGHT, CAPTION_HEIGHT, GAP = 640, 360, 34, 12
 
 
 def main() -> None:
     OUT.mkdir(exist_ok=True)
-    image, flow, warped = OUT / "image.png", OUT / "flow.npy", OUT / "warped.png"
-    draw_sunset().save(image)
-    np.save(flow, whirlpools())
-
     print("Starting the server. The first start compiles its kernels.", flush=True)
     with running_server(OUT / "server.log") as url, gridwarp.Client(url) as client:
-        result = client.warp(image, flow, mode="bicubic", padding="reflection")
-        device = httpx.get(f"{url}/v1/info").json()["workers"][0]["device"]
-    result.save(warped)
+        print(f"It runs on {httpx.get(f'{url}/v1/info').json()['workers'][0]['device']}.")
+        warp(client)
+        chain(client)
 
+
+def warp(client: gridwarp.Client) -> None:
+    """Warp an image by a flow."""
+    scene.sunset().save(image := OUT / "image.png")
+    np.save(flow := OUT / "flow.npy", scene.whirlpools())
+
+    result = client.warp(image, flow, mode="bicubic", padding="reflection")
+
+    result.save(OUT / "warped.png")
+    report(f"Warped {image} by {flow}", result, OUT / "warped.png")
+
+
+def chain(client: gridwarp.Client) -> None:
+    """Undistort, level, crop and shrink a frame in one call, with its labels, points and a box."""
+    frame, labels = scene.through_camera()
+    frame.save(OUT / "frame.png")
+    labels.save(OUT / "labels.png")
+    (camera := OUT / "camera.json").write_text(json.dumps(scene.CAMERA))
+    points, boxes = scene.crossings(), [Image.fromarray(np.equal(labels, scene.SUN)).getbbox()]
+
+    steps = gridwarp.Steps().reproject(camera, fov=108).transform(rotate=scene.TILT_DEGREES)
+    steps = steps.resize(boxes=[160, 90, 1120, 630], width=PANEL_WIDTH)
+    result = client.chain(frame, steps, labels=labels, points=points, boxes=boxes)
+
+    assert isinstance(result.labels, gridwarp.Result)
+    before = panel(
+        "A tilted fisheye frame, with labels, points and a box", frame, labels, points, boxes
+    )
+    moved = result.pil(), result.labels.pil(), result.points, result.boxes
+    after = panel("One call later: undistorted, levelled, cropped and resized", *moved)
+    figure = Image.new("RGB", (2 * PANEL_WIDTH + GAP, before.height), "white")
+    figure.paste(before)
+    figure.paste(after, (PANEL_WIDTH + GAP, 0))
+    figure.save(OUT / "chain.png")
+    report(f"Took {OUT / 'frame.png'} through {len(steps)} steps", result, OUT / "chain.png")
+
+
+def panel(
+    caption: str, image: Image.Image, labels: Image.Image, points: ArrayLike, boxes: ArrayLike
+) -> Image.Image:
+    """Draw an image with its points and boxes, and with its labels in a corner."""
+    scale = PANEL_WIDTH / image.width
+    drawing = Image.new("RGB", (PANEL_WIDTH, PANEL_HEIGHT + CAPTION_HEIGHT), "white")
+    drawing.paste(image.resize((PANEL_WIDTH, PANEL_HEIGHT)))
+    inset = labels.convert("RGB").resize((PANEL_WIDTH // 4, PANEL_HEIGHT // 4))
+    drawing.paste(inset, (GAP, GAP))
+    pen = ImageDraw.Draw(drawing)
+    pen.rectangle((GAP, GAP, GAP + inset.width, GAP + inset.height), outline="white")
+    for box in scale * np.asarray(boxes):
+        pen.rectangle(box.tolist(), outline="white", width=2)
+    for point in scale * (np.asarray(points) + 0.5) - 0.5:
+        pen.circle(point.round().tolist(), 4, "white", "black")
+    middle = PANEL_WIDTH / 2, PANEL_HEIGHT + CAPTION_HEIGHT / 2
+    pen.text(middle, caption, "black", ImageFont.load_default(19), anchor="mm")
+    return drawing
+
+
+def report(deed: str, result: gridwarp.Result, path: Path) -> None:
     stages = ", ".join(f"{stage} {ms:.1f} ms" for stage, ms in result.timing.items())
-    print(f"Warped {image} by {flow} on {device} with the {result.backend} backend ({stages}).")
-    print(f"Saved {warped.resolve()}")
+    print(f"{deed} with the {result.backend} backend ({stages}).\n  See {path.resolve()}")
 
 
 @contextmanager
@@ -63,52 +116,6 @@ def is_ready(url: str) -> bool:
     with suppress(httpx.TransportError):
         return httpx.get(f"{url}/readyz").is_success
     return False
-
-
-def draw_sunset() -> Image.Image:
-    """A striped sun behind hills, over a receding grid whose straight lines show any bend."""
-    # Drawn at twice the size and averaged down, which smooths every edge.
-    rows, columns = np.indices((2 * HEIGHT, 2 * WIDTH)) / 2
-    x, y = (columns - WIDTH / 2) / HEIGHT, rows / HEIGHT - 0.62  # The horizon is at y = 0.
-
-    sky = gradient(y, {-0.62: (12, 8, 48), -0.3: (88, 24, 116), 0: (250, 96, 110)})
-    radius = np.hypot(x, y + 0.22)
-    sky += np.exp(-12 * radius**2)[..., None] * (70, 36, 0)
-    sun = (radius < 0.24) & ((y * 28) % 1 > (y + 0.28) * 2.2)
-    sky[sun] = gradient(y[sun], {-0.46: (255, 240, 120), 0: (255, 60, 130)})
-    for phase, height, colour in ((1.0, 0.2, (70, 22, 104)), (4.0, 0.11, (34, 12, 70))):
-        peaks = sum(np.abs(np.sin(k * (3 * x + phase))) / k for k in (1, 2.3, 5.1))
-        sky[-y < height * peaks * np.abs(x)] = colour
-
-    depth = 1 / (np.abs(y) + 0.06)
-    to_line = np.minimum(np.abs((2 * x * depth) % 1 - 0.5), np.abs(depth % 1 - 0.5))
-    lines = np.exp(-((to_line / 0.035) ** 2)) * np.clip(6 * y, 0, 1)
-    ground = gradient(y, {0: (120, 36, 130), 0.12: (28, 12, 66), 0.38: (8, 6, 32)})
-    ground += lines[..., None] * (30, 210, 220)
-
-    pixels = np.where((y < 0)[..., None], sky, ground).clip(0, 255)
-    return Image.fromarray(pixels.astype(np.uint8)).reduce(2)
-
-
-def gradient(position: Plane, stops: dict[float, tuple[int, int, int]]) -> Plane:
-    channels = zip(*stops.values(), strict=True)
-    return np.stack([np.interp(position, list(stops), channel) for channel in channels], axis=-1)
-
-
-def whirlpools() -> NDArray[np.float32]:
-    """An H×W×2 flow of (u, v) in pixels that turns the picture about three points."""
-    y, x = np.indices((HEIGHT, WIDTH))
-    pixel = x + 1j * y
-    source = pixel
-    for centre, reach, turn in (
-        (640 + 300j, 190, 2.6),
-        (230 + 520j, 150, -2),
-        (1050 + 520j, 150, 2),
-    ):
-        offset = source - centre
-        source = centre + offset * np.exp(1j * turn * np.exp(-((np.abs(offset) / reach) ** 2)))
-    flow = source - pixel
-    return np.stack([flow.real, flow.imag], axis=-1).astype(np.float32)
 
 
 if __name__ == "__main__":

@@ -106,9 +106,9 @@ assert not worker.is_running()
 
 
 @LENGTHY
-def test_the_readmes_first_example(tmp_path, pixels, flow):
+def test_the_readmes_warp(tmp_path, pixels, flow):
     readme = (Path(__file__).parents[2] / "README.md").read_text()
-    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1]
+    example = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[1]
     assert 'Client("local")' in example
     Image.fromarray(pixels).save(tmp_path / "frame2.png")
     cv2.writeOpticalFlow(str(tmp_path / "flow.flo"), flow.copy())
