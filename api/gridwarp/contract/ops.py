@@ -133,7 +133,7 @@ OPS: Mapping[str, Op] = {
         Op(
             "grid_sample",
             "Sample an image at normalised coordinates",
-            "They run from -1 to 1, as in PyTorch.",
+            "The coordinates run from -1 to 1, as in PyTorch.",
             _IMAGE | _GRID,
             options.GridSampleOptions,
             field="grid",
@@ -141,7 +141,7 @@ OPS: Mapping[str, Op] = {
         Op(
             "transform",
             "Warp an image by a matrix",
-            "It leads from source to destination. Points or angles do too. N give N results.",
+            "Give a source-to-destination matrix, pairs of points, or an angle.",
             _IMAGE | _ONTO,
             options.TransformOptions,
             optional_parts=("onto",),
@@ -156,7 +156,7 @@ OPS: Mapping[str, Op] = {
         Op(
             "splat",
             "Push an image's pixels along an optical flow",
-            "Each moves from image[y, x] to out[y + v, x + u].",
+            "Each pixel moves from image[y, x] to out[y + v, x + u].",
             _IMAGE | _FLOW | _WEIGHT,
             options.SplatOptions,
             field="flow",
@@ -178,7 +178,7 @@ FLOW_OPS: Mapping[str, Op] = {
         Op(
             "flow_compose",
             "Chain two flows",
-            "Those from frame 1 to 2 and from 2 to 3 give that from 1 to 3.",
+            "The flows from frame 1 to 2 and from 2 to 3 give the flow from 1 to 3.",
             _FIRST_FLOW | {"then": "The flow from frame 2 to frame 3"},
             options.FlowResultOptions,
             gives="flow",
@@ -187,7 +187,7 @@ FLOW_OPS: Mapping[str, Op] = {
         Op(
             "flow_invert",
             "Reverse a flow",
-            "The result leads from frame 2 to frame 1, and is unknown where nothing does.",
+            "The result is the flow from frame 2 to frame 1. It is unknown where no vector lands.",
             _FIRST_FLOW,
             options.FlowResultOptions,
             gives="flow",
@@ -208,7 +208,7 @@ BACKWARD: Mapping[str, Op] = {
     name: replace(
         op,
         summary=f"The gradients of {op.route}",
-        description="There is one for each input, in that input's shape.",
+        description="There is a gradient for each input, in that input's shape.",
         parts={part: text for part, text in op.parts.items() if part != "onto"} | _GRAD,
         gives="gradients",
     )
@@ -226,7 +226,7 @@ _CHAIN_PARTS = {
 CHAIN = Op(
     "chain",
     "Move an image, its labels, points and boxes through several steps",
-    "The result is that of the steps in turn, sampled once. Any target may be left out.",
+    "The steps apply in order, but the image is sampled once. Each of the four is optional.",
     _CHAIN_PARTS,
     ChainOptions,
     gives="targets",

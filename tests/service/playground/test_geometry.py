@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from tests.service.playground.browser import PHONE, PIXELS, Playground, open_page
+from tests.service.playground.browser import PHONE, PIXELS, SHIFTED, Playground, open_page
 
 pytestmark = pytest.mark.lengthy
 
@@ -57,7 +57,8 @@ def test_labels_points_and_boxes_are_drawn_where_the_saved_ones_lie(playground, 
 
 
 def test_the_users_own_chain_has_panels_and_snippets_for_its_steps(own, page, tmp_path):
-    own.pick("op", "chain")
+    assert own.pick("op", "chain") == ""
+    assert_array_equal(own.drawn("result"), SHIFTED)
     Image.fromarray(PIXELS[..., 0] % 3).save(labels := tmp_path / "classes.png")
     own.choose("labels", labels)
     steps = [{"op": "warp"}, {"op": "transform", "rotate": [0, 180], "expand": False}]

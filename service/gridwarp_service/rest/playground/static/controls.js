@@ -70,10 +70,12 @@ function controlFor({ name, type, choices, words, default: value }) {
   const standard = `${value ?? ""}`;
   // Numbers are text too: the server reads them, and says best what is wrong with one.
   if (!choices) return textBox(name, words, { placeholder: standard });
-  const entries = (standard ? choices : ["", ...choices]).map((w) => new Option(w || "left out", w));
+  const entry = (word) => new Option(word || "left out", word);
   // A switch with no default has three states, so it is a menu too.
-  const isSwitch = type === "boolean" && standard;
-  const control = isSwitch ? element("input", { type: "checkbox" }) : element("select", {}, ...entries);
+  const control =
+    type === "boolean" && standard
+      ? element("input", { type: "checkbox" })
+      : element("select", {}, ...(standard ? choices : ["", ...choices]).map(entry));
   control.dataset.standard = standard;
   return [Object.assign(control, { name, id: `option-${name}` })];
 }

@@ -4,8 +4,8 @@
 // The rest is borrowed, and is worked out anew for each call:
 //
 //   - While the user has given no file, it is the sample's files and options.
-//   - From their first file on, nothing of the sample's is left. If the op then lacks something that
-//     it cannot run without, a stand-in is borrowed, and the page marks it as one.
+//   - From their first file on, nothing of the sample's is left. If the op then lacks something
+//     that it cannot run without, a stand-in is borrowed, and the page marks it as one.
 
 import { BLANK, SAMPLES, fileOf } from "./samples.js";
 import { standInFor, standInOptions } from "./stand-ins.js";
@@ -34,7 +34,8 @@ export class Job {
   /** The names of the options to show first, which include all that may be borrowed. */
   get featured() {
     const first = this.isOwn ? standInOptions(this.op.route) : [];
-    return [...new Set([...first, ...Object.keys({ ...this.sample.options, ...this.own.options })])];
+    const others = Object.keys({ ...this.sample.options, ...this.own.options });
+    return [...new Set([...first, ...others])];
   }
 
   /** The user's options that differ from the op's defaults. */

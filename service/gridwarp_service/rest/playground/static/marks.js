@@ -17,8 +17,10 @@ export function showMarks(panel, view, { labels, points, boxes, corners } = {}) 
   paint($("canvas", marks), labels?.picture);
   const { width, height } = view.tensor;
   const drawTile = ({ plane, left, top }) => {
-    const rows = (all, length) =>
-      (Array.isArray(all?.[0]?.[0]) ? all[plane] : all)?.filter?.((row) => isRow(row, length)) ?? [];
+    const rows = (all, length) => {
+      const own = Array.isArray(all?.[0]?.[0]) ? all[plane] : all;
+      return Array.isArray(own) ? own.filter((row) => isRow(row, length)) : [];
+    };
     const dots = rows(points, 2).map(([x, y]) => `M${x + 0.5},${y + 0.5}h0`);
     const frames = rows(boxes, 4).map(([x0, y0, x1, y1]) => `M${x0},${y0}H${x1}V${y1}H${x0}Z`);
     if (corners) frames.push(`M${corners.map(([x, y]) => [x + 0.5, y + 0.5]).join("L")}Z`);

@@ -21,7 +21,7 @@ function partPanel({ name, description, kind, isRequired, step }, setFiles) {
   $(".about", panel).append(...prose(`${isRequired || step ? "" : "Optional. "}${description}`));
   $(".note", panel).id = `note-${name}`;
   if (kind === "camera") {
-    const labels = { placeholder: "equirect, or JSON", ariaLabel: `Type the ${name}` };
+    const labels = { placeholder: "Or type it", ariaLabel: `Type the ${name}` };
     $("footer", panel).before(element("p", {}, ...textBox(name, ["equirect"], labels)));
   }
   picker.ariaLabel = `Choose a file for ${name}`;

@@ -2,16 +2,15 @@
 // sent, but is shown among the first.
 
 import * as scenes from "./scenes.js";
-import { outlineOf } from "./values.js";
+import { outlineOf, stepsAsText } from "./values.js";
 
-const { CROPPED_FACE, FACES, LANDMARKS, ballFrame, card, field } = scenes;
+const { CROP, CROPPED_FACE, FACES, LANDMARKS, ballFrame, card, field } = scenes;
 const placed = ([x, y, radius, tilt]) =>
   LANDMARKS.map(([u, v]) => [
     Math.round(x + radius * (u * Math.cos(tilt) - v * Math.sin(tilt))),
     Math.round(y + radius * (u * Math.sin(tilt) + v * Math.cos(tilt))),
   ]);
 const around = ([x, y, radius]) => [x - radius, y - radius, x + radius, y + radius];
-const lines = (steps) => `[${steps.map((step) => JSON.stringify(step)).join(",\n ")}]`;
 
 export const SAMPLES = {
   Swirl: {
@@ -71,7 +70,7 @@ export const SAMPLES = {
   },
   Page: {
     route: "transform",
-    point: "Drag the four corners on the image. The result is what they enclose, seen from the front.",
+    point: "Drag the four corners on the image. What they enclose is made a rectangle.",
     parts: { image: scenes.photoOfPage },
     options: {
       points: JSON.stringify(scenes.PAGE_CORNERS),
@@ -120,7 +119,14 @@ export const SAMPLES = {
     route: "reproject",
     point: "A flat view of a whole sphere. A `yaw` of 180 looks across the edge, with no seam.",
     parts: { image: scenes.panorama },
-    options: { camera: "equirect", yaw: "45", pitch: "10", fov: "110", width: "512", height: "384" },
+    options: {
+      camera: "equirect",
+      yaw: "45",
+      pitch: "10",
+      fov: "110",
+      width: "512",
+      height: "384",
+    },
   },
   "Labels and points": {
     route: "chain",
@@ -129,7 +135,7 @@ export const SAMPLES = {
       "image, and are drawn over the result.",
     parts: { image: scenes.faces, labels: scenes.faceLabels, flow: field("ripples") },
     options: {
-      steps: lines([
+      steps: stepsAsText([
         { op: "warp", flow_scale: 0.4 },
         { op: "transform", rotate: 12 },
         { op: "resize", width: 448 },
@@ -147,8 +153,8 @@ export const SAMPLES = {
       "back `onto` it. Turn on Compare.",
     parts: { image: scenes.editedFace, onto: scenes.faces },
     options: {
-      steps: lines([
-        { op: "transform", points: placed(FACES[0]), to_points: placed(CROPPED_FACE), ...scenes.CROP },
+      steps: stepsAsText([
+        { op: "transform", points: placed(FACES[0]), to_points: placed(CROPPED_FACE), ...CROP },
       ]),
       reverse: "true",
       feather: "4",

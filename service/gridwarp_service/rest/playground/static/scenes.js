@@ -97,7 +97,8 @@ export const faces = () => painted("faces.png", paintFaces);
 /** Each face's number, and 0 for the background. */
 export function faceLabels() {
   const labelAt = (x, y) => FACES.findIndex(([u, v, r]) => Math.hypot(x - u, y - v) < r) + 1;
-  return pngFile("labels.png", { ...SIZE, channels: 1, values: sampled(SIZE, Uint8Array, labelAt) });
+  const values = sampled(SIZE, Uint8Array, labelAt);
+  return pngFile("labels.png", { ...SIZE, channels: 1, values });
 }
 
 /** The first face, cut out upright and given sunglasses. */
@@ -115,7 +116,8 @@ export function editedFace() {
 // The page lies back, so each of its rows is narrower than the next. These count from its middle.
 const PAGE_ROWS = 280;
 const pageWidthAt = (row) => 250 + (90 * row) / PAGE_ROWS;
-const pageShareAt = (row) => ((row / PAGE_ROWS + 0.5) * pageWidthAt(PAGE_ROWS / 2)) / pageWidthAt(row);
+const pageShareAt = (row) =>
+  ((row / PAGE_ROWS + 0.5) * pageWidthAt(PAGE_ROWS / 2)) / pageWidthAt(row);
 const pagePose = () => poseOf([SIZE.width / 2, SIZE.height / 2 - 4, 1, PAGE_TURN]);
 
 export const PAGE_CORNERS = [[-1, -1], [1, -1], [1, 1], [-1, 1]].map(([across, down]) => {

@@ -4,7 +4,7 @@ const GIVES_BY_TAG = { ops: "image", chains: "image", flows: "flow" };
 // The schema calls every part a file. Those that are not listed here hold an image.
 const KINDS = { field: /flow$|^(then|map|grid)$/, camera: /camera$/ };
 // In a chain, these parts belong to the next step of such an op.
-const STEP_OF_PART = {
+export const STEP_OF_PART = {
   flow: "warp",
   backward_flow: "warp",
   map: "remap",
@@ -46,8 +46,8 @@ function readOp(route, { tags, summary, description, requestBody }) {
 }
 
 /** An option takes one of its `choices`. A list, such as `padding`, is text made of `words`. */
-const readOption = (field) => ({
-  ...field,
-  choices: field.type === "boolean" ? ["true", "false"] : (field.enum ?? (field.const && [field.const])),
-  words: field.description.match(/ Values: (.+)\.$/)?.[1].split(", "),
-});
+function readOption(field) {
+  const listed = field.const ? [field.const] : field.enum;
+  const choices = field.type === "boolean" ? ["true", "false"] : listed;
+  return { ...field, choices, words: field.description.match(/ Values: (.+)\.$/)?.[1].split(", ") };
+}

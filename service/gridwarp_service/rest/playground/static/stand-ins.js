@@ -1,10 +1,11 @@
 // What an op borrows so that it can run on the user's image, until they give it their own.
 //
-// A stand-in is withdrawn whole once the user gives any of the names in `until`. `make` is handed the
-// image's size and all that the user gave. No camera stands in, since it would pass for their lens.
+// A stand-in is withdrawn whole once the user gives any of the names in `until`. `make` is handed
+// the image's size and all that the user gave. No camera stands in: it would pass for their lens.
 
+import { STEP_OF_PART } from "./schema.js";
 import { field } from "./scenes.js";
-import { cornersIn, outlineOf } from "./values.js";
+import { cornersIn, outlineOf, stepsAsText } from "./values.js";
 
 const MAX_VECTORS = 2 ** 18;
 const NOTHING = { parts: {}, options: {} };
@@ -36,11 +37,13 @@ function page(size, given) {
   return { options: Object.fromEntries(asText) };
 }
 
-const constant = (options, ...until) => ({
-  until,
-  shows: Object.keys(options),
-  make: () => ({ options }),
-});
+/** A step for each of the user's files that needs one, or else a rotation and a resize. */
+function steps(size, given) {
+  const needed = ["camera", "flow", "map", "grid"].filter((part) => given[part]);
+  const own = needed.map((part) => ({ op: STEP_OF_PART[part] }));
+  const others = [{ op: "transform", rotate: 12 }, { op: "resize", width: 512 }];
+  return { options: { steps: stepsAsText(own.length ? own : others) } };
+}
 
 const STAND_INS = {
   warp: fieldStandIn("flow", "swirl", { flow_resize: "scale" }, "backward_flow", "disparity"),
@@ -52,11 +55,12 @@ const STAND_INS = {
     shows: ["points", "to_points", "width", "height", "rotate", "matrix"],
     make: page,
   },
-  resize: constant({ scale: "0.5" }, "scale", "width", "height", "depth", "spacing", "boxes"),
-  chain: constant(
-    { steps: '[{"op": "transform", "rotate": 12},\n {"op": "resize", "width": 512}]' },
-    "steps",
-  ),
+  resize: {
+    until: ["scale", "width", "height", "depth", "spacing", "boxes"],
+    shows: ["scale"],
+    make: () => ({ options: { scale: "0.5" } }),
+  },
+  chain: { until: ["steps"], shows: ["steps"], make: steps },
 };
 
 /** The `parts`, as makers of files, and the `options` that an op borrows. */

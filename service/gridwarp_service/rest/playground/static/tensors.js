@@ -53,7 +53,7 @@ export function readSafetensors(buffer, layout) {
   return entries;
 }
 
-/** A picture's note follows its values if the request asked for it. NaN keeps it from being JSON. */
+/** On request, a picture's note follows its values. It may hold NaN, which JSON.parse refuses. */
 function readNote(buffer) {
   const note = new TextDecoder().decode(buffer);
   const white = Number(note.match(/"white":(\d+)/)?.[1]);

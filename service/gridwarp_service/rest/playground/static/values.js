@@ -1,4 +1,4 @@
-// Reads what the page needs to know out of options' text. The server reads more spellings than this.
+// Reads what the page needs to know out of options' text. The server reads more spellings.
 
 /** The text as JSON, or undefined. */
 export function fromJson(text) {
@@ -23,6 +23,8 @@ export const outlineOf = (width, height) =>
 
 /** A chain's steps. One step needs no list around it. */
 export const stepsIn = (text) => [fromJson(text)].flat();
+
+export const stepsAsText = (steps) => `[${steps.map((step) => JSON.stringify(step)).join(",\n ")}]`;
 
 /** Whether a chain's step is of the op that takes this part. */
 export const takes = (step, part) => `${step?.op}`.toLowerCase().replace("_", "-") === part.step;

@@ -39,7 +39,7 @@ export async function viewPart(post, { name, kind }, file, options) {
   }
 }
 
-/** An image's values, unchanged. A picture's tensor also tells its `white` and whether it has alpha. */
+/** An image's values, unchanged. A picture's also come with its `white` and `hasAlpha`. */
 export async function decode(post, image, options = {}) {
   const unchanged = { image, ...options, scale: "1", premultiply: "false", ...AS_TENSORS };
   const { content } = await post("resize", unchanged, { Prefer: "picture-note" });
@@ -87,7 +87,7 @@ export function viewLabels(tensor) {
   return { ...view, caption: `${view.caption}, in false colour` };
 }
 
-/** A picture is drawn on its own scale, as a viewer would. Other values are stretched to `range`. */
+/** A picture is drawn on its own scale, as in a viewer. Other values are stretched to `range`. */
 export function viewTensor(tensor, range) {
   const { channels, at, white: ownWhite, hasAlpha = channels === 2 || channels === 4 } = tensor;
   const [black, white] = ownWhite ? [0, ownWhite] : (range ?? rangeOf(tensor));
@@ -133,7 +133,7 @@ function viewTiles(tensor, colour) {
     const isOnTile = tile && x % across < width && y % down < height;
     return isOnTile ? pixelText(tensor, tile.plane, x % across, y % down) : "";
   };
-  const many = planes > drawn.length ? `${drawn.length} of ${planes} planes, ` : `${planes} planes, `;
+  const many = `${planes > drawn.length ? `${drawn.length} of ` : ""}${planes} planes, `;
   const caption = `${planes > 1 ? many : ""}${width}×${height}×${channels} ${dtype}`;
   return { picture, tensor, tiles, describe, caption };
 }
