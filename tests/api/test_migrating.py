@@ -14,8 +14,6 @@ import torch
 from PIL import Image, ImageOps
 from torch.nn import functional as F
 
-import gridwarp_kernels as gk
-
 PAGE = (Path(__file__).parents[2] / "docs/migrating.md").read_text()
 # With odd sides, no resize samples midway between two pixels, where `nearest` may go either way.
 W, H = 63, 47
@@ -49,6 +47,9 @@ PAIRS = [
 @pytest.fixture
 def names(client, tmp_path):
     """What the page's calls refer to."""
+    # Not at the top, where it would load Triton before the kernels' conftest sets its interpreter.
+    import gridwarp_kernels as gk
+
     rng = np.random.default_rng(0)
     image = rng.integers(256, size=(H, W, 3), dtype=np.uint8)
     exif = Image.Exif()

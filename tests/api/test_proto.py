@@ -29,8 +29,8 @@ def option_fields(descriptor):
             fields[field.name] = field
         elif field.message_type.name != "Input":
             fields |= option_fields(field.message_type)
-    # The last three are N of `matrix`, `scale` and `rotate`.
-    for name in ("field_id", "matrices", "scales", "angles"):
+    # All but the first are second fields of `matrix`, `scale`, `rotate` and `fill`.
+    for name in ("field_id", "matrices", "scales", "angles", "fill_color"):
         fields.pop(name, None)
     return fields
 

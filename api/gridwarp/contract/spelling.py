@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ImageColor
 from pydantic import BeforeValidator
 
 from gridwarp.contract import npy, tables
@@ -164,6 +163,8 @@ def read_list(value: Any) -> list[Any]:
 
 def read_fill(value: Any) -> tuple[float, ...] | str:
     """Read numbers, or a colour in hex or by its CSS name. A colour stays text."""
+    from PIL import ImageColor  # `import gridwarp` does not wait for Pillow.
+
     word = value.strip().lower() if isinstance(value, str) else ""
     if word in ImageColor.colormap or _HEX_COLOUR.fullmatch(word):
         return word
