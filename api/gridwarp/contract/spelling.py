@@ -7,6 +7,7 @@ import difflib
 import json
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
@@ -163,18 +164,15 @@ def read_list(value: Any) -> list[Any]:
 
 def read_fill(value: Any) -> tuple[float, ...] | str:
     """Read numbers, or a colour in hex or by its CSS name. A colour stays text."""
-    from PIL import ImageColor  # `import gridwarp` does not wait for Pillow.
+    with suppress(ValueError, TypeError, OverflowError):
+        if numbers := tuple(map(float, read_list(value))):
+            return numbers
+    from PIL import ImageColor  # Only a colour waits for Pillow to load.
 
     word = value.strip().lower() if isinstance(value, str) else ""
     if word in ImageColor.colormap or _HEX_COLOUR.fullmatch(word):
         return word
-    try:
-        numbers = tuple(map(float, read_list(value)))
-    except (ValueError, TypeError, OverflowError):
-        numbers = ()
-    if not numbers:
-        raise ValueError("give a number, one for each channel, or a colour like #ff0000 or white")
-    return numbers
+    raise ValueError("give a number, one for each channel, or a colour like #ff0000 or white")
 
 
 def _read_rows(text: str) -> list[list[str]]:

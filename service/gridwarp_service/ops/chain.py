@@ -11,7 +11,7 @@ from gridwarp.contract.options import Options, SamplingOptions
 from gridwarp_service.formats import Input, Output, describe_frame, probe_image
 from gridwarp_service.ops import checks, images, scans
 from gridwarp_service.ops.definition import Parts
-from gridwarp_service.ops.fill import read_fill
+from gridwarp_service.ops.fill import fill_values
 from gridwarp_service.ops.plan import ImageArrays, Item, Plan, Source
 from gridwarp_service.ops.steps import DEFINITIONS, Route, plan_route, with_parts
 from gridwarp_service.ops.warps import plan_sampling
@@ -126,7 +126,7 @@ def count_results(image: Input, route: Route, parts: Parts) -> int:
 
 def plan_filter(options: ChainOptions, image: Input, route: Route, size: tuple[int, ...]) -> Plan:
     """Plan the one sampling, for a result of this size."""
-    if "zeros" in (options.padding or ()) and any(read_fill(options.fill, image)):
+    if "zeros" in (options.padding or ()) and any(fill_values(options.fill, image)):
         detail = "A chain has one value beyond all of its edges. Leave out `padding=zeros`."
         raise InvalidInputError(detail, code="invalid_option")
     is_on = options.antialias

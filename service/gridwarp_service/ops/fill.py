@@ -9,7 +9,7 @@ from gridwarp_service.formats import Input
 _OPAQUE = 255
 
 
-def read_fill(fill: tuple[float, ...] | str, image: Input) -> tuple[float, ...]:
+def fill_values(fill: tuple[float, ...] | str, image: Input) -> tuple[float, ...]:
     """Return one value, or one for each of the image's channels, in the image's own scale."""
     if isinstance(fill, str):
         return _levels_of(fill, image)

@@ -13,7 +13,7 @@ from gridwarp_service.formats import Input, Output, probe_image, turn_of
 from gridwarp_service.ops import checks, scans
 from gridwarp_service.ops.cost import resize_cost
 from gridwarp_service.ops.definition import OpDefinition, Parts, kernel_options
-from gridwarp_service.ops.fill import read_fill
+from gridwarp_service.ops.fill import fill_values
 from gridwarp_service.ops.plan import ImageArrays, Plan, Source
 
 _Size = tuple[int, ...]
@@ -45,7 +45,7 @@ def _check_labels(options: ResizeOptions, parts: Parts, image: Input) -> tuple[(
 
 
 def _plan(options: ResizeOptions, image: Input) -> Plan:
-    read_fill(options.fill, image)  # A wrong one is refused even where it is not used.
+    fill_values(options.fill, image)  # A wrong one is refused even where it is not used.
     if options.spacing:
         return _plan_spacing(options, image, options.spacing)
     picture = image.encoded.picture
@@ -78,7 +78,7 @@ def _plan_boxes(options: ResizeOptions, image: Input, boxes: _Floats, size: _Siz
     extents = (boxes[:, 2:] - boxes[:, :2]).max(axis=0, initial=1)
     width, height = np.ceil(extents.clip(max=2 * np.array(image.size[::-1])))
     plan = _plan_whole(options, (int(height), int(width)), size)
-    plan.keywords.update(boxes=boxes.tolist(), fill=image.fill(read_fill(options.fill, image)))
+    plan.keywords.update(boxes=boxes.tolist(), fill=image.fill(fill_values(options.fill, image)))
     if options.fit == "pad":
         plan.keywords.update(fit="pad", upscale=options.upscale)
     taps = plan.cost.taps + _TAPS_PER_BOX / image.channels

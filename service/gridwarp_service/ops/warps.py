@@ -37,7 +37,7 @@ from gridwarp_service.ops.definition import (
     vector_options,
     without_measures,
 )
-from gridwarp_service.ops.fill import read_fill
+from gridwarp_service.ops.fill import fill_values
 from gridwarp_service.ops.plan import Cost, ImageArrays, Plan, Source
 
 _FLOW_OPTIONS = "flow_scale", "flow_resize", "disparity"
@@ -70,7 +70,7 @@ def _padded_options(
     options: PaddedOptions, image: Input, used: Container[str] = ()
 ) -> dict[str, Any]:
     checks.check_one_per_axis("padding", options.padding, image)
-    return kernel_options(options, used) | {"fill": image.fill(read_fill(options.fill, image))}
+    return kernel_options(options, used) | {"fill": image.fill(fill_values(options.fill, image))}
 
 
 def _check_flow(options: FlowOptions, image: Input, flow: Input) -> None:

@@ -202,7 +202,8 @@ def _json_option(name: str, option: FieldInfo, schema: _Schema, rank: int | None
     elif rank:
         value = _numbers(rank + 1)
     elif value["type"] == "array":
-        value = {"anyOf": [value["items"], value, *[{"type": "string"}] * (name == "fill")]}
+        others = (each for each in schema.get("anyOf", ())[1:] if each["type"] != "null")
+        value = {"anyOf": [value["items"], value, *others]}
     default = "" if option.default is None else f" Default: {spell(option.default)}."
     return value | {"description": f"{option.description}{default}"}
 

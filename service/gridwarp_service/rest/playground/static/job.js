@@ -76,11 +76,12 @@ export class Job {
     const borrowed = this.#borrowed(size);
     const shown = { ...borrowed.options, ...own.options };
     const options = this.#sent(shown);
+    const madeFor = this.isOwn ? size : undefined; // A sample's files have sizes of their own.
     const files = {};
     for (const { name } of op.parts) {
       const isReplaced = options[name] || (options.field_id && name === op.storable);
       const maker = borrowed.parts[name];
-      const file = !isReplaced && (own.files[name] ?? (maker && (await fileOf(maker, size))));
+      const file = !isReplaced && (own.files[name] ?? (maker && (await fileOf(maker, madeFor))));
       if (file) files[name] = withOwnName(file, name, Object.values(files));
     }
     const names = this.isOwn ? Object.keys({ ...borrowed.parts, ...borrowed.options }) : [];

@@ -4,7 +4,7 @@
 
 import { $, element, svg } from "./dom.js";
 import { isRow } from "./values.js";
-import { ARROWS, paint } from "./zoom.js";
+import { ARROWS, clamp, paint, placeOn } from "./zoom.js";
 
 const CORNERS = ["top left", "top right", "bottom right", "bottom left"];
 const PIXELS_WITH_SHIFT = 10;
@@ -48,16 +48,14 @@ export function showCorners(panel, view, corners, onMove) {
     const [left, top] = corners[index].map((at, axis) => `${(100 * (at + 0.5)) / sides[axis]}%`);
     Object.assign(handle.style, { left, top });
     const moveTo = (place) => {
-      const inside = place.map((at, axis) => Math.min(Math.max(at, -0.5), sides[axis] - 0.5));
+      const inside = place.map((at, axis) => clamp(at, -0.5, sides[axis] - 0.5));
       const moved = corners.with(index, inside.map((at) => Math.round(10 * at) / 10));
       showCorners(panel, view, moved, onMove);
       onMove(moved);
     };
-    handle.onpointermove = ({ pointerId, clientX, clientY }) => {
-      if (!handle.hasPointerCapture(pointerId)) return;
-      const box = marks.getBoundingClientRect();
-      const shares = [(clientX - box.left) / box.width, (clientY - box.top) / box.height];
-      moveTo(shares.map((share, axis) => share * sides[axis] - 0.5));
+    handle.onpointermove = (event) => {
+      if (!handle.hasPointerCapture(event.pointerId)) return;
+      moveTo(placeOn(marks, event).map((share, axis) => share * sides[axis] - 0.5));
     };
     handle.onkeydown = (event) => {
       if (!(event.key in ARROWS)) return;

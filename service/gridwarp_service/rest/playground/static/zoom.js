@@ -16,10 +16,16 @@ export const ARROWS = {
 const views = new WeakMap();
 let [zoom, centre, probe] = [1, [0.5, 0.5], null];
 
-const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const sizeOf = ({ width, height }) => [width, height];
 const stageOf = (canvas) => canvas.closest(".stage").getBoundingClientRect();
 const pixelOf = (canvas, place) => sizeOf(canvas).map((side, i) => Math.floor(place[i] * side));
+
+/** Where the pointer is, as fractions of an element's sides. */
+export function placeOn(element, { clientX, clientY }) {
+  const { left, top, width, height } = element.getBoundingClientRect();
+  return [(clientX - left) / width, (clientY - top) / height];
+}
 
 export function draw(canvas, view) {
   views.set(canvas, view);
@@ -52,10 +58,7 @@ export function zoomBy(factor, around = centre) {
 /** Let the pointer and the keyboard zoom, pan and probe on this stage. */
 export function makeZoomable(stage) {
   const canvas = $("canvas", stage);
-  const placeOf = ({ clientX, clientY }) => {
-    const { left, top, width, height } = canvas.getBoundingClientRect();
-    return [(clientX - left) / width, (clientY - top) / height];
-  };
+  const placeOf = (event) => placeOn(canvas, event);
   const on = (type, handle) =>
     stage.addEventListener(type, (event) => canvas.hidden || handle(event), { passive: false });
   let grabbed = null;
